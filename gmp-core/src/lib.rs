@@ -1,0 +1,1 @@
+//! The mechanism of a G/M/P scheduler.
