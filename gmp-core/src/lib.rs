@@ -1,1 +1,36 @@
-//! The mechanism of a G/M/P scheduler.
+#![doc = include_str!("../README.md")]
+
+mod builder;
+mod config;
+mod context;
+mod goroutine;
+mod host;
+mod join;
+pub mod monitor;
+pub mod policy;
+mod poller;
+mod protocol;
+mod runtime;
+mod sched;
+mod spawn;
+mod syscall;
+mod thread_lock;
+mod util;
+mod wait;
+mod waker;
+
+pub use builder::Builder;
+pub use config::{BuildError, MAX_PROCS, MAX_STACK_SIZE, MIN_STACK_SIZE, Mode};
+pub use context::trim_slots;
+pub use goroutine::Runnable;
+pub use join::{Aborted, JoinHandle};
+pub use monitor::Monitor;
+pub use policy::Policy;
+pub use poller::Poller;
+pub use protocol::status::State;
+pub use runtime::{Runtime, current_poller};
+pub use spawn::{GoroutineBuilder, SpawnError, current_id, in_goroutine, spawn};
+pub use syscall::{blocking, syscall, with_os_thread_locals};
+pub use thread_lock::{ThreadLock, lock_os_thread};
+pub use wait::{NoSuspend, checkpoint, park, park_until, park_with, sleep, sleep_until, yield_now};
+pub use waker::Waker;

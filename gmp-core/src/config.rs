@@ -1,0 +1,99 @@
+//! A runtime's settings, and their limits.
+
+use std::fmt;
+use std::io;
+use std::time::Duration;
+
+use crate::context::{Kind, Support};
+
+/// The most Ps that a runtime can have.
+pub const MAX_PROCS: usize = 4096;
+/// The smallest stack. A panic with a backtrace needs most of it.
+pub const MIN_STACK_SIZE: usize = 32 << 10;
+/// The largest stack.
+pub const MAX_STACK_SIZE: usize = 1 << 30;
+
+/// Whose thread-locals a goroutine sees.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Mode {
+    /// Its own, which follow it from thread to thread. Needs x86-64 Linux with
+    /// glibc 2.34 or later.
+    Private,
+    /// Those of whichever thread runs it. The cheapest, and `unsafe` to choose.
+    Shared,
+    /// Those of a thread that it keeps to itself until it ends.
+    Threads,
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Private => "private",
+            Self::Shared => "shared",
+            Self::Threads => "threads",
+        })
+    }
+}
+
+/// Why a runtime could not be built or resized.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum BuildError {
+    /// The number of Ps is out of range.
+    #[error("`procs` must be from 1 to {MAX_PROCS}, not {0}")]
+    Procs(usize),
+    /// The stack size is out of range.
+    #[error("`stack_size` must be from {MIN_STACK_SIZE} to {MAX_STACK_SIZE} bytes, not {0}")]
+    StackSize(usize),
+    /// One thread must be left over for timers while another is locked.
+    #[error("`max_threads` must be 2 or more, not {0}")]
+    MaxThreads(usize),
+    /// The mode that was demanded cannot be had.
+    #[error("{mode} mode is not available: {reason}")]
+    #[non_exhaustive]
+    Mode {
+        /// The mode.
+        mode: Mode,
+        /// Why not.
+        reason: &'static str,
+    },
+    /// A setting from the environment has a value that means nothing.
+    #[error("{variable}={value:?}: {reason}")]
+    Environment {
+        /// Its name.
+        variable: &'static str,
+        /// Its value.
+        value: String,
+        /// What is wrong with it.
+        reason: String,
+    },
+    /// The system refused a thread, a mapping or a descriptor.
+    #[error("cannot start the runtime: {0}")]
+    System(#[from] io::Error),
+}
+
+pub(crate) fn check_procs(procs: usize) -> Result<usize, BuildError> {
+    match procs {
+        1..=MAX_PROCS => Ok(procs),
+        _ => Err(BuildError::Procs(procs)),
+    }
+}
+
+/// Settings that have been checked.
+pub(crate) struct Config {
+    pub(crate) mode: Mode,
+    /// Why the default is not private mode.
+    pub(crate) fallback_reason: Option<&'static str>,
+    /// The slots of Gs without settings of their own.
+    pub(crate) slots: Kind,
+    pub(crate) max_threads: usize,
+    pub(crate) spare_thread_timeout: Duration,
+    pub(crate) shutdown_grace: Duration,
+}
+
+impl Config {
+    pub(crate) fn private(&self) -> Option<Support> {
+        self.slots.private
+    }
+}

@@ -1,0 +1,287 @@
+//! The self-check. It finds the fields we write, and tries a block from birth to retirement.
+//!
+//! The steps are ordered so that each relies only on those before it. A step that fails leaks the
+//! trial's mapping, since glibc may still refer to it.
+
+use std::cell::Cell;
+use std::ffi::CStr;
+use std::hint::black_box;
+use std::num::{NonZeroI32, NonZeroUsize};
+use std::ops::Range;
+use std::ptr::{self, NonNull};
+use std::slice;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use nix::sched::sched_getcpu;
+use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous, munmap};
+
+use super::husk::{self, Husk};
+use super::{Block, Support, arch, tid};
+
+type Verdict<T = ()> = Result<T, &'static str>;
+
+/// Address space for the trials: room for the static thread-locals of any program we could serve.
+const TRIAL_LEN: NonZeroUsize = NonZeroUsize::new(8 << 20).unwrap();
+
+/// Neither a real thread id nor a real CPU.
+const MARKER: i32 = tid::IDS.start - 1;
+
+pub(super) fn run() -> Verdict<Support> {
+    let version = glibc_version().ok_or("glibc's version is unreadable")?;
+    require(version >= (2, 34), "glibc is older than 2.34")?;
+    require(
+        symbol::<u8>(c"pthread_create").is_some(),
+        "glibc is linked statically",
+    )?;
+    require(!arch::has_shadow_stack(), "shadow stacks are enabled")?;
+
+    let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+    let flags = MapFlags::MAP_PRIVATE | MapFlags::MAP_NORESERVE | MapFlags::MAP_STACK;
+    // SAFETY: a new mapping, at an address of the kernel's choice.
+    let mapping = unsafe { mmap_anonymous(None, TRIAL_LEN, access, flags) }
+        .map_err(|_| "no memory could be mapped for the self-check")?;
+    let start = mapping.as_ptr().expose_provenance();
+    let region = start..start + TRIAL_LEN.get();
+    // SAFETY: the region is ours, and each step that succeeds leaves it unused.
+    unsafe {
+        let support = survey(&region, version)?;
+        rehearse(support, &region)?;
+        // A failure would only leak address space.
+        let _ = munmap(mapping, TRIAL_LEN.get());
+        Ok(support)
+    }
+}
+
+fn require(holds: bool, otherwise: &'static str) -> Verdict {
+    if holds { Ok(()) } else { Err(otherwise) }
+}
+
+fn glibc_version() -> Option<(u32, u32)> {
+    // SAFETY: glibc returns a static C string.
+    let version = unsafe { CStr::from_ptr(libc::gnu_get_libc_version()) };
+    let mut numbers = version.to_str().ok()?.split('.').map(str::parse);
+    Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
+}
+
+fn symbol<T>(name: &CStr) -> Option<NonNull<T>> {
+    // SAFETY: the name is a C string.
+    NonNull::new(unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) }.cast())
+}
+
+/// Learns the layout of a block from a husk.
+///
+/// # Safety
+///
+/// As for `Support::make`.
+unsafe fn survey(region: &Range<usize>, version: (u32, u32)) -> Verdict<Support> {
+    // SAFETY: the caller vouches for the region.
+    let made = unsafe {
+        husk::make(
+            slice::from_ref(region),
+            0,
+            arch::report_exit_word_and_abandon,
+        )
+    };
+    let husk = made.into_iter().flatten().next().ok_or(NO_THREAD)?;
+    require(
+        region.start < husk.saved_frame
+            && husk.saved_frame < husk.pointer
+            && husk.pointer < region.end,
+        "glibc did not put the control block at the top of the given stack",
+    )?;
+    let control_len = u16::try_from(region.end - husk.pointer)
+        .map_err(|_| "glibc's control block is implausibly large or far from the stack's top")?;
+    require(
+        husk.exit_word != 0,
+        "the kernel does not answer PR_GET_TID_ADDRESS",
+    )?;
+    require(
+        (husk.pointer..region.end).contains(&husk.exit_word),
+        "the word that pthread_join waits on is outside the control block",
+    )?;
+    // Each of these can fail with the husk still fit to be finished.
+    let guards = same_guards(&husk);
+    let tid_offset = find_tid(&husk, control_len);
+    let cpu_id_offset = find_cpu_id(&husk, region, version);
+    // SAFETY: the husk was never installed, and the kernel told its exit word.
+    unsafe { husk.finish() }.map_err(|_| NO_CLONE)?;
+    guards?;
+    Ok(Support {
+        direct_write: arch::can_write_thread_pointer(),
+        tid_offset: tid_offset?,
+        exit_word_offset: (husk.exit_word - husk.pointer) as u16,
+        cpu_id_offset: cpu_id_offset?,
+        overhead: (region.end - husk.saved_frame).next_multiple_of(arch::PAGE) as u32,
+    })
+}
+
+pub(super) const NO_THREAD: &str = "no thread could be created for the self-check";
+const NO_CLONE: &str = "the kernel refused the thread that retires a block";
+
+fn same_guards(husk: &Husk) -> Verdict {
+    // SAFETY: the ABI puts both words in every control block, and they never change.
+    let read = |address| unsafe { ptr::with_exposed_provenance::<usize>(address).read() };
+    let same = |offset| read(husk.pointer + offset) == read(arch::thread_pointer() + offset);
+    require(
+        arch::GUARD_OFFSETS.into_iter().all(same),
+        "threads differ in their stack canary or pointer guard",
+    )
+}
+
+/// The id that glibc has on record for a thread. The kernel's ABI packs it into the CPU clock's id.
+pub(super) fn recorded_tid(husk: &Husk) -> Option<i32> {
+    let mut clock = 0;
+    // SAFETY: the thread is not joined yet.
+    let code = unsafe { libc::pthread_getcpuclockid(husk.thread, &mut clock) };
+    (code == 0).then_some(!(clock >> 3))
+}
+
+/// Finds the field that holds the thread's id and whose change glibc notices.
+fn find_tid(husk: &Husk, control_len: u16) -> Verdict<u16> {
+    let tid = recorded_tid(husk).ok_or("glibc noticed that a kernel thread had ended")?;
+    let is_tid = |&offset: &u16| {
+        // SAFETY: the offset is aligned and within the control block.
+        let field = unsafe { husk.field(offset.into()) };
+        field
+            .compare_exchange(tid, MARKER, Relaxed, Relaxed)
+            .is_ok()
+            && {
+                let noticed = recorded_tid(husk) == Some(MARKER);
+                field.store(tid, Relaxed);
+                noticed
+            }
+    };
+    (0..control_len)
+        .step_by(4)
+        .find(is_tid)
+        .ok_or("the thread id is not in the control block")
+}
+
+/// Finds `cpu_id`, the second field of the kernel's `struct rseq`, as `<sys/rseq.h>` describes.
+fn find_cpu_id(
+    husk: &Husk,
+    region: &Range<usize>,
+    version: (u32, u32),
+) -> Verdict<Option<NonZeroI32>> {
+    let Some(area) = symbol::<isize>(c"__rseq_offset") else {
+        return require(
+            version < (2, 35),
+            "glibc does not say where its rseq area is",
+        )
+        .map(|()| None);
+    };
+    // SAFETY: the symbol is a constant `ptrdiff_t`.
+    let offset = unsafe { area.read() } + 4;
+    let address = husk.pointer.wrapping_add_signed(offset);
+    require(
+        (husk.saved_frame..region.end).contains(&address) && address.is_multiple_of(4),
+        "the rseq area is outside the block",
+    )?;
+    Ok(NonZeroI32::new(offset as i32))
+}
+
+static DESTRUCTORS_RUN: AtomicU32 = AtomicU32::new(0);
+
+struct Witness;
+
+impl Drop for Witness {
+    fn drop(&mut self) {
+        DESTRUCTORS_RUN.fetch_add(1, Relaxed);
+    }
+}
+
+thread_local! {
+    static VISITS: Cell<u32> = const { Cell::new(0) };
+    static WITNESS: Witness = const { Witness };
+}
+
+/// Makes, uses and retires a block, as the runtime will.
+///
+/// # Safety
+///
+/// As for `Support::make`.
+unsafe fn rehearse(support: Support, region: &Range<usize>) -> Verdict {
+    // SAFETY: the caller vouches for the region.
+    let made = unsafe { support.make(slice::from_ref(region)) };
+    let mut block = made.into_iter().flatten().next().ok_or(NO_THREAD)?;
+    let verdict = examine(support, &mut block);
+    let early = DESTRUCTORS_RUN.load(Relaxed);
+    // SAFETY: the block is no longer installed, and its stack was never used.
+    unsafe { block.retire() }.map_err(|_| NO_CLONE)?;
+    verdict?;
+    require(
+        (early, DESTRUCTORS_RUN.load(Relaxed)) == (0, 1),
+        "retiring a block did not run its destructors once",
+    )
+}
+
+fn examine(support: Support, block: &mut Block) -> Verdict {
+    let visit = || VISITS.replace(VISITS.get() + 1);
+    let home = support.current();
+    let visits = [
+        visit(),
+        on(support, block, visit),
+        on(support, block, visit),
+        visit(),
+    ];
+    require(
+        visits == [0, 0, 1, 1],
+        "a block's thread-locals are not its own",
+    )?;
+    on(support, block, || WITNESS.with(|_| ()));
+
+    // SAFETY: `pthread_self` has no preconditions.
+    let identify = || (support.current(), unsafe { libc::pthread_self() });
+    let identity = on(support, block, identify);
+    require(
+        identity == (block.pointer(), block.husk.thread) && support.current() == home,
+        "glibc does not follow the thread pointer",
+    )?;
+    require(
+        recorded_tid(&block.husk) == Some(block.tid.get()),
+        "glibc ignores a block's id",
+    )?;
+
+    examine_rseq(support, block)
+}
+
+/// Proves that the field we mark is the one `sched_getcpu` reads, and that it heeds the mark.
+fn examine_rseq(support: Support, block: &mut Block) -> Verdict {
+    let Some(offset) = support.cpu_id_offset else {
+        return Ok(());
+    };
+    // SAFETY: the survey found the offset within the block.
+    let post = |block: &Block, cpu| unsafe { block.husk.field(offset.get()) }.swap(cpu, Relaxed);
+    let mark = post(block, MARKER);
+    let posted = on(support, block, sched_getcpu);
+    post(block, mark);
+    require(
+        posted == Ok(MARKER as usize),
+        "sched_getcpu does not read the rseq area",
+    )?;
+    let asked = on(support, block, sched_getcpu);
+    require(
+        asked.is_ok_and(|cpu| cpu < MARKER as usize),
+        "sched_getcpu fails on a block",
+    )
+}
+
+/// Calls `f`, which must not unwind, on this stack but with the thread-locals of `block`.
+#[inline(never)]
+pub(super) fn on<T>(support: Support, block: &mut Block, f: impl FnOnce() -> T) -> T {
+    /// Has `f` and its thread-locals to itself. As `extern "C"`, it aborts rather than unwind.
+    #[inline(never)]
+    extern "C" fn call<T, F: FnOnce() -> T>(f: &mut Option<F>, result: &mut Option<T>) {
+        *result = f.take().map(|f| f());
+    }
+    let (mut f, mut result) = (Some(f), None);
+    let home = support.current();
+    // SAFETY: the borrow is exclusive, and thread-locals are touched only behind an opaque call.
+    unsafe {
+        support.install(block.pointer());
+        black_box(call as extern "C" fn(&mut _, &mut _))(&mut f, &mut result);
+        support.install(home);
+    }
+    result.expect("the closure was called")
+}

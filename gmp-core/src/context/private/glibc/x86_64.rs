@@ -1,0 +1,182 @@
+//! All that depends on the instruction set.
+
+use std::arch::{asm, naked_asm};
+use std::ffi::c_void;
+use std::io;
+use std::mem::offset_of;
+
+use super::husk::Report;
+
+pub(super) const PAGE: usize = 4096;
+
+/// Where compiled code reads the stack protector's canary, and glibc its pointer guard.
+pub(super) const GUARD_OFFSETS: [usize; 2] = [0x28, 0x30];
+
+// From the kernel's `asm/prctl.h` and `asm/hwcap2.h`.
+const ARCH_SET_FS: usize = 0x1002;
+const ARCH_SHSTK_STATUS: usize = 0x5005;
+const ARCH_SHSTK_SHSTK: u64 = 1 << 0;
+const HWCAP2_FSGSBASE: u64 = 1 << 1;
+
+pub(super) fn can_write_thread_pointer() -> bool {
+    // SAFETY: `getauxval` has no preconditions.
+    unsafe { libc::getauxval(libc::AT_HWCAP2) & HWCAP2_FSGSBASE != 0 }
+}
+
+pub(super) fn has_shadow_stack() -> bool {
+    let mut features = 0u64;
+    // SAFETY: the kernel writes one word, or refuses if it knows no shadow stacks.
+    unsafe { libc::syscall(libc::SYS_arch_prctl, ARCH_SHSTK_STATUS, &raw mut features) };
+    features & ARCH_SHSTK_SHSTK != 0
+}
+
+#[inline(always)]
+pub(super) fn thread_pointer() -> usize {
+    let pointer;
+    // SAFETY: the ABI puts a block's own address in its first word. The read is not `pure`, so it
+    // is never merged with one from before an install.
+    unsafe {
+        asm!("mov {}, qword ptr fs:[0]", out(reg) pointer, options(nostack, preserves_flags, readonly));
+    }
+    pointer
+}
+
+/// # Safety
+///
+/// As for `Support::install`, and [`can_write_thread_pointer`] holds.
+#[inline(always)]
+pub(super) unsafe fn write_thread_pointer(to: usize) {
+    // SAFETY: the caller's promise. Without `nomem`, this is a compiler barrier.
+    unsafe { asm!("wrfsbase {}", in(reg) to, options(nostack, preserves_flags)) };
+}
+
+/// # Safety
+///
+/// As for `Support::install`.
+#[cold]
+#[inline(never)]
+pub(super) unsafe fn ask_kernel_for_thread_pointer(to: usize) {
+    let result: i64;
+    // SAFETY: the caller's promise. The call is raw because libc's wrapper touches `errno`.
+    unsafe {
+        asm!(
+            "syscall",
+            inlateout("rax") libc::SYS_arch_prctl => result,
+            in("rdi") ARCH_SET_FS,
+            in("rsi") to,
+            lateout("rcx") _,
+            lateout("r11") _,
+            options(nostack),
+        );
+    }
+    if result != 0 {
+        // Carrying on with another thread's thread-locals would be unsound.
+        std::process::abort();
+    }
+}
+
+/// A start routine that ends its kernel thread and leaves glibc's thread unfinished. It returns, on
+/// another kernel thread, when [`resume`] is called.
+///
+/// Its argument is a [`Report`] that lives until the kernel clears `running`. (It is not marked
+/// unsafe only because `pthread_create` takes a safe function.)
+#[unsafe(naked)]
+pub(super) extern "C" fn abandon(report: *mut c_void) -> *mut c_void {
+    naked_asm!(
+        "push rbp",
+        "push rbx",
+        "push r12",
+        "push r13",
+        "push r14",
+        "push r15",
+        "mov rbx, rdi",
+        "mov [rbx + {saved_frame}], rsp",
+        "mov rax, qword ptr fs:[0]",
+        "mov [rbx + {pointer}], rax",
+        // At exit, have the kernel clear our word and not glibc's.
+        "mov eax, {set_tid_address}",
+        "lea rdi, [rbx + {running}]",
+        "syscall",
+        "mov eax, {exit}",
+        "xor edi, edi",
+        "syscall",
+        "ud2",
+        saved_frame = const offset_of!(Report, saved_frame),
+        pointer = const offset_of!(Report, pointer),
+        running = const offset_of!(Report, running),
+        set_tid_address = const libc::SYS_set_tid_address,
+        exit = const libc::SYS_exit,
+    )
+}
+
+/// [`abandon`], but first asks the kernel which word glibc wants cleared at exit.
+#[unsafe(naked)]
+pub(super) extern "C" fn report_exit_word_and_abandon(report: *mut c_void) -> *mut c_void {
+    naked_asm!(
+        "push rdi",
+        "lea rsi, [rdi + {exit_word}]",
+        "mov edi, {get_tid_address}",
+        "mov eax, {prctl}",
+        "syscall",
+        "pop rdi",
+        "jmp {abandon}",
+        exit_word = const offset_of!(Report, exit_word),
+        get_tid_address = const libc::PR_GET_TID_ADDRESS,
+        prctl = const libc::SYS_prctl,
+        abandon = sym abandon,
+    )
+}
+
+/// Starts a kernel thread on the block at `pointer` that returns from [`abandon`]. When it has
+/// ended, the kernel clears `exit_word`.
+///
+/// # Safety
+///
+/// `abandon` saved that frame on that block, and nothing else uses the block or its stack.
+pub(super) unsafe fn resume(
+    pointer: usize,
+    saved_frame: usize,
+    exit_word: usize,
+) -> io::Result<()> {
+    // What `pthread_create` asks for, less `CLONE_PARENT_SETTID`: the block keeps its id.
+    const FLAGS: i32 = libc::CLONE_VM
+        | libc::CLONE_FS
+        | libc::CLONE_FILES
+        | libc::CLONE_SYSVSEM
+        | libc::CLONE_SIGHAND
+        | libc::CLONE_THREAD
+        | libc::CLONE_SETTLS
+        | libc::CLONE_CHILD_CLEARTID;
+    let result: i64;
+    // SAFETY: to this thread it is a plain system call. The new one starts on the saved frame,
+    // undoes the pushes of `abandon` and returns null to glibc; it never comes back to Rust here.
+    unsafe {
+        asm!(
+            "syscall",
+            "test rax, rax",
+            "jnz 2f",
+            "pop r15",
+            "pop r14",
+            "pop r13",
+            "pop r12",
+            "pop rbx",
+            "pop rbp",
+            "ret",
+            "2:",
+            inlateout("rax") libc::SYS_clone => result,
+            in("rdi") FLAGS as usize,
+            in("rsi") saved_frame,
+            in("rdx") 0usize,
+            in("r10") exit_word,
+            in("r8") pointer,
+            lateout("rcx") _,
+            lateout("r11") _,
+            options(nostack),
+        );
+    }
+    if result < 0 {
+        Err(io::Error::from_raw_os_error(-result as i32))
+    } else {
+        Ok(())
+    }
+}

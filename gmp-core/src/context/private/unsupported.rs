@@ -1,0 +1,58 @@
+//! The same interface where there are no private blocks. Neither type has a value.
+
+use std::convert::Infallible;
+use std::io;
+use std::ops::Range;
+
+use super::ThreadPointer;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Support(Infallible);
+
+impl Support {
+    pub(crate) fn get() -> Result<Support, &'static str> {
+        Err("private thread-locals need x86-64 Linux and a dynamically linked glibc")
+    }
+
+    pub(crate) fn overhead(self) -> usize {
+        match self.0 {}
+    }
+
+    pub(crate) fn current(self) -> ThreadPointer {
+        match self.0 {}
+    }
+
+    /// # Safety
+    ///
+    /// Cannot be called.
+    pub(crate) unsafe fn install(self, _to: ThreadPointer) {
+        match self.0 {}
+    }
+
+    /// # Safety
+    ///
+    /// Cannot be called.
+    pub(crate) unsafe fn make(self, _regions: &[Range<usize>]) -> Vec<io::Result<Block>> {
+        match self.0 {}
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Block(Infallible);
+
+impl Block {
+    pub(crate) fn pointer(&self) -> ThreadPointer {
+        match self.0 {}
+    }
+
+    pub(crate) fn stack_top(&self) -> usize {
+        match self.0 {}
+    }
+
+    /// # Safety
+    ///
+    /// Cannot be called.
+    pub(crate) unsafe fn retire(self) -> Result<(), (Block, io::Error)> {
+        match self.0 {}
+    }
+}

@@ -1,0 +1,225 @@
+//! The seam for a monitor: Go's `sysmon`.
+//!
+//! Without one, a goroutine keeps its P until it calls the runtime. A monitor
+//! watches each [`Worker`] and takes Ps back in three steps: it
+//! [asks](Worker::ask_to_yield), [retakes](Worker::retake), and
+//! [suspends](Worker::try_suspend). The core does each step safely; the monitor
+//! decides when.
+
+use std::any::Any;
+use std::fmt;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use crate::context::with_context;
+use crate::goroutine::Runnable;
+use crate::host::Anchor;
+use crate::policy::Reason;
+use crate::protocol::status::Ticket;
+use crate::sched::Thread;
+use crate::util::lock;
+
+/// Watches a runtime's threads. A panic in any method aborts the process.
+pub trait Monitor: Send + Sync + 'static {
+    /// Begins to watch, before the runtime has any M.
+    ///
+    /// # Errors
+    /// The error fails `build`.
+    fn start(&self, runtime: Watched) -> io::Result<()>;
+
+    /// Called by each new M, on its own thread, which drops the guard before it ends.
+    fn attach(&self, worker: Worker) -> Box<dyn Any>;
+
+    /// A P has left the idle list, and a `SeqCst` fence has followed.
+    fn wake(&self);
+
+    /// The runtime has ended.
+    fn stop(&self);
+}
+
+/// A runtime as its monitor sees it.
+#[derive(Clone)]
+pub struct Watched {
+    pub(crate) runtime: Anchor,
+    pub(crate) time_slice: Duration,
+}
+
+impl Watched {
+    /// The policy's time slice.
+    pub fn time_slice(&self) -> Duration {
+        self.time_slice
+    }
+
+    /// Whether every P is idle.
+    pub fn is_idle(&self) -> bool {
+        self.runtime
+            .call(|r| r.idle_processors() >= r.procs())
+            .unwrap_or(true)
+    }
+
+    /// Whether new work would start at once, on an idle P or a spinner's.
+    pub fn has_spare(&self) -> bool {
+        self.runtime
+            .call(|r| r.idle_processors() + r.spinners() > 0)
+            .unwrap_or(true)
+    }
+
+    /// Polls the network and queues what is ready, if nobody has for `period`.
+    pub fn poll_if_neglected(&self, period: Duration) {
+        self.runtime
+            .call(|runtime| runtime.poll_if_neglected(period));
+    }
+
+    /// Sets the number of Ps to the CPUs available now, unless the user set it.
+    /// This reads several files.
+    pub fn follow_cpu_count(&self) {
+        self.runtime.call(|runtime| runtime.follow_cpu_count());
+    }
+}
+
+/// What an M is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Activity {
+    /// It runs no goroutine, or is in an announced call without a P.
+    Idle,
+    /// It runs a goroutine, with a P.
+    #[non_exhaustive]
+    Running {
+        /// Changes with each time slice.
+        slice: u64,
+    },
+    /// Its goroutine is in an announced call, and it still has its P.
+    #[non_exhaustive]
+    Syscall {
+        /// Changes with each time slice.
+        slice: u64,
+        /// Changes with each call.
+        call: u64,
+    },
+    /// It runs a goroutine, but its P was retaken.
+    Detached,
+}
+
+/// An M as its monitor sees it.
+#[derive(Clone)]
+pub struct Worker {
+    pub(crate) runtime: Anchor,
+    pub(crate) thread: Arc<Thread>,
+}
+
+impl Worker {
+    /// What it was doing a moment ago.
+    pub fn activity(&self) -> Activity {
+        let thread = &self.thread;
+        if !thread.runs_goroutine.load(Relaxed) {
+            return Activity::Idle;
+        }
+        let honoured = |permit| self.runtime.call(|r| r.honours(permit)) == Some(true);
+        let slice = thread.slice.load(Relaxed);
+        match (thread.permit().is_some_and(honoured), thread.syscall()) {
+            (true, None) => Activity::Running { slice },
+            (true, Some(call)) => Activity::Syscall { slice, call },
+            (false, None) => Activity::Detached,
+            (false, Some(_)) => Activity::Idle,
+        }
+    }
+
+    /// Whether a goroutine or a due timer could use its P. This asks the policy.
+    pub fn work_waits(&self) -> bool {
+        let waits = |permit| self.runtime.call(|r| r.work_waits_for(permit)) == Some(true);
+        self.thread.permit().is_some_and(waits)
+    }
+
+    /// Makes its goroutine yield at the next runtime call or checkpoint.
+    pub fn ask_to_yield(&self) {
+        self.thread.attention.store(true, Relaxed);
+    }
+
+    /// Gives its P to another M. False if it has none or is in a runtime call.
+    pub fn retake(&self) -> bool {
+        let Some(permit) = self.thread.permit() else {
+            return false;
+        };
+        let retaken = self.runtime.call(|runtime| runtime.retake(permit)) == Some(true);
+        if retaken {
+            self.thread.void_permit(permit);
+            self.ask_to_yield();
+        }
+        retaken
+    }
+
+    /// Makes the goroutine of a [detached](Activity::Detached) M runnable where
+    /// it stands. False inside the runtime or under a
+    /// [`NoSuspend`](crate::NoSuspend). Async-signal-safe.
+    ///
+    /// # Safety
+    /// Call it from a signal handler on this M's thread. After `true`, that
+    /// handler must not return until the closure given to
+    /// [`queue_suspended`](Self::queue_suspended) is called, or
+    /// [`try_self_wake`](Self::try_self_wake) succeeds.
+    pub unsafe fn try_suspend(&self) -> bool {
+        with_context(|context| {
+            let Some(context) = context.filter(|context| context.may_be_suspended()) else {
+                return false;
+            };
+            let Ok(mut unqueued) = self.thread.suspension.unqueued.try_lock() else {
+                return false;
+            };
+            if self.thread.permit().is_some() || unqueued.is_some() {
+                return false;
+            }
+            // SAFETY: the caller keeps the thread in the handler until a claim.
+            let (goroutine, ticket) = unsafe { context.tenant.suspend_under(&self.thread) };
+            self.thread.suspension.ticket.store(ticket.0, Relaxed);
+            *unqueued = Some((goroutine, ticket));
+            true
+        })
+    }
+
+    /// Queues the goroutine of a suspended M. Whichever M picks it gives this
+    /// one its P and calls `resume`, which must not block.
+    pub fn queue_suspended(&self, resume: impl FnOnce() + Send + 'static) {
+        let suspension = &self.thread.suspension;
+        let Some((goroutine, ticket)) = lock(&suspension.unqueued).take() else {
+            return;
+        };
+        // Nothing allocates or frees under this lock: the suspended thread may
+        // hold the allocator's, and whoever resumes it takes this one.
+        let resume: Box<dyn FnOnce() + Send> = Box::new(resume);
+        let _unused = lock(&suspension.resume).replace(resume);
+        Runnable::new(goroutine, ticket).send_to_runtime(Reason::Preempted);
+    }
+
+    /// Ends a suspension without a P, and voids its queue entry. False if an M
+    /// has picked that entry, and is about to resume it. Async-signal-safe.
+    ///
+    /// # Safety
+    /// Call it from the handler in which `try_suspend` succeeded.
+    pub unsafe fn try_self_wake(&self) -> bool {
+        let suspension = &self.thread.suspension;
+        let ticket = Ticket(suspension.ticket.load(Relaxed));
+        let woken = with_context(|context| context.is_some_and(|c| c.tenant.wake_itself(ticket)));
+        // If the lock is held, the monitor is taking the entry itself.
+        if woken && let Ok(mut unqueued) = suspension.unqueued.try_lock() {
+            *unqueued = None;
+        }
+        woken
+    }
+}
+
+impl fmt::Debug for Watched {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Watched").finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Worker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Worker")
+            .field("id", &self.thread.id)
+            .finish_non_exhaustive()
+    }
+}

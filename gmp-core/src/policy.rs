@@ -1,0 +1,306 @@
+//! The seam between mechanism and policy.
+//!
+//! The core keeps all that can hang a program: states, parking, sleeping
+//! threads and their wake-ups. A [`Policy`] owns the run queues and decides
+//! where a runnable G goes, whom to wake for it, and which G runs next. It sees
+//! the scheduler only through [`G`], [`P`] and [`M`], so the same source runs
+//! in the live runtime and against fakes in a unit test.
+//!
+//! A policy may be slow or unfair, but cannot be unsound. It runs where there
+//! is no current goroutine, and a panic in it aborts the process.
+
+use std::time::{Duration, Instant};
+
+/// A runnable goroutine, as a policy holds it.
+///
+/// Dropping one does not lose the goroutine: the core takes it back and runs it.
+pub trait G: Send + 'static {
+    /// A number that no other goroutine of this process has.
+    fn id(&self) -> u64;
+
+    /// The priority it was spawned with. Higher is more urgent; 0 is normal.
+    fn priority(&self) -> i32 {
+        0
+    }
+
+    /// The deadline it was spawned with.
+    fn deadline(&self) -> Option<Instant> {
+        None
+    }
+
+    /// The P that ran it last.
+    fn last_processor(&self) -> Option<usize> {
+        None
+    }
+
+    /// Whether it has run before, and so holds a stack.
+    fn has_started(&self) -> bool;
+
+    /// Whether the goroutine was run by other means, such as a `join`, while
+    /// this entry was queued. A stale entry stays stale. Drop it, or return it
+    /// from [`Policy::next`] and the core will.
+    fn is_stale(&self) -> bool {
+        false
+    }
+}
+
+/// The processor that is searching for a G.
+pub trait P {
+    /// The goroutines that it schedules.
+    type G: G;
+    /// The policy's [`Policy::Remote`].
+    type Remote;
+
+    /// Its number, from 0.
+    fn id(&self) -> usize;
+
+    /// How many Ps there are.
+    fn count(&self) -> usize;
+
+    /// How many time slices it has begun. A G from the run-next slot inherits
+    /// the slice before it and does not count.
+    fn tick(&self) -> u64;
+
+    /// The number of every other P, once each, in a new random order.
+    fn peers(&self) -> impl Iterator<Item = usize>;
+
+    /// Whether no M holds that P.
+    fn is_idle(&self, peer: usize) -> bool;
+
+    /// The shared half of that P's queues.
+    fn remote(&self, peer: usize) -> &Self::Remote;
+
+    /// Empties its own run-next slot.
+    fn take_next(&self) -> Option<Self::G>;
+
+    /// Takes the G in a peer's run-next slot, if it is still there after
+    /// `grace`. The peer is usually about to run it, with a warm cache.
+    fn steal_next(&self, peer: usize, grace: Duration) -> Option<Self::G>;
+
+    /// Fires the due timers of the P numbered `owner`. Each G that they wake
+    /// goes to this P's run-next slot or to `enqueue`. True if there were any.
+    fn fire_timers(&self, owner: usize, enqueue: impl FnMut(Self::G, Reason) -> Wake) -> bool;
+
+    /// Polls the network without blocking, unless another M is at it. Each
+    /// ready G goes as in [`fire_timers`](Self::fire_timers).
+    fn poll_network(&self, enqueue: impl FnMut(Self::G, Reason) -> Wake) -> bool;
+
+    /// Asks for a wake-up on behalf of Gs that were moved between queues, and
+    /// that an M going to sleep may have missed meanwhile.
+    fn announce(&self, wake: Wake);
+
+    /// The time.
+    fn now(&self) -> Instant;
+
+    /// Busy-waits for a short while.
+    fn pause(&self, duration: Duration);
+}
+
+/// The thread that is searching for a G.
+///
+/// While a *spinner* searches, new work wakes no other thread. An M should
+/// become one before it looks into other Ps' queues.
+pub trait M {
+    /// Whether it is a spinner.
+    fn is_spinning(&self) -> bool;
+
+    /// Makes it a spinner until its search ends.
+    fn start_spinning(&self);
+
+    /// How many spinners there are.
+    fn spinners(&self) -> usize;
+
+    /// How many Ps are not idle.
+    fn busy_processors(&self) -> usize;
+}
+
+/// Why a G is runnable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Reason {
+    /// It is new.
+    Spawned,
+    /// Another goroutine or thread woke it.
+    Woken,
+    /// It called `yield_now`.
+    Yielded,
+    /// It used up its time slice.
+    Preempted,
+    /// The poller found its descriptor ready.
+    Io,
+    /// Its timer fired.
+    Timer,
+    /// It came back from a blocking call and found no P.
+    Syscall,
+    /// The P that held it was removed.
+    Evicted,
+}
+
+/// Whom to wake for a G that was queued.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Wake {
+    /// An idle P, unless a spinner is searching. Any P must be able to find it.
+    Any,
+    /// The P with this number, if it is idle.
+    Processor(usize),
+    /// Nobody: the P that queued it will get to it. Without such a P, this
+    /// means [`Any`](Self::Any).
+    Nobody,
+}
+
+/// Run queues, and the order in which they are searched.
+///
+/// ```
+/// use std::collections::VecDeque;
+/// use std::sync::Mutex;
+/// use gmp_core::policy::{G, M, P, Policy, Reason, Wake};
+///
+/// /// The newest G runs first.
+/// struct Stack<T>(Mutex<VecDeque<T>>);
+///
+/// impl<T: G> Policy<T> for Stack<T> {
+///     type Local = ();
+///     type Remote = ();
+///
+///     fn add_processor(&self, _id: usize) -> ((), ()) {
+///         ((), ())
+///     }
+///     fn enqueue(&self, _: Option<&mut ()>, g: T, _: Reason) -> Wake {
+///         self.0.lock().unwrap().push_back(g);
+///         Wake::Any
+///     }
+///     fn next(&self, _: &mut (), _: &impl P<G = T>, _: &impl M) -> Option<T> {
+///         self.0.lock().unwrap().pop_back()
+///     }
+///     fn has_work<'a>(&self, _: &(), _: impl Iterator<Item = &'a ()>) -> bool {
+///         !self.0.lock().unwrap().is_empty()
+///     }
+///     fn evict(&self, _: &mut ()) -> Vec<T> {
+///         Vec::new()
+///     }
+/// }
+///
+/// let runtime = gmp_core::Builder::new(Stack(Mutex::default())).build()?;
+/// assert_eq!(runtime.run(|| gmp_core::spawn(|| 6 * 7).join().unwrap()), 42);
+/// # Ok::<(), gmp_core::BuildError>(())
+/// ```
+pub trait Policy<T: G>: Send + Sync + 'static {
+    /// The half of a P's queues that only its holder touches.
+    type Local: Send + 'static;
+    /// The half of a P's queues that other Ps see.
+    type Remote: Send + Sync + 'static;
+
+    /// Makes the queues of a new P.
+    fn add_processor(&self, id: usize) -> (Self::Local, Self::Remote);
+
+    /// Queues a G. `local` belongs to the calling thread's P, if it has one.
+    fn enqueue(&self, local: Option<&mut Self::Local>, g: T, reason: Reason) -> Wake;
+
+    /// Picks the G that runs next on `p`.
+    ///
+    /// After `None` the core takes a last look at timers, the network and the
+    /// run-next slots, and then lets the M sleep.
+    fn next(
+        &self,
+        local: &mut Self::Local,
+        p: &impl P<G = T, Remote = Self::Remote>,
+        m: &impl M,
+    ) -> Option<T>;
+
+    /// Whether a spinner on the P that owns `own` would find a G.
+    ///
+    /// An M asks this just before it sleeps. A wrong "no" strands a G; a wrong
+    /// "yes" keeps a thread spinning. Any thread may ask, the monitor's too.
+    fn has_work<'a>(
+        &self,
+        own: &Self::Remote,
+        peers: impl Iterator<Item = &'a Self::Remote>,
+    ) -> bool;
+
+    /// Empties the queues of a P that is being removed.
+    fn evict(&self, local: &mut Self::Local) -> Vec<T>;
+
+    /// Whether a G that is runnable for this reason goes to its P's run-next
+    /// slot. The G that was there comes to [`enqueue`](Self::enqueue).
+    fn uses_run_next(&self, _reason: Reason) -> bool {
+        false
+    }
+
+    /// Whether `join` on a G that has not started runs that G at once. The
+    /// G's queue entry goes [stale](G::is_stale).
+    fn join_runs_child(&self) -> bool {
+        false
+    }
+
+    /// How many Gs in a row the core may take from run-next or `join` without
+    /// calling [`next`](Self::next).
+    fn streak(&self) -> u32 {
+        64
+    }
+
+    /// How long a G, or a chain of run-next Gs, may keep a P.
+    fn time_slice(&self) -> Duration {
+        Duration::from_millis(10)
+    }
+
+    /// Drops [stale](G::is_stale) entries, and returns how many entries it
+    /// looked at and kept. The core waits for as many to go stale before it
+    /// calls again, so a sweep may walk whole queues.
+    fn sweep(&self, _local: &mut Self::Local) -> usize {
+        0
+    }
+
+    /// The number of Ps is now `procs`. Those from `procs` up will be evicted.
+    fn resized(&self, _procs: usize) {}
+}
+
+/// Every P but one, in the order that Go's thieves use: from a random start, by
+/// a random stride that is coprime to their number.
+#[derive(Clone, Debug)]
+pub struct PeerOrder {
+    own: usize,
+    count: usize,
+    position: usize,
+    stride: usize,
+    left: usize,
+}
+
+impl PeerOrder {
+    /// The numbers below `count` other than `own`, in an order that `random` picks.
+    pub fn new(own: usize, count: usize, random: u64) -> Self {
+        let modulus = count.max(1);
+        let mut stride = (random >> 32) as usize % modulus + 1;
+        while greatest_common_divisor(stride, modulus) != 1 {
+            stride += 1;
+        }
+        Self {
+            own,
+            count,
+            position: random as u32 as usize % modulus,
+            stride,
+            left: count,
+        }
+    }
+}
+
+impl Iterator for PeerOrder {
+    type Item = usize;
+
+    fn next(&mut self) -> Option<usize> {
+        loop {
+            self.left = self.left.checked_sub(1)?;
+            self.position = (self.position + self.stride) % self.count;
+            if self.position != self.own {
+                return Some(self.position);
+            }
+        }
+    }
+}
+
+fn greatest_common_divisor(mut a: usize, mut b: usize) -> usize {
+    while b != 0 {
+        (a, b) = (b, a % b);
+    }
+    a
+}

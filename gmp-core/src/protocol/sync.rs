@@ -1,0 +1,19 @@
+//! The primitives that loom replaces.
+
+pub(super) use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, fence};
+pub(super) use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+pub(super) use std::thread::yield_now;
+
+/// `std::cell::UnsafeCell` with the closure-based access that loom can watch.
+pub(super) struct UnsafeCell<T>(std::cell::UnsafeCell<T>);
+
+impl<T> UnsafeCell<T> {
+    pub(super) fn new(value: T) -> Self {
+        Self(std::cell::UnsafeCell::new(value))
+    }
+
+    #[inline(always)]
+    pub(super) fn with_mut<R>(&self, access: impl FnOnce(*mut T) -> R) -> R {
+        access(self.0.get())
+    }
+}

@@ -1,0 +1,151 @@
+//! The owner's handle on a scheduler.
+
+use std::fmt;
+use std::panic::resume_unwind;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::config::{BuildError, Mode};
+use crate::context::at_home;
+use crate::host::Handle;
+use crate::join::{Aborted, JoinHandle};
+use crate::poller::Poller;
+use crate::spawn::{current_runtime, spawn_from_outside};
+use crate::util::abort_on_panic;
+
+/// A scheduler, with its Ps and threads. Several can run side by side.
+///
+/// # Shutdown
+/// Dropping it drops the closures of goroutines that have not started. Each
+/// that has started unwinds once, at its current or next wait, so that its
+/// destructors run. One that does not end within the grace, or any if panics
+/// abort, is leaked with its stack. Then the threads are joined.
+///
+/// If one of its own goroutines drops it, all this happens in the background.
+pub struct Runtime {
+    scheduler: Arc<dyn Handle>,
+    ended: bool,
+}
+
+impl Runtime {
+    pub(crate) fn new(scheduler: Arc<dyn Handle>) -> Self {
+        Self {
+            scheduler,
+            ended: false,
+        }
+    }
+
+    pub(crate) fn handle(&self) -> &dyn Handle {
+        &*self.scheduler
+    }
+
+    /// Runs `work` on a new goroutine, and waits for its result.
+    ///
+    /// # Panics
+    /// If `work` does, or if its goroutine cannot start.
+    #[track_caller]
+    pub fn run<F, T>(&self, work: F) -> T
+    where
+        F: FnOnce() -> T + Send + 'static,
+        T: Send + 'static,
+    {
+        match self.spawn(work).join() {
+            Ok(result) => result,
+            Err(payload) => match payload.downcast::<Aborted>() {
+                Ok(aborted) => panic!("{aborted}"),
+                Err(payload) => resume_unwind(payload),
+            },
+        }
+    }
+
+    /// Runs `work` on a new goroutine. Any thread may call it.
+    #[track_caller]
+    pub fn spawn<F, T>(&self, work: F) -> JoinHandle<T>
+    where
+        F: FnOnce() -> T + Send + 'static,
+        T: Send + 'static,
+    {
+        spawn_from_outside(self.handle(), None, work)
+    }
+
+    /// Whose thread-locals its goroutines see.
+    pub fn mode(&self) -> Mode {
+        self.scheduler.config().mode
+    }
+
+    /// Why it is in threads mode, if nobody asked for that.
+    pub fn fallback_reason(&self) -> Option<&'static str> {
+        self.scheduler.config().fallback_reason
+    }
+
+    /// The number of Ps.
+    pub fn procs(&self) -> usize {
+        self.scheduler.procs()
+    }
+
+    /// Changes the number of Ps, without stopping the others. A surplus P
+    /// passes on its goroutines and timers when its current goroutine next
+    /// comes to the scheduler.
+    ///
+    /// # Errors
+    /// The number is out of range.
+    pub fn set_procs(&self, procs: usize) -> Result<(), BuildError> {
+        at_home(|| abort_on_panic(|| self.scheduler.set_procs(procs)))
+    }
+
+    /// Shuts down as dropping does, and returns how many goroutines were
+    /// leaked. `None` if the caller is one of its goroutines, and cannot wait.
+    pub fn shutdown(mut self) -> Option<usize> {
+        self.end(Some(self.scheduler.config().shutdown_grace))
+    }
+
+    /// Shuts down as a Go program does: started goroutines are leaked, not
+    /// unwound. Use it if some wait under a C frame, which an unwind would
+    /// abort at. Returns as [`shutdown`](Self::shutdown) does.
+    pub fn shutdown_leaking(mut self) -> Option<usize> {
+        self.end(None)
+    }
+
+    fn end(&mut self, grace: Option<Duration>) -> Option<usize> {
+        if std::mem::replace(&mut self.ended, true) {
+            return None;
+        }
+        let grace = grace.filter(|_| cfg!(panic = "unwind"));
+        let scheduler = Arc::clone(&self.scheduler);
+        if !scheduler.owns_current_thread() {
+            // Not `blocking`, whose checkpoint could unwind out of a destructor.
+            let shut_down = || at_home(|| abort_on_panic(|| scheduler.shut_down(grace)));
+            return Some(crate::syscall::announce(true, shut_down));
+        }
+        let helper = std::thread::Builder::new().name("gmp-shutdown".into());
+        if let Err(error) = helper.spawn(move || scheduler.shut_down(grace)) {
+            crate::util::warn(format_args!("a runtime was left running: {error}"));
+        }
+        None
+    }
+}
+
+impl Drop for Runtime {
+    fn drop(&mut self) {
+        let leaked = self.end(Some(self.scheduler.config().shutdown_grace));
+        if let Some(leaked @ 1..) = leaked {
+            tracing::warn!(target: "gmp", leaked, "goroutines did not end at shutdown");
+        }
+    }
+}
+
+impl fmt::Debug for Runtime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Runtime")
+            .field("mode", &self.mode())
+            .field("procs", &self.procs())
+            .finish_non_exhaustive()
+    }
+}
+
+/// The poller of the current goroutine's runtime.
+pub fn current_poller() -> Option<Arc<dyn Poller>> {
+    crate::in_goroutine()
+        .then(current_runtime)?
+        .map(|runtime| Arc::clone(runtime.poller()))
+}

@@ -1,0 +1,116 @@
+//! What a scheduler does for threads that are not its Ms, its monitor among them.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::time::Duration;
+
+use super::{Permit, Scheduler, machine, reserve_ids, shutdown};
+use crate::builder::default_procs;
+use crate::config::{BuildError, Config, check_procs};
+use crate::goroutine::Runnable;
+use crate::host::{Birth, Handle};
+use crate::policy::{Policy, Reason};
+use crate::poller::Poller;
+use crate::util::lock;
+
+impl<Pol: Policy<Runnable>> Handle for Scheduler<Pol> {
+    fn config(&self) -> &Config {
+        &self.config
+    }
+
+    fn poller(&self) -> &Arc<dyn Poller> {
+        &self.poller
+    }
+
+    #[inline]
+    fn procs(&self) -> usize {
+        // Pairs with `resize`, which fills the table first.
+        self.procs.load(Acquire)
+    }
+
+    fn set_procs(&self, procs: usize) -> Result<(), BuildError> {
+        let procs = check_procs(procs)?;
+        let mut follows_cpus = lock(&self.follows_cpus);
+        *follows_cpus = false;
+        self.resize(procs, follows_cpus);
+        Ok(())
+    }
+
+    fn follow_cpu_count(&self) {
+        let follows_cpus = lock(&self.follows_cpus);
+        if *follows_cpus {
+            self.resize(default_procs(), follows_cpus);
+        }
+    }
+
+    fn birth(&self) -> Birth {
+        Birth {
+            id: reserve_ids(1).start,
+            runtime_id: self.id,
+            anchor: Arc::clone(&self.anchor),
+        }
+    }
+
+    fn spawn(&self, g: Runnable) -> Result<(), Runnable> {
+        if !self.outside_spawns.add(g.goroutine(), &self.closing) {
+            return Err(g);
+        }
+        self.inject(g, Reason::Spawned);
+        Ok(())
+    }
+
+    fn ready(&self, g: Runnable, reason: Reason) {
+        self.inject(g, reason);
+    }
+
+    fn adopt(&self, g: Runnable) {
+        let mut orphans = lock(&self.orphans);
+        orphans.push_back(g);
+        self.has_orphans.store(true, Relaxed);
+        drop(orphans);
+        self.idle.wake_any();
+    }
+
+    fn shut_down(&self, grace: Option<Duration>) -> usize {
+        shutdown::shut_down(self, grace)
+    }
+
+    fn owns_current_thread(&self) -> bool {
+        machine::runtime_of_this_thread() == Some(self.id)
+    }
+
+    fn honours(&self, permit: Permit) -> bool {
+        let p = self.processor(permit.processor());
+        p.lease.honours(permit.loan())
+    }
+
+    fn retake(&self, permit: Permit) -> bool {
+        let p = self.processor(permit.processor());
+        let retaken = p.lease.retake(permit.loan());
+        if retaken {
+            self.hand_off(p);
+        }
+        retaken
+    }
+
+    fn work_waits_for(&self, permit: Permit) -> bool {
+        self.has_work(self.processor(permit.processor())) || self.earliest_timer() <= self.now()
+    }
+
+    fn idle_processors(&self) -> usize {
+        self.idle.idle_count()
+    }
+
+    fn spinners(&self) -> usize {
+        self.idle.spinners()
+    }
+
+    fn poll_if_neglected(&self, period: Duration) {
+        let last_poll = self.network.last_poll.load(Relaxed);
+        if Duration::from_nanos(self.now().saturating_sub(last_poll)) >= period {
+            let mut ready = Vec::new();
+            self.poll_network(&mut ready);
+            ready.into_iter().for_each(|g| self.inject(g, Reason::Io));
+        }
+    }
+}

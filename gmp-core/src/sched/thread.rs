@@ -1,0 +1,123 @@
+//! The half of an M that other threads see.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+
+use crate::goroutine::Goroutine;
+use crate::protocol::lease::Loan;
+use crate::protocol::status::Ticket;
+use crate::util::lock;
+
+const NO_PERMIT: u64 = u64::MAX;
+
+/// Which P an M has lent to its G, and on which loan. It proves nothing: only
+/// the P's lease says whether the loan still stands.
+#[derive(Clone, Copy)]
+pub(crate) struct Permit(u64);
+
+impl Permit {
+    #[inline]
+    pub(super) fn new(processor: usize, loan: Loan) -> Self {
+        Self((processor as u64) << Loan::BITS | loan.0)
+    }
+
+    #[inline]
+    pub(super) fn processor(self) -> usize {
+        (self.0 >> Loan::BITS) as usize
+    }
+
+    #[inline]
+    pub(super) fn loan(self) -> Loan {
+        Loan(self.0 & ((1 << Loan::BITS) - 1))
+    }
+}
+
+/// The atomics are samples for the monitor, and order nothing.
+#[repr(align(128))]
+pub(crate) struct Thread {
+    /// Its G should come to the scheduler: it was asked to, or lost its P.
+    pub(crate) attention: AtomicBool,
+    pub(crate) runs_goroutine: AtomicBool,
+    pub(crate) is_locked: AtomicBool,
+    pub(crate) slice: AtomicU64,
+    /// Odd inside an announced call.
+    syscalls: AtomicU64,
+    permit: AtomicU64,
+    pub(crate) id: u64,
+    pub(crate) suspension: Suspension,
+    /// The P that another M has passed to this locked one.
+    mailbox: Mutex<Option<usize>>,
+    mail_arrived: Condvar,
+}
+
+/// An M's sleep in a signal handler; `monitor::Worker` has the steps.
+#[derive(Default)]
+pub(crate) struct Suspension {
+    pub(crate) ticket: AtomicU64,
+    /// Left by the handler, which cannot call a policy, for the monitor.
+    pub(crate) unqueued: Mutex<Option<(Arc<Goroutine>, Ticket)>>,
+    pub(crate) resume: Mutex<Option<Box<dyn FnOnce() + Send>>>,
+}
+
+impl Thread {
+    pub(super) fn new(id: u64) -> Self {
+        Self {
+            attention: AtomicBool::new(false),
+            runs_goroutine: AtomicBool::new(false),
+            is_locked: AtomicBool::new(false),
+            slice: AtomicU64::new(0),
+            syscalls: AtomicU64::new(0),
+            permit: AtomicU64::new(NO_PERMIT),
+            id,
+            suspension: Suspension::default(),
+            mailbox: Mutex::new(None),
+            mail_arrived: Condvar::new(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn permit(&self) -> Option<Permit> {
+        let permit = self.permit.load(Relaxed);
+        (permit != NO_PERMIT).then_some(Permit(permit))
+    }
+
+    #[inline]
+    pub(super) fn set_permit(&self, permit: Option<Permit>) {
+        let permit = permit.map_or(NO_PERMIT, |permit| permit.0);
+        self.permit.store(permit, Relaxed);
+    }
+
+    /// Clears a permit that was retaken, unless the M has a new one by now.
+    pub(crate) fn void_permit(&self, permit: Permit) {
+        let _ = (self.permit).compare_exchange(permit.0, NO_PERMIT, Relaxed, Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn begin_slice(&self) {
+        self.slice.store(self.slice.load(Relaxed) + 1, Relaxed);
+        self.attention.store(false, Relaxed);
+    }
+
+    /// The number of the announced call that it is in.
+    pub(crate) fn syscall(&self) -> Option<u64> {
+        Some(self.syscalls.load(Relaxed)).filter(|count| count % 2 == 1)
+    }
+
+    #[inline]
+    pub(super) fn cross_syscall_boundary(&self) {
+        (self.syscalls).store(self.syscalls.load(Relaxed) + 1, Relaxed);
+    }
+
+    pub(super) fn post(&self, processor: usize) {
+        let before = lock(&self.mailbox).replace(processor);
+        assert!(before.is_none(), "a locked M was given two Ps");
+        self.mail_arrived.notify_one();
+    }
+
+    pub(super) fn await_post(&self) -> usize {
+        let mailbox = (self.mail_arrived).wait_while(lock(&self.mailbox), |mail| mail.is_none());
+        let processor = mailbox.unwrap_or_else(PoisonError::into_inner).take();
+        processor.expect("waited until there was one")
+    }
+}

@@ -1,0 +1,112 @@
+//! One P's timers: a heap of parked Gs and their deadlines.
+//!
+//! A timer is never cancelled. It names one wait of one G, and does nothing if
+//! that wait is over. Such dead entries are purged whenever the heap has doubled.
+//!
+//! Any M may fire any P's timers. `protocol::idle` says why one always does.
+
+use std::cmp::Ordering;
+use std::collections::BinaryHeap;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+
+use crate::goroutine::{Goroutine, Runnable};
+use crate::protocol::idle::NEVER;
+use crate::protocol::status::Wait;
+use crate::util::lock;
+
+const MIN_PURGE: usize = 64;
+
+pub(super) struct Timer {
+    pub(super) deadline: u64,
+    pub(super) goroutine: Arc<Goroutine>,
+    pub(super) wait: Wait,
+}
+
+pub(super) struct Timers {
+    /// The top of the heap, for readers without the lock.
+    earliest: AtomicU64,
+    heap: Mutex<Heap>,
+}
+
+#[derive(Default)]
+struct Heap {
+    timers: BinaryHeap<Timer>,
+    purge_at: usize,
+}
+
+impl Timers {
+    pub(super) fn new() -> Self {
+        Self {
+            earliest: AtomicU64::new(NEVER),
+            heap: Mutex::default(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn earliest(&self) -> u64 {
+        self.earliest.load(Relaxed)
+    }
+
+    /// True if the timer is earlier than all that were here.
+    pub(super) fn add(&self, timer: Timer) -> bool {
+        let mut heap = lock(&self.heap);
+        let is_earliest = timer.deadline < self.earliest();
+        if heap.timers.len() >= heap.purge_at {
+            heap.timers.retain(|t| t.goroutine.status.is_in(t.wait));
+            heap.purge_at = MIN_PURGE.max(2 * heap.timers.len());
+        }
+        heap.timers.push(timer);
+        self.publish(&heap);
+        is_earliest
+    }
+
+    pub(super) fn fire(&self, now: u64, woken: &mut Vec<Runnable>) {
+        let mut heap = lock(&self.heap);
+        while heap.timers.peek().is_some_and(|t| t.deadline <= now) {
+            let timer = heap.timers.pop().expect("just seen");
+            let ticket = timer.goroutine.status.end_wait(timer.wait);
+            woken.extend(ticket.map(|ticket| Runnable::new(timer.goroutine, ticket)));
+        }
+        if heap.timers.len() < heap.timers.capacity() / 8 {
+            let keep = MIN_PURGE.max(2 * heap.timers.len());
+            heap.timers.shrink_to(keep);
+            heap.purge_at = heap.purge_at.min(keep);
+        }
+        self.publish(&heap);
+    }
+
+    pub(super) fn take_all(&self) -> Vec<Timer> {
+        let mut heap = lock(&self.heap);
+        let timers = std::mem::take(&mut heap.timers).into_vec();
+        self.publish(&heap);
+        timers
+    }
+
+    fn publish(&self, heap: &Heap) {
+        let earliest = heap.timers.peek().map_or(NEVER, |timer| timer.deadline);
+        self.earliest.store(earliest, Relaxed);
+    }
+}
+
+/// Reversed, because `BinaryHeap` keeps the greatest on top.
+impl Ord for Timer {
+    fn cmp(&self, other: &Self) -> Ordering {
+        other.deadline.cmp(&self.deadline)
+    }
+}
+
+impl PartialOrd for Timer {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Timer {
+    fn eq(&self, other: &Self) -> bool {
+        self.deadline == other.deadline
+    }
+}
+
+impl Eq for Timer {}

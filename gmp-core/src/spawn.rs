@@ -1,0 +1,185 @@
+//! Starting goroutines.
+
+use std::panic::Location;
+use std::sync::Arc;
+use std::time::Instant;
+
+use crate::config::{MAX_STACK_SIZE, MIN_STACK_SIZE};
+use crate::context::{Side, at_home, with_context, with_goroutine};
+use crate::goroutine::{self, Options, Runnable};
+use crate::host::Handle;
+use crate::join::{Aborted, JoinHandle};
+use crate::util::abort_on_panic;
+use crate::{Runtime, checkpoint};
+
+/// Runs `work` on a new goroutine of the current runtime.
+///
+/// # Panics
+/// Outside a runtime; use [`Runtime::spawn`] there.
+#[track_caller]
+pub fn spawn<F, T>(work: F) -> JoinHandle<T>
+where
+    F: FnOnce() -> T + Send + 'static,
+    T: Send + 'static,
+{
+    match spawn_here(None, work) {
+        Ok(handle) => handle,
+        Err(error) => panic!("{error}"),
+    }
+}
+
+/// Why a goroutine was not spawned.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum SpawnError {
+    /// The caller is not in a goroutine.
+    #[error("there is no current gmp runtime; spawn from a goroutine, or through a `Runtime`")]
+    NoRuntime,
+    /// The stack size is out of range.
+    #[error("`stack_size` must be from {MIN_STACK_SIZE} to {MAX_STACK_SIZE} bytes, not {0}")]
+    StackSize(usize),
+}
+
+/// Spawns a goroutine with settings of its own.
+#[derive(Clone, Debug, Default)]
+#[must_use = "it spawns nothing until told to"]
+pub struct GoroutineBuilder(Options);
+
+impl GoroutineBuilder {
+    /// The settings that [`spawn`] uses.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A name for messages and dumps.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.0.name = Some(name.into());
+        self
+    }
+
+    /// At least this much stack, in place of the runtime's size.
+    pub fn stack_size(mut self, bytes: usize) -> Self {
+        self.0.stack_size = Some(bytes);
+        self
+    }
+
+    /// A hint for policies that know priorities. Higher is more urgent.
+    pub fn priority(mut self, priority: i32) -> Self {
+        self.0.priority = priority;
+        self
+    }
+
+    /// A hint for policies that know deadlines.
+    pub fn deadline(mut self, deadline: Instant) -> Self {
+        self.0.deadline = Some(deadline);
+        self
+    }
+
+    /// Gives it a real thread, with that thread's thread-locals, until it ends.
+    /// For libraries that hand `pthread_self()` to the kernel.
+    pub fn own_thread(mut self) -> Self {
+        self.0.own_thread = true;
+        self
+    }
+
+    /// Spawns on the current runtime.
+    ///
+    /// # Errors
+    /// There is none, or the stack size is out of range.
+    #[track_caller]
+    pub fn spawn<F, T>(self, work: F) -> Result<JoinHandle<T>, SpawnError>
+    where
+        F: FnOnce() -> T + Send + 'static,
+        T: Send + 'static,
+    {
+        spawn_here(Some(self.checked()?), work)
+    }
+
+    /// Spawns on `runtime`, from any thread.
+    ///
+    /// # Errors
+    /// The stack size is out of range.
+    #[track_caller]
+    pub fn spawn_on<F, T>(self, runtime: &Runtime, work: F) -> Result<JoinHandle<T>, SpawnError>
+    where
+        F: FnOnce() -> T + Send + 'static,
+        T: Send + 'static,
+    {
+        let options = Some(self.checked()?);
+        Ok(spawn_from_outside(runtime.handle(), options, work))
+    }
+
+    fn checked(mut self) -> Result<Box<Options>, SpawnError> {
+        if let Some(size) = &mut self.0.stack_size {
+            if !(MIN_STACK_SIZE..=MAX_STACK_SIZE).contains(size) {
+                return Err(SpawnError::StackSize(*size));
+            }
+            // Few distinct sizes, so that stacks get reused.
+            *size = size.next_power_of_two();
+        }
+        Ok(Box::new(self.0))
+    }
+}
+
+#[track_caller]
+#[inline]
+fn spawn_here<F, T>(options: Option<Box<Options>>, work: F) -> Result<JoinHandle<T>, SpawnError>
+where
+    F: FnOnce() -> T + Send + 'static,
+    T: Send + 'static,
+{
+    checkpoint();
+    if !in_goroutine() {
+        let runtime = current_runtime().ok_or(SpawnError::NoRuntime)?;
+        return Ok(spawn_from_outside(&*runtime, options, work));
+    }
+    let place = Location::caller();
+    let (spawned, joiner) = with_goroutine(|context| {
+        let context = context.expect("checked above");
+        context.as_side(Side::Runtime, |host| {
+            let (g, joiner) = goroutine::create(host.birth(), options, place, work);
+            (host.spawn(g), joiner)
+        })
+    });
+    spawned.unwrap_or_else(cancel);
+    Ok(JoinHandle(joiner))
+}
+
+#[track_caller]
+pub(crate) fn spawn_from_outside<F, T>(
+    runtime: &dyn Handle,
+    options: Option<Box<Options>>,
+    work: F,
+) -> JoinHandle<T>
+where
+    F: FnOnce() -> T + Send + 'static,
+    T: Send + 'static,
+{
+    let (g, joiner) = goroutine::create(runtime.birth(), options, Location::caller(), work);
+    at_home(|| abort_on_panic(|| runtime.spawn(g))).unwrap_or_else(cancel);
+    JoinHandle(joiner)
+}
+
+#[cold]
+fn cancel(g: Runnable) {
+    if let Some(g) = g.claim() {
+        g.cancel(Aborted::Shutdown);
+    }
+}
+
+/// Whether the caller is a goroutine, so that a wait would park it and not
+/// block its thread.
+#[inline]
+pub fn in_goroutine() -> bool {
+    with_goroutine(|context| context.is_some())
+}
+
+/// The id of the current goroutine.
+pub fn current_id() -> Option<u64> {
+    with_goroutine(|context| Some(context?.tenant.goroutine().id))
+}
+
+/// The runtime of the G whose slot this is, even inside an announced call.
+pub(crate) fn current_runtime() -> Option<Arc<dyn Handle>> {
+    with_context(|context| context?.tenant.goroutine().anchor.0.upgrade())
+}

@@ -1,0 +1,67 @@
+//! Announcing a call that blocks the thread.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
+use crate::context::{Context, Side, at_home, with_goroutine};
+use crate::goroutine::Request;
+use crate::wait::{checkpoint, switch};
+
+/// Runs a call that may block the thread: Go's `entersyscall` and `exitsyscall`.
+///
+/// A short call keeps its P and costs two atomic operations. If it lasts, the
+/// monitor gives the P to another thread; a runtime without a monitor does so
+/// at once. There is no current goroutine inside `call`, so a wait there blocks
+/// the thread.
+#[inline]
+pub fn syscall<R>(call: impl FnOnce() -> R) -> R {
+    checkpoint();
+    announce(false, call)
+}
+
+/// As [`syscall`], for a call that is known to block: the P is handed off at once.
+#[inline]
+pub fn blocking<R>(call: impl FnOnce() -> R) -> R {
+    checkpoint();
+    announce(true, call)
+}
+
+#[inline]
+pub(crate) fn announce<R>(known_to_block: bool, call: impl FnOnce() -> R) -> R {
+    with_goroutine(|context| {
+        let Some(context) = context else {
+            return call();
+        };
+        context.tenant.goroutine().status.set_in_syscall(true);
+        let _exit = Exit(context);
+        context.as_side(Side::Syscall, |host| {
+            host.enter_syscall(known_to_block);
+            call()
+        })
+    })
+}
+
+/// Leaves the call, also when it panics.
+struct Exit<'a>(&'a Context);
+
+impl Drop for Exit<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        let kept_processor = self.0.as_side(Side::Runtime, |host| {
+            self.0.tenant.goroutine().status.set_in_syscall(false);
+            host.exit_syscall()
+        });
+        if !kept_processor {
+            switch(self.0, Request::Preempted, None);
+        }
+    }
+}
+
+/// Runs `work` on the thread-locals of the kernel thread, not the goroutine's.
+///
+/// In private mode a goroutine costs a library what a thread costs. Where that
+/// is too much, as with crossbeam-epoch or arc-swap under tens of thousands of
+/// goroutines, call the library through this. There is no current goroutine in
+/// `work`: a wait there blocks the thread. In other modes, only that holds.
+pub fn with_os_thread_locals<R: Send>(work: impl FnOnce() -> R + Send) -> R {
+    at_home(|| catch_unwind(AssertUnwindSafe(work))).unwrap_or_else(|panic| resume_unwind(panic))
+}
