@@ -1,0 +1,244 @@
+//! Go's policy: `runqput` and the order of `findRunnable`.
+
+use std::fmt;
+use std::time::Duration;
+
+use gmp_core::Runnable;
+use gmp_core::policy::{G, M, P, Policy, Reason, Wake};
+
+use crate::global_queue::GlobalQueue;
+use crate::local_queue::{LocalQueue, Thief};
+use crate::steps::{Stealing, Steps};
+
+/// Go's queues and order: a run-next slot and a bounded queue on each P, a
+/// global queue behind them, and stealing.
+///
+/// A P tries, in turn: its timers; on every 61st slice, the global queue;
+/// run-next; its own queue; a batch from the global queue; the network; and
+/// other Ps.
+///
+/// It departs from Go in two ways. `join` runs a child that has not started,
+/// since a started G here holds a whole stack. A thief runs the oldest G that it
+/// took, where Go's runs the newest.
+pub struct Go<T = Runnable> {
+    global: GlobalQueue<T>,
+    numbers: Numbers,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Numbers {
+    global_every: u64,
+    local_capacity: usize,
+    global_batch: usize,
+    stealing: Stealing,
+    time_slice: Duration,
+    run_next: bool,
+    local_yield: bool,
+    join_runs_child: bool,
+}
+
+impl<T: G> Go<T> {
+    /// With Go's numbers.
+    pub fn new() -> Self {
+        Self {
+            global: GlobalQueue::new(),
+            numbers: Numbers {
+                global_every: 61,
+                local_capacity: 256,
+                global_batch: 128,
+                stealing: Stealing {
+                    passes: 4,
+                    spinner_percent: 50,
+                    run_next_grace: Duration::from_micros(3),
+                },
+                time_slice: Duration::from_millis(10),
+                run_next: true,
+                local_yield: false,
+                join_runs_child: true,
+            },
+        }
+    }
+
+    /// With [`local_yield`](Self::local_yield), which spares the global lock.
+    pub fn tuned() -> Self {
+        Self::new().local_yield(true)
+    }
+
+    /// Looks at the global queue first on every `slices`th slice; Go has 61.
+    /// With 0 it never does, and a busy P can starve that queue.
+    #[must_use]
+    pub fn global_every(mut self, slices: u64) -> Self {
+        self.numbers.global_every = slices;
+        self
+    }
+
+    /// How many Gs a P's queue holds before half of them move to the global
+    /// queue; Go has 256.
+    ///
+    /// # Panics
+    /// If it is 0.
+    #[must_use]
+    #[track_caller]
+    pub fn local_capacity(mut self, gs: usize) -> Self {
+        assert!(gs > 0, "`local_capacity` must be 1 or more");
+        self.numbers.local_capacity = gs.min(usize::MAX - 1);
+        self
+    }
+
+    /// The most Gs that a P takes from the global queue at once; Go has 128.
+    ///
+    /// # Panics
+    /// If it is 0.
+    #[must_use]
+    #[track_caller]
+    pub fn global_batch(mut self, gs: usize) -> Self {
+        assert!(gs > 0, "`global_batch` must be 1 or more");
+        self.numbers.global_batch = gs;
+        self
+    }
+
+    /// How often a spinner goes round the other Ps before it sleeps; Go has 4.
+    ///
+    /// # Panics
+    /// If it is 0.
+    #[must_use]
+    #[track_caller]
+    pub fn steal_passes(mut self, passes: u32) -> Self {
+        assert!(passes > 0, "`steal_passes` must be 1 or more");
+        self.numbers.stealing.passes = passes;
+        self
+    }
+
+    /// An M that runs out of work spins only while spinners are fewer than this
+    /// share of the busy Ps; Go has 50.
+    #[must_use]
+    pub fn spinner_percent(mut self, percent: usize) -> Self {
+        self.numbers.stealing.spinner_percent = percent;
+        self
+    }
+
+    /// How long a thief leaves a run-next G to its own P; Go has 3 µs.
+    #[must_use]
+    pub fn run_next_grace(mut self, grace: Duration) -> Self {
+        self.numbers.stealing.run_next_grace = grace;
+        self
+    }
+
+    /// How long a G, or a chain of run-next Gs, may keep a P; Go has 10 ms.
+    #[must_use]
+    pub fn slice(mut self, length: Duration) -> Self {
+        self.numbers.time_slice = length;
+        self
+    }
+
+    /// Whether a G that is spawned or woken runs next on that P, as in Go.
+    #[must_use]
+    pub fn run_next(mut self, enabled: bool) -> Self {
+        self.numbers.run_next = enabled;
+        self
+    }
+
+    /// Whether a G that yields goes behind the others on its P, if there are
+    /// any. In Go it always goes to the global queue.
+    #[must_use]
+    pub fn local_yield(mut self, enabled: bool) -> Self {
+        self.numbers.local_yield = enabled;
+        self
+    }
+
+    /// Whether `join` runs a child that has not started.
+    #[must_use]
+    pub fn join_hand_off(mut self, enabled: bool) -> Self {
+        self.numbers.join_runs_child = enabled;
+        self
+    }
+
+    #[inline]
+    fn stays_local(&self, local: &LocalQueue<T>, reason: Reason) -> bool {
+        match reason {
+            Reason::Yielded => self.numbers.local_yield && !local.is_empty(),
+            Reason::Preempted => false,
+            _ => true,
+        }
+    }
+}
+
+impl<T: G> Policy<T> for Go<T> {
+    type Local = LocalQueue<T>;
+    type Remote = Thief<T>;
+
+    fn add_processor(&self, _id: usize) -> (LocalQueue<T>, Thief<T>) {
+        LocalQueue::new(self.numbers.local_capacity)
+    }
+
+    #[inline]
+    fn enqueue(&self, local: Option<&mut LocalQueue<T>>, g: T, reason: Reason) -> Wake {
+        match local {
+            Some(local) if self.stays_local(local, reason) => local.push(g, &self.global),
+            _ => self.global.push(g),
+        }
+        Wake::Any
+    }
+
+    #[inline]
+    fn next(
+        &self,
+        local: &mut LocalQueue<T>,
+        p: &impl P<G = T, Remote = Thief<T>>,
+        m: &impl M,
+    ) -> Option<T> {
+        let (global, numbers) = (&self.global, &self.numbers);
+        let steps = Steps {
+            global,
+            local,
+            p,
+            m,
+        };
+        (steps.timers())
+            .or_else(|| steps.global_check(numbers.global_every))
+            .or_else(|| steps.run_next())
+            .or_else(|| steps.local())
+            .or_else(|| steps.global_batch(numbers.global_batch))
+            .or_else(|| steps.network())
+            .or_else(|| steps.steal(numbers.stealing))
+    }
+
+    fn has_work<'a>(&self, own: &Thief<T>, mut peers: impl Iterator<Item = &'a Thief<T>>) -> bool {
+        !self.global.is_empty() || !own.is_empty() || peers.any(|peer| !peer.is_empty())
+    }
+
+    fn evict(&self, local: &mut LocalQueue<T>) -> Vec<T> {
+        local.drain()
+    }
+
+    #[inline]
+    fn uses_run_next(&self, reason: Reason) -> bool {
+        self.numbers.run_next && matches!(reason, Reason::Spawned | Reason::Woken | Reason::Timer)
+    }
+
+    #[inline]
+    fn join_runs_child(&self) -> bool {
+        self.numbers.join_runs_child
+    }
+
+    #[inline]
+    fn time_slice(&self) -> Duration {
+        self.numbers.time_slice
+    }
+
+    fn sweep(&self, local: &mut LocalQueue<T>) -> usize {
+        local.sweep() + self.global.sweep()
+    }
+}
+
+impl<T: G> Default for Go<T> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<T> fmt::Debug for Go<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Go").field(&self.numbers).finish()
+    }
+}
