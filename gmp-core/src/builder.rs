@@ -71,6 +71,12 @@ impl<Pol: Policy<Runnable>> Builder<Pol> {
         self
     }
 
+    /// Takes the monitor out again.
+    pub fn no_monitor(mut self) -> Self {
+        self.monitor = None;
+        self
+    }
+
     /// Adds the poller that idle threads wait in.
     pub fn poller(mut self, poller: impl Poller) -> Self {
         self.poller = Some(Arc::new(poller));

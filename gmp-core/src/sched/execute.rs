@@ -18,7 +18,7 @@ use crate::context::{Baton, Kind, Relay, Slot, SlotCache, at_home};
 use crate::goroutine::{self, Binding, Claimed, Goroutine, Request, Runnable, Tenant};
 use crate::host::Host;
 use crate::join::Aborted;
-use crate::policy::{G, Policy, Reason};
+use crate::policy::{Policy, Reason};
 use crate::util::{lock, warn};
 
 impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {

@@ -133,7 +133,7 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
                 time_slice: scheduler.policy.time_slice(),
             })?;
         }
-        crew::start(&scheduler).inspect_err(|_| drop(scheduler.shut_down(None)))?;
+        crew::start(&scheduler).inspect_err(|_| _ = scheduler.shut_down(None))?;
         Ok(scheduler)
     }
 

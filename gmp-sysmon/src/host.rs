@@ -1,0 +1,120 @@
+//! What the monitor asks of its host, and what it tells it.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use crate::Ticket;
+
+/// What a worker is doing right now.
+///
+/// The numbers are only compared with those of the last round, so they may wrap or jump.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Sample {
+    /// Nothing to watch: parked, or in an announced call and already without its permit.
+    Idle,
+    /// Holds a permit and runs a task.
+    Running {
+        /// Changes whenever the worker starts a new time slice.
+        slice: u64,
+        /// Whether runnable work could use this worker's permit.
+        work_waits: bool,
+    },
+    /// Holds a permit, in a call that it announced might block.
+    InCall {
+        /// As in [`Sample::Running`].
+        slice: u64,
+        /// Changes with each call.
+        call: u64,
+        /// As in [`Sample::Running`].
+        work_waits: bool,
+    },
+    /// Has lost its permit and carries on with its task. Suspended if it burns CPU.
+    Detached,
+}
+
+impl Sample {
+    pub(crate) fn work_waits(self) -> bool {
+        match self {
+            Self::Running { work_waits, .. } | Self::InCall { work_waits, .. } => work_waits,
+            Self::Idle | Self::Detached => false,
+        }
+    }
+}
+
+/// Why a worker is stuck, and should lose its permit.
+///
+/// In `asleep`, `Some(true)` means asleep in the kernel, `Some(false)` burning CPU or waiting
+/// for a core, and `None` that the platform cannot tell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Event {
+    /// It was asked to yield, and the grace has passed.
+    Unanswered {
+        /// Whether it is asleep in the kernel.
+        asleep: Option<bool>,
+    },
+    /// It stays in one announced call.
+    InCall {
+        /// Whether it is asleep in the kernel.
+        asleep: Option<bool>,
+    },
+    /// It is asleep in a call that it did not announce, while work waits.
+    Asleep,
+}
+
+/// The runtime or pool that is watched.
+///
+/// Every method runs on the monitor thread, so a slow one delays all detection, and a panic
+/// aborts the process. A worker's [`Registration`](crate::Registration) cannot be dropped
+/// during a call about that worker.
+pub trait Host: Send + Sync + 'static {
+    /// The host's own record of one worker thread. [`Progress`](crate::Progress) will do.
+    type Worker: Send + Sync + 'static;
+
+    /// Reads what `worker` is doing. Called once a round.
+    fn sample(&self, worker: &Self::Worker) -> Sample;
+
+    /// Whether no permit is in use, which lets the monitor sleep without a timeout.
+    ///
+    /// Call [`Sysmon::wake`](crate::Sysmon::wake) when this stops being true.
+    fn is_idle(&self) -> bool {
+        false
+    }
+
+    /// Whether new work would start at once: a permit is free, or its holder looks for work.
+    ///
+    /// Only then does the monitor back off beyond [`busy_sleep`](crate::Config::busy_sleep), and
+    /// leave a permit with an announced call. Call [`Sysmon::wake`](crate::Sysmon::wake) when a
+    /// free permit is taken.
+    fn has_spare(&self) -> bool {
+        false
+    }
+
+    /// `worker` has used up the slice numbered `slice`: ask it to yield. Called once a slice.
+    fn overrun(&self, worker: &Arc<Self::Worker>, slice: u64) {
+        let _ = (worker, slice);
+    }
+
+    /// `worker` is stuck: take its permit, and return whether that was done.
+    ///
+    /// It may have moved on since `sample` was read. After `true` it is watched afresh; after
+    /// `false` the event is repeated while it holds, at intervals that double up to a slice.
+    fn stuck(&self, worker: &Arc<Self::Worker>, sample: Sample, event: Event) -> bool;
+
+    /// `worker` is now suspended: queue the ticket. Called at most once a suspension.
+    ///
+    /// The worker may wake by itself at any time, even during this call; see
+    /// [`Suspend`](crate::Suspend). It also does so in the end if the ticket is dropped.
+    fn suspended(&self, worker: &Arc<Self::Worker>, ticket: Ticket) {
+        let _ = (worker, ticket);
+    }
+
+    /// Called once a round, which is at least every 10 ms unless the host is idle.
+    ///
+    /// Returns a time at which the host wants a round even if it is idle.
+    fn chores(&self, now: Instant) -> Option<Instant> {
+        let _ = now;
+        None
+    }
+}

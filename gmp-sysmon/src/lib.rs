@@ -1,0 +1,35 @@
+#![doc = include_str!("../README.md")]
+#![deny(unsafe_code)]
+
+mod bell;
+mod config;
+mod host;
+mod monitor;
+#[allow(unsafe_code)]
+mod os;
+mod pace;
+mod progress;
+#[cfg(feature = "runtime")]
+#[allow(unsafe_code)]
+mod runtime;
+#[allow(unsafe_code)]
+mod suspend;
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
+mod suspension;
+mod sysmon;
+mod watch;
+
+pub use config::Config;
+pub use host::{Event, Host, Sample};
+pub use progress::Progress;
+#[cfg(feature = "runtime")]
+pub use runtime::RuntimeMonitor;
+pub use suspend::{Suspend, Ticket};
+pub use sysmon::{Registration, Sysmon};
+
+/// All that the protocol files import, so that loom can stand in for it.
+mod sync {
+    pub(crate) use std::sync::atomic::{Ordering, fence};
+
+    pub(crate) use crate::os::Futex;
+}

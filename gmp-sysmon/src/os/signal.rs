@@ -1,0 +1,138 @@
+//! The signal that suspends a thread, and its handler.
+//!
+//! The thread sleeps inside the handler. No stack is switched, and the kernel saves and restores
+//! every register, floating-point and vector ones included. The handler uses no thread-local
+//! but `errno`, and takes no lock.
+
+use std::ffi::{c_int, c_void};
+use std::sync::{Mutex, OnceLock};
+use std::{io, mem, ptr};
+
+use nix::errno::Errno;
+use nix::unistd::getpid;
+
+use super::{Thread, directory, system_code};
+use crate::monitor::lock;
+use crate::watch::Probe;
+
+type Handler = unsafe extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
+
+const HIGHEST_SIGNAL: usize = 64;
+
+/// For each signal that we handle, the action that ours replaced.
+static PREVIOUS: [OnceLock<libc::sigaction>; HIGHEST_SIGNAL + 1] = [const { OnceLock::new() }; _];
+
+/// A signal whose handler is installed.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Signal(c_int);
+
+impl Signal {
+    pub(crate) fn install(number: Option<c_int>) -> io::Result<Self> {
+        static INSTALLED: Mutex<Vec<c_int>> = Mutex::new(Vec::new());
+
+        let number = number.unwrap_or(libc::SIGURG);
+        check(number)?;
+        system_code::locate();
+        let mut installed = lock(&INSTALLED);
+        if !installed.contains(&number) {
+            // SAFETY: `sigaction` holds only integers and an optional function pointer.
+            let [mut previous, mut ours]: [libc::sigaction; 2] = unsafe { mem::zeroed() };
+            // SAFETY: this only reads the current action, into a valid place.
+            Errno::result(unsafe { libc::sigaction(number, ptr::null(), &raw mut previous) })?;
+            // Recorded first, so that no signal finds our handler with nothing to chain to.
+            PREVIOUS[number as usize].get_or_init(|| previous);
+            ours.sa_sigaction = handle as Handler as usize;
+            ours.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK | libc::SA_RESTART;
+            // SAFETY: the mask is a valid place. It is full because a signal stack may have no
+            // room for a second frame, and so that the process's signals go to running threads.
+            unsafe { libc::sigfillset(&raw mut ours.sa_mask) };
+            // SAFETY: `handle` is async-signal-safe and has the signature of `SA_SIGINFO`.
+            Errno::result(unsafe { libc::sigaction(number, &raw const ours, ptr::null_mut()) })?;
+            installed.push(number);
+        }
+        Ok(Self(number))
+    }
+
+    /// Returns whether the signal was sent.
+    pub(crate) fn send(self, thread: &Thread) -> bool {
+        // SAFETY: takes no pointers, and reaches only this process, where we handle the signal.
+        unsafe { libc::syscall(libc::SYS_tgkill, getpid().as_raw(), thread.tid, self.0) == 0 }
+    }
+}
+
+fn check(number: c_int) -> io::Result<()> {
+    let real_time = libc::SIGRTMIN()..=libc::SIGRTMAX().min(HIGHEST_SIGNAL as c_int);
+    if ![libc::SIGURG, libc::SIGUSR1, libc::SIGUSR2].contains(&number)
+        && !real_time.contains(&number)
+    {
+        let why = format!("signal {number} is not SIGURG, SIGUSR1, SIGUSR2 or a real-time signal");
+        return Err(io::Error::new(io::ErrorKind::InvalidInput, why));
+    }
+    let why = if cfg!(not(any(target_arch = "x86_64", target_arch = "aarch64"))) {
+        "suspension needs x86-64 or aarch64"
+    } else if Thread::current().is_asleep().is_none() {
+        "suspension needs /proc, to tell which threads are asleep"
+    } else {
+        return Ok(());
+    };
+    Err(io::Error::new(io::ErrorKind::Unsupported, why))
+}
+
+/// Suspends the thread if the monitor asked for that, and else passes the signal on.
+///
+/// # Safety
+///
+/// The arguments must be those that the kernel gives to an `SA_SIGINFO` handler.
+unsafe extern "C" fn handle(number: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+    let errno = Errno::last_raw();
+    let mut ours = false;
+    // SAFETY: the caller's promise.
+    let (code, address) = unsafe { ((*info).si_code, interrupted_at(context.cast())) };
+    if code == libc::SI_TKILL {
+        let in_libc = system_code::contains(address);
+        directory::for_this_thread(|target| ours |= target.serve(in_libc));
+    }
+    Errno::set_raw(errno);
+    if !ours {
+        // SAFETY: the caller's promise.
+        unsafe { chain(number, info, context) };
+    }
+}
+
+/// Calls the handler that was there before ours.
+///
+/// # Safety
+///
+/// As for [`handle`].
+unsafe fn chain(number: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+    let Some(previous) = PREVIOUS.get(number as usize).and_then(OnceLock::get) else {
+        return;
+    };
+    match previous.sa_sigaction {
+        libc::SIG_DFL | libc::SIG_IGN => {}
+        // SAFETY: whoever installed it declared this signature with the flag.
+        handler if previous.sa_flags & libc::SA_SIGINFO != 0 => unsafe {
+            mem::transmute::<usize, Handler>(handler)(number, info, context);
+        },
+        // SAFETY: without the flag, a handler takes the number alone.
+        handler => unsafe { mem::transmute::<usize, unsafe extern "C" fn(c_int)>(handler)(number) },
+    }
+}
+
+/// The address of the instruction that the signal interrupted.
+///
+/// # Safety
+///
+/// `context` must be a handler's third argument.
+unsafe fn interrupted_at(context: *const libc::ucontext_t) -> usize {
+    // SAFETY: the kernel filled in the machine context.
+    #[cfg(target_arch = "x86_64")]
+    let address = unsafe { (*context).uc_mcontext.gregs[libc::REG_RIP as usize] };
+    // SAFETY: the kernel filled in the machine context.
+    #[cfg(target_arch = "aarch64")]
+    let address = unsafe { (*context).uc_mcontext.pc };
+    // Never reached: `check` refuses these.
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+    let address = context;
+    address as usize
+}

@@ -1,0 +1,69 @@
+//! Linux's view of a thread, by kernel id alone: a worker may have switched its thread pointer.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use nix::time::ClockId;
+use nix::unistd::gettid;
+
+use crate::watch::Probe;
+
+#[derive(Debug)]
+pub(crate) struct Thread {
+    pub(super) tid: libc::pid_t,
+    /// Opened for each look, since thousands of workers must not use up descriptors.
+    stat: Option<PathBuf>,
+}
+
+impl Thread {
+    pub(crate) fn current() -> Self {
+        // The link is right even if `/proc` belongs to another pid namespace.
+        let link = fs::read_link("/proc/thread-self").ok();
+        Self {
+            tid: gettid().as_raw(),
+            stat: link.map(|link| Path::new("/proc").join(link).join("stat")),
+        }
+    }
+}
+
+impl Probe for Thread {
+    fn cpu_time(&self) -> Option<Duration> {
+        // How the kernel encodes a thread's clock; `pthread_getcpuclockid` does the same.
+        const PER_THREAD_SCHEDULER_CLOCK: libc::clockid_t = 0b110;
+        let clock = ClockId::from_raw(!self.tid << 3 | PER_THREAD_SCHEDULER_CLOCK);
+        clock.now().ok().map(Duration::from)
+    }
+
+    fn is_asleep(&self) -> Option<bool> {
+        // The line starts "tid (name) state". The name has at most 15 bytes, and may hold ')'.
+        let mut line = [0; 64];
+        let length = File::open(self.stat.as_ref()?).ok()?.read(&mut line).ok()?;
+        let name_end = line[..length].iter().rposition(|&byte| byte == b')')?;
+        match line[..length].get(name_end + 2)? {
+            b'R' => Some(false),
+            b'Z' | b'X' => None,
+            _ => Some(true),
+        }
+    }
+}
+
+/// Asks for the shortest kernel time slice, which from Linux 6.12 lets a waking thread displace
+/// a hog at once instead of at a later tick. It needs no privilege and gives no more CPU time.
+pub(crate) fn favour_this_thread() {
+    const SHORTEST_KERNEL_SLICE_NS: u64 = 100_000;
+    let size = size_of::<libc::sched_attr>();
+    // SAFETY: `sched_attr` holds only integers.
+    let mut attr: libc::sched_attr = unsafe { std::mem::zeroed() };
+    // SAFETY: the kernel writes at most `size` bytes to `attr`.
+    let read = unsafe { libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attr, size, 0) };
+    // Workers that the host starts from this thread must not inherit the slice. The flag that
+    // prevents it would also cost them a raised priority, so leave such a process alone.
+    if read == 0 && attr.sched_policy == libc::SCHED_OTHER as u32 && attr.sched_nice >= 0 {
+        attr.sched_runtime = SHORTEST_KERNEL_SLICE_NS;
+        attr.sched_flags = libc::SCHED_FLAG_RESET_ON_FORK as u64;
+        // SAFETY: the kernel reads `attr.size` bytes, which it set to at most `size` above.
+        unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attr, 0) };
+    }
+}

@@ -1,0 +1,137 @@
+//! How long the monitor sleeps between rounds. Pure: no clock and no threads.
+
+use std::time::Duration;
+
+pub(crate) const SHORTEST_SLEEP: Duration = Duration::from_micros(20);
+pub(crate) const LONGEST_SLEEP: Duration = Duration::from_millis(10);
+/// Rounds without a retake before the sleep starts to double.
+const PATIENCE: u32 = 50;
+
+/// How much the host has to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Load {
+    Idle,
+    /// Something runs, and new work would start at once.
+    Light,
+    /// Work waits, or would have to.
+    Full,
+}
+
+/// What one round found.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Round {
+    pub(crate) load: Load,
+    pub(crate) retook: bool,
+    /// The time left until the earliest deadline.
+    pub(crate) due_in: Option<Duration>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Pace {
+    busy_sleep: Duration,
+    delay: Duration,
+    quiet_rounds: u32,
+    was_idle: bool,
+}
+
+impl Pace {
+    pub(crate) fn new(busy_sleep: Duration) -> Self {
+        Self {
+            busy_sleep,
+            delay: SHORTEST_SLEEP,
+            quiet_rounds: 0,
+            was_idle: false,
+        }
+    }
+
+    /// The sleep that follows `round`; `None` lasts until the monitor is woken.
+    pub(crate) fn sleep_after(&self, round: Round) -> Option<Duration> {
+        let delay = match round.load {
+            _ if round.retook => SHORTEST_SLEEP,
+            Load::Idle if self.was_idle => return round.due_in,
+            // Linger, or a host that is idle between requests would pay to wake us for each.
+            Load::Idle => self.busy_sleep,
+            Load::Light => self.delay,
+            Load::Full => self.delay.min(self.busy_sleep),
+        };
+        Some(round.due_in.map_or(delay, |due_in| due_in.min(delay)))
+    }
+
+    /// Backs off, once the sleep that followed `round` is over.
+    pub(crate) fn slept(&mut self, round: Round, woken: bool) {
+        self.was_idle = round.load == Load::Idle && !woken;
+        self.quiet_rounds = self.quiet_rounds.saturating_add(1);
+        if round.retook {
+            (self.delay, self.quiet_rounds) = (SHORTEST_SLEEP, 0);
+        } else if woken {
+            // Naps this short need no waking, so the host is spared that cost for a while.
+            (self.delay, self.quiet_rounds) = (self.busy_sleep, 0);
+        } else if self.quiet_rounds > PATIENCE {
+            self.delay = (self.delay * 2).min(LONGEST_SLEEP);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const BUSY: Duration = Duration::from_micros(400);
+
+    fn round(load: Load) -> Round {
+        Round {
+            load,
+            retook: false,
+            due_in: None,
+        }
+    }
+
+    fn sleeps(pace: &mut Pace, round: Round, count: usize) -> Vec<Option<u128>> {
+        let next = |_| {
+            let sleep = pace.sleep_after(round);
+            pace.slept(round, false);
+            sleep.map(|sleep| sleep.as_micros())
+        };
+        (0..count).map(next).collect()
+    }
+
+    #[test]
+    fn backs_off_from_20_us_to_10_ms_until_a_retake() {
+        let mut pace = Pace::new(BUSY);
+        assert_eq!(sleeps(&mut pace, round(Load::Light), 51), [Some(20); 51]);
+        let doubling = [40, 80, 160, 320, 640, 1280, 2560, 5120, 10_000, 10_000];
+        assert_eq!(
+            sleeps(&mut pace, round(Load::Light), 10),
+            doubling.map(Some)
+        );
+        let retake = Round {
+            retook: true,
+            ..round(Load::Light)
+        };
+        assert_eq!(sleeps(&mut pace, retake, 1), [Some(20)]);
+        assert_eq!(sleeps(&mut pace, round(Load::Light), 50), [Some(20); 50]);
+    }
+
+    #[test]
+    fn waiting_work_and_deadlines_cut_the_back_off_short() {
+        let mut pace = Pace::new(BUSY);
+        sleeps(&mut pace, round(Load::Light), 100);
+        assert_eq!(pace.sleep_after(round(Load::Full)), Some(BUSY));
+        let due_in = Some(Duration::from_micros(123));
+        assert_eq!(
+            pace.sleep_after(Round {
+                due_in,
+                ..round(Load::Light)
+            }),
+            due_in
+        );
+    }
+
+    #[test]
+    fn an_idle_host_gets_one_nap_and_then_deep_sleep() {
+        let mut pace = Pace::new(BUSY);
+        assert_eq!(sleeps(&mut pace, round(Load::Idle), 2), [Some(400), None]);
+        pace.slept(round(Load::Idle), true);
+        assert_eq!(sleeps(&mut pace, round(Load::Idle), 2), [Some(400), None]);
+    }
+}

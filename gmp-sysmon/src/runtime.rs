@@ -1,0 +1,193 @@
+//! Plugs the monitor into a gmp scheduler: ask, retake, suspend.
+
+use std::any::Any;
+use std::io;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
+
+use gmp_core::monitor::{Activity, Monitor, Watched, Worker};
+
+use crate::config::LONGEST_SETTING;
+use crate::monitor::lock;
+use crate::pace::SHORTEST_SLEEP;
+use crate::{Config, Event, Host, Sample, Suspend, Sysmon, Ticket};
+
+/// How long the network may go unpolled while every P is busy.
+const POLL_PERIOD: Duration = Duration::from_millis(10);
+const CPU_COUNT_PERIOD: Duration = Duration::from_secs(1);
+/// Nothing is scheduled during a slice, so a stall must be longer than a few.
+const SLICES_PER_STALL: u32 = 4;
+
+/// The [`Monitor`] of one gmp runtime.
+///
+/// It asks a goroutine that has used its slice to yield, gives the P of one that blocks or does
+/// not answer to another thread, and suspends a thread that goes on computing without a P. It also
+/// polls a neglected network, and keeps the default number of Ps at the number of CPUs.
+#[derive(Debug)]
+pub struct RuntimeMonitor {
+    config: Config,
+    suspends: bool,
+    sysmon: OnceLock<Sysmon<Machine>>,
+    progress: Arc<AtomicU64>,
+}
+
+impl RuntimeMonitor {
+    /// With these settings, except that the slice is the policy's.
+    pub fn new(config: Config) -> Self {
+        Self {
+            config,
+            suspends: true,
+            sysmon: OnceLock::new(),
+            progress: Arc::default(),
+        }
+    }
+
+    /// Sends no signal, as on platforms that have no suspension. Goroutines that compute without
+    /// a runtime call still lose their P, but run on, and may use more cores than there are Ps.
+    #[must_use]
+    pub fn without_suspension(mut self) -> Self {
+        self.suspends = false;
+        self
+    }
+
+    fn sysmon(&self, slice: Duration) -> io::Result<Sysmon<Machine>> {
+        self.config.check()?;
+        let slice = slice.clamp(SHORTEST_SLEEP, LONGEST_SETTING / SLICES_PER_STALL);
+        let self_wake = self.config.self_wake.max(SLICES_PER_STALL * slice);
+        let config = self.config.slice(slice).self_wake(self_wake);
+        match self.suspends.then(|| Sysmon::with_suspension(config)) {
+            Some(Err(error)) if error.kind() == io::ErrorKind::Unsupported => Sysmon::new(config),
+            Some(made) => made,
+            None => Sysmon::new(config),
+        }
+    }
+}
+
+impl Default for RuntimeMonitor {
+    fn default() -> Self {
+        Self::new(Config::default())
+    }
+}
+
+impl Monitor for RuntimeMonitor {
+    fn start(&self, runtime: Watched) -> io::Result<()> {
+        let sysmon = self.sysmon(runtime.time_slice())?;
+        let host = Arc::new(Scheduler {
+            runtime,
+            cpus_counted: Mutex::new(Instant::now()),
+        });
+        self.sysmon.get_or_init(|| sysmon).start(host)
+    }
+
+    fn attach(&self, worker: Worker) -> Box<dyn Any> {
+        let machine = Machine {
+            worker,
+            last_slice: AtomicU64::new(0),
+            progress: Arc::clone(&self.progress),
+        };
+        Box::new(self.sysmon.get().map(|sysmon| sysmon.register(machine)))
+    }
+
+    fn wake(&self) {
+        if let Some(sysmon) = self.sysmon.get() {
+            sysmon.wake();
+        }
+    }
+
+    fn stop(&self) {
+        if let Some(sysmon) = self.sysmon.get() {
+            sysmon.stop();
+        }
+    }
+}
+
+struct Scheduler {
+    runtime: Watched,
+    cpus_counted: Mutex<Instant>,
+}
+
+struct Machine {
+    worker: Worker,
+    last_slice: AtomicU64,
+    /// Counted by the monitor, so it also stands still if the monitor is the one that is stuck.
+    progress: Arc<AtomicU64>,
+}
+
+impl Machine {
+    fn note(&self, slice: u64) -> u64 {
+        if self.last_slice.swap(slice, Relaxed) != slice {
+            self.progress.fetch_add(1, Relaxed);
+        }
+        slice
+    }
+}
+
+impl Host for Scheduler {
+    type Worker = Machine;
+
+    fn sample(&self, machine: &Machine) -> Sample {
+        match machine.worker.activity() {
+            Activity::Running { slice, .. } => Sample::Running {
+                slice: machine.note(slice),
+                work_waits: machine.worker.work_waits(),
+            },
+            Activity::Syscall { slice, call, .. } => Sample::InCall {
+                slice: machine.note(slice),
+                call,
+                work_waits: machine.worker.work_waits(),
+            },
+            Activity::Detached => Sample::Detached,
+            _ => Sample::Idle,
+        }
+    }
+
+    fn is_idle(&self) -> bool {
+        self.runtime.is_idle()
+    }
+
+    fn has_spare(&self) -> bool {
+        self.runtime.has_spare()
+    }
+
+    fn overrun(&self, machine: &Arc<Machine>, _slice: u64) {
+        machine.worker.ask_to_yield();
+    }
+
+    fn stuck(&self, machine: &Arc<Machine>, _: Sample, _: Event) -> bool {
+        machine.worker.retake()
+    }
+
+    fn suspended(&self, machine: &Arc<Machine>, ticket: Ticket) {
+        machine.worker.queue_suspended(move || _ = ticket.resume());
+    }
+
+    fn chores(&self, now: Instant) -> Option<Instant> {
+        self.runtime.poll_if_neglected(POLL_PERIOD);
+        let mut counted = lock(&self.cpus_counted);
+        if now - *counted >= CPU_COUNT_PERIOD {
+            *counted = now;
+            self.runtime.follow_cpu_count();
+        }
+        None
+    }
+}
+
+// SAFETY: each method is one atomic load or one async-signal-safe call of the core.
+unsafe impl Suspend for Machine {
+    fn try_suspend(&self, _generation: u32) -> bool {
+        // SAFETY: this type is private, so only the handler calls this. It then sleeps until the
+        // ticket that `suspended` queues is resumed, or `try_self_wake` succeeds.
+        unsafe { self.worker.try_suspend() }
+    }
+
+    fn host_progress(&self) -> u64 {
+        self.progress.load(Relaxed)
+    }
+
+    fn try_self_wake(&self, _generation: u32) -> bool {
+        // SAFETY: only the handler in which `try_suspend` succeeded calls this.
+        unsafe { self.worker.try_self_wake() }
+    }
+}

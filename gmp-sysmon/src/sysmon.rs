@@ -1,0 +1,226 @@
+//! The handle that starts, wakes and stops a monitor, and the guard of a registered thread.
+
+use std::marker::PhantomData;
+use std::ops::Deref;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, fence};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+use std::{fmt, io, process};
+
+use crate::bell::Bell;
+use crate::monitor::{Arrivals, Monitor, Slot, lock};
+use crate::os::{self, Listing, Signal, Thread};
+use crate::suspend::Target;
+use crate::suspension::Suspension;
+use crate::{Config, Host, Progress, Suspend};
+
+/// Carries the proof of `W: Suspend` to code that has no such bound.
+type Upcast<W> = fn(Arc<W>) -> Arc<dyn Suspend>;
+
+/// A monitor for workers that the host describes with a `W`.
+///
+/// It is made before its host, so that the host can own it. The running monitor keeps the host
+/// alive, so such a host must call [`stop`](Self::stop); otherwise dropping it is enough.
+pub struct Sysmon<W = Progress> {
+    config: Config,
+    suspension: Option<(Signal, Upcast<W>)>,
+    bell: Arc<Bell>,
+    arrivals: Arc<Arrivals<W>>,
+    started: AtomicBool,
+    /// The thread returns the host, to be dropped by whoever stops it.
+    thread: Mutex<Option<JoinHandle<Arc<dyn Send + Sync>>>>,
+}
+
+impl<W: Send + Sync + 'static> Sysmon<W> {
+    /// A monitor that only reports, and touches no signal.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` if a setting is out of range.
+    pub fn new(config: Config) -> io::Result<Self> {
+        config.check()?;
+        Ok(Self {
+            config,
+            suspension: None,
+            bell: Arc::new(Bell::new()),
+            arrivals: Arc::default(),
+            started: AtomicBool::new(false),
+            thread: Mutex::new(None),
+        })
+    }
+
+    /// A monitor that also suspends [detached](crate::Sample::Detached) workers that burn CPU.
+    ///
+    /// Installs a signal handler for the rest of the process's life. The handler that was there
+    /// before still gets the signals that are not ours; if there was none, they are ignored.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` for a bad setting. `Unsupported` except on Linux with `/proc`, on x86-64
+    /// or aarch64; [`new`](Self::new) still works there.
+    pub fn with_suspension(config: Config) -> io::Result<Self>
+    where
+        W: Suspend,
+    {
+        let mut sysmon = Self::new(config)?;
+        sysmon.suspension = Some((Signal::install(config.signal)?, |worker| worker));
+        Ok(sysmon)
+    }
+
+    /// Starts the monitor thread.
+    ///
+    /// # Errors
+    ///
+    /// If this monitor was started or stopped before, or the system refuses a thread.
+    pub fn start<H: Host<Worker = W>>(&self, host: Arc<H>) -> io::Result<()> {
+        let mut thread = lock(&self.thread);
+        if self.started.load(Relaxed) || self.bell.is_stopped() {
+            return Err(io::Error::other(
+                "this monitor was started or stopped before",
+            ));
+        }
+        let (config, signal) = (self.config, self.suspension.map(|(signal, _)| signal));
+        let (bell, arrivals) = (Arc::clone(&self.bell), Arc::clone(&self.arrivals));
+        let body = move || {
+            os::favour_this_thread();
+            let monitor = Monitor {
+                host: &host,
+                config,
+                signal,
+                bell: &bell,
+                arrivals: &arrivals,
+            };
+            // Carrying on without a monitor would turn the panic into a hang elsewhere.
+            let outcome = catch_unwind(AssertUnwindSafe(|| monitor.run()));
+            if outcome.is_err() {
+                process::abort();
+            }
+            host as Arc<dyn Send + Sync>
+        };
+        *thread = Some(thread::Builder::new().name("sysmon".into()).spawn(body)?);
+        self.started.store(true, Relaxed);
+        // Logged here, because a subscriber is user code and must not run on the monitor.
+        tracing::debug!(?config, suspends = signal.is_some(), "sysmon started");
+        Ok(())
+    }
+
+    /// Has the calling thread watched until the guard is dropped.
+    pub fn register(&self, worker: impl Into<Arc<W>>) -> Registration<W> {
+        let worker = worker.into();
+        let slot = Arc::new(Slot {
+            worker: Mutex::new(Some(Arc::clone(&worker))),
+            thread: Thread::current(),
+            suspension: Arc::new(Suspension::new()),
+        });
+        let listing = self.suspension.map(|(_, upcast)| {
+            Listing::new(Target {
+                worker: upcast(Arc::clone(&worker)),
+                suspension: Arc::clone(&slot.suspension),
+                bell: Arc::clone(&self.bell),
+                self_wake: self.config.self_wake,
+            })
+        });
+        let mut arrivals = lock(&self.arrivals);
+        if arrivals.len() == arrivals.capacity() {
+            // Threads may come and go while no monitor runs.
+            arrivals.retain(|slot| Arc::strong_count(slot) > 1);
+        }
+        arrivals.push(Arc::clone(&slot));
+        drop(arrivals);
+        // Pairs with the fence in `Bell::arm`.
+        fence(SeqCst);
+        self.wake();
+        Registration {
+            worker,
+            slot,
+            _listing: listing,
+            _not_send: PhantomData,
+        }
+    }
+}
+
+impl<W> Sysmon<W> {
+    /// Ends a long or deep sleep of the monitor. One load if it is in neither.
+    ///
+    /// Call it after changing what [`Host::is_idle`] or [`Host::has_spare`] return. No wake-up
+    /// is lost if that change was a `SeqCst` write, was followed by a `SeqCst` fence, or was
+    /// made under a lock that those methods take.
+    #[inline]
+    pub fn wake(&self) {
+        self.bell.ring();
+    }
+
+    /// Ends the monitor thread, waits for it, and lets go of the host.
+    ///
+    /// Suspended workers wake within [`Config::self_wake`]. From a [`Host`] method this does not
+    /// wait, and the monitor thread lets go of the host itself.
+    pub fn stop(&self) {
+        self.bell.stop();
+        let monitor = lock(&self.thread).take();
+        if let Some(monitor) = monitor
+            && monitor.thread().id() != thread::current().id()
+        {
+            drop(monitor.join());
+        }
+    }
+}
+
+impl<W> Drop for Sysmon<W> {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+impl<W> fmt::Debug for Sysmon<W> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sysmon")
+            .field("config", &self.config)
+            .field("suspends", &self.suspension.is_some())
+            .finish_non_exhaustive()
+    }
+}
+
+/// Keeps the thread that made it under watch, and dereferences to its worker record.
+///
+/// Once it is dropped the thread is neither reported nor signalled. It must be dropped before
+/// its thread ends, and so cannot leave it:
+///
+/// ```compile_fail,E0277
+/// use gmp_sysmon::{Config, Progress, Sysmon};
+///
+/// let sysmon: Sysmon = Sysmon::new(Config::default()).unwrap();
+/// let registration = sysmon.register(Progress::default());
+/// std::thread::spawn(move || drop(registration));
+/// ```
+#[must_use = "the thread is watched only until this is dropped"]
+pub struct Registration<W = Progress> {
+    worker: Arc<W>,
+    slot: Arc<Slot<W>>,
+    _listing: Option<Listing>,
+    _not_send: PhantomData<*const ()>,
+}
+
+impl<W> Deref for Registration<W> {
+    type Target = W;
+
+    #[inline]
+    fn deref(&self) -> &W {
+        &self.worker
+    }
+}
+
+impl<W> Drop for Registration<W> {
+    fn drop(&mut self) {
+        *lock(&self.slot.worker) = None;
+    }
+}
+
+impl<W> fmt::Debug for Registration<W> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Registration")
+            .field("thread", &self.slot.thread)
+            .finish_non_exhaustive()
+    }
+}

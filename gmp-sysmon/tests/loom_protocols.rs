@@ -1,0 +1,166 @@
+//! The shipped suspension word and bell, under every interleaving. A lost wake-up shows as a
+//! deadlock.
+
+#[allow(dead_code)]
+#[path = "../src/bell.rs"]
+mod bell;
+#[path = "../src/suspension.rs"]
+mod suspension;
+
+use std::time::Duration;
+
+use bell::Bell;
+use loom::sync::Arc;
+use loom::sync::atomic::Ordering::{Relaxed, SeqCst};
+use loom::sync::atomic::{AtomicBool, AtomicU32, fence};
+use loom::thread;
+use suspension::Suspension;
+
+/// In the model a timeout of zero passes at once, and any other never does.
+const AT_ONCE: Duration = Duration::ZERO;
+const NEVER: Duration = Duration::MAX;
+
+mod sync {
+    use std::time::Duration;
+
+    pub(crate) use loom::sync::atomic::{Ordering, fence};
+    use loom::sync::{Condvar, Mutex, atomic::AtomicU32};
+
+    /// The kernel's part: checking the word and going to sleep are one step.
+    #[derive(Debug)]
+    pub(crate) struct Futex(AtomicU32, Mutex<()>, Condvar);
+
+    impl Futex {
+        pub(crate) fn new(value: u32) -> Self {
+            Self(AtomicU32::new(value), Mutex::new(()), Condvar::new())
+        }
+
+        pub(crate) fn wait(&self, expected: u32, timeout: Option<Duration>) -> bool {
+            if timeout == Some(super::AT_ONCE) {
+                loom::thread::yield_now();
+                return true;
+            }
+            let queue = self.1.lock().unwrap();
+            if self.0.load(Ordering::Relaxed) == expected {
+                drop(self.2.wait(queue));
+            }
+            false
+        }
+
+        pub(crate) fn wake(&self) {
+            let _queue = self.1.lock().unwrap();
+            self.2.notify_one();
+        }
+    }
+
+    impl std::ops::Deref for Futex {
+        type Target = AtomicU32;
+
+        fn deref(&self) -> &AtomicU32 {
+            &self.0
+        }
+    }
+}
+
+fn suspend(suspension: &Suspension) -> u32 {
+    let generation = suspension.request().unwrap();
+    assert_eq!(suspension.requested(), Some(generation));
+    suspension.accept(generation);
+    generation
+}
+
+#[test]
+fn a_resumed_thread_wakes_and_sees_its_permit() {
+    loom::model(|| {
+        let shared = Arc::new((Suspension::new(), AtomicBool::new(false)));
+        let generation = suspend(&shared.0);
+        let holder = Arc::clone(&shared);
+        let holder = thread::spawn(move || {
+            holder.1.store(true, Relaxed);
+            assert!(holder.0.resume(generation));
+        });
+        shared.0.sleep(generation, NEVER, || unreachable!());
+        assert!(shared.1.load(Relaxed));
+        holder.join().unwrap();
+    });
+}
+
+#[test]
+fn a_suspension_ends_by_self_wake_or_by_ticket_and_never_both() {
+    const OPEN: u32 = 0;
+    const VOID: u32 = 1;
+    const CLAIMED: u32 = 2;
+    loom::model(|| {
+        let shared = Arc::new((
+            Suspension::new(),
+            AtomicU32::new(OPEN),
+            AtomicBool::new(false),
+        ));
+        let generation = suspend(&shared.0);
+        let holder = Arc::clone(&shared);
+        let holder = thread::spawn(move || {
+            let (suspension, ticket, permit) = &*holder;
+            // The monitor's look, then the ticket's claim.
+            if let Some(generation) = suspension.suspended()
+                && ticket
+                    .compare_exchange(OPEN, CLAIMED, Relaxed, Relaxed)
+                    .is_ok()
+            {
+                permit.store(true, Relaxed);
+                assert!(
+                    suspension.resume(generation),
+                    "it left with a claimed ticket"
+                );
+            }
+        });
+        let (suspension, ticket, permit) = &*shared;
+        let mut voided = false;
+        suspension.sleep(generation, AT_ONCE, || {
+            voided = ticket
+                .compare_exchange(OPEN, VOID, Relaxed, Relaxed)
+                .is_ok();
+            voided
+        });
+        assert_ne!(voided, permit.load(Relaxed));
+        holder.join().unwrap();
+    });
+}
+
+#[test]
+fn an_old_ticket_never_ends_a_later_suspension() {
+    loom::model(|| {
+        let suspension = Arc::new(Suspension::new());
+        let first = suspend(&suspension);
+        let holder = Arc::clone(&suspension);
+        let holder = thread::spawn(move || holder.resume(first));
+        suspension.sleep(first, AT_ONCE, || true);
+        let declined = suspension.request().unwrap();
+        suspension.decline(declined);
+        let later = suspend(&suspension);
+        holder.join().unwrap();
+        assert_eq!(suspension.suspended(), Some(later));
+    });
+}
+
+#[test]
+fn a_host_that_gets_busy_is_never_slept_through() {
+    loom::model(|| {
+        let shared = Arc::new((Bell::new(), AtomicBool::new(false)));
+        let host = Arc::clone(&shared);
+        let host = thread::spawn(move || {
+            host.1.store(true, Relaxed);
+            fence(SeqCst);
+            host.0.ring();
+        });
+        let (bell, busy) = &*shared;
+        loop {
+            bell.arm();
+            if busy.load(Relaxed) {
+                break;
+            }
+            bell.sleep(None);
+            bell.disarm();
+        }
+        host.join().unwrap();
+    });
+}

@@ -1,0 +1,371 @@
+//! Suspension by signal. Each test has a process to itself, since handlers are process-wide and
+//! a failure may be a hang.
+#![cfg(target_os = "linux")]
+
+mod common;
+#[path = "../examples/pool/pool.rs"]
+mod pool;
+
+use std::hint::black_box;
+use std::io::{self, ErrorKind};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Barrier, Mutex, mpsc};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use common::{PATIENCE, run_in_child, wait_until};
+use gmp_sysmon::{Config, Event, Host, Sample, Suspend, Sysmon, Ticket};
+use pool::Pool;
+
+fn isolated(body: impl FnOnce()) {
+    if let Some((success, stderr)) = run_in_child(body) {
+        assert!(success, "the child failed or hung: {stderr}");
+    }
+}
+
+/// Host and record of one worker that never has a permit.
+#[derive(Default)]
+struct Rig {
+    declines: AtomicBool,
+    allows_self_wake: AtomicBool,
+    progresses: AtomicBool,
+    finish: AtomicBool,
+    /// Makes the monitor wait for `held` when it reports a suspension.
+    needs_held: AtomicBool,
+    held: Mutex<()>,
+    offers: AtomicU64,
+    self_wake_offers: AtomicU64,
+    progress_reads: AtomicU64,
+    spins: AtomicU64,
+    rounds: AtomicU64,
+    tickets: Mutex<Vec<Ticket>>,
+}
+
+// SAFETY: these methods use atomics alone.
+unsafe impl Suspend for Rig {
+    fn try_suspend(&self, _: u32) -> bool {
+        self.offers.fetch_add(1, SeqCst);
+        !self.declines.load(SeqCst) && !self.finish.load(SeqCst)
+    }
+
+    fn host_progress(&self) -> u64 {
+        let reads = self.progress_reads.fetch_add(1, SeqCst);
+        if self.progresses.load(SeqCst) {
+            reads
+        } else {
+            0
+        }
+    }
+
+    fn try_self_wake(&self, _: u32) -> bool {
+        self.self_wake_offers.fetch_add(1, SeqCst);
+        self.allows_self_wake.load(SeqCst) || self.finish.load(SeqCst)
+    }
+}
+
+impl Host for Rig {
+    type Worker = Self;
+
+    fn sample(&self, _: &Self) -> Sample {
+        Sample::Detached
+    }
+
+    fn stuck(&self, _: &Arc<Self>, _: Sample, _: Event) -> bool {
+        unreachable!("it has no permit")
+    }
+
+    fn suspended(&self, _: &Arc<Self>, ticket: Ticket) {
+        self.tickets.lock().unwrap().push(ticket);
+        if self.needs_held.load(SeqCst) {
+            drop(self.held.lock());
+        }
+    }
+
+    fn chores(&self, _: Instant) -> Option<Instant> {
+        self.rounds.fetch_add(1, SeqCst);
+        None
+    }
+}
+
+impl Rig {
+    fn start(
+        self,
+        config: Config,
+        body: fn(&Self),
+    ) -> (Arc<Self>, Arc<Sysmon<Self>>, JoinHandle<()>) {
+        let config = config.self_wake(Duration::from_millis(2));
+        let (rig, sysmon) = (
+            Arc::new(self),
+            Arc::new(Sysmon::with_suspension(config).unwrap()),
+        );
+        sysmon.start(Arc::clone(&rig)).unwrap();
+        let (record, monitor) = (Arc::clone(&rig), Arc::clone(&sysmon));
+        (
+            rig,
+            sysmon,
+            thread::spawn(move || body(&monitor.register(record))),
+        )
+    }
+
+    fn spin(&self) {
+        while !self.finish.load(SeqCst) {
+            self.spins.fetch_add(1, SeqCst);
+        }
+    }
+
+    fn ticket(&self, index: usize) -> Ticket {
+        wait_until(|| self.tickets.lock().unwrap().len() > index);
+        self.tickets.lock().unwrap()[index].clone()
+    }
+
+    fn end(&self, worker: JoinHandle<()>) {
+        self.finish.store(true, SeqCst);
+        worker.join().unwrap();
+    }
+}
+
+fn wait_for_more(counter: &AtomicU64, more: u64) {
+    let target = counter.load(SeqCst) + more;
+    wait_until(|| counter.load(SeqCst) >= target);
+}
+
+#[test]
+fn a_suspended_thread_stands_still_until_its_own_ticket_is_used() {
+    isolated(|| {
+        let (rig, _sysmon, worker) = Rig::default().start(Config::default(), Rig::spin);
+        let first = rig.ticket(0);
+        let spins = rig.spins.load(SeqCst);
+        wait_for_more(&rig.self_wake_offers, 5);
+        assert_eq!(
+            rig.spins.load(SeqCst),
+            spins,
+            "the host refused each self-wake"
+        );
+        assert_eq!(rig.tickets.lock().unwrap().len(), 1);
+        assert!(first.resume());
+        let second = rig.ticket(1);
+        assert!(!first.resume());
+        assert!(second.resume());
+        rig.end(worker);
+    });
+}
+
+#[test]
+fn a_declined_suspension_is_tried_again() {
+    isolated(|| {
+        let rig = Rig {
+            declines: true.into(),
+            ..Rig::default()
+        };
+        let (rig, _sysmon, worker) = rig.start(Config::default().signal(libc::SIGUSR2), Rig::spin);
+        wait_for_more(&rig.offers, 5);
+        assert!(rig.tickets.lock().unwrap().is_empty());
+        rig.declines.store(false, SeqCst);
+        assert!(rig.ticket(0).resume());
+        rig.end(worker);
+    });
+}
+
+#[test]
+fn a_thread_wakes_by_itself_only_if_the_host_stalls_or_the_monitor_stops() {
+    isolated(|| {
+        let rig = Rig {
+            allows_self_wake: true.into(),
+            progresses: true.into(),
+            ..Rig::default()
+        };
+        let (rig, sysmon, worker) = rig.start(Config::default(), Rig::spin);
+        let ticket = rig.ticket(0);
+        wait_for_more(&rig.progress_reads, 5);
+        assert_eq!(rig.self_wake_offers.load(SeqCst), 0);
+        rig.progresses.store(false, SeqCst);
+        rig.ticket(1);
+        assert!(!ticket.resume(), "the self-wake voided it");
+        rig.progresses.store(true, SeqCst);
+        sysmon.stop();
+        rig.end(worker);
+    });
+}
+
+#[test]
+fn a_self_wake_needs_no_help_from_a_blocked_monitor() {
+    isolated(|| {
+        let rig = Rig {
+            allows_self_wake: true.into(),
+            ..Rig::default()
+        };
+        let (rig, _sysmon, worker) = rig.start(Config::default(), |rig| {
+            let _held = rig.held.lock();
+            rig.needs_held.store(true, SeqCst);
+            rig.spin();
+        });
+        wait_until(|| rig.needs_held.load(SeqCst));
+        rig.ticket(0);
+        wait_for_more(&rig.spins, 1);
+        rig.end(worker);
+    });
+}
+
+#[test]
+fn a_sleeper_is_not_signalled_until_it_burns_again() {
+    isolated(|| {
+        // A grace that the way into `poll` cannot use up, even on a slow machine.
+        let config = Config::default().grace(Duration::from_millis(20));
+        let (rig, _sysmon, worker) = Rig::default().start(config, |rig| {
+            // SAFETY: no descriptors are passed.
+            let polled = unsafe { libc::poll(std::ptr::null_mut(), 0, 300) };
+            assert_eq!(polled, 0, "{}", io::Error::last_os_error());
+            rig.spin();
+        });
+        wait_until(|| worker.is_finished() || rig.offers.load(SeqCst) > 0);
+        rig.end(worker);
+    });
+}
+
+#[test]
+fn a_thread_is_not_suspended_inside_libc() {
+    isolated(|| {
+        // Nearly all of this loop's time is spent in one libc function, during which the block
+        // is half filled.
+        static BLOCK: [AtomicU64; 1 << 20] = [const { AtomicU64::new(0) }; _];
+        let (rig, _sysmon, worker) = Rig::default().start(Config::default(), |rig| {
+            for byte in (0..=255).cycle().take_while(|_| !rig.finish.load(SeqCst)) {
+                // SAFETY: the block is interior-mutable, and read only while we are suspended.
+                unsafe {
+                    libc::memset(BLOCK.as_ptr().cast_mut().cast(), byte, size_of_val(&BLOCK))
+                };
+                (0..2_000).for_each(|turn| _ = black_box(turn));
+            }
+        });
+        for index in 0..10 {
+            let ticket = rig.ticket(index);
+            let first = BLOCK[0].load(SeqCst);
+            assert!(
+                BLOCK
+                    .iter()
+                    .step_by(512)
+                    .all(|word| word.load(SeqCst) == first)
+            );
+            ticket.resume();
+        }
+        rig.end(worker);
+    });
+}
+
+#[test]
+fn an_earlier_handler_gets_only_the_signals_that_are_not_ours() {
+    static CALLS: AtomicU64 = AtomicU64::new(0);
+    extern "C" fn earlier(_: libc::c_int) {
+        CALLS.fetch_add(1, SeqCst);
+    }
+    isolated(|| {
+        // SAFETY: the handler uses one atomic.
+        unsafe { libc::signal(libc::SIGURG, earlier as extern "C" fn(_) as usize) };
+        let _another_monitor = Sysmon::<Rig>::with_suspension(Config::default()).unwrap();
+        let (rig, sysmon, worker) = Rig::default().start(Config::default(), Rig::spin);
+        (0..5).for_each(|index| assert!(rig.ticket(index).resume()));
+        rig.end(worker);
+        // Threads that leave while signals fly: none of those is passed on either.
+        let record = Arc::new(Rig {
+            declines: true.into(),
+            ..Rig::default()
+        });
+        for turn in 1..=50 {
+            let _registration = sysmon.register(Arc::clone(&record));
+            while record.offers.load(SeqCst) < turn {}
+        }
+        wait_for_more(&rig.rounds, 10);
+        assert_eq!(CALLS.load(SeqCst), 0);
+        // SAFETY: the signal is handled, and goes to this thread.
+        unsafe { libc::raise(libc::SIGURG) };
+        assert_eq!(CALLS.load(SeqCst), 1);
+    });
+}
+
+#[test]
+fn a_signal_with_another_meaning_is_refused() {
+    for signal in [0, -1, libc::SIGKILL, libc::SIGSEGV, 1_000] {
+        let error = Sysmon::<Rig>::with_suspension(Config::default().signal(signal)).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::InvalidInput);
+    }
+}
+
+/// Runs three copies of `job` on one permit, telling them to stop after ten suspensions.
+fn take_turns<T: Send + 'static>(job: fn(&AtomicBool) -> T) -> Vec<T> {
+    let pool = Pool::start(1).unwrap();
+    let stop = Arc::new(AtomicBool::new(false));
+    let (done, results) = mpsc::channel();
+    for _ in 0..3 {
+        let (stop, done) = (Arc::clone(&stop), done.clone());
+        pool.spawn(move || done.send(job(&stop)).unwrap());
+    }
+    wait_until(|| pool.suspensions.load(SeqCst) >= 10);
+    stop.store(true, SeqCst);
+    let results = (0..3)
+        .map(|_| results.recv_timeout(PATIENCE).unwrap())
+        .collect();
+    pool.stop();
+    results
+}
+
+#[test]
+fn hogs_take_turns_and_keep_their_floating_point_state_and_errno() {
+    // A rotation: an error in either value never fades.
+    fn step((x, y): (f64, f64)) -> (f64, f64) {
+        (0.6 * x - 0.8 * y, 0.8 * x + 0.6 * y)
+    }
+    isolated(|| {
+        let results = take_turns(|stop| {
+            nix::errno::Errno::EDOM.set();
+            let (mut point, mut steps) = ((1.0, 0.0), 0_u64);
+            while !stop.load(SeqCst) {
+                (point, steps) = (step(point), steps + 1);
+            }
+            (point, steps, io::Error::last_os_error().raw_os_error())
+        });
+        for (point, steps, errno) in results {
+            assert_eq!(point, (0..steps).fold((1.0, 0.0), |point, _| step(point)));
+            assert_eq!(errno, Some(libc::EDOM));
+        }
+    });
+}
+
+#[test]
+fn hogs_that_allocate_from_one_arena_finish() {
+    isolated(|| {
+        take_turns(|stop| {
+            while !stop.load(SeqCst) {
+                // Too big for the thread's cache, so each call takes the arena's lock.
+                black_box(Vec::<u8>::with_capacity(4_000));
+            }
+        });
+    });
+}
+
+#[test]
+fn hogs_that_hold_the_lock_of_stdout_finish() {
+    isolated(|| {
+        take_turns(|stop| {
+            // Two hogs fight over the lock. The third keeps work waiting, so that the holder is
+            // suspended.
+            static STARTED: AtomicU64 = AtomicU64::new(0);
+            let _stdout = (STARTED.fetch_add(1, SeqCst) < 2).then(|| io::stdout().lock());
+            while !stop.load(SeqCst) {}
+        });
+    });
+}
+
+#[test]
+fn more_jobs_than_permits_can_block_at_once() {
+    isolated(|| {
+        let pool = Pool::start(2).unwrap();
+        let barrier = Arc::new(Barrier::new(17));
+        for _ in 0..16 {
+            let barrier = Arc::clone(&barrier);
+            pool.spawn(move || _ = barrier.wait());
+        }
+        barrier.wait();
+        pool.stop();
+    });
+}
