@@ -1,0 +1,253 @@
+//! The poller: fetches events from the kernel and turns them into released waiters.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::time::{Duration, Instant};
+use std::{fmt, io};
+
+use nix::errno::Errno;
+
+use crate::Registration;
+use crate::interrupt::{Entered, Interrupt};
+use crate::sys::{Backend, Events};
+use crate::table::{Entry, Table};
+
+/// The longest single stay in the kernel. Some kqueues refuse or shorten more than a day.
+const LONGEST_BLOCK: Duration = Duration::from_secs(60 * 60);
+
+/// Watches descriptors on behalf of waiters of type `W`.
+///
+/// Clones share one poller. Any number of threads may [`poll`](Self::poll) while one
+/// [`wait`](Self::wait)s. Callbacks run outside all locks, so they may use the poller; if one
+/// panics, the other events of that poll are lost.
+pub struct Poller<W>(Arc<Shared<W>>);
+
+struct Shared<W> {
+    backend: Backend,
+    interrupt: Interrupt,
+    table: RwLock<Table<W>>,
+    /// Set under the table's write lock, so no entry is added behind the back of `shut_down`.
+    shut_down: AtomicBool,
+    registered: AtomicUsize,
+    waiting: AtomicUsize,
+}
+
+impl<W> Poller<W> {
+    /// Opens a poller. It takes two descriptors on epoll and three on kqueue.
+    pub fn new() -> io::Result<Self> {
+        Ok(Poller(Arc::new(Shared {
+            backend: Backend::new()?,
+            interrupt: Interrupt::new(),
+            table: RwLock::new(Table::new()),
+            shut_down: AtomicBool::new(false),
+            registered: AtomicUsize::new(0),
+            waiting: AtomicUsize::new(0),
+        })))
+    }
+
+    /// Starts to watch `io`, which the caller has made non-blocking, in both directions.
+    ///
+    /// The registration owns `io`, so the descriptor cannot be closed while it is watched. To share
+    /// it, or to keep it if this fails, pass an `Arc`; register each descriptor only once with one
+    /// poller. A borrow will not do, since a leaked registration would outlive it:
+    ///
+    /// ```compile_fail,E0597
+    /// let poller = gmp_netpoll::Poller::<()>::new().unwrap();
+    /// let (reader, _writer) = std::io::pipe().unwrap();
+    /// std::mem::forget(poller.register(&reader));
+    /// ```
+    ///
+    /// # Errors
+    /// If the poller has been shut down, or the kernel refuses, as epoll does a regular file.
+    pub fn register<T: AsFd + 'static>(&self, io: T) -> io::Result<Registration<W, T>> {
+        let entry = {
+            let mut table = self.table_mut();
+            if self.is_shut_down() {
+                return Err(self.closed_error());
+            }
+            table.insert()
+        };
+        // The entry comes first, because the kernel reports present readiness at once.
+        if let Err(errno) = self.0.backend.add(io.as_fd(), entry.token) {
+            self.table_mut().remove(&entry);
+            return Err(errno.into());
+        }
+        self.0.registered.fetch_add(1, Ordering::Relaxed);
+        Ok(Registration::new(self.clone(), entry, io))
+    }
+
+    /// Hands the waiters of one batch of events to `ready`, and returns how many there were.
+    /// Never blocks, and leaves an interrupt in place.
+    pub fn poll(&self, ready: impl FnMut(W)) -> io::Result<usize> {
+        let mut events = Events::new();
+        self.fetch(&mut events, Some(Duration::ZERO))?;
+        Ok(self.dispatch(&events, ready))
+    }
+
+    /// As [`poll`](Self::poll), but blocks until a waiter is ready, the poller is interrupted or
+    /// `timeout` has passed. Signals, and edges that nobody waits for, do not end it.
+    ///
+    /// # Errors
+    /// [`ResourceBusy`](io::ErrorKind::ResourceBusy) if another thread is blocked here.
+    pub fn wait(&self, timeout: Option<Duration>, mut ready: impl FnMut(W)) -> io::Result<usize> {
+        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        let mut remaining = deadline.and(timeout);
+        let mut events = Events::new();
+        loop {
+            let interrupted = self.block(&mut events, remaining)?;
+            let released = self.dispatch(&events, &mut ready);
+            if interrupted || released > 0 {
+                return Ok(released);
+            }
+            remaining = deadline.map(|at| at.saturating_duration_since(Instant::now()));
+            if remaining == Some(Duration::ZERO) {
+                return Ok(0);
+            }
+        }
+    }
+
+    /// Ends the current [`wait`](Self::wait), or else the next one. Repeats merge, and only the
+    /// first to find a thread blocked makes a system call.
+    pub fn interrupt(&self) {
+        if self.0.interrupt.raise() {
+            self.0.backend.ring();
+        }
+    }
+
+    /// Closes every registration, hands all waiters to `ready`, and interrupts the poller. From now
+    /// on, [`register`](Self::register) and [`Registration::wait`] fail.
+    pub fn shut_down(&self, mut ready: impl FnMut(W)) {
+        let entries = {
+            let table = self.table_mut();
+            self.0.shut_down.store(true, Ordering::Relaxed);
+            table.all()
+        };
+        tracing::debug!(registered = entries.len(), "poller shut down");
+        for entry in entries {
+            self.close(&entry, &mut ready);
+        }
+        self.interrupt();
+    }
+
+    /// Whether [`shut_down`](Self::shut_down) has been called.
+    pub fn is_shut_down(&self) -> bool {
+        self.0.shut_down.load(Ordering::Relaxed)
+    }
+
+    /// Whether any descriptor is registered. One relaxed load.
+    pub fn has_registrations(&self) -> bool {
+        self.0.registered.load(Ordering::Relaxed) > 0
+    }
+
+    /// Whether any waiter is queued. One relaxed load.
+    pub fn has_waiters(&self) -> bool {
+        self.0.waiting.load(Ordering::Relaxed) > 0
+    }
+
+    /// One stay in the kernel. Returns whether it consumed an interrupt.
+    fn block(&self, events: &mut Events, timeout: Option<Duration>) -> io::Result<bool> {
+        let timeout = match self.0.interrupt.enter() {
+            Entered::MayBlock => timeout.map(|timeout| timeout.min(LONGEST_BLOCK)),
+            Entered::AlreadyRaised => Some(Duration::ZERO),
+            Entered::Occupied => {
+                let cause = "another thread is already blocked in this poller";
+                return Err(io::Error::new(io::ErrorKind::ResourceBusy, cause));
+            }
+        };
+        let fetched = self.fetch(events, timeout);
+        if events.bell_rang() {
+            self.0.backend.silence();
+        }
+        let interrupted = self.0.interrupt.leave();
+        fetched.map(|()| interrupted)
+    }
+
+    fn fetch(&self, events: &mut Events, timeout: Option<Duration>) -> io::Result<()> {
+        match self.0.backend.fetch(events, timeout) {
+            Ok(()) | Err(Errno::EINTR) => Ok(()),
+            Err(errno) => Err(errno.into()),
+        }
+    }
+
+    fn dispatch(&self, events: &Events, mut ready: impl FnMut(W)) -> usize {
+        let mut released = 0;
+        let mut ready = |waiter| {
+            released += 1;
+            ready(waiter);
+        };
+        let waiting = self.waiting();
+        for event in events.iter() {
+            let Some(entry) = self.table().get(event.token) else {
+                continue;
+            };
+            if event.readable {
+                entry.read.edge(event.exceptional, waiting, &mut ready);
+            }
+            if event.writable {
+                entry.write.edge(event.exceptional, waiting, &mut ready);
+            }
+        }
+        released
+    }
+
+    pub(crate) fn close(&self, entry: &Entry<W>, mut ready: impl FnMut(W)) {
+        entry.read.close(self.waiting(), &mut ready);
+        entry.write.close(self.waiting(), &mut ready);
+    }
+
+    pub(crate) fn deregister(&self, entry: &Entry<W>, fd: BorrowedFd<'_>) {
+        // Closing is not enough: epoll keeps watching for as long as a duplicate is open.
+        if let Err(errno) = self.0.backend.delete(fd) {
+            tracing::warn!(?fd, %errno, "could not stop watching a descriptor");
+        }
+        self.table_mut().remove(entry);
+        self.0.registered.fetch_sub(1, Ordering::Relaxed);
+        // Only a leaked `Wait` can have left a waiter behind.
+        self.close(entry, drop);
+    }
+
+    pub(crate) fn waiting(&self) -> &AtomicUsize {
+        &self.0.waiting
+    }
+
+    pub(crate) fn closed_error(&self) -> io::Error {
+        io::Error::other(match self.is_shut_down() {
+            true => "the poller has been shut down",
+            false => "the registration has been closed",
+        })
+    }
+
+    fn table(&self) -> RwLockReadGuard<'_, Table<W>> {
+        self.0.table.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn table_mut(&self) -> RwLockWriteGuard<'_, Table<W>> {
+        self.0.table.write().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl<W> Clone for Poller<W> {
+    fn clone(&self) -> Self {
+        Poller(self.0.clone())
+    }
+}
+
+/// Clones are equal to each other, and to no other poller.
+impl<W> PartialEq for Poller<W> {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl<W> Eq for Poller<W> {}
+
+impl<W> fmt::Debug for Poller<W> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Poller")
+            .field("registered", &self.0.registered)
+            .field("waiting", &self.0.waiting)
+            .field("shut_down", &self.0.shut_down)
+            .finish()
+    }
+}

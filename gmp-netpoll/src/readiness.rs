@@ -1,0 +1,156 @@
+//! The state machine of one direction of one descriptor.
+//!
+//! The kernel reports each *edge*, a step towards readiness, only once. So we count edges, and a
+//! caller takes the count (a [`Mark`]) before it tries its system call. If the call would block,
+//! it asks to be queued, showing that mark.
+//!
+//! | state | [`enqueue`](Readiness::enqueue) | [`edge`](Readiness::edge) |
+//! |---|---|---|
+//! | open, count equals the mark | queues the waiter | counts, releases the queue |
+//! | open, count has moved on | refuses: try the call again | counts, releases the queue |
+//! | closed, for good | refuses | finds the queue empty |
+//!
+//! No edge is lost. One counted before the mark happened before the system call, which saw its
+//! effect. A later one changes the count under the lock that `enqueue` compares it under: either
+//! `enqueue` sees the new count, or the edge sees the waiter. Go keeps a "ready" flag instead, which
+//! one waiter consumes; a count is never consumed, so any number may wait.
+
+use std::collections::VecDeque;
+use std::sync::PoisonError;
+
+use super::sync::{AtomicU64, AtomicUsize, Mutex, MutexGuard, Ordering};
+
+/// Set in the count, for good, by an edge after which a short transfer proves nothing.
+const EXCEPTIONAL: u64 = 1;
+const ONE_EDGE: u64 = 2;
+
+/// The edges that one direction of a registration had seen at some moment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mark(u64);
+
+impl Mark {
+    /// The mark from before the first edge. It stands in for one that was not taken, as when the
+    /// system call was tried before the descriptor was registered.
+    pub const START: Mark = Mark(0);
+}
+
+/// A waiter's place in the queue. Tickets rise and are never reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Ticket(u64);
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Enqueued {
+    Waiting(Ticket),
+    MissedEdge,
+    Closed,
+}
+
+struct Queue<W> {
+    waiters: VecDeque<(Ticket, W)>,
+    next_ticket: Ticket,
+    closed: bool,
+}
+
+/// The methods that change the queue keep `waiting`, the poller's total of waiters, in step.
+pub(crate) struct Readiness<W> {
+    /// Written only under the lock.
+    edges: AtomicU64,
+    /// A count at which the descriptor was found empty. An outdated one matches no new mark.
+    drained_at: AtomicU64,
+    queue: Mutex<Queue<W>>,
+}
+
+impl<W> Readiness<W> {
+    pub(crate) fn new() -> Self {
+        Readiness {
+            edges: AtomicU64::new(Mark::START.0),
+            drained_at: AtomicU64::new(u64::MAX),
+            queue: Mutex::new(Queue {
+                waiters: VecDeque::new(),
+                next_ticket: Ticket(0),
+                closed: false,
+            }),
+        }
+    }
+
+    pub(crate) fn mark(&self) -> Mark {
+        // Pairs with the store in `edge`: the caller's system call comes after every edge counted.
+        Mark(self.edges.load(Ordering::Acquire))
+    }
+
+    pub(crate) fn set_drained(&self, mark: Mark) {
+        self.drained_at.store(mark.0, Ordering::Relaxed);
+    }
+
+    pub(crate) fn is_drained(&self, mark: Mark) -> bool {
+        mark.0 & EXCEPTIONAL == 0 && self.drained_at.load(Ordering::Relaxed) == mark.0
+    }
+
+    pub(crate) fn enqueue(&self, mark: Mark, waiter: W, waiting: &AtomicUsize) -> Enqueued {
+        let mut queue = self.lock();
+        if queue.closed {
+            return Enqueued::Closed;
+        }
+        if self.edges.load(Ordering::Relaxed) != mark.0 {
+            return Enqueued::MissedEdge;
+        }
+        let ticket = queue.next_ticket;
+        queue.next_ticket.0 += 1;
+        queue.waiters.push_back((ticket, waiter));
+        waiting.fetch_add(1, Ordering::Relaxed);
+        Enqueued::Waiting(ticket)
+    }
+
+    /// Takes a waiter back, unless it has been released.
+    pub(crate) fn withdraw(&self, ticket: Ticket, waiting: &AtomicUsize) -> Option<W> {
+        let mut queue = self.lock();
+        let place = queue.waiters.binary_search_by_key(&ticket, |w| w.0).ok()?;
+        waiting.fetch_sub(1, Ordering::Relaxed);
+        queue.waiters.remove(place).map(|(_, waiter)| waiter)
+    }
+
+    pub(crate) fn edge(&self, exceptional: bool, waiting: &AtomicUsize, ready: impl FnMut(W)) {
+        let queue = self.lock();
+        let edges = self.edges.load(Ordering::Relaxed) + ONE_EDGE;
+        let flag = if exceptional { EXCEPTIONAL } else { 0 };
+        // Pairs with the load in `mark`.
+        self.edges.store(edges | flag, Ordering::Release);
+        self.release(queue, waiting, ready);
+    }
+
+    pub(crate) fn wake(&self, waiting: &AtomicUsize, ready: impl FnMut(W)) {
+        self.release(self.lock(), waiting, ready);
+    }
+
+    pub(crate) fn close(&self, waiting: &AtomicUsize, ready: impl FnMut(W)) {
+        let mut queue = self.lock();
+        queue.closed = true;
+        self.release(queue, waiting, ready);
+    }
+
+    /// Hands out the present waiters, oldest first. Going one at a time keeps `ready` outside the
+    /// lock without a second buffer; stopping at `end` leaves those who queue meanwhile in place.
+    fn release<'a>(
+        &'a self,
+        mut queue: MutexGuard<'a, Queue<W>>,
+        waiting: &AtomicUsize,
+        mut ready: impl FnMut(W),
+    ) {
+        let end = queue.next_ticket;
+        while let Some((_, waiter)) = queue.waiters.pop_front_if(|w| w.0 < end) {
+            waiting.fetch_sub(1, Ordering::Relaxed);
+            let was_last = queue.waiters.is_empty();
+            drop(queue);
+            ready(waiter);
+            if was_last {
+                return;
+            }
+            queue = self.lock();
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Queue<W>> {
+        // None of the host's code runs under this lock, so it cannot be left half changed.
+        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

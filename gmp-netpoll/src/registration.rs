@@ -1,0 +1,161 @@
+//! A watched descriptor, and a waiter's place in one of its queues.
+
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::{fmt, io};
+
+use crate::readiness::{Enqueued, Readiness, Ticket};
+use crate::table::Entry;
+use crate::{Mark, Poller};
+
+/// One of a descriptor's two sides. Each has its own edges and waiters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Direction {
+    /// Reading, receiving and accepting.
+    Read,
+    /// Writing, sending and connecting.
+    Write,
+}
+
+/// A descriptor that a [`Poller`] watches. Dropping this stops the watch, and then drops the `T`.
+///
+/// Every operation is the same loop: take a [`mark`](Self::mark), try the system call, and if it
+/// would block, [`wait`](Self::wait) with that mark.
+pub struct Registration<W, T: AsFd> {
+    poller: Poller<W>,
+    entry: Arc<Entry<W>>,
+    /// `None` only once `into_inner` has taken it.
+    io: Option<T>,
+}
+
+impl<W, T: AsFd> Registration<W, T> {
+    pub(crate) fn new(poller: Poller<W>, entry: Arc<Entry<W>>, io: T) -> Self {
+        let io = Some(io);
+        Registration { poller, entry, io }
+    }
+
+    /// What was registered.
+    pub fn get_ref(&self) -> &T {
+        self.io.as_ref().expect("taken only by into_inner")
+    }
+
+    /// Stops the watch and returns what was registered.
+    pub fn into_inner(mut self) -> T {
+        self.deregister().expect("taken only by into_inner")
+    }
+
+    /// The poller that watches this descriptor.
+    pub fn poller(&self) -> &Poller<W> {
+        &self.poller
+    }
+
+    /// Notes the edges seen so far. Call it *before* the system call.
+    pub fn mark(&self, direction: Direction) -> Mark {
+        self.entry.side(direction).mark()
+    }
+
+    /// Queues `waiter` for the first edge after `mark`, which releases all waiters of `direction`.
+    /// Returns `None` if that edge has already come: try the system call again.
+    ///
+    /// # Errors
+    /// If this has been [closed](Self::close), or the poller [shut down](Poller::shut_down).
+    pub fn wait(
+        &self,
+        direction: Direction,
+        mark: Mark,
+        waiter: W,
+    ) -> io::Result<Option<Wait<'_, W>>> {
+        let (side, waiting) = (self.entry.side(direction), self.poller.waiting());
+        match side.enqueue(mark, waiter, waiting) {
+            Enqueued::Waiting(ticket) => Ok(Some(Wait {
+                side,
+                waiting,
+                ticket: Some(ticket),
+            })),
+            Enqueued::MissedEdge => Ok(None),
+            Enqueued::Closed => Err(self.poller.closed_error()),
+        }
+    }
+
+    /// Records that a call made after `mark` left nothing to transfer, as a short read from a TCP
+    /// socket shows. See [`is_drained`](Self::is_drained).
+    pub fn set_drained(&self, direction: Direction, mark: Mark) {
+        self.entry.side(direction).set_drained(mark);
+    }
+
+    /// Whether the caller may skip the system call and wait with `mark` at once, because no edge
+    /// has come since [`set_drained`](Self::set_drained). This saves the failing read with which
+    /// each exchange of a request and a reply would begin.
+    ///
+    /// Never true after a hang-up, an error or (on epoll) urgent data: a read stops short of those,
+    /// and no further edge announces them.
+    pub fn is_drained(&self, direction: Direction, mark: Mark) -> bool {
+        self.entry.side(direction).is_drained(mark)
+    }
+
+    /// Hands the present waiters of `direction` to `ready` without an edge, so that they notice a
+    /// change of the host's, such as a new deadline. A waiter that looks for such changes *after*
+    /// it is queued misses none.
+    pub fn wake(&self, direction: Direction, ready: impl FnMut(W)) {
+        let side = self.entry.side(direction);
+        side.wake(self.poller.waiting(), ready);
+    }
+
+    /// Hands all waiters to `ready` and makes every later [`wait`](Self::wait) fail. The descriptor
+    /// stays open until the registration is dropped, so no call in flight meets a reused number.
+    pub fn close(&self, ready: impl FnMut(W)) {
+        self.poller.close(&self.entry, ready);
+    }
+
+    fn deregister(&mut self) -> Option<T> {
+        let io = self.io.take()?;
+        self.poller.deregister(&self.entry, io.as_fd());
+        Some(io)
+    }
+}
+
+impl<W, T: AsFd> Drop for Registration<W, T> {
+    fn drop(&mut self) {
+        self.deregister();
+    }
+}
+
+impl<W, T: AsFd> fmt::Debug for Registration<W, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let fd = self.get_ref().as_fd();
+        f.debug_tuple("Registration").field(&fd).finish()
+    }
+}
+
+/// A queued waiter. Dropping this withdraws it, so a timeout or an unwind leaves nothing behind.
+#[must_use = "dropping a Wait withdraws its waiter"]
+pub struct Wait<'a, W> {
+    side: &'a Readiness<W>,
+    waiting: &'a AtomicUsize,
+    ticket: Option<Ticket>,
+}
+
+impl<W> Wait<'_, W> {
+    /// Takes the waiter back. `None` means that a callback has it, or is about to.
+    pub fn withdraw(mut self) -> Option<W> {
+        self.take()
+    }
+
+    fn take(&mut self) -> Option<W> {
+        self.side.withdraw(self.ticket.take()?, self.waiting)
+    }
+}
+
+impl<W> Drop for Wait<'_, W> {
+    fn drop(&mut self) {
+        self.take();
+    }
+}
+
+impl<W> fmt::Debug for Wait<'_, W> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Wait").field(&self.ticket).finish()
+    }
+}

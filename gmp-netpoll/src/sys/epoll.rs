@@ -1,0 +1,137 @@
+//! The Linux backend. Its bell is an eventfd.
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+use std::{io, ptr};
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags as Flags, EpollTimeout};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+
+use super::{BATCH, BELL, Event};
+
+/// Always reported, and the end of a wait in either direction.
+const BROKEN: Flags = Flags::EPOLLHUP.union(Flags::EPOLLERR);
+const EXCEPTIONAL: Flags = BROKEN.union(Flags::EPOLLRDHUP).union(Flags::EPOLLPRI);
+const READABLE: Flags = EXCEPTIONAL.union(Flags::EPOLLIN);
+const WRITABLE: Flags = BROKEN.union(Flags::EPOLLOUT);
+
+pub(crate) struct Backend {
+    epoll: Epoll,
+    bell: EventFd,
+    has_pwait2: AtomicBool,
+}
+
+impl Backend {
+    pub(crate) fn new() -> io::Result<Self> {
+        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+        let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
+        epoll.add(&bell, EpollEvent::new(Flags::EPOLLIN, BELL))?;
+        Ok(Backend {
+            epoll,
+            bell,
+            has_pwait2: AtomicBool::new(true),
+        })
+    }
+
+    pub(crate) fn add(&self, fd: BorrowedFd<'_>, token: u64) -> nix::Result<()> {
+        let flags = READABLE | WRITABLE | Flags::EPOLLET;
+        self.epoll.add(fd, EpollEvent::new(flags, token))
+    }
+
+    pub(crate) fn delete(&self, fd: BorrowedFd<'_>) -> nix::Result<()> {
+        self.epoll.delete(fd)
+    }
+
+    pub(crate) fn ring(&self) {
+        // Fails only when the counter is full, and then the bell is ringing.
+        let _ = self.bell.write(1);
+    }
+
+    pub(crate) fn silence(&self) {
+        // Fails only when the bell is silent.
+        let _ = self.bell.read();
+    }
+
+    pub(crate) fn fetch(&self, events: &mut Events, timeout: Option<Duration>) -> nix::Result<()> {
+        events.len = 0;
+        let buffer = &mut events.buffer;
+        events.len = match timeout {
+            None => self.epoll.wait(buffer, EpollTimeout::NONE),
+            Some(Duration::ZERO) => self.epoll.wait(buffer, EpollTimeout::ZERO),
+            Some(timeout) => self.wait_precisely(buffer, timeout),
+        }?;
+        Ok(())
+    }
+
+    /// `epoll_wait` counts in milliseconds, which would make every short sleep late.
+    fn wait_precisely(&self, buffer: &mut [EpollEvent], timeout: Duration) -> nix::Result<usize> {
+        if self.has_pwait2.load(Ordering::Relaxed) {
+            match epoll_pwait2(&self.epoll, buffer, timeout) {
+                // Linux before 5.11, or a seccomp filter that does not know the call.
+                Err(errno @ (Errno::ENOSYS | Errno::EPERM)) => {
+                    tracing::debug!(%errno, "no epoll_pwait2; timed waits will use ppoll");
+                    self.has_pwait2.store(false, Ordering::Relaxed);
+                }
+                result => return result,
+            }
+        }
+        // An epoll descriptor is itself readable while it has events.
+        let mut epoll = [PollFd::new(self.epoll.0.as_fd(), PollFlags::POLLIN)];
+        match ppoll(&mut epoll, Some(timeout.into()), None)? {
+            0 => Ok(0),
+            _ => self.epoll.wait(buffer, EpollTimeout::ZERO),
+        }
+    }
+}
+
+/// Made as a raw call, since nix has no wrapper and glibc has one only from 2.35.
+#[allow(unsafe_code)]
+fn epoll_pwait2(epoll: &Epoll, buffer: &mut [EpollEvent], timeout: Duration) -> nix::Result<usize> {
+    // The kernel's `__kernel_timespec`, whose two fields have 64 bits on every architecture.
+    let timespec = [timeout.as_secs() as i64, i64::from(timeout.subsec_nanos())];
+    // SAFETY: `EpollEvent` is a transparent `epoll_event`, and the kernel writes at most
+    // `buffer.len()` of them. It only reads `timespec`, and ignores the size of a null signal mask.
+    let count = unsafe {
+        libc::syscall(
+            libc::SYS_epoll_pwait2,
+            libc::c_long::from(epoll.0.as_raw_fd()),
+            buffer.as_mut_ptr(),
+            buffer.len(),
+            timespec.as_ptr(),
+            ptr::null::<libc::sigset_t>(),
+            0usize,
+        )
+    };
+    Errno::result(count).map(|count| count as usize)
+}
+
+pub(crate) struct Events {
+    buffer: [EpollEvent; BATCH],
+    len: usize,
+}
+
+impl Events {
+    pub(crate) fn new() -> Self {
+        Events {
+            buffer: [EpollEvent::new(Flags::empty(), 0); BATCH],
+            len: 0,
+        }
+    }
+
+    pub(crate) fn bell_rang(&self) -> bool {
+        self.buffer[..self.len].iter().any(|e| e.data() == BELL)
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = Event> {
+        let fetched = self.buffer[..self.len].iter();
+        fetched.filter(|e| e.data() != BELL).map(|e| Event {
+            token: e.data(),
+            readable: e.events().intersects(READABLE),
+            writable: e.events().intersects(WRITABLE),
+            exceptional: e.events().intersects(EXCEPTIONAL),
+        })
+    }
+}

@@ -1,0 +1,139 @@
+//! The macOS and FreeBSD backend. Written from kqueue(2) and type-checked, but not yet run.
+//!
+//! Its bell is a socket pair. An `EVFILT_USER` event would need `EV_CLEAR`, and then whichever
+//! thread fetched it first would consume it.
+
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::sys::event::EventFilter::{self, EVFILT_READ, EVFILT_WRITE};
+use nix::sys::event::{EvFlags, FilterFlag, KEvent, Kqueue};
+use nix::sys::time::TimeSpec;
+
+use super::{BATCH, BELL, Event};
+
+const _: () = assert!(usize::BITS == 64, "a token must fit in a kevent's udata");
+
+pub(crate) struct Backend {
+    kqueue: Kqueue,
+    bell: UnixStream,
+    bell_pull: UnixStream,
+}
+
+impl Backend {
+    pub(crate) fn new() -> io::Result<Self> {
+        let kqueue = Kqueue::new()?;
+        fcntl(&kqueue, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+        let (bell, bell_pull) = UnixStream::pair()?;
+        bell.set_nonblocking(true)?;
+        bell_pull.set_nonblocking(true)?;
+        let backend = Backend {
+            kqueue,
+            bell,
+            bell_pull,
+        };
+        backend.change(backend.bell.as_fd(), EVFILT_READ, EvFlags::EV_ADD, BELL)?;
+        Ok(backend)
+    }
+
+    pub(crate) fn add(&self, fd: BorrowedFd<'_>, token: u64) -> nix::Result<()> {
+        let flags = EvFlags::EV_ADD | EvFlags::EV_CLEAR;
+        let read = self.change(fd, EVFILT_READ, flags, token);
+        let write = self.change(fd, EVFILT_WRITE, flags, token);
+        match (read, write) {
+            // A pipe whose other end is closed may refuse a filter. Calls on it no longer block.
+            (Ok(()) | Err(Errno::EPIPE), Ok(()) | Err(Errno::EPIPE)) => Ok(()),
+            // Some descriptors, such as BPF devices, have no write filter.
+            (Ok(()), Err(Errno::EINVAL)) => Ok(()),
+            _ => {
+                let _ = self.delete(fd);
+                read.and(write)
+            }
+        }
+    }
+
+    pub(crate) fn delete(&self, fd: BorrowedFd<'_>) -> nix::Result<()> {
+        let delete = |filter| match self.change(fd, filter, EvFlags::EV_DELETE, 0) {
+            // `add` went without this filter.
+            Err(Errno::ENOENT) => Ok(()),
+            result => result,
+        };
+        let (read, write) = (delete(EVFILT_READ), delete(EVFILT_WRITE));
+        read.and(write)
+    }
+
+    /// With no room for events, `kevent` returns at once, fetches none, and reports through errno.
+    fn change(
+        &self,
+        fd: BorrowedFd<'_>,
+        filter: EventFilter,
+        flags: EvFlags,
+        token: u64,
+    ) -> nix::Result<()> {
+        let (ident, udata) = (fd.as_raw_fd() as usize, token as isize);
+        let change = KEvent::new(ident, filter, flags, FilterFlag::empty(), 0, udata);
+        match self.kqueue.kevent(&[change], &mut [], None) {
+            // Changes are applied before a signal can end the call.
+            Ok(_) | Err(Errno::EINTR) => Ok(()),
+            Err(errno) => Err(errno),
+        }
+    }
+
+    pub(crate) fn ring(&self) {
+        // Fails only when the buffer is full, and then the bell is ringing.
+        let _ = (&self.bell_pull).write(&[0]);
+    }
+
+    pub(crate) fn silence(&self) {
+        // Anything left over ends the next fetch, which silences the bell again.
+        let _ = (&self.bell).read(&mut [0; 64]);
+    }
+
+    pub(crate) fn fetch(&self, events: &mut Events, timeout: Option<Duration>) -> nix::Result<()> {
+        events.len = 0;
+        let timeout = timeout.map(|timeout| *TimeSpec::from(timeout).as_ref());
+        events.len = self.kqueue.kevent(&[], &mut events.buffer, timeout)?;
+        Ok(())
+    }
+}
+
+pub(crate) struct Events {
+    buffer: [KEvent; BATCH],
+    len: usize,
+}
+
+fn token(event: &KEvent) -> u64 {
+    event.udata() as u64
+}
+
+impl Events {
+    pub(crate) fn new() -> Self {
+        let blank = KEvent::new(0, EVFILT_READ, EvFlags::empty(), FilterFlag::empty(), 0, 0);
+        Events {
+            buffer: [blank; BATCH],
+            len: 0,
+        }
+    }
+
+    pub(crate) fn bell_rang(&self) -> bool {
+        self.buffer[..self.len].iter().any(|e| token(e) == BELL)
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = Event> {
+        let fetched = self.buffer[..self.len].iter();
+        fetched.filter(|e| token(e) != BELL).map(|e| {
+            // An end of file wakes both sides, in case `add` had to go without one filter.
+            let ended = e.flags().intersects(EvFlags::EV_EOF | EvFlags::EV_ERROR);
+            Event {
+                token: token(e),
+                readable: ended || e.filter() == Ok(EVFILT_READ),
+                writable: ended || e.filter() == Ok(EVFILT_WRITE),
+                exceptional: ended,
+            }
+        })
+    }
+}

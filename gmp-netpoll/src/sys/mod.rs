@@ -1,0 +1,33 @@
+//! The kernel's side, chosen at compile time. Each backend has the same two types:
+//!
+//! - `Backend` adds and deletes descriptors, edge-triggered in both directions, and fetches events.
+//!   It also has a *bell*: a level-triggered descriptor of its own, which ends every fetch from
+//!   `ring` until `silence`. So a poll that does not block cannot swallow a ring.
+//! - `Events` is the buffer of one fetch. It lives on the stack, so threads share nothing.
+
+#[cfg(target_os = "linux")]
+mod epoll;
+#[cfg(target_os = "linux")]
+pub(crate) use epoll::{Backend, Events};
+
+#[cfg(any(target_os = "macos", target_os = "freebsd"))]
+mod kqueue;
+#[cfg(any(target_os = "macos", target_os = "freebsd"))]
+pub(crate) use kqueue::{Backend, Events};
+
+#[cfg(not(any(target_os = "linux", target_os = "macos", target_os = "freebsd")))]
+compile_error!("gmp-netpoll needs Linux, macOS or FreeBSD");
+
+/// Events per fetch, as in Go.
+const BATCH: usize = 128;
+
+/// The bell's token, which the table never gives out.
+const BELL: u64 = u64::MAX;
+
+pub(crate) struct Event {
+    pub(crate) token: u64,
+    pub(crate) readable: bool,
+    pub(crate) writable: bool,
+    /// A hang-up, an error or urgent data.
+    pub(crate) exceptional: bool,
+}

@@ -1,0 +1,192 @@
+//! Models of the shipped state machines. A lost wake-up shows as a deadlock.
+
+#[allow(dead_code)]
+#[path = "../src/interrupt.rs"]
+mod interrupt;
+#[allow(dead_code, unreachable_pub)]
+#[path = "../src/readiness.rs"]
+mod readiness;
+
+mod sync {
+    pub(crate) use loom::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize, Ordering};
+    pub(crate) use loom::sync::{Mutex, MutexGuard};
+}
+
+use std::sync::Arc;
+
+use interrupt::{Entered, Interrupt};
+use loom::sync::{Condvar, Notify};
+use loom::thread;
+use readiness::{Enqueued, Mark, Readiness};
+use sync::Ordering::Relaxed;
+use sync::{AtomicUsize, Mutex};
+
+type Waiter = Arc<Notify>;
+
+struct Socket {
+    side: Readiness<Waiter>,
+    waiting: AtomicUsize,
+    /// The kernel's buffer. Relaxed, so that only the protocol orders it.
+    bytes: AtomicUsize,
+}
+
+fn wake(waiter: Waiter) {
+    waiter.notify();
+}
+
+impl Socket {
+    fn new() -> Arc<Self> {
+        Arc::new(Socket {
+            side: Readiness::new(),
+            waiting: AtomicUsize::new(0),
+            bytes: AtomicUsize::new(0),
+        })
+    }
+
+    fn deliver(&self) {
+        self.bytes.fetch_add(1, Relaxed);
+        self.side.edge(false, &self.waiting, wake);
+    }
+
+    /// Returns false if the socket was closed first.
+    fn await_bytes(&self, count: usize) -> bool {
+        let waiter = Waiter::default();
+        loop {
+            let mark = self.side.mark();
+            if !self.side.is_drained(mark) {
+                if self.bytes.load(Relaxed) >= count {
+                    return true;
+                }
+                self.side.set_drained(mark);
+            }
+            match self.side.enqueue(mark, waiter.clone(), &self.waiting) {
+                Enqueued::Waiting(ticket) => {
+                    waiter.wait();
+                    self.side.withdraw(ticket, &self.waiting);
+                }
+                Enqueued::MissedEdge => {}
+                Enqueued::Closed => return false,
+            }
+        }
+    }
+}
+
+fn spawn<S: 'static, R: 'static>(on: &Arc<S>, f: fn(&S) -> R) -> thread::JoinHandle<R> {
+    let on = on.clone();
+    thread::spawn(move || f(&on))
+}
+
+fn model(f: fn()) {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound = Some(3);
+    builder.check(f);
+}
+
+#[test]
+fn no_edge_is_lost_between_two_pollers_and_a_reader() {
+    model(|| {
+        let socket = Socket::new();
+        let pollers = [(); 2].map(|()| spawn(&socket, Socket::deliver));
+        assert!(socket.await_bytes(2));
+        for poller in pollers {
+            poller.join().unwrap();
+        }
+        assert_eq!(socket.waiting.load(Relaxed), 0);
+    });
+}
+
+#[test]
+fn one_edge_reaches_every_reader() {
+    model(|| {
+        let socket = Socket::new();
+        let readers = [(); 2].map(|()| spawn(&socket, |s| s.await_bytes(1)));
+        socket.deliver();
+        for reader in readers {
+            assert!(reader.join().unwrap());
+        }
+        assert_eq!(socket.waiting.load(Relaxed), 0);
+    });
+}
+
+#[test]
+fn close_reaches_a_reader_at_any_step() {
+    model(|| {
+        let socket = Socket::new();
+        let poller = spawn(&socket, Socket::deliver);
+        let closer = spawn(&socket, |s| s.side.close(&s.waiting, wake));
+        assert!(!socket.await_bytes(2));
+        poller.join().unwrap();
+        closer.join().unwrap();
+        assert_eq!(socket.waiting.load(Relaxed), 0);
+    });
+}
+
+#[test]
+fn a_waiter_is_released_or_withdrawn_but_not_both() {
+    model(|| {
+        let socket = Socket::new();
+        let enqueue = || (socket.side).enqueue(Mark::START, Waiter::default(), &socket.waiting);
+        let (_, Enqueued::Waiting(second)) = (enqueue(), enqueue()) else {
+            panic!("there has been no edge");
+        };
+        let poller = spawn(&socket, |s| {
+            let mut released = 0;
+            s.side.edge(false, &s.waiting, |_| released += 1);
+            released
+        });
+        let withdrawn = socket.side.withdraw(second, &socket.waiting);
+        assert_eq!(poller.join().unwrap() + withdrawn.iter().len(), 2);
+        assert_eq!(socket.waiting.load(Relaxed), 0);
+    });
+}
+
+struct Sleeper {
+    interrupt: Interrupt,
+    bell: Mutex<bool>,
+    rung: Condvar,
+    work: AtomicUsize,
+}
+
+impl Sleeper {
+    fn give_work(&self) {
+        self.work.fetch_add(1, Relaxed);
+        if self.interrupt.raise() {
+            *self.bell.lock().unwrap() = true;
+            self.rung.notify_one();
+        }
+    }
+
+    fn wait(&self) {
+        loop {
+            let may_block = self.interrupt.enter() == Entered::MayBlock;
+            let mut bell = self.bell.lock().unwrap();
+            while may_block && !*bell {
+                bell = self.rung.wait(bell).unwrap();
+            }
+            *bell = false;
+            drop(bell);
+            if self.interrupt.leave() {
+                return;
+            }
+        }
+    }
+}
+
+#[test]
+fn no_interrupt_is_lost() {
+    model(|| {
+        let sleeper = Arc::new(Sleeper {
+            interrupt: Interrupt::new(),
+            bell: Mutex::new(false),
+            rung: Condvar::new(),
+            work: AtomicUsize::new(0),
+        });
+        let givers = [(); 2].map(|()| spawn(&sleeper, Sleeper::give_work));
+        while sleeper.work.load(Relaxed) < 2 {
+            sleeper.wait();
+        }
+        for giver in givers {
+            giver.join().unwrap();
+        }
+    });
+}
