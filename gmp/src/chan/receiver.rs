@@ -1,0 +1,274 @@
+//! The receiving half of a channel, its iterators, and the receivers that have no sender.
+
+use std::convert::identity;
+use std::iter::FusedIterator;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{fmt, future};
+
+use super::channel::Channel;
+use super::error::{RecvError, RecvTimeoutError, TryRecvError};
+use super::state::Side;
+use super::sync::now;
+use super::timer::{self, Timer};
+use super::wake::{Patience, has_passed};
+
+/// Makes a receiver that gets one message after `duration`: the instant at which it was due.
+///
+/// It never disconnects. Like [`at`] and [`tick`], it costs nothing while nobody waits on it.
+pub fn after(duration: Duration) -> Receiver<Instant> {
+    timed(now().checked_add(duration), None)
+}
+
+/// Makes a receiver that gets one message at `when`: that instant. It never disconnects.
+pub fn at(when: Instant) -> Receiver<Instant> {
+    timed(Some(when), None)
+}
+
+/// Makes a receiver that gets a message every `period`: the instant at which it was due.
+///
+/// As in Go, it holds one message at most, skips the ticks that a slow receiver misses, and does
+/// not drift.
+pub fn tick(period: Duration) -> Receiver<Instant> {
+    timed(now().checked_add(period), Some(period))
+}
+
+/// Makes a receiver that is never ready, like Go's nil channel. It switches off a case of a select.
+pub const fn never<T>() -> Receiver<T> {
+    Receiver(Flavor::Never)
+}
+
+fn timed(due: Option<Instant>, period: Option<Duration>) -> Receiver<Instant> {
+    Receiver(Flavor::Timer(Arc::new(Timer::new(due, period)), identity))
+}
+
+/// The receiving half of a channel. Each message goes to one of its clones.
+///
+/// Dropping the last clone makes sends fail, and drops the messages that are left.
+pub struct Receiver<T>(pub(super) Flavor<T>);
+
+pub(super) enum Flavor<T> {
+    Channel(Arc<Channel<T>>),
+    /// The function is the proof that `T` is `Instant`.
+    Timer(Arc<Timer>, fn(Instant) -> T),
+    Never,
+}
+
+impl<T> Receiver<T> {
+    /// Waits for a message. Fails once the channel is empty and all senders are gone.
+    #[inline]
+    #[track_caller]
+    pub fn recv(&self) -> Result<T, RecvError> {
+        self.recv_with(Patience::Forever).map_err(|_| RecvError)
+    }
+
+    /// Takes a message if there is one or a sender is waiting.
+    ///
+    /// If that sender is a select, this waits for it to name its message.
+    #[track_caller]
+    pub fn try_recv(&self) -> Result<T, TryRecvError> {
+        self.recv_with(Patience::None).map_err(|error| match error {
+            RecvTimeoutError::Timeout => TryRecvError::Empty,
+            RecvTimeoutError::Disconnected => TryRecvError::Disconnected,
+        })
+    }
+
+    /// Like [`recv`](Self::recv), but gives up after `timeout`. That loses no message.
+    #[track_caller]
+    pub fn recv_timeout(&self, timeout: Duration) -> Result<T, RecvTimeoutError> {
+        self.recv_with(Patience::timeout(timeout))
+    }
+
+    /// Like [`recv`](Self::recv), but gives up at `deadline`. That loses no message.
+    #[track_caller]
+    pub fn recv_deadline(&self, deadline: Instant) -> Result<T, RecvTimeoutError> {
+        self.recv_with(Patience::Until(deadline))
+    }
+
+    #[inline]
+    #[track_caller]
+    fn recv_with(&self, patience: Patience) -> Result<T, RecvTimeoutError> {
+        let message = match &self.0 {
+            Flavor::Channel(channel) => return channel.recv(patience),
+            Flavor::Timer(timer, convert) => timer::recv(Some(timer), patience).map(convert),
+            Flavor::Never => timer::recv(None, patience).and(None),
+        };
+        message.ok_or(RecvTimeoutError::Timeout)
+    }
+
+    /// Like [`recv`](Self::recv), as a future for any executor.
+    ///
+    /// Dropping the future loses no message. One that was already sent to it stays in the channel
+    /// for the next receive, even beyond the channel's capacity.
+    ///
+    /// # Panics
+    /// On a receiver from [`after`], [`at`] or [`tick`], which has nothing behind it that could
+    /// wake a future. Use the executor's own timers.
+    pub async fn recv_async(&self) -> Result<T, RecvError> {
+        match &self.0 {
+            Flavor::Channel(channel) => channel.recv_async().await,
+            Flavor::Timer(..) => {
+                panic!("a timer channel cannot be awaited: use the executor's timers")
+            }
+            Flavor::Never => future::pending().await,
+        }
+    }
+
+    /// Waits for each message in turn, until the channel is empty and all senders are gone.
+    pub fn iter(&self) -> Iter<'_, T> {
+        Iter(self)
+    }
+
+    /// Yields messages for as long as [`try_recv`](Self::try_recv) finds one.
+    pub fn try_iter(&self) -> TryIter<'_, T> {
+        TryIter(self)
+    }
+
+    /// The number of messages in the channel.
+    pub fn len(&self) -> usize {
+        match &self.0 {
+            Flavor::Channel(channel) => channel.state.lock().len(),
+            Flavor::Timer(timer, _) => has_passed(timer.due()).into(),
+            Flavor::Never => 0,
+        }
+    }
+
+    /// Whether the channel holds no message.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Whether the channel has no room. One of capacity zero never has.
+    pub fn is_full(&self) -> bool {
+        match &self.0 {
+            Flavor::Channel(channel) => !channel.state.lock().has_room(),
+            Flavor::Timer(..) | Flavor::Never => Some(self.len()) == self.capacity(),
+        }
+    }
+
+    /// The channel's capacity, or `None` if it is unbounded.
+    pub fn capacity(&self) -> Option<usize> {
+        match &self.0 {
+            Flavor::Channel(channel) => channel.capacity,
+            Flavor::Timer(..) => Some(1),
+            Flavor::Never => Some(0),
+        }
+    }
+
+    /// Whether both receive from the same channel.
+    pub fn same_channel(&self, other: &Self) -> bool {
+        match (&self.0, &other.0) {
+            (Flavor::Channel(ours), Flavor::Channel(theirs)) => Arc::ptr_eq(ours, theirs),
+            (Flavor::Timer(ours, _), Flavor::Timer(theirs, _)) => Arc::ptr_eq(ours, theirs),
+            (Flavor::Never, Flavor::Never) => true,
+            _ => false,
+        }
+    }
+}
+
+impl<T> Clone for Receiver<T> {
+    fn clone(&self) -> Self {
+        Self(match &self.0 {
+            Flavor::Channel(channel) => {
+                channel.add_handle(Side::Recv);
+                Flavor::Channel(channel.clone())
+            }
+            Flavor::Timer(timer, convert) => Flavor::Timer(timer.clone(), *convert),
+            Flavor::Never => Flavor::Never,
+        })
+    }
+}
+
+impl<T> Drop for Receiver<T> {
+    fn drop(&mut self) {
+        if let Flavor::Channel(channel) = &self.0 {
+            channel.remove_handle(Side::Recv);
+        }
+    }
+}
+
+// No user code runs while a channel is half changed.
+impl<T> UnwindSafe for Receiver<T> {}
+impl<T> RefUnwindSafe for Receiver<T> {}
+
+/// The iterator of [`Receiver::iter`].
+pub struct Iter<'a, T>(&'a Receiver<T>);
+
+/// The iterator of [`Receiver::try_iter`].
+pub struct TryIter<'a, T>(&'a Receiver<T>);
+
+/// Like [`Iter`], but owns its receiver.
+pub struct IntoIter<T>(Receiver<T>);
+
+impl<T> Iterator for Iter<'_, T> {
+    type Item = T;
+
+    #[track_caller]
+    fn next(&mut self) -> Option<T> {
+        self.0.recv().ok()
+    }
+}
+
+impl<T> Iterator for TryIter<'_, T> {
+    type Item = T;
+
+    #[track_caller]
+    fn next(&mut self) -> Option<T> {
+        self.0.try_recv().ok()
+    }
+}
+
+impl<T> Iterator for IntoIter<T> {
+    type Item = T;
+
+    #[track_caller]
+    fn next(&mut self) -> Option<T> {
+        self.0.recv().ok()
+    }
+}
+
+impl<T> FusedIterator for Iter<'_, T> {}
+impl<T> FusedIterator for IntoIter<T> {}
+
+impl<'a, T> IntoIterator for &'a Receiver<T> {
+    type Item = T;
+    type IntoIter = Iter<'a, T>;
+
+    fn into_iter(self) -> Iter<'a, T> {
+        self.iter()
+    }
+}
+
+impl<T> IntoIterator for Receiver<T> {
+    type Item = T;
+    type IntoIter = IntoIter<T>;
+
+    fn into_iter(self) -> IntoIter<T> {
+        IntoIter(self)
+    }
+}
+
+impl<T> fmt::Debug for Receiver<T> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Receiver").finish_non_exhaustive()
+    }
+}
+
+impl<T> fmt::Debug for Iter<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Iter").finish_non_exhaustive()
+    }
+}
+
+impl<T> fmt::Debug for TryIter<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("TryIter").finish_non_exhaustive()
+    }
+}
+
+impl<T> fmt::Debug for IntoIter<T> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("IntoIter").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,285 @@
+//! A select over cases that are known only at run time.
+
+use std::time::{Duration, Instant};
+use std::{fmt, mem, ptr};
+
+use super::choose::{Case, Grant, PerCase, Source, choose};
+use super::error::{
+    ReadyTimeoutError, RecvError, SelectTimeoutError, SendError, TryReadyError, TrySelectError,
+};
+use super::receiver::{Flavor, Receiver};
+use super::sender::Sender;
+use super::state::Side;
+use super::waiter::{AnyChannel, Want};
+use super::wake::{Patience, Wakeups};
+
+/// Waits on several channel operations, like `select!`, when the cases are known only at run time.
+///
+/// A case is ready when it can go through or its channel is disconnected. Of several ready cases,
+/// each is as likely to be chosen. [`select`](Self::select) and its kin reserve the chosen
+/// operation, which you then complete; [`ready`](Self::ready) and its kin only name it, and someone
+/// else may get there first.
+///
+/// ```
+/// use gmp::chan::{Select, unbounded};
+///
+/// let (senders, receivers): (Vec<_>, Vec<_>) = (0..3).map(|_| unbounded()).unzip();
+/// senders[2].send("hello").unwrap();
+///
+/// let mut select = Select::new();
+/// for receiver in &receivers {
+///     select.recv(receiver);
+/// }
+/// let chosen = select.select();
+/// let index = chosen.index();
+/// assert_eq!((index, chosen.recv(&receivers[index])), (2, Ok("hello")));
+/// ```
+#[derive(Clone, Default)]
+pub struct Select<'a> {
+    /// Sorted by index.
+    cases: PerCase<Case<'a>>,
+    next_index: usize,
+    biased: bool,
+}
+
+impl<'a> Select<'a> {
+    /// Makes a select with no cases.
+    #[inline]
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Makes a select that, of several ready cases, chooses the one that was added first.
+    pub fn new_biased() -> Self {
+        Self {
+            biased: true,
+            ..Self::default()
+        }
+    }
+
+    /// Adds a send, and returns its index. Indices count up from zero.
+    pub fn send<T>(&mut self, sender: &'a Sender<T>) -> usize {
+        self.add(Side::Send, sender.source())
+    }
+
+    /// Adds a receive, and returns its index. Indices count up from zero.
+    pub fn recv<T>(&mut self, receiver: &'a Receiver<T>) -> usize {
+        self.add(Side::Recv, receiver.source())
+    }
+
+    #[inline]
+    fn add(&mut self, side: Side, source: Source<'a>) -> usize {
+        let index = self.next_index;
+        self.next_index += 1;
+        self.cases.push(Case {
+            index,
+            side,
+            source,
+        });
+        index
+    }
+
+    /// Removes a case. The others keep their indices.
+    ///
+    /// # Panics
+    /// If there is no such case.
+    #[track_caller]
+    pub fn remove(&mut self, index: usize) {
+        match self.cases.binary_search_by_key(&index, |case| case.index) {
+            Ok(position) => self.cases.remove(position),
+            Err(_) => panic!("this select has no case with index {index}"),
+        };
+    }
+
+    /// Waits until a case is ready, and reserves it.
+    ///
+    /// # Panics
+    /// If there are no cases.
+    #[track_caller]
+    pub fn select(&mut self) -> SelectedOperation<'a> {
+        self.assert_has_cases();
+        self.reserve(Patience::Forever).expect("no deadline")
+    }
+
+    /// Reserves a case that is ready now.
+    #[track_caller]
+    #[inline]
+    pub fn try_select(&mut self) -> Result<SelectedOperation<'a>, TrySelectError> {
+        self.reserve(Patience::None).ok_or(TrySelectError)
+    }
+
+    /// Like [`select`](Self::select), but gives up after `timeout`.
+    #[track_caller]
+    #[inline]
+    pub fn select_timeout(
+        &mut self,
+        timeout: Duration,
+    ) -> Result<SelectedOperation<'a>, SelectTimeoutError> {
+        self.reserve(Patience::timeout(timeout))
+            .ok_or(SelectTimeoutError)
+    }
+
+    /// Like [`select`](Self::select), but gives up at `deadline`.
+    #[track_caller]
+    pub fn select_deadline(
+        &mut self,
+        deadline: Instant,
+    ) -> Result<SelectedOperation<'a>, SelectTimeoutError> {
+        self.reserve(Patience::Until(deadline))
+            .ok_or(SelectTimeoutError)
+    }
+
+    /// Waits until a case is ready, and returns its index. Follow it with `try_send` or `try_recv`.
+    ///
+    /// # Panics
+    /// If there are no cases.
+    #[track_caller]
+    pub fn ready(&mut self) -> usize {
+        self.assert_has_cases();
+        self.notice(Patience::Forever).expect("no deadline")
+    }
+
+    /// Returns the index of a case that is ready now.
+    #[track_caller]
+    pub fn try_ready(&mut self) -> Result<usize, TryReadyError> {
+        self.notice(Patience::None).ok_or(TryReadyError)
+    }
+
+    /// Like [`ready`](Self::ready), but gives up after `timeout`.
+    #[track_caller]
+    pub fn ready_timeout(&mut self, timeout: Duration) -> Result<usize, ReadyTimeoutError> {
+        self.notice(Patience::timeout(timeout))
+            .ok_or(ReadyTimeoutError)
+    }
+
+    /// Like [`ready`](Self::ready), but gives up at `deadline`.
+    #[track_caller]
+    pub fn ready_deadline(&mut self, deadline: Instant) -> Result<usize, ReadyTimeoutError> {
+        self.notice(Patience::Until(deadline))
+            .ok_or(ReadyTimeoutError)
+    }
+
+    #[track_caller]
+    fn assert_has_cases(&self) {
+        assert!(
+            !self.cases.is_empty(),
+            "no operations have been added to `Select`"
+        );
+    }
+
+    #[track_caller]
+    #[inline]
+    fn reserve(&self, patience: Patience) -> Option<SelectedOperation<'a>> {
+        let (case, grant) = choose(&self.cases, self.biased, Want::Reservation, patience)?;
+        Some(SelectedOperation { case, grant })
+    }
+
+    #[track_caller]
+    fn notice(&self, patience: Patience) -> Option<usize> {
+        let (case, _) = choose(&self.cases, self.biased, Want::Notice, patience)?;
+        Some(case.index)
+    }
+}
+
+/// The case that a [`Select`] has reserved. Complete it at once, with [`send`](Self::send) or
+/// [`recv`](Self::recv): a receiver that is paired with a send waits for it, even past a timeout.
+///
+/// Dropping it cancels the operation and loses no message, except that of a timer. A message whose
+/// sender has already moved on stays in the channel, even beyond its capacity. Leaking it is safe,
+/// but keeps the reservation for ever.
+#[must_use = "complete the operation with `send` or `recv`"]
+pub struct SelectedOperation<'a> {
+    case: Case<'a>,
+    grant: Grant,
+}
+
+impl SelectedOperation<'_> {
+    /// The index that the case got when it was added.
+    #[inline]
+    pub fn index(&self) -> usize {
+        self.case.index
+    }
+
+    /// Completes a send, without waiting. Fails if all receivers are gone.
+    ///
+    /// # Panics
+    /// If the chosen case is not a send into the channel of `sender`.
+    #[track_caller]
+    pub fn send<T>(self, sender: &Sender<T>, message: T) -> Result<(), SendError<T>> {
+        if self.into_grant(Side::Send, sender.source()) != Grant::Reservation {
+            return Err(SendError(message));
+        }
+        let mut wakeups = Wakeups::default();
+        let mut state = sender.0.state.lock();
+        state.commit_send(message, &mut wakeups).map_err(SendError)
+    }
+
+    /// Completes a receive, without waiting. Fails if the channel is empty and all senders are gone.
+    ///
+    /// # Panics
+    /// If the chosen case is not a receive from the channel of `receiver`.
+    #[track_caller]
+    pub fn recv<T>(self, receiver: &Receiver<T>) -> Result<T, RecvError> {
+        match (self.into_grant(Side::Recv, receiver.source()), &receiver.0) {
+            (Grant::Reservation, Flavor::Channel(channel)) => {
+                Ok(channel.state.lock().commit_recv())
+            }
+            (Grant::Tick(fired), Flavor::Timer(_, convert)) => Ok(convert(fired)),
+            _ => Err(RecvError),
+        }
+    }
+
+    #[track_caller]
+    #[inline]
+    fn into_grant(mut self, side: Side, source: Source) -> Grant {
+        let same_source = match (self.case.source, source) {
+            (Source::Channel(ours), Source::Channel(theirs)) => ptr::addr_eq(ours.0, theirs.0),
+            (Source::Timer(ours), Source::Timer(theirs)) => ptr::eq(ours, theirs),
+            _ => false,
+        };
+        assert!(
+            same_source && side == self.case.side,
+            "this is not the operation that was selected, which has index {}",
+            self.case.index
+        );
+        mem::replace(&mut self.grant, Grant::Nothing)
+    }
+}
+
+impl Drop for SelectedOperation<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if let (Grant::Reservation, Some(channel)) = (self.grant, self.case.channel()) {
+            let mut wakeups = Wakeups::default();
+            channel.lock().release(self.case.side, &mut wakeups);
+        }
+    }
+}
+
+impl<T> Sender<T> {
+    fn source(&self) -> Source<'_> {
+        Source::Channel(AnyChannel(&self.0.state))
+    }
+}
+
+impl<T> Receiver<T> {
+    fn source(&self) -> Source<'_> {
+        match &self.0 {
+            Flavor::Channel(channel) => Source::Channel(AnyChannel(&channel.state)),
+            Flavor::Timer(timer, _) => Source::Timer(timer),
+            Flavor::Never => Source::Never,
+        }
+    }
+}
+
+impl fmt::Debug for Select<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Select").finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for SelectedOperation<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("SelectedOperation").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,127 @@
+//! The sending half of a channel, and the functions that make both halves.
+
+use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::channel::Channel;
+use super::error::{SendError, SendTimeoutError, TrySendError};
+use super::receiver::{Flavor, Receiver};
+use super::state::Side;
+use super::wake::Patience;
+
+/// Makes a channel that holds up to `capacity` messages, like Go's `make(chan T, capacity)`.
+///
+/// With a capacity of zero, each send waits for a receive. The buffer is allocated as it fills.
+pub fn bounded<T>(capacity: usize) -> (Sender<T>, Receiver<T>) {
+    pair(Some(capacity))
+}
+
+/// Makes a channel that holds any number of messages, so that a send never waits.
+pub fn unbounded<T>() -> (Sender<T>, Receiver<T>) {
+    pair(None)
+}
+
+fn pair<T>(capacity: Option<usize>) -> (Sender<T>, Receiver<T>) {
+    let channel = Arc::new(Channel::new(capacity));
+    (Sender(channel.clone()), Receiver(Flavor::Channel(channel)))
+}
+
+/// The sending half of a channel. Dropping its last clone closes the channel.
+///
+/// It can go to another goroutine only if its messages can:
+///
+/// ```compile_fail,E0277
+/// let (sender, _receiver) = gmp::chan::unbounded::<std::rc::Rc<u8>>();
+/// gmp::spawn(move || drop(sender));
+/// ```
+pub struct Sender<T>(pub(super) Arc<Channel<T>>);
+
+impl<T> Sender<T> {
+    /// Sends `message`, waiting for room or for a receiver. Fails if all receivers are gone.
+    #[inline]
+    #[track_caller]
+    pub fn send(&self, message: T) -> Result<(), SendError<T>> {
+        let sent = self.0.send(message, Patience::Forever);
+        sent.map_err(|error| SendError(error.into_inner()))
+    }
+
+    /// Sends `message` if there is room or a receiver is waiting.
+    #[track_caller]
+    pub fn try_send(&self, message: T) -> Result<(), TrySendError<T>> {
+        self.0
+            .send(message, Patience::None)
+            .map_err(|error| match error {
+                SendTimeoutError::Timeout(message) => TrySendError::Full(message),
+                SendTimeoutError::Disconnected(message) => TrySendError::Disconnected(message),
+            })
+    }
+
+    /// Like [`send`](Self::send), but gives the message back after `timeout`.
+    #[track_caller]
+    pub fn send_timeout(&self, message: T, timeout: Duration) -> Result<(), SendTimeoutError<T>> {
+        self.0.send(message, Patience::timeout(timeout))
+    }
+
+    /// Like [`send`](Self::send), but gives the message back at `deadline`.
+    #[track_caller]
+    pub fn send_deadline(&self, message: T, deadline: Instant) -> Result<(), SendTimeoutError<T>> {
+        self.0.send(message, Patience::Until(deadline))
+    }
+
+    /// Like [`send`](Self::send), as a future for any executor.
+    ///
+    /// Dropping the future drops the message with it, unless the channel has taken it already.
+    pub async fn send_async(&self, message: T) -> Result<(), SendError<T>> {
+        self.0.send_async(message).await
+    }
+
+    /// The number of messages in the channel.
+    pub fn len(&self) -> usize {
+        self.0.state.lock().len()
+    }
+
+    /// Whether the channel holds no message.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Whether the channel has no room. One of capacity zero never has.
+    pub fn is_full(&self) -> bool {
+        !self.0.state.lock().has_room()
+    }
+
+    /// The channel's capacity, or `None` if it is unbounded.
+    pub fn capacity(&self) -> Option<usize> {
+        self.0.capacity
+    }
+
+    /// Whether both send into the same channel.
+    pub fn same_channel(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl<T> Clone for Sender<T> {
+    fn clone(&self) -> Self {
+        self.0.add_handle(Side::Send);
+        Self(self.0.clone())
+    }
+}
+
+impl<T> Drop for Sender<T> {
+    fn drop(&mut self) {
+        self.0.remove_handle(Side::Send);
+    }
+}
+
+impl<T> fmt::Debug for Sender<T> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Sender").finish_non_exhaustive()
+    }
+}
+
+// No user code runs while a channel is half changed.
+impl<T> UnwindSafe for Sender<T> {}
+impl<T> RefUnwindSafe for Sender<T> {}

@@ -1,0 +1,172 @@
+//! Whom to wake, and when to stop waiting.
+
+use std::mem::ManuallyDrop;
+use std::task;
+use std::time::{Duration, Instant};
+
+use super::sync::{AtomicUsize, Ordering, Waker, now, park_until};
+
+/// The way to wake one waiter.
+pub(super) enum Wake {
+    /// A goroutine or a plain thread.
+    Parked(Waker),
+    /// A future. Cloning, waking and dropping its waker run user code, so never under a lock.
+    Task(task::Waker),
+}
+
+impl Wake {
+    #[inline]
+    pub(super) fn current() -> Self {
+        Self::Parked(Waker::current())
+    }
+
+    #[inline(never)]
+    fn wake(self) {
+        match self {
+            Self::Parked(waker) => waker.wake(),
+            Self::Task(waker) => waker.wake(),
+        }
+    }
+}
+
+/// Wake-ups gathered under a lock and made on drop. Declare it before the lock's guard, so that
+/// it is dropped after it.
+#[derive(Default)]
+pub(super) struct Wakeups {
+    // Nearly every operation wakes one waiter at most, and so allocates nothing.
+    // `drop` empties both, and stays small enough to inline without their drop glue.
+    first: ManuallyDrop<Option<Wake>>,
+    others: ManuallyDrop<Option<Vec<Wake>>>,
+}
+
+impl Wakeups {
+    #[inline]
+    pub(super) fn push(&mut self, wake: Wake) {
+        match *self.first {
+            None => *self.first = Some(wake),
+            Some(_) => self.push_other(wake),
+        }
+    }
+
+    #[cold]
+    fn push_other(&mut self, wake: Wake) {
+        self.others.get_or_insert_default().push(wake);
+    }
+
+    #[cold]
+    fn wake_others(&mut self) {
+        self.others
+            .take()
+            .into_iter()
+            .flatten()
+            .for_each(Wake::wake);
+    }
+}
+
+impl Drop for Wakeups {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(first) = self.first.take() {
+            first.wake();
+            if self.others.is_some() {
+                self.wake_others();
+            }
+        }
+    }
+}
+
+/// How long an operation may wait.
+#[derive(Clone, Copy)]
+pub(super) enum Patience {
+    None,
+    Until(Instant),
+    Forever,
+}
+
+impl Patience {
+    /// A timeout too long for the clock never passes.
+    #[inline]
+    pub(super) fn timeout(timeout: Duration) -> Self {
+        // `select!` without a default comes this way, and need not read the clock.
+        if timeout == Duration::MAX {
+            return Self::Forever;
+        }
+        now()
+            .checked_add(timeout)
+            .map_or(Self::Forever, Self::Until)
+    }
+
+    #[inline]
+    pub(super) fn deadline(self) -> Option<Instant> {
+        match self {
+            Self::Until(deadline) => Some(deadline),
+            Self::None | Self::Forever => None,
+        }
+    }
+
+    pub(super) fn is_over(self) -> bool {
+        matches!(self, Self::None) || has_passed(self.deadline())
+    }
+
+    /// The earlier of our deadline and `other`.
+    pub(super) fn deadline_or(self, other: Option<Instant>) -> Option<Instant> {
+        self.deadline().into_iter().chain(other).min()
+    }
+}
+
+#[inline]
+pub(super) fn has_passed(deadline: Option<Instant>) -> bool {
+    deadline.is_some_and(|deadline| now() >= deadline)
+}
+
+/// What the waiters of one blocked select share. It is decided once, by a compare-and-swap: for
+/// the first case that finds a partner, or for none when the select gives up.
+pub(super) struct Selection {
+    // Relaxed throughout: it only picks the winner, whose outcome publishes the rest.
+    winner: AtomicUsize,
+    waker: Waker,
+}
+
+impl Selection {
+    const UNDECIDED: usize = usize::MAX;
+    const GAVE_UP: usize = usize::MAX - 1;
+
+    pub(super) fn new() -> Self {
+        Self {
+            winner: AtomicUsize::new(Self::UNDECIDED),
+            waker: Waker::current(),
+        }
+    }
+
+    pub(super) fn is_undecided(&self) -> bool {
+        self.winner.load(Ordering::Relaxed) == Self::UNDECIDED
+    }
+
+    pub(super) fn try_decide(&self, winner: usize) -> bool {
+        self.winner
+            .compare_exchange(
+                Self::UNDECIDED,
+                winner,
+                Ordering::Relaxed,
+                Ordering::Relaxed,
+            )
+            .is_ok()
+    }
+
+    pub(super) fn wake(&self) -> Wake {
+        Wake::Parked(self.waker.clone())
+    }
+
+    /// Parks until a case wins and returns it, or gives up at the deadline.
+    #[track_caller]
+    pub(super) fn wait(&self, deadline: Option<Instant>) -> Option<usize> {
+        loop {
+            match self.winner.load(Ordering::Relaxed) {
+                Self::UNDECIDED if !has_passed(deadline) => park_until("select", deadline),
+                Self::UNDECIDED if self.try_decide(Self::GAVE_UP) => return None,
+                Self::UNDECIDED => {}
+                winner => return Some(winner),
+            }
+        }
+    }
+}

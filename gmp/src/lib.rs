@@ -1,0 +1,31 @@
+#![doc = include_str!("../README.md")]
+
+mod builder;
+pub mod chan;
+pub mod net;
+
+pub use builder::{Builder, run};
+pub use gmp_core::{
+    Aborted, BuildError, GoroutineBuilder, JoinHandle, MAX_PROCS, MAX_STACK_SIZE, MIN_STACK_SIZE,
+    Mode, Runtime, SpawnError, State, ThreadLock, blocking, checkpoint, current_id, in_goroutine,
+    lock_os_thread, sleep, sleep_until, spawn, syscall, trim_slots, with_os_thread_locals,
+    yield_now,
+};
+
+/// The policies that come with gmp, and the traits for writing another.
+pub mod policy {
+    pub use gmp_core::Runnable;
+    pub use gmp_core::policy::*;
+    pub use gmp_policy::*;
+}
+
+/// The standard monitor, and the trait for writing another.
+pub mod monitor {
+    pub use gmp_core::monitor::*;
+    pub use gmp_sysmon::{Config, RuntimeMonitor};
+}
+
+/// What waits of your own are built from.
+pub mod wait {
+    pub use gmp_core::{NoSuspend, Waker, park, park_until, park_with};
+}

@@ -1,0 +1,64 @@
+//! Sockets with the shape of `std::net` and `std::os::unix::net`, whose waits park the goroutine
+//! and hold no thread.
+//!
+//! ```
+//! use std::io::{Read, Write};
+//!
+//! use gmp::net::{TcpListener, TcpStream};
+//!
+//! gmp::run(|| {
+//!     let listener = TcpListener::bind("127.0.0.1:0")?;
+//!     let address = listener.local_addr()?;
+//!     gmp::spawn(move || listener.accept()?.0.write_all(b"hello"));
+//!
+//!     let mut greeting = String::new();
+//!     TcpStream::connect(address)?.read_to_string(&mut greeting)?;
+//!     assert_eq!(greeting, "hello");
+//!     Ok::<(), std::io::Error>(())
+//! })
+//! .unwrap();
+//! ```
+//!
+//! # Timeouts and deadlines
+//!
+//! | | limits | a call that waits already | error kind |
+//! |---|---|---|---|
+//! | `set_read_timeout`, `set_write_timeout` | the wait of each call, as in std | keeps its old limit | `WouldBlock`, as in std on Unix |
+//! | `set_deadline`, `set_read_deadline`, `set_write_deadline` | all calls, as in Go | obeys the new one | `TimedOut` |
+//!
+//! Once a deadline has passed, calls fail even if they would not have to wait, until it is moved. A
+//! handle from `try_clone` shares timeouts and non-blocking mode with its original, as in std, but
+//! has deadlines of its own. To reach a waiting goroutine, share one handle in an `Arc`.
+//!
+//! # Threads and runtimes
+//!
+//! A socket belongs to no runtime: each wait uses the poller of the goroutine that waits. A plain
+//! thread, or a goroutine whose runtime has no poller, is served by one background thread, which
+//! starts at the first such wait and stays. Any number may wait on one socket; readiness wakes all
+//! who wait in that direction.
+//!
+//! # Converting
+//!
+//! Each socket converts from and to its std twin and `OwnedFd` with `From`, keeping its timeouts.
+//! A socket that comes in waits, whatever its mode was. Underneath, the descriptor is non-blocking,
+//! and the kernel shares that flag among duplicates: do not use a std socket and a gmp socket that
+//! are clones of each other. For other options, use `socket2::SockRef::from(&socket)`.
+
+mod common;
+mod pollable;
+mod raw;
+mod source;
+mod tcp;
+mod udp;
+mod unix;
+mod watch;
+
+#[doc(no_inline)]
+pub use std::net::{
+    IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, SocketAddrV4, SocketAddrV6, ToSocketAddrs,
+};
+
+pub use pollable::Pollable;
+pub use tcp::{Incoming, TcpListener, TcpStream};
+pub use udp::UdpSocket;
+pub use unix::{UnixIncoming, UnixListener, UnixStream};

@@ -1,0 +1,87 @@
+//! UDP sockets.
+
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+
+use gmp_netpoll::Direction::{Read, Write};
+
+use super::common::{self, forward, socket_methods, socket_traits, time_limit_methods};
+use super::source::Source;
+
+/// A [`std::net::UdpSocket`] whose waits park the goroutine.
+pub struct UdpSocket(Source<std::net::UdpSocket>);
+
+impl UdpSocket {
+    /// Opens a socket on the first of the addresses that can be bound.
+    pub fn bind<A: ToSocketAddrs>(address: A) -> io::Result<UdpSocket> {
+        common::try_each(address, std::net::UdpSocket::bind).map(UdpSocket::from)
+    }
+
+    /// Chooses the peer of [`send`](Self::send) and [`recv`](Self::recv).
+    pub fn connect<A: ToSocketAddrs>(&self, address: A) -> io::Result<()> {
+        common::try_each(address, |address| self.0.io().connect(address))
+    }
+
+    /// Sends a datagram to the connected peer.
+    #[track_caller]
+    pub fn send(&self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.retry(Write, "udp send", |s| s.send(bytes))
+    }
+
+    /// Sends a datagram to the first of the addresses.
+    #[track_caller]
+    pub fn send_to<A: ToSocketAddrs>(&self, bytes: &[u8], address: A) -> io::Result<usize> {
+        let address = common::resolve(address)?
+            .next()
+            .ok_or_else(common::no_addresses)?;
+        self.0
+            .retry(Write, "udp send", |s| s.send_to(bytes, address))
+    }
+
+    /// Waits for a datagram. What does not fit in `buffer` is dropped.
+    #[track_caller]
+    pub fn recv(&self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.retry(Read, "udp receive", |s| s.recv(buffer))
+    }
+
+    /// As [`recv`](Self::recv), and tells the sender.
+    #[track_caller]
+    pub fn recv_from(&self, buffer: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
+        self.0.retry(Read, "udp receive", |s| s.recv_from(buffer))
+    }
+
+    /// Waits for a datagram, and copies it without consuming it.
+    #[track_caller]
+    pub fn peek(&self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.retry(Read, "udp receive", |s| s.peek(buffer))
+    }
+
+    /// As [`peek`](Self::peek), and tells the sender.
+    #[track_caller]
+    pub fn peek_from(&self, buffer: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
+        self.0.retry(Read, "udp receive", |s| s.peek_from(buffer))
+    }
+
+    socket_methods!();
+    time_limit_methods!();
+    forward! { std::net::UdpSocket:
+        fn local_addr() -> SocketAddr;
+        fn peer_addr() -> SocketAddr;
+        fn set_broadcast(broadcast: bool) -> ();
+        fn broadcast() -> bool;
+        fn set_ttl(ttl: u32) -> ();
+        fn ttl() -> u32;
+        fn set_multicast_loop_v4(multicast_loop: bool) -> ();
+        fn multicast_loop_v4() -> bool;
+        fn set_multicast_loop_v6(multicast_loop: bool) -> ();
+        fn multicast_loop_v6() -> bool;
+        fn set_multicast_ttl_v4(ttl: u32) -> ();
+        fn multicast_ttl_v4() -> u32;
+        fn join_multicast_v4(group: &Ipv4Addr, interface: &Ipv4Addr) -> ();
+        fn join_multicast_v6(group: &Ipv6Addr, interface: u32) -> ();
+        fn leave_multicast_v4(group: &Ipv4Addr, interface: &Ipv4Addr) -> ();
+        fn leave_multicast_v6(group: &Ipv6Addr, interface: u32) -> ();
+    }
+}
+
+socket_traits!(UdpSocket, std::net::UdpSocket);

@@ -1,0 +1,176 @@
+//! Unix domain listeners and streams.
+
+use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Read, Write};
+use std::net::Shutdown;
+use std::os::unix::net::{self as std_net, SocketAddr};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use gmp_netpoll::Direction;
+use socket2::{Domain, SockAddr, SockRef, Socket, Type};
+
+use super::common::{
+    self, forward, io_by_reference, socket_methods, socket_traits, time_limit_methods,
+};
+use super::source::{Source, from_now};
+
+/// The pauses of a connect that finds the backlog full double from the first to the longest.
+const FIRST_PAUSE: Duration = Duration::from_micros(100);
+const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+
+/// A [`std::os::unix::net::UnixListener`] whose `accept` parks the goroutine.
+pub struct UnixListener(Source<std_net::UnixListener>);
+
+impl UnixListener {
+    /// Listens at `path`, with the system's largest backlog.
+    pub fn bind<P: AsRef<Path>>(path: P) -> io::Result<UnixListener> {
+        UnixListener::bind_addr(&SocketAddr::from_pathname(path)?)
+    }
+
+    /// Listens at `address`, with the system's largest backlog.
+    pub fn bind_addr(address: &SocketAddr) -> io::Result<UnixListener> {
+        let listener = gmp_core::syscall(|| std_net::UnixListener::bind_addr(address))?;
+        SockRef::from(&listener).listen(common::MAX_BACKLOG)?;
+        Ok(listener.into())
+    }
+
+    /// Waits for a connection.
+    #[track_caller]
+    pub fn accept(&self) -> io::Result<(UnixStream, SocketAddr)> {
+        let (stream, peer) = self
+            .0
+            .retry(Direction::Read, "unix accept", |s| s.accept())?;
+        stream.set_nonblocking(true)?;
+        Ok((UnixStream(Source::new(stream)), peer))
+    }
+
+    /// The results of [`accept`](Self::accept), without end.
+    pub fn incoming(&self) -> UnixIncoming<'_> {
+        UnixIncoming(self)
+    }
+
+    /// Makes `accept` fail with `TimedOut` from `deadline` on, calls that already wait included.
+    pub fn set_deadline(&self, deadline: Option<Instant>) {
+        self.0.set_deadline(Direction::Read, deadline);
+    }
+
+    socket_methods!();
+    forward! { std::os::unix::net::UnixListener:
+        fn local_addr() -> SocketAddr;
+    }
+}
+
+socket_traits!(UnixListener, std_net::UnixListener);
+
+/// The iterator of [`UnixListener::incoming`].
+#[derive(Debug)]
+#[must_use = "iterators are lazy"]
+pub struct UnixIncoming<'a>(&'a UnixListener);
+
+impl Iterator for UnixIncoming<'_> {
+    type Item = io::Result<UnixStream>;
+
+    #[track_caller]
+    fn next(&mut self) -> Option<Self::Item> {
+        Some(self.0.accept().map(|(stream, _)| stream))
+    }
+}
+
+impl<'a> IntoIterator for &'a UnixListener {
+    type Item = io::Result<UnixStream>;
+    type IntoIter = UnixIncoming<'a>;
+
+    fn into_iter(self) -> UnixIncoming<'a> {
+        self.incoming()
+    }
+}
+
+/// A [`std::os::unix::net::UnixStream`] whose waits park the goroutine.
+pub struct UnixStream(Source<std_net::UnixStream>);
+
+impl UnixStream {
+    /// Connects to the listener at `path`.
+    #[track_caller]
+    pub fn connect<P: AsRef<Path>>(path: P) -> io::Result<UnixStream> {
+        UnixStream::connect_addr(&SocketAddr::from_pathname(path)?)
+    }
+
+    /// Connects to the listener at `address`.
+    #[track_caller]
+    pub fn connect_addr(address: &SocketAddr) -> io::Result<UnixStream> {
+        let address = to_raw_address(address)?;
+        let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+        socket.set_nonblocking(true)?;
+        let mut pause = FIRST_PAUSE;
+        loop {
+            match gmp_core::syscall(|| socket.connect(&address)) {
+                // Linux says so when the backlog is full, and sends no edge when there is room.
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                result => return result.map(|()| UnixStream(Source::new(socket.into()))),
+            }
+            gmp_core::park_until("unix connect", from_now(pause));
+            pause = LONGEST_PAUSE.min(pause * 2);
+        }
+    }
+
+    /// Two streams that are connected to each other.
+    pub fn pair() -> io::Result<(UnixStream, UnixStream)> {
+        let (first, second) = std_net::UnixStream::pair()?;
+        Ok((first.into(), second.into()))
+    }
+
+    socket_methods!();
+    time_limit_methods!();
+    forward! { std::os::unix::net::UnixStream:
+        fn local_addr() -> SocketAddr;
+        fn peer_addr() -> SocketAddr;
+        fn shutdown(how: Shutdown) -> ();
+    }
+}
+
+socket_traits!(UnixStream, std_net::UnixStream);
+io_by_reference!(UnixStream);
+
+fn to_raw_address(address: &SocketAddr) -> io::Result<SockAddr> {
+    #[cfg(target_os = "linux")]
+    if let Some(name) = std::os::linux::net::SocketAddrExt::as_abstract_name(address) {
+        use std::os::unix::ffi::OsStringExt;
+        return SockAddr::unix(std::ffi::OsString::from_vec([&[0], name].concat()));
+    }
+    let unnamed = || io::Error::new(ErrorKind::InvalidInput, "the address has no name");
+    SockAddr::unix(address.as_pathname().ok_or_else(unnamed)?)
+}
+
+impl Read for &UnixStream {
+    #[track_caller]
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0
+            .retry(Direction::Read, "unix read", |mut s| s.read(buffer))
+    }
+
+    #[track_caller]
+    fn read_vectored(&mut self, buffers: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
+        self.0.retry(Direction::Read, "unix read", |mut s| {
+            s.read_vectored(buffers)
+        })
+    }
+}
+
+impl Write for &UnixStream {
+    #[track_caller]
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0
+            .retry(Direction::Write, "unix write", |s| common::send(s, bytes))
+    }
+
+    #[track_caller]
+    fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        self.0.retry(Direction::Write, "unix write", |s| {
+            common::send_vectored(s, slices)
+        })
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

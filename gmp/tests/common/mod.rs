@@ -1,0 +1,157 @@
+//! Runs a test under every policy and mode, or in a child process.
+#![allow(dead_code, reason = "each test binary uses a part")]
+
+use std::io::Write;
+use std::panic::resume_unwind;
+use std::process::{Command, ExitStatus, Stdio};
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
+
+use gmp::policy::{GlobalFifo, Go};
+use gmp::{Builder, Mode, Runtime};
+
+/// Far longer than any test takes on a loaded machine.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(90);
+const CHILD: &str = "GMP_TEST_CHILD";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum PolicyName {
+    Default,
+    Go,
+    GlobalFifo,
+}
+
+/// One pairing of a policy and a mode.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Setup {
+    pub(crate) policy: PolicyName,
+    pub(crate) mode: Mode,
+}
+
+impl Setup {
+    pub(crate) fn with_procs(self, procs: usize) -> Runtime {
+        self.build(|builder| builder.procs(procs))
+    }
+
+    pub(crate) fn build(self, adjust: impl FnOnce(Builder) -> Builder) -> Runtime {
+        let builder = adjust(match self.mode {
+            // SAFETY: the tests that run everywhere keep no thread-local across a wait.
+            Mode::Shared => unsafe { Builder::new().share_thread_locals() },
+            mode => Builder::new().mode(mode),
+        });
+        let built = match self.policy {
+            PolicyName::Default => builder.build(),
+            PolicyName::Go => builder.policy(Go::new()).build(),
+            PolicyName::GlobalFifo => builder.policy(GlobalFifo::new()).build(),
+        };
+        built.unwrap()
+    }
+}
+
+/// Every mode that this machine has.
+pub(crate) fn modes() -> Vec<Mode> {
+    let mut modes = vec![Builder::new().build().unwrap().mode()];
+    modes.extend([Mode::Threads, Mode::Shared]);
+    modes.dedup();
+    modes
+}
+
+/// Calls `test` on a plain thread, once for each policy in each mode.
+pub(crate) fn each_setup(test: impl Fn(Setup)) {
+    for mode in modes() {
+        for policy in [PolicyName::Default, PolicyName::Go, PolicyName::GlobalFifo] {
+            let setup = Setup { policy, mode };
+            println!("under {setup:?}");
+            watched(&format!("{setup:?}"), || test(setup));
+        }
+    }
+}
+
+/// Runs `test` as a goroutine on two Ps, once for each policy in each mode.
+pub(crate) fn everywhere(test: fn()) {
+    everywhere_on(2, test);
+}
+
+pub(crate) fn everywhere_on(procs: usize, test: fn()) {
+    each_setup(|setup| setup.with_procs(procs).run(test));
+}
+
+/// Aborts the process if `work` hangs, since its threads could not be stopped.
+pub(crate) fn watched<R>(what: &str, work: impl FnOnce() -> R) -> R {
+    let name = format!("{} ({what})", thread::current().name().unwrap_or("a test"));
+    let (done, finished) = channel::<()>();
+    let watchdog = thread::spawn(move || {
+        if finished.recv_timeout(PATIENCE) == Err(RecvTimeoutError::Timeout) {
+            // Past the harness's capture, which an abort would lose.
+            let _ = writeln!(std::io::stderr(), "{name} hangs");
+            std::process::abort();
+        }
+    });
+    let result = work();
+    drop(done);
+    watchdog.join().unwrap_or_else(|panic| resume_unwind(panic));
+    result
+}
+
+/// Waits, on a goroutine or a thread, until `condition` holds.
+#[track_caller]
+pub(crate) fn until(mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < PATIENCE / 2, "waited in vain");
+        gmp::sleep(Duration::from_micros(200));
+    }
+}
+
+/// How a child process ended, and all that it wrote.
+#[derive(Debug)]
+pub(crate) struct Ended {
+    pub(crate) status: ExitStatus,
+    pub(crate) output: String,
+}
+
+/// Runs the calling test again in a process of its own, where it runs `body`.
+/// `case` tells apart several calls in one test. `None` in every child.
+pub(crate) fn in_child(case: &str, body: impl FnOnce()) -> Option<Ended> {
+    if let Ok(wanted) = env::var(CHILD) {
+        if wanted == case {
+            body();
+            std::process::exit(0);
+        }
+        return None;
+    }
+    let test = thread::current()
+        .name()
+        .expect("a test's thread")
+        .to_owned();
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let mut child = Command::new(env::current_exe().unwrap())
+        .args([&test, "--exact", "--nocapture", "--include-ignored"])
+        .env(CHILD, case)
+        .stdin(Stdio::null())
+        .stdout(log.as_file().try_clone().unwrap())
+        .stderr(log.as_file().try_clone().unwrap())
+        .spawn()
+        .unwrap();
+    let start = Instant::now();
+    let output = || String::from_utf8_lossy(&fs::read(log.path()).unwrap()).into_owned();
+    while start.elapsed() < PATIENCE {
+        if let Some(status) = child.try_wait().unwrap() {
+            let output = output();
+            assert!(output.contains("running 1 test"), "{output}");
+            return Some(Ended { status, output });
+        }
+        thread::sleep(Duration::from_millis(5));
+    }
+    child.kill().unwrap();
+    child.wait().unwrap();
+    panic!("{test} ({case}) hangs:\n{}", output());
+}
+
+/// Runs `body` in a process of its own, which must succeed.
+pub(crate) fn alone(body: impl FnOnce()) {
+    if let Some(Ended { status, output }) = in_child("alone", body) {
+        assert!(status.success(), "{status}:\n{output}");
+    }
+}
