@@ -1,0 +1,69 @@
+//! The short race between two policies, all in this process.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use gmp::Mode;
+use gmp_bench::workloads::RACE;
+
+use crate::RuntimeArgs;
+use crate::scores::{self, Failure, Row};
+use crate::setup::{self, PolicyName};
+
+const POLICIES: [PolicyName; 2] = [PolicyName::Go, PolicyName::GlobalFifo];
+const ROUNDS: usize = 5;
+/// A slow machine plays fewer rounds, to end in about this time.
+const BUDGET: Duration = Duration::from_secs(20);
+
+pub(crate) fn race(args: RuntimeArgs) -> Result<String> {
+    let (setting, shrink) = {
+        let runtime = args.with(POLICIES[0]).build()?;
+        // In threads mode every switch is a trip through the kernel.
+        let slow = matches!(runtime.mode(), Mode::Threads) || cfg!(debug_assertions);
+        (setup::describe(&runtime), if slow { 100 } else { 10 })
+    };
+    let mut rows = Vec::from_iter(
+        RACE.iter()
+            .map(|work| Row::new(work, shrink, POLICIES.len())),
+    );
+    let progress = scores::progress_bar(ROUNDS * rows.len());
+    let start = Instant::now();
+    let mut rounds = 0;
+    while rounds < ROUNDS {
+        for row in &mut rows {
+            let (workload, size) = (row.workload, row.size);
+            progress.set_message(workload.name);
+            row.play_round(rounds, |policy| {
+                let runtime = args.with(POLICIES[policy]).build();
+                let outcome = runtime.and_then(|runtime| workload.run(&runtime, size));
+                outcome
+                    .context(workload.name)
+                    .map_err(|error| Failure::new("failed", error))
+            });
+            progress.inc(1);
+        }
+        rounds += 1;
+        if start.elapsed() + start.elapsed() / rounds as u32 > BUDGET {
+            break;
+        }
+    }
+    progress.finish_and_clear();
+
+    let table = scores::render(&POLICIES.map(|policy| policy.to_string()), Some(0), &rows);
+    ensure!(
+        !rows.iter().any(Row::has_failure),
+        "a workload failed\n{table}"
+    );
+    let legend = String::from_iter(rows.iter().map(|row| {
+        format!(
+            "\n{:9} {}",
+            row.workload.name,
+            row.workload.describe(row.size)
+        )
+    }));
+    Ok(format!(
+        "gmp in {setting}: medians of {}, scaled down to 1/{shrink} of full size\n{table}\n\
+         Less is better. Ratios are to the go policy.\n{legend}",
+        setup::counted(rounds, "round"),
+    ))
+}

@@ -1,0 +1,159 @@
+//! The runs of each entrant on each workload, and the table that shows them.
+
+use comfy_table::{CellAlignment, Table, presets};
+use gmp_bench::{Metric, Outcome, Workload, median};
+use indicatif::{HumanCount, ProgressBar, ProgressStyle};
+
+/// Why a cell has no figure.
+#[derive(Clone, Debug)]
+pub(crate) struct Failure {
+    /// A word or two, for the cell.
+    pub(crate) label: &'static str,
+    /// The cause, for a note under the table.
+    pub(crate) detail: String,
+}
+
+impl Failure {
+    pub(crate) fn new(label: &'static str, detail: impl std::fmt::Display) -> Self {
+        Self {
+            label,
+            detail: format!("{detail:#}"),
+        }
+    }
+}
+
+/// One workload, with a cell for each entrant.
+#[derive(Debug)]
+pub(crate) struct Row {
+    pub(crate) workload: &'static Workload,
+    pub(crate) size: u64,
+    cells: Vec<Result<Vec<Outcome>, Failure>>,
+}
+
+impl Row {
+    pub(crate) fn new(workload: &'static Workload, shrink: u64, entrants: usize) -> Self {
+        Self {
+            workload,
+            size: workload.shrunk_size(shrink),
+            cells: vec![Ok(Vec::new()); entrants],
+        }
+    }
+
+    /// Runs each entrant once. Each round starts with another, so that none
+    /// always follows the same rival. One failure voids a cell: a median of the
+    /// runs that survived would flatter it.
+    pub(crate) fn play_round(
+        &mut self,
+        round: usize,
+        mut run: impl FnMut(usize) -> Result<Outcome, Failure>,
+    ) {
+        let entrants = self.cells.len();
+        for entrant in (0..entrants).map(|turn| (turn + round) % entrants) {
+            let cell = &mut self.cells[entrant];
+            if let Ok(outcomes) = cell {
+                match run(entrant) {
+                    Ok(outcome) => outcomes.push(outcome),
+                    Err(failure) => *cell = Err(failure),
+                }
+            }
+        }
+    }
+
+    pub(crate) fn has_failure(&self) -> bool {
+        self.cells.iter().any(Result::is_err)
+    }
+
+    fn median(&self, entrant: usize, metric: Metric) -> Option<f64> {
+        let outcomes = self.cells[entrant].as_ref().ok()?;
+        Some(median(
+            outcomes
+                .iter()
+                .map(|run| self.workload.value(metric, self.size, run)),
+        ))
+    }
+
+    fn cell(&self, entrant: usize, metric: Metric, baseline: Option<usize>) -> String {
+        let value = self.median(entrant, metric).unwrap_or(f64::NAN);
+        let base = baseline
+            .filter(|&base| base != entrant)
+            .and_then(|b| self.median(b, metric));
+        match base.filter(|&base| base > 0.0) {
+            Some(base) => format!("{} ({:.2}x)", figure(value), value / base),
+            None => figure(value),
+        }
+    }
+}
+
+/// The table of medians, with ratios to the `baseline` column, and under it a
+/// note for each failure.
+pub(crate) fn render(entrants: &[String], baseline: Option<usize>, rows: &[Row]) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::UTF8_FULL);
+    table.set_header(
+        ["workload", "unit"]
+            .into_iter()
+            .chain(entrants.iter().map(String::as_str)),
+    );
+    let mut notes = Vec::new();
+    for row in rows {
+        let metrics = row.workload.metrics;
+        let units = String::from_iter(metrics.iter().map(|metric| format!("{metric}\n")));
+        let mut texts = vec![row.workload.name.to_owned(), units + "wall/CPU"];
+        for (entrant, cell) in row.cells.iter().enumerate() {
+            texts.push(match cell {
+                Ok(outcomes) => {
+                    let line = |&metric| row.cell(entrant, metric, baseline) + "\n";
+                    String::from_iter(metrics.iter().map(line)) + &wall_and_cpu(outcomes)
+                }
+                Err(failure) => {
+                    let note = format!("{}: {}", entrants[entrant], failure.detail);
+                    format!("{} [{}]", failure.label, note_number(&mut notes, note))
+                }
+            });
+        }
+        table.add_row(texts);
+    }
+    for column in table.column_iter_mut().skip(2) {
+        column.set_cell_alignment(CellAlignment::Right);
+    }
+    let notes = notes
+        .iter()
+        .zip(1..)
+        .map(|(note, number)| format!("\n[{number}] {note}"));
+    table.to_string() + &String::from_iter(notes)
+}
+
+fn note_number(notes: &mut Vec<String>, note: String) -> usize {
+    1 + notes
+        .iter()
+        .position(|known| *known == note)
+        .unwrap_or_else(|| {
+            notes.push(note);
+            notes.len() - 1
+        })
+}
+
+/// The median wall time and the median CPU time, such as "120/238 ms".
+pub(crate) fn wall_and_cpu(outcomes: &[Outcome]) -> String {
+    let wall = median(outcomes.iter().map(|run| run.wall_ns as f64 / 1e6));
+    let cpu = median(outcomes.iter().map(|run| run.cpu_ns as f64 / 1e6));
+    format!("{}/{} ms", figure(wall), figure(cpu))
+}
+
+/// A value with about three digits that matter.
+pub(crate) fn figure(value: f64) -> String {
+    match value {
+        ..10.0 => format!("{value:.2}"),
+        10.0..100.0 => format!("{value:.1}"),
+        _ => HumanCount(value.round() as u64).to_string(),
+    }
+}
+
+/// A bar on standard error, drawn only between runs so as not to disturb them.
+pub(crate) fn progress_bar(steps: usize) -> ProgressBar {
+    if cfg!(debug_assertions) {
+        eprintln!("warning: this is a debug build, so its figures mean little; use --release");
+    }
+    let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {msg}");
+    ProgressBar::new(steps as u64).with_style(style.expect("the template is valid"))
+}

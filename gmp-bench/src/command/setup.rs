@@ -1,0 +1,119 @@
+//! From names on the command line to a runtime.
+
+use std::ffi::OsStr;
+use std::fmt;
+
+use anyhow::Result;
+use clap::ValueEnum;
+use clap::builder::{EnumValueParser, PossibleValue, TypedValueParser};
+use gmp::policy::{GlobalFifo, Go, Policy, Runnable};
+use gmp::{Builder, Mode, Runtime};
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub(crate) enum ModeName {
+    Private,
+    Shared,
+    Threads,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub(crate) enum PolicyName {
+    Tuned,
+    Go,
+    GlobalFifo,
+}
+
+impl fmt::Display for PolicyName {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(&name_of(self))
+    }
+}
+
+/// The settings of one runtime. `None` leaves the choice to gmp.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Setup {
+    pub(crate) mode: Option<ModeName>,
+    pub(crate) procs: Option<usize>,
+    pub(crate) policy: PolicyName,
+}
+
+impl Setup {
+    pub(crate) fn build(self) -> Result<Runtime> {
+        match self.policy {
+            PolicyName::Tuned => self.build_with(Go::tuned()),
+            PolicyName::Go => self.build_with(Go::new()),
+            PolicyName::GlobalFifo => self.build_with(GlobalFifo::new()),
+        }
+    }
+
+    fn build_with(self, policy: impl Policy<Runnable>) -> Result<Runtime> {
+        // Twice the workloads' limit leaves room for threads that are between
+        // tasks, and still stops a runaway long before the system would.
+        let max_threads = 2 * gmp_bench::THREAD_LIMIT as usize;
+        let mut builder = Builder::new().policy(policy).max_threads(max_threads);
+        if let Some(procs) = self.procs {
+            builder = builder.procs(procs);
+        }
+        builder = match self.mode {
+            None => builder,
+            Some(ModeName::Private) => builder.mode(Mode::Private),
+            Some(ModeName::Threads) => builder.mode(Mode::Threads),
+            // SAFETY: this command runs only the catalogue's workloads, and none
+            // of them holds anything from a thread-local across a wait.
+            Some(ModeName::Shared) => unsafe { builder.share_thread_locals() },
+        };
+        Ok(builder.build()?)
+    }
+}
+
+/// Such as "private mode, 2 Ps".
+pub(crate) fn describe(runtime: &Runtime) -> String {
+    format!("{} mode, {}", runtime.mode(), counted(runtime.procs(), "P"))
+}
+
+/// Such as "1 P" or "2 Ps".
+pub(crate) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// How the command line spells a value.
+pub(crate) fn name_of(value: &impl ValueEnum) -> String {
+    value
+        .to_possible_value()
+        .expect("no value is hidden")
+        .get_name()
+        .to_owned()
+}
+
+/// Parses a whole number above zero.
+pub(crate) fn positive(text: &str) -> Result<usize> {
+    Ok(text.trim().parse::<std::num::NonZeroUsize>()?.get())
+}
+
+/// clap's parser for an enum, made blind to letter case and outer spaces.
+#[derive(Clone, Debug)]
+pub(crate) struct Named<T: ValueEnum + Clone + Send + Sync + 'static>(EnumValueParser<T>);
+
+impl<T: ValueEnum + Clone + Send + Sync + 'static> Named<T> {
+    pub(crate) fn new() -> Self {
+        Self(EnumValueParser::new())
+    }
+}
+
+impl<T: ValueEnum + Clone + Send + Sync + 'static> TypedValueParser for Named<T> {
+    type Value = T;
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        argument: Option<&clap::Arg>,
+        value: &OsStr,
+    ) -> Result<T, clap::Error> {
+        let clean = value.to_string_lossy().trim().to_lowercase();
+        self.0.parse_ref(command, argument, clean.as_ref())
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        self.0.possible_values()
+    }
+}

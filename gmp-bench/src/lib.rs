@@ -1,0 +1,26 @@
+//! Workloads for measuring a scheduler. Each is written once, and serves the
+//! `gmp-bench` command, the criterion benches and the table of peers.
+//!
+//! ```
+//! let runtime = gmp::Builder::new().procs(2).build()?;
+//! let pingpong = gmp_bench::workloads::find("pingpong")?;
+//! let outcome = pingpong.run(&runtime, 100)?;
+//! for metric in pingpong.metrics {
+//!     println!("{:.0} {metric}", pingpong.value(*metric, 100, &outcome));
+//! }
+//! # Ok::<(), anyhow::Error>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+pub mod hello;
+mod memory;
+mod meter;
+mod metric;
+mod workload;
+pub mod workloads;
+
+pub use memory::{available_memory, footprint};
+pub use meter::{Outcome, Stopwatch};
+pub use metric::{Metric, median};
+pub use workload::{MAX_SIZE, THREAD_LIMIT, Workload};

@@ -1,0 +1,141 @@
+//! Many tasks that all park. The checksums count the tasks that stayed parked
+//! until they were released.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use anyhow::Result;
+use gmp::JoinHandle;
+use gmp::chan::{Sender, bounded};
+
+use super::probe::probed;
+use super::{join_sum, spawn_each};
+use crate::{Metric, Outcome, Stopwatch, Workload, footprint};
+
+/// Time for the last arrivals to park, and for spinning threads to stop.
+const SETTLE: Duration = Duration::from_millis(100);
+const IDLERS: u64 = 1_000;
+
+struct Crowd {
+    tasks: Vec<JoinHandle<u64>>,
+    gate: Sender<()>,
+    released: Arc<AtomicBool>,
+}
+
+impl Crowd {
+    /// Spawns `count` tasks, and returns once all have reached the gate.
+    fn gather(count: u64) -> Self {
+        let (gate, at_gate) = bounded::<()>(0);
+        let (arrived, all_arrived) = bounded(1);
+        let released = Arc::new(AtomicBool::new(false));
+        let shared = Arc::new((
+            AtomicU64::new(count),
+            arrived,
+            at_gate,
+            Arc::clone(&released),
+        ));
+        let tasks = spawn_each(count, |_| {
+            let shared = Arc::clone(&shared);
+            move || {
+                let (missing, arrived, at_gate, released) = &*shared;
+                if missing.fetch_sub(1, Relaxed) == 1 {
+                    arrived
+                        .send(())
+                        .expect("the spawner waits for the last arrival");
+                }
+                u64::from(at_gate.recv().is_err() && released.load(Relaxed))
+            }
+        });
+        all_arrived.recv().expect("the sender is still held here");
+        Self {
+            tasks,
+            gate,
+            released,
+        }
+    }
+
+    fn release(self) -> u64 {
+        // Closing the channel publishes the flag.
+        self.released.store(true, Relaxed);
+        drop(self.gate);
+        join_sum(self.tasks)
+    }
+}
+
+pub(super) const PARKED: Workload = Workload {
+    name: "parked",
+    about: "{} tasks parked on one channel",
+    full_size: 100_000,
+    ops_per_size: 1,
+    metrics: &[Metric::BytesPerTask],
+    repeatable: false,
+    body: |runtime, tasks| runtime.run(move || parked(tasks)),
+    checksum: |tasks, _| Some(tasks),
+    live_tasks: |tasks, _| tasks,
+};
+
+pub(super) const PARKED_MILLION: Workload = Workload {
+    name: "parked-1m",
+    full_size: 1_000_000,
+    ..PARKED
+};
+
+fn parked(tasks: u64) -> Result<Outcome> {
+    let before = footprint("self")?;
+    let stopwatch = Stopwatch::start();
+    let crowd = Crowd::gather(tasks);
+    let outcome = stopwatch.stop(0);
+    gmp::sleep(SETTLE);
+    let memory_bytes = footprint("self")?.saturating_sub(before);
+    Ok(Outcome {
+        checksum: crowd.release(),
+        memory_bytes,
+        ..outcome
+    })
+}
+
+pub(super) const COLD_BURST: Workload = Workload {
+    name: "cold-burst",
+    about: "{} new tasks that all park, beside a 1 ms sleeper",
+    full_size: 30_000,
+    metrics: &[Metric::MicrosPerTask, Metric::WorstLateness],
+    body: |runtime, tasks| Ok(runtime.run(move || cold_burst(tasks))),
+    ..PARKED
+};
+
+fn cold_burst(tasks: u64) -> Outcome {
+    let mut crowd = None;
+    let gather = || {
+        crowd = Some(Crowd::gather(tasks));
+        0
+    };
+    let outcome = probed(|| (), gather);
+    Outcome {
+        checksum: crowd.map_or(0, Crowd::release),
+        ..outcome
+    }
+}
+
+pub(super) const IDLE: Workload = Workload {
+    name: "idle",
+    about: "{} ms with 1,000 parked tasks and nothing to do",
+    full_size: 2_000,
+    metrics: &[Metric::CpuMillis],
+    body: |runtime, millis| Ok(runtime.run(move || idle(millis))),
+    checksum: |_, _| Some(IDLERS),
+    live_tasks: |_, _| IDLERS,
+    ..PARKED
+};
+
+fn idle(millis: u64) -> Outcome {
+    let crowd = Crowd::gather(IDLERS);
+    gmp::sleep(SETTLE);
+    let stopwatch = Stopwatch::start();
+    gmp::sleep(Duration::from_millis(millis));
+    let outcome = stopwatch.stop(0);
+    Outcome {
+        checksum: crowd.release(),
+        ..outcome
+    }
+}

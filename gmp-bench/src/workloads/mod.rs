@@ -1,0 +1,94 @@
+//! The catalogue. Each workload has a twin in every peer under `peers/`, so a
+//! change here needs the same change there.
+
+mod channels;
+mod crowd;
+mod http;
+mod probe;
+mod retake;
+mod tasks;
+mod timers;
+
+use anyhow::{Context, Result};
+
+use crate::Workload;
+
+/// Every workload, in the order of the tables.
+pub const ALL: &[Workload] = &[
+    tasks::SPAWN,
+    tasks::SKYNET,
+    tasks::YIELD,
+    channels::PINGPONG,
+    channels::MPMC,
+    timers::SLEEP_COLD,
+    timers::SLEEP_WARM,
+    timers::TIMER_LATE,
+    crowd::PARKED,
+    crowd::PARKED_MILLION,
+    crowd::COLD_BURST,
+    crowd::IDLE,
+    retake::HOG_SPAWN,
+    retake::BLOCK,
+    retake::BLOCK_ANNOUNCED,
+    retake::SYSCALL,
+    http::HTTP,
+];
+
+/// The workloads that do nothing but schedule, on which policies race.
+pub const RACE: &[Workload] = &[
+    tasks::SPAWN,
+    tasks::SKYNET,
+    tasks::YIELD,
+    channels::PINGPONG,
+    channels::MPMC,
+];
+
+/// Looks a workload up by name, whatever its letter case and spaces around it.
+///
+/// # Errors
+///
+/// If there is none. The error lists the right names.
+pub fn find(name: &str) -> Result<&'static Workload> {
+    let found = ALL
+        .iter()
+        .find(|workload| workload.name.eq_ignore_ascii_case(name.trim()));
+    found.with_context(|| {
+        let names = Vec::from_iter(ALL.iter().map(|workload| workload.name));
+        format!(
+            "no workload is named {name:?}; there are {}",
+            names.join(", ")
+        )
+    })
+}
+
+/// Spawns `count` tasks, each made from its index.
+fn spawn_each<F>(count: u64, mut task: impl FnMut(u64) -> F) -> Vec<gmp::JoinHandle<u64>>
+where
+    F: FnOnce() -> u64 + Send + 'static,
+{
+    (0..count).map(|index| gmp::spawn(task(index))).collect()
+}
+
+/// Joins the tasks in order, and adds up what they return.
+fn join_sum(tasks: impl IntoIterator<Item = gmp::JoinHandle<u64>>) -> u64 {
+    tasks
+        .into_iter()
+        .map(|task| task.join().expect("a workload's task panicked"))
+        .sum()
+}
+
+/// Times `work` inside a task. It returns the checksum.
+fn timed(
+    runtime: &gmp::Runtime,
+    work: impl FnOnce() -> u64 + Send + 'static,
+) -> Result<crate::Outcome> {
+    Ok(runtime.run(|| {
+        let stopwatch = crate::Stopwatch::start();
+        stopwatch.stop(work())
+    }))
+}
+
+/// 0 + 1 + .. + (count - 1).
+fn sum_below(count: u64) -> u64 {
+    count * count.saturating_sub(1) / 2
+}
