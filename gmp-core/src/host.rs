@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use crate::config::{BuildError, Config};
+use crate::counters::Counters;
 use crate::goroutine::Runnable;
 use crate::policy::Reason;
 use crate::poller::Poller;
@@ -34,6 +35,7 @@ pub(crate) trait Handle: Send + Sync {
     fn config(&self) -> &Config;
     fn poller(&self) -> &Arc<dyn Poller>;
     fn procs(&self) -> usize;
+    fn counters(&self) -> Counters;
     fn set_procs(&self, procs: usize) -> Result<(), BuildError>;
 
     fn birth(&self) -> Birth;

@@ -89,6 +89,9 @@ pub trait P {
     /// that an M going to sleep may have missed meanwhile.
     fn announce(&self, wake: Wake);
 
+    /// Reports what the policy did, for counters and traces.
+    fn note(&self, _event: Event) {}
+
     /// The time.
     fn now(&self) -> Instant;
 
@@ -134,6 +137,21 @@ pub enum Reason {
     Syscall,
     /// The P that held it was removed.
     Evicted,
+}
+
+/// Something that only a policy can know it did. See [`P::note`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Event {
+    /// It took Gs from a peer's queue. The core notes run-next steals itself.
+    Stole {
+        /// The peer.
+        from: usize,
+    },
+    /// It looked into a peer's queue and got nothing.
+    StealFailed,
+    /// It took one G or a batch from a queue that all Ps share.
+    TookGlobal,
 }
 
 /// Whom to wake for a G that was queued.
@@ -248,6 +266,16 @@ pub trait Policy<T: G>: Send + Sync + 'static {
     /// looked at and kept. The core waits for as many to go stale before it
     /// calls again, so a sweep may walk whole queues.
     fn sweep(&self, _local: &mut Self::Local) -> usize {
+        0
+    }
+
+    /// How many entries a P's queues hold, for reports. Any thread may ask.
+    fn local_len(&self, _remote: &Self::Remote) -> usize {
+        0
+    }
+
+    /// How many entries the queues hold that all Ps share, for reports.
+    fn global_len(&self) -> usize {
         0
     }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use crate::config::{BuildError, Mode};
 use crate::context::at_home;
+use crate::counters::Counters;
 use crate::host::Handle;
 use crate::join::{Aborted, JoinHandle};
 use crate::poller::Poller;
@@ -81,6 +82,11 @@ impl Runtime {
     /// The number of Ps.
     pub fn procs(&self) -> usize {
         self.scheduler.procs()
+    }
+
+    /// What it has done since it was built.
+    pub fn counters(&self) -> Counters {
+        at_home(|| abort_on_panic(|| self.scheduler.counters()))
     }
 
     /// Changes the number of Ps, without stopping the others. A surplus P

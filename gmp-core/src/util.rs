@@ -1,6 +1,8 @@
 //! Small habits of scheduler code.
 
+use std::any::Any;
 use std::io::Write;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// Locks without regard to poison: a panic under one of our locks aborts.
@@ -27,6 +29,14 @@ pub(crate) fn abort_on_panic<R>(work: impl FnOnce() -> R) -> R {
     let result = work();
     std::mem::forget(abort);
     result
+}
+
+/// A value's destructor may panic, and so may that panic's payload's.
+pub(crate) fn drop_despite_panics<T>(value: T) {
+    let mut dropped = catch_unwind(AssertUnwindSafe(|| drop(value)));
+    while let Err::<(), Box<dyn Any + Send>>(payload) = dropped {
+        dropped = catch_unwind(AssertUnwindSafe(|| drop(payload)));
+    }
 }
 
 /// Tells the user of a degraded runtime: through `tracing` if anybody listens,

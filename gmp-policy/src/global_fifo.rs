@@ -3,7 +3,7 @@
 use std::fmt;
 
 use gmp_core::Runnable;
-use gmp_core::policy::{G, M, P, Policy, Reason, Wake};
+use gmp_core::policy::{Event, G, M, P, Policy, Reason, Wake};
 
 use crate::global_queue::GlobalQueue;
 
@@ -39,7 +39,7 @@ impl<T: G> Policy<T> for GlobalFifo<T> {
 
     fn next(&self, _: &mut (), p: &impl P<G = T>, _: &impl M) -> Option<T> {
         p.fire_timers(p.id(), |g, _| self.push(g));
-        self.0.pop()
+        self.0.pop().inspect(|_| p.note(Event::TookGlobal))
     }
 
     fn has_work<'a>(&self, _: &(), _: impl Iterator<Item = &'a ()>) -> bool {
@@ -48,6 +48,10 @@ impl<T: G> Policy<T> for GlobalFifo<T> {
 
     fn evict(&self, _: &mut ()) -> Vec<T> {
         Vec::new()
+    }
+
+    fn global_len(&self) -> usize {
+        self.0.len()
     }
 }
 

@@ -33,6 +33,10 @@ impl<T: G> GlobalQueue<T> {
         self.len.load(Relaxed) == 0
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.len.load(Relaxed)
+    }
+
     pub(crate) fn push(&self, g: T) {
         self.change(|queue| queue.push_back(g));
     }

@@ -229,6 +229,14 @@ impl<T: G> Policy<T> for Go<T> {
     fn sweep(&self, local: &mut LocalQueue<T>) -> usize {
         local.sweep() + self.global.sweep()
     }
+
+    fn local_len(&self, remote: &Thief<T>) -> usize {
+        remote.len()
+    }
+
+    fn global_len(&self) -> usize {
+        self.global.len()
+    }
 }
 
 impl<T: G> Default for Go<T> {

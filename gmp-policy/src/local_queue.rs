@@ -83,6 +83,10 @@ impl<T: G> Thief<T> {
         self.0.is_empty()
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.0.len()
+    }
+
     /// Takes the older half, rounded up. Returns one G; the rest go to `loot`.
     pub(crate) fn steal_half(&self, loot: &LocalQueue<T>) -> Option<T> {
         // A look costs two loads; an attempt pins an epoch and fences.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use gmp_core::policy::{G, M, P, Reason, Wake};
+use gmp_core::policy::{Event, G, M, P, Reason, Wake};
 
 use crate::global_queue::GlobalQueue;
 use crate::local_queue::{LocalQueue, Thief};
@@ -39,7 +39,9 @@ impl<T: G, Proc: P<G = T, Remote = Thief<T>>, Mach: M> Steps<'_, T, Proc, Mach> 
         if self.global.is_empty() || period == 0 || !self.p.tick().is_multiple_of(period) {
             return None;
         }
-        self.global.pop()
+        self.global
+            .pop()
+            .inspect(|_| self.p.note(Event::TookGlobal))
     }
 
     /// The G that was woken or spawned last, while its data is in the cache.
@@ -59,7 +61,10 @@ impl<T: G, Proc: P<G = T, Remote = Thief<T>>, Mach: M> Steps<'_, T, Proc, Mach> 
         let most = most.min(self.local.room() + 1);
         let share = |len: usize| most.min(len / self.p.count() + 1);
         let keep = |g| self.local.push_within_room(g);
-        (self.global.pop_batch(share, keep)).inspect(|_| self.announce_moved())
+        let first = self.global.pop_batch(share, keep)?;
+        self.p.note(Event::TookGlobal);
+        self.announce_moved();
+        Some(first)
     }
 
     /// A G whose socket is ready: cheaper than stealing, and nobody loses it.
@@ -94,7 +99,12 @@ impl<T: G, Proc: P<G = T, Remote = Thief<T>>, Mach: M> Steps<'_, T, Proc, Mach> 
 
     fn steal_half(&self, peer: usize) -> Option<T> {
         // A spinner that finds a G wakes another, which covers the moved ones.
-        self.p.remote(peer).steal_half(self.local)
+        let stolen = self.p.remote(peer).steal_half(self.local);
+        self.p.note(match stolen {
+            Some(_) => Event::Stole { from: peer },
+            None => Event::StealFailed,
+        });
+        stolen
     }
 
     fn steal_timers(&self, peer: usize) -> Option<T> {

@@ -6,10 +6,10 @@ pub mod net;
 
 pub use builder::{Builder, run};
 pub use gmp_core::{
-    Aborted, BuildError, GoroutineBuilder, JoinHandle, MAX_PROCS, MAX_STACK_SIZE, MIN_STACK_SIZE,
-    Mode, Runtime, SpawnError, State, ThreadLock, blocking, checkpoint, current_id, in_goroutine,
-    lock_os_thread, sleep, sleep_until, spawn, syscall, trim_slots, with_os_thread_locals,
-    yield_now,
+    Aborted, BuildError, Counters, GoroutineBuilder, JoinHandle, MAX_PROCS, MAX_STACK_SIZE,
+    MIN_STACK_SIZE, Mode, Runtime, SpawnError, State, ThreadLock, blocking, checkpoint, current_id,
+    in_goroutine, lock_os_thread, sleep, sleep_until, spawn, syscall, trim_slots,
+    with_os_thread_locals, yield_now,
 };
 
 /// The policies that come with gmp, and the traits for writing another.

@@ -1,6 +1,5 @@
 //! A G's closure and its result.
 
-use std::any::Any;
 use std::cell::UnsafeCell;
 use std::panic::{AssertUnwindSafe, Location, catch_unwind};
 use std::sync::Arc;
@@ -11,14 +10,16 @@ use super::{Goroutine, NO_PROCESSOR, Options, Runnable};
 use crate::Waker;
 use crate::host::Birth;
 use crate::join::Aborted;
+use crate::local::Locals;
 use crate::protocol::outcome::Outcome;
 use crate::protocol::status::{Status, Ticket};
+use crate::util::drop_despite_panics;
 
 /// What a G does, whatever its types. Each method returns the joiner to wake.
 pub(crate) trait Body: Send + Sync {
     /// # Safety
     /// Only the holder of the first ticket may call this or `cancel`, once.
-    unsafe fn run(&self) -> Option<Waker>;
+    unsafe fn run(&self, locals: &Locals) -> Option<Waker>;
 
     /// # Safety
     /// As for `run`.
@@ -60,9 +61,15 @@ impl<F: FnOnce() -> T + Send, T: Send> Task<F, T> {
 }
 
 impl<F: FnOnce() -> T + Send, T: Send> Body for Task<F, T> {
-    unsafe fn run(&self) -> Option<Waker> {
+    unsafe fn run(&self, locals: &Locals) -> Option<Waker> {
         // SAFETY: the caller's promise.
-        unsafe { self.end_with(|closure| Ok(closure())) }
+        unsafe {
+            self.end_with(|closure| {
+                let result = catch_unwind(AssertUnwindSafe(closure));
+                locals.clear();
+                result
+            })
+        }
     }
 
     unsafe fn cancel(&self, why: Aborted) -> Option<Waker> {
@@ -82,14 +89,6 @@ impl<F: FnOnce() -> T + Send, T: Send> Body for Task<F, T> {
 impl<F: FnOnce() -> T + Send, T: Send> Joinable<T> for Task<F, T> {
     fn outcome(&self) -> &Outcome<thread::Result<T>, Waker> {
         &self.outcome
-    }
-}
-
-/// A result's destructor may panic, and so may that panic's payload's.
-fn drop_despite_panics<T>(value: T) {
-    let mut dropped = catch_unwind(AssertUnwindSafe(|| drop(value)));
-    while let Err::<(), Box<dyn Any + Send>>(payload) = dropped {
-        dropped = catch_unwind(AssertUnwindSafe(|| drop(payload)));
     }
 }
 

@@ -9,6 +9,7 @@ use std::time::Instant;
 use super::{Goroutine, LeftStack, Runnable};
 use crate::Waker;
 use crate::context::Slot;
+use crate::local::Locals;
 use crate::protocol::status::{Parked, Status, Ticket, Wait};
 use crate::sched::Thread;
 
@@ -41,6 +42,7 @@ pub(crate) struct Tenant {
     pub(crate) thread: RefCell<Option<Arc<Thread>>>,
     /// It has raised the one unwind that shutdown asks for.
     pub(crate) unwound: Cell<bool>,
+    pub(crate) locals: Locals,
 }
 
 impl Tenant {
@@ -80,7 +82,7 @@ impl Tenant {
         let goroutine = self.goroutine();
         // SAFETY: `move_in` comes from the claim of the first ticket, and the
         // slot is vacated before it runs this again.
-        let joiner = unsafe { goroutine.body.run() };
+        let joiner = unsafe { goroutine.body.run(&self.locals) };
         self.successor.set(joiner.and_then(Waker::into_runnable));
         self.request.set(Request::Exit);
     }

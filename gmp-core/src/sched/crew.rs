@@ -50,6 +50,8 @@ struct Roll {
     members: HashMap<u64, (Arc<Thread>, Option<JoinHandle<()>>)>,
     /// The members that exist, and are free to run any G.
     unlocked: usize,
+    /// The members that have yet to report for duty.
+    starting: usize,
     last_id: u64,
     /// A handed P may lack an M.
     requested: bool,
@@ -87,8 +89,7 @@ impl Crew {
         let mut roll = lock(&self.roll);
         let failures_before = roll.failures.0;
         while roll.unlocked < 2 {
-            let one_is_coming = roll.members.values().any(|member| member.1.is_none());
-            if roll.dismissed || roll.members.len() >= self.max_threads && !one_is_coming {
+            if roll.dismissed || roll.members.len() >= self.max_threads && roll.starting == 0 {
                 return Err(ThreadShortage::Limit(self.max_threads));
             }
             if roll.failures.0 != failures_before {
@@ -137,7 +138,7 @@ impl Crew {
         let mut roll = lock(&self.roll);
         while !roll.dismissed {
             let mut timeout = Duration::MAX;
-            if roll.members.len() < self.max_threads && roll.lockers > 0 {
+            if roll.members.len() < self.max_threads && roll.lockers > roll.starting {
                 return Some(true);
             }
             if roll.members.len() < self.max_threads && roll.requested {
@@ -159,6 +160,7 @@ impl Crew {
     ) -> io::Result<()> {
         let mut roll = lock(&self.roll);
         roll.last_id += 1;
+        roll.starting += 1;
         let id = roll.last_id;
         let thread = Arc::new(Thread::new(id));
         roll.members.insert(id, (Arc::clone(&thread), None));
@@ -166,11 +168,8 @@ impl Crew {
 
         let spawned = spawn(thread);
         let mut roll = lock(&self.roll);
-        roll.lockers = 0;
-        self.attempt_made.notify_all();
         match spawned {
             Ok(handle) => {
-                roll.unlocked += 1;
                 roll.requested = true;
                 (roll.members.entry(id)).and_modify(|member| member.1 = Some(handle));
                 Ok(())
@@ -178,9 +177,23 @@ impl Crew {
             Err(error) => {
                 roll.members.remove(&id);
                 roll.failures = (roll.failures.0 + 1, error.to_string());
+                self.end_attempt(roll);
                 Err(error)
             }
         }
+    }
+
+    /// Counts a new M as unlocked. It does so itself, before it can run a G.
+    pub(super) fn report_for_duty(&self) {
+        let mut roll = lock(&self.roll);
+        roll.unlocked += 1;
+        self.end_attempt(roll);
+    }
+
+    fn end_attempt(&self, mut roll: MutexGuard<'_, Roll>) {
+        roll.starting -= 1;
+        roll.lockers = 0;
+        self.attempt_made.notify_all();
     }
 
     /// Joins the threads, but for those that a leaked G still occupies.

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::{Permit, Scheduler, machine, reserve_ids, shutdown};
 use crate::builder::default_procs;
 use crate::config::{BuildError, Config, check_procs};
+use crate::counters::Counters;
 use crate::goroutine::Runnable;
 use crate::host::{Birth, Handle};
 use crate::policy::{Policy, Reason};
@@ -26,6 +27,12 @@ impl<Pol: Policy<Runnable>> Handle for Scheduler<Pol> {
     fn procs(&self) -> usize {
         // Pairs with `resize`, which fills the table first.
         self.procs.load(Acquire)
+    }
+
+    fn counters(&self) -> Counters {
+        let mut total = Counters::default();
+        (0..self.processors.len()).for_each(|id| self.processor(id).tally.add_to(&mut total));
+        total
     }
 
     fn set_procs(&self, procs: usize) -> Result<(), BuildError> {

@@ -66,6 +66,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     pub(super) fn main(scheduler: &'s Scheduler<Pol>, thread: Arc<Thread>, kit: HomeKit) {
         RUNTIME.set(Some(scheduler.id));
         sharpen_timers();
+        scheduler.crew.report_for_duty();
         let machine = Self {
             scheduler,
             thread,
@@ -148,9 +149,10 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
                 Duty::Spare if !crew.release_spare(&self.thread, wanted) => None,
                 Duty::Spare | Duty::Exit => return None,
             };
-            if p.is_some() {
+            if let Some(p) = p {
+                p.shared.tally.note_wake_up();
                 self.spinning.set(true);
-                return p;
+                return Some(p);
             }
         }
     }

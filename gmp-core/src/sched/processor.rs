@@ -11,6 +11,7 @@ use super::registry::Registry;
 use super::slice::Slice;
 use super::timers::Timers;
 use crate::context::{Kind, SlotCache};
+use crate::counters::Tally;
 use crate::goroutine::{Claimed, Runnable};
 use crate::policy::{G, Policy, Reason};
 use crate::protocol::lease::{self, Lease, Loan};
@@ -21,6 +22,7 @@ pub(super) struct Processor<Pol: Policy<Runnable>> {
     /// Odd while the run-next slot is full; grows with each change to it.
     next_stamp: AtomicU64,
     pub(super) registry: Registry,
+    pub(super) tally: Tally,
     pub(super) remote: CachePadded<Pol::Remote>,
     pub(super) timers: CachePadded<Timers>,
 }
@@ -54,6 +56,7 @@ impl<Pol: Policy<Runnable>> Processor<Pol> {
             }),
             next_stamp: AtomicU64::new(0),
             registry: Registry::default(),
+            tally: Tally::default(),
             remote: remote.into(),
             timers: Timers::new().into(),
         }

@@ -10,7 +10,7 @@ use super::processor::{Held, Private, Processor, RunNext};
 use super::table::Pinned;
 use crate::goroutine::{Claimed, Runnable};
 use crate::host::Handle;
-use crate::policy::{G, M, P, PeerOrder, Policy, Reason, Wake};
+use crate::policy::{Event, G, M, P, PeerOrder, Policy, Reason, Wake};
 use crate::protocol::idle::NEVER;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -244,7 +244,9 @@ impl<Pol: Policy<Runnable>> P for Search<'_, '_, Pol> {
         }
         self.pause(grace);
         self.saw_peer_next.set(self.is_spinning());
-        peer.rob_next(stamp)
+        let stolen = peer.rob_next(stamp)?;
+        self.note(Event::Stole { from: peer.id });
+        Some(stolen)
     }
 
     #[inline]
@@ -269,6 +271,11 @@ impl<Pol: Policy<Runnable>> P for Search<'_, '_, Pol> {
             Wake::Any => self.machine.owed.set(Owed::Several),
             wake => self.machine.scheduler.wake(wake),
         }
+    }
+
+    #[inline]
+    fn note(&self, event: Event) {
+        self.p.tally.note(event);
     }
 
     fn now(&self) -> Instant {

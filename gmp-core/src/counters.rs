@@ -1,0 +1,56 @@
+//! Counts of what a scheduler has done.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::policy::Event;
+
+/// What a runtime has done since it was built.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counters {
+    /// Times a P took goroutines from another P's queue or run-next slot.
+    pub steals: u64,
+    /// Times a P looked into another P's queue and got nothing.
+    pub failed_steals: u64,
+    /// Times a P took one goroutine or a batch from the global queue.
+    pub global_takes: u64,
+    /// Times a P was given to a thread that had none.
+    pub wake_ups: u64,
+}
+
+/// One P's share. Only its holder counts, so no count needs a read-modify-write.
+#[derive(Default)]
+pub(crate) struct Tally {
+    steals: AtomicU64,
+    failed_steals: AtomicU64,
+    global_takes: AtomicU64,
+    wake_ups: AtomicU64,
+}
+
+impl Tally {
+    #[inline]
+    pub(crate) fn note(&self, event: Event) {
+        count(match event {
+            Event::Stole { .. } => &self.steals,
+            Event::StealFailed => &self.failed_steals,
+            Event::TookGlobal => &self.global_takes,
+        });
+    }
+
+    pub(crate) fn note_wake_up(&self) {
+        count(&self.wake_ups);
+    }
+
+    pub(crate) fn add_to(&self, total: &mut Counters) {
+        total.steals += self.steals.load(Relaxed);
+        total.failed_steals += self.failed_steals.load(Relaxed);
+        total.global_takes += self.global_takes.load(Relaxed);
+        total.wake_ups += self.wake_ups.load(Relaxed);
+    }
+}
+
+#[inline]
+fn count(counter: &AtomicU64) {
+    counter.store(counter.load(Relaxed) + 1, Relaxed);
+}
