@@ -12,15 +12,20 @@
 //! ```
 
 #![forbid(unsafe_code)]
+#![cfg_attr(not(feature = "criterion"), allow(dead_code))]
 
 pub mod hello;
+mod lab;
 mod memory;
 mod meter;
 mod metric;
 mod workload;
 pub mod workloads;
 
+#[cfg(feature = "criterion")]
+pub use criterion;
+pub use lab::Lab;
 pub use memory::{available_memory, footprint};
 pub use meter::{Outcome, Stopwatch};
 pub use metric::{Metric, median};
-pub use workload::{MAX_SIZE, THREAD_LIMIT, Workload};
+pub use workload::{MAX_SIZE, THREAD_LIMIT, Workload, timed};

@@ -1,6 +1,7 @@
 //! The figures that are drawn from a run's raw readings.
 
 use std::fmt;
+use std::time::Duration;
 
 use crate::Outcome;
 
@@ -41,6 +42,27 @@ impl Metric {
             Self::BytesPerTask => outcome.memory_bytes as f64 / operations,
             Self::RequestRate => outcome.checksum as f64 / (wall_ns / 1e9),
         }
+    }
+
+    pub(crate) fn is_wall_time(self) -> bool {
+        matches!(
+            self,
+            Self::NanosPerOp | Self::MicrosPerTask | Self::TotalMillis
+        )
+    }
+
+    /// The figure as a length of time, of which less is better.
+    pub(crate) fn as_time(self, outcome: &Outcome) -> Duration {
+        let value = self.of(outcome, 1.0);
+        let nanos = match self {
+            Self::NanosPerOp => value,
+            Self::MicrosPerTask | Self::MedianLateness => value * 1e3,
+            Self::TotalMillis | Self::CpuMillis | Self::WorstLateness => value * 1e6,
+            Self::BytesPerTask => outcome.wall_ns as f64,
+            Self::RequestRate => 1e9 / value,
+        };
+        // criterion refuses a time of zero.
+        Duration::from_nanos((nanos as u64).max(1))
     }
 }
 

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use gmp::{Mode, Runtime};
 
-use crate::{Metric, Outcome};
+use crate::{Metric, Outcome, Stopwatch};
 
 /// The most tasks that a workload may keep alive in threads mode, where each
 /// one costs a thread.
@@ -14,6 +14,7 @@ pub const MAX_SIZE: u64 = 1_000_000_000;
 
 /// A job for a scheduler, which one number, its size, makes larger or smaller.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Workload {
     /// The name on the command line and in tables.
     pub name: &'static str,
@@ -23,10 +24,10 @@ pub struct Workload {
     pub full_size: u64,
     /// The operations that each unit of size stands for.
     pub ops_per_size: u64,
-    /// The figures that it reports.
+    /// The figures that it reports. Policies are judged by the first.
     pub metrics: &'static [Metric],
-    /// Whether its wall time is what counts, and means the same when it runs
-    /// again and again in one process, as under criterion.
+    /// Whether its figures mean the same when it runs again and again in one
+    /// process, as in a [`Lab`](crate::Lab).
     pub repeatable: bool,
     /// Does the work at a size. It is called on a thread outside the runtime.
     pub body: fn(&Runtime, u64) -> Result<Outcome>,
@@ -38,6 +39,47 @@ pub struct Workload {
 }
 
 impl Workload {
+    /// A workload of your own, judged by its wall time. Set the other fields
+    /// afterwards, if need be.
+    ///
+    /// ```
+    /// use gmp_bench::{Workload, timed};
+    ///
+    /// fn countdown(from: u64) -> u64 {
+    ///     match from {
+    ///         0 => 0,
+    ///         _ => 1 + gmp::spawn(move || countdown(from - 1)).join().unwrap(),
+    ///     }
+    /// }
+    ///
+    /// let nested = Workload::new(
+    ///     "nested",
+    ///     1_000,
+    ///     |runtime, depth| timed(runtime, move || countdown(depth)),
+    ///     |depth, _procs| Some(depth),
+    /// );
+    /// nested.run(&gmp::Builder::new().build()?, 10)?;
+    /// # Ok::<(), anyhow::Error>(())
+    /// ```
+    pub const fn new(
+        name: &'static str,
+        full_size: u64,
+        body: fn(&Runtime, u64) -> Result<Outcome>,
+        checksum: fn(u64, u64) -> Option<u64>,
+    ) -> Self {
+        Self {
+            name,
+            about: "size {}",
+            full_size,
+            ops_per_size: 1,
+            metrics: &[Metric::NanosPerOp],
+            repeatable: true,
+            body,
+            checksum,
+            live_tasks: |_, _| 1,
+        }
+    }
+
     /// Runs the workload once, and checks its result.
     ///
     /// # Errors
@@ -96,4 +138,16 @@ impl Workload {
         self.about
             .replace("{}", &indicatif::HumanCount(size).to_string())
     }
+}
+
+/// Runs `work` on a goroutine, and times it there. `work` returns the checksum.
+///
+/// # Errors
+///
+/// None: it has the type of a workload's [`body`](Workload::body).
+pub fn timed(runtime: &Runtime, work: impl FnOnce() -> u64 + Send + 'static) -> Result<Outcome> {
+    Ok(runtime.run(|| {
+        let stopwatch = Stopwatch::start();
+        stopwatch.stop(work())
+    }))
 }

@@ -42,10 +42,7 @@ fn the_race_is_right_at_uneven_sizes_under_both_policies() {
 #[test]
 fn a_wrong_result_is_an_error() {
     let runtime = Builder::new().procs(1).build().unwrap();
-    let broken = Workload {
-        body: |_, _| Ok(outcome(44, &[])),
-        ..*find("skynet").unwrap()
-    };
+    let broken = Workload::new("broken", 10, |_, _| Ok(outcome(44, &[])), |_, _| Some(45));
     let error = broken.run(&runtime, 10).unwrap_err();
     assert_eq!(error.to_string(), "wrong result: 44, where 45 is right");
 }

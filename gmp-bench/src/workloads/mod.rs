@@ -11,7 +11,7 @@ mod timers;
 
 use anyhow::{Context, Result};
 
-use crate::Workload;
+use crate::{Workload, timed};
 
 /// Every workload, in the order of the tables.
 pub const ALL: &[Workload] = &[
@@ -75,17 +75,6 @@ fn join_sum(tasks: impl IntoIterator<Item = gmp::JoinHandle<u64>>) -> u64 {
         .into_iter()
         .map(|task| task.join().expect("a workload's task panicked"))
         .sum()
-}
-
-/// Times `work` inside a task. It returns the checksum.
-fn timed(
-    runtime: &gmp::Runtime,
-    work: impl FnOnce() -> u64 + Send + 'static,
-) -> Result<crate::Outcome> {
-    Ok(runtime.run(|| {
-        let stopwatch = crate::Stopwatch::start();
-        stopwatch.stop(work())
-    }))
 }
 
 /// 0 + 1 + .. + (count - 1).

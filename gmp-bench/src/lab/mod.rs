@@ -1,0 +1,138 @@
+//! Policies and workloads, put together to be measured.
+
+#[cfg(feature = "criterion")]
+mod bench;
+
+use std::fmt;
+
+use anyhow::{Context, Result, ensure};
+use gmp::policy::{Policy, Runnable};
+use gmp::{Builder, Mode, Runtime};
+
+use crate::{THREAD_LIMIT, Workload, workloads};
+
+/// Policies to measure, and the workloads to measure them on.
+///
+/// With the feature `criterion`, `bench` hands them to criterion.
+#[derive(Debug, Default)]
+#[must_use = "it measures nothing until told to"]
+pub struct Lab {
+    entrants: Vec<Entrant>,
+    workloads: Vec<Workload>,
+    procs: Option<usize>,
+    shrink: Option<u64>,
+}
+
+impl Lab {
+    /// A lab with no policy yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a policy. `make` is called for each runtime that is built.
+    pub fn policy<P: Policy<Runnable>>(
+        self,
+        name: impl Into<String>,
+        make: impl Fn() -> P + 'static,
+    ) -> Self {
+        self.runtime(name, move |builder| Ok(builder.policy(make()).build()?))
+    }
+
+    /// Adds a runtime that differs in more than its policy, such as in its mode
+    /// or its monitor. `build` gets a builder with this lab's settings.
+    pub fn runtime(
+        mut self,
+        name: impl Into<String>,
+        build: impl Fn(Builder) -> Result<Runtime> + 'static,
+    ) -> Self {
+        self.entrants.push(Entrant {
+            name: name.into(),
+            build: Box::new(build),
+        });
+        self
+    }
+
+    /// Adds a workload, from [`workloads::find`] or [`Workload::new`]. A lab
+    /// that is given none uses [`workloads::RACE`].
+    pub fn workload(self, workload: &Workload) -> Self {
+        self.workloads([workload])
+    }
+
+    /// Adds several workloads.
+    pub fn workloads<'a>(mut self, workloads: impl IntoIterator<Item = &'a Workload>) -> Self {
+        self.workloads.extend(workloads);
+        self
+    }
+
+    /// The number of Ps. The default is the runtime's.
+    pub fn procs(mut self, procs: usize) -> Self {
+        self.procs = Some(procs);
+        self
+    }
+
+    /// Divides every workload's full size by this. The default is 10, or 100 in
+    /// threads mode and in a debug build.
+    pub fn shrink(mut self, divisor: u64) -> Self {
+        self.shrink = Some(divisor);
+        self
+    }
+
+    fn build(&self, entrant: &Entrant) -> Result<Runtime> {
+        // Twice the workloads' limit leaves room for threads that are between
+        // tasks, and still stops a runaway long before the system would.
+        let mut builder = Builder::new().max_threads(2 * THREAD_LIMIT as usize);
+        if let Some(procs) = self.procs {
+            builder = builder.procs(procs);
+        }
+        (entrant.build)(builder).with_context(|| format!("cannot build {:?}", entrant.name))
+    }
+
+    /// Finds what is wrong with the settings before anything is measured.
+    fn plan(&self) -> Result<Plan> {
+        ensure!(!self.entrants.is_empty(), "the lab was given no policy");
+        ensure!(self.shrink != Some(0), "`shrink` must be 1 or more");
+        let workloads = match self.workloads.is_empty() {
+            true => workloads::RACE.to_vec(),
+            false => self.workloads.clone(),
+        };
+        for Workload {
+            name,
+            repeatable,
+            metrics,
+            ..
+        } in &workloads
+        {
+            ensure!(!metrics.is_empty(), "{name} has no metric");
+            ensure!(
+                *repeatable,
+                "{name} needs a fresh process for each run; use `gmp-bench peers --policy`"
+            );
+        }
+        // In threads mode every switch is a trip through the kernel.
+        let mut slow = cfg!(debug_assertions);
+        for entrant in &self.entrants {
+            slow |= self.build(entrant)?.mode() == Mode::Threads;
+        }
+        Ok(Plan {
+            workloads,
+            shrink: self.shrink.unwrap_or(if slow { 100 } else { 10 }),
+        })
+    }
+}
+
+/// What a lab's defaults come to.
+struct Plan {
+    workloads: Vec<Workload>,
+    shrink: u64,
+}
+
+struct Entrant {
+    name: String,
+    build: Box<dyn Fn(Builder) -> Result<Runtime>>,
+}
+
+impl fmt::Debug for Entrant {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.name.fmt(formatter)
+    }
+}
