@@ -12,19 +12,34 @@ use std::sync::{Mutex, PoisonError};
 use crossbeam_utils::CachePadded;
 use gmp_core::policy::G;
 
+use crate::ranked::{Ranked, Ranking};
+
 /// The room that a drained queue keeps after a burst.
 const KEPT_CAPACITY: usize = 4096;
 
 pub(crate) struct GlobalQueue<T> {
     len: CachePadded<AtomicUsize>,
-    queue: Mutex<VecDeque<T>>,
+    entries: Mutex<Entries<T>>,
+}
+
+enum Entries<T> {
+    Fifo(VecDeque<T>),
+    Ranked(Box<Ranked<T>>),
 }
 
 impl<T: G> GlobalQueue<T> {
     pub(crate) fn new() -> Self {
+        Self::of(Entries::Fifo(VecDeque::new()))
+    }
+
+    pub(crate) fn ranked(ranking: Ranking, ageing: u64) -> Self {
+        Self::of(Entries::Ranked(Box::new(Ranked::new(ranking, ageing))))
+    }
+
+    fn of(entries: Entries<T>) -> Self {
         Self {
             len: CachePadded::default(),
-            queue: Mutex::default(),
+            entries: Mutex::new(entries),
         }
     }
 
@@ -38,11 +53,11 @@ impl<T: G> GlobalQueue<T> {
     }
 
     pub(crate) fn push(&self, g: T) {
-        self.change(|queue| queue.push_back(g));
+        self.change(|entries| entries.push(g));
     }
 
     pub(crate) fn extend(&self, gs: impl Iterator<Item = T>) {
-        self.change(|queue| queue.extend(gs));
+        self.change(|entries| gs.for_each(|g| entries.push(g)));
     }
 
     #[inline]
@@ -50,7 +65,7 @@ impl<T: G> GlobalQueue<T> {
         self.pop_batch(|_| 1, drop)
     }
 
-    /// Takes `size(len)` entries. Returns the oldest, and gives `rest` the others.
+    /// Takes `size(len)` entries. Returns the first, and gives `rest` the others.
     #[inline]
     pub(crate) fn pop_batch(
         &self,
@@ -60,14 +75,19 @@ impl<T: G> GlobalQueue<T> {
         if self.is_empty() {
             return None;
         }
-        self.change(|queue| {
-            let size = size(queue.len()).min(queue.len());
-            let first = queue.pop_front();
-            queue.drain(..size.saturating_sub(1)).for_each(rest);
-            if queue.is_empty() {
-                queue.shrink_to(KEPT_CAPACITY);
+        self.change(|entries| {
+            let others = size(entries.len()).min(entries.len()).checked_sub(1)?;
+            match entries {
+                Entries::Fifo(queue) => {
+                    let first = queue.pop_front();
+                    queue.drain(..others).for_each(rest);
+                    if queue.is_empty() {
+                        queue.shrink_to(KEPT_CAPACITY);
+                    }
+                    first
+                }
+                Entries::Ranked(queue) => queue.pop_batch(others, rest),
             }
-            first
         })
     }
 
@@ -76,16 +96,37 @@ impl<T: G> GlobalQueue<T> {
         if self.is_empty() {
             return 0;
         }
-        self.change(|queue| {
-            queue.retain(|g| !g.is_stale());
-            queue.len()
+        self.change(|entries| {
+            match entries {
+                Entries::Fifo(queue) => queue.retain(|g| !g.is_stale()),
+                Entries::Ranked(queue) => queue.sweep(),
+            }
+            entries.len()
         })
     }
 
-    fn change<R>(&self, change: impl FnOnce(&mut VecDeque<T>) -> R) -> R {
-        let mut queue = self.queue.lock().unwrap_or_else(PoisonError::into_inner);
-        let result = change(&mut queue);
-        self.len.store(queue.len(), Relaxed);
+    fn change<R>(&self, change: impl FnOnce(&mut Entries<T>) -> R) -> R {
+        let mut entries = self.entries.lock().unwrap_or_else(PoisonError::into_inner);
+        let result = change(&mut entries);
+        self.len.store(entries.len(), Relaxed);
         result
+    }
+}
+
+impl<T: G> Entries<T> {
+    #[inline]
+    fn len(&self) -> usize {
+        match self {
+            Self::Fifo(queue) => queue.len(),
+            Self::Ranked(queue) => queue.len(),
+        }
+    }
+
+    #[inline]
+    fn push(&mut self, g: T) {
+        match self {
+            Self::Fifo(queue) => queue.push_back(g),
+            Self::Ranked(queue) => queue.push(g),
+        }
     }
 }

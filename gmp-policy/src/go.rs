@@ -7,7 +7,7 @@ use gmp_core::Runnable;
 use gmp_core::policy::{G, M, P, Policy, Reason, Wake};
 
 use crate::global_queue::GlobalQueue;
-use crate::local_queue::{LocalQueue, Thief};
+use crate::local_queue::{Discipline, LocalQueue, Thief};
 use crate::steps::{Stealing, Steps};
 
 /// Go's queues and order: a run-next slot and a bounded queue on each P, a
@@ -20,6 +20,9 @@ use crate::steps::{Stealing, Steps};
 /// It departs from Go in two ways. `join` runs a child that has not started,
 /// since a started G here holds a whole stack. A thief runs the oldest G that it
 /// took, where Go's runs the newest.
+///
+/// This is the order written out by hand. A [`Spec`](crate::Spec) composes the
+/// same steps in any order.
 pub struct Go<T = Runnable> {
     global: GlobalQueue<T>,
     numbers: Numbers,
@@ -46,11 +49,7 @@ impl<T: G> Go<T> {
                 global_every: 61,
                 local_capacity: 256,
                 global_batch: 128,
-                stealing: Stealing {
-                    passes: 4,
-                    spinner_percent: 50,
-                    run_next_grace: Duration::from_micros(3),
-                },
+                stealing: Stealing::GO,
                 time_slice: Duration::from_millis(10),
                 run_next: true,
                 local_yield: false,
@@ -120,7 +119,7 @@ impl<T: G> Go<T> {
     /// How long a thief leaves a run-next G to its own P; Go has 3 µs.
     #[must_use]
     pub fn run_next_grace(mut self, grace: Duration) -> Self {
-        self.numbers.stealing.run_next_grace = grace;
+        self.numbers.stealing.run_next_grace = Some(grace);
         self
     }
 
@@ -168,7 +167,7 @@ impl<T: G> Policy<T> for Go<T> {
     type Remote = Thief<T>;
 
     fn add_processor(&self, _id: usize) -> (LocalQueue<T>, Thief<T>) {
-        LocalQueue::new(self.numbers.local_capacity)
+        LocalQueue::new(self.numbers.local_capacity, Discipline::Fifo)
     }
 
     #[inline]
@@ -188,19 +187,24 @@ impl<T: G> Policy<T> for Go<T> {
         m: &impl M,
     ) -> Option<T> {
         let (global, numbers) = (&self.global, &self.numbers);
+        let local = &*local;
         let steps = Steps {
             global,
             local,
             p,
             m,
+            admit: move |g, _| {
+                local.push(g, global);
+                Wake::Any
+            },
         };
         (steps.timers())
-            .or_else(|| steps.global_check(numbers.global_every))
+            .or_else(|| steps.global_check(numbers.global_every, || p.tick()))
             .or_else(|| steps.run_next())
             .or_else(|| steps.local())
             .or_else(|| steps.global_batch(numbers.global_batch))
             .or_else(|| steps.network())
-            .or_else(|| steps.steal(numbers.stealing))
+            .or_else(|| steps.steal(&numbers.stealing))
     }
 
     fn has_work<'a>(&self, own: &Thief<T>, mut peers: impl Iterator<Item = &'a Thief<T>>) -> bool {

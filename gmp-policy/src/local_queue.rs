@@ -1,5 +1,6 @@
 //! A P's own queue: one end for its holder, one for thieves.
 
+use std::cell::Cell;
 use std::fmt;
 
 use crossbeam_deque::{Steal, Stealer, Worker};
@@ -11,16 +12,43 @@ use crate::global_queue::GlobalQueue;
 pub struct LocalQueue<T> {
     ring: Worker<T>,
     capacity: usize,
+    discipline: Discipline,
+    /// Stands in for the P's tick where run-next Gs must advance it too.
+    searches: Cell<u64>,
+}
+
+/// Which G the holder takes. Thieves always take the oldest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Discipline {
+    Fifo,
+    Lifo,
 }
 
 /// The thieves' end of a P's queue.
 pub struct Thief<T>(Stealer<T>);
 
 impl<T: G> LocalQueue<T> {
-    pub(crate) fn new(capacity: usize) -> (Self, Thief<T>) {
-        let ring = Worker::new_fifo();
+    pub(crate) fn new(capacity: usize, discipline: Discipline) -> (Self, Thief<T>) {
+        let ring = match discipline {
+            Discipline::Fifo => Worker::new_fifo(),
+            Discipline::Lifo => Worker::new_lifo(),
+        };
         let thief = Thief(ring.stealer());
-        (Self { ring, capacity }, thief)
+        let queue = Self {
+            ring,
+            capacity,
+            discipline,
+            searches: Cell::new(0),
+        };
+        (queue, thief)
+    }
+
+    pub(crate) fn searches(&self) -> u64 {
+        self.searches.get()
+    }
+
+    pub(crate) fn count_search(&self) {
+        self.searches.update(|searches| searches + 1);
     }
 
     #[inline]
@@ -33,7 +61,7 @@ impl<T: G> LocalQueue<T> {
         self.capacity.saturating_sub(self.ring.len())
     }
 
-    pub(crate) fn half(&self) -> usize {
+    fn half(&self) -> usize {
         self.capacity.div_ceil(2)
     }
 
@@ -73,8 +101,14 @@ impl<T: G> LocalQueue<T> {
     }
 
     fn live_entries(&self, most: usize) -> impl Iterator<Item = T> {
-        let oldest = std::iter::from_fn(|| self.ring.pop()).take(most);
-        oldest.filter(|g| !g.is_stale())
+        let far_end = (self.discipline == Discipline::Lifo).then(|| self.ring.stealer());
+        let oldest = std::iter::from_fn(move || match &far_end {
+            None => self.ring.pop(),
+            Some(end) => std::iter::repeat_with(|| end.steal())
+                .find(|attempt| !attempt.is_retry())?
+                .success(),
+        });
+        oldest.take(most).filter(|g| !g.is_stale())
     }
 }
 
@@ -87,11 +121,12 @@ impl<T: G> Thief<T> {
         self.0.len()
     }
 
-    /// Takes the older half, rounded up. Returns one G; the rest go to `loot`.
-    pub(crate) fn steal_half(&self, loot: &LocalQueue<T>) -> Option<T> {
+    /// Takes the older half, rounded up, but `most` at most. Returns one G; the
+    /// rest go to `loot`.
+    pub(crate) fn steal(&self, most: usize, loot: &LocalQueue<T>) -> Option<T> {
         // A look costs two loads; an attempt pins an epoch and fences.
         while !self.is_empty() {
-            let most = loot.half().min(loot.room() + 1);
+            let most = most.min(loot.half()).clamp(1, loot.room() + 1);
             if let Steal::Success(g) = self.0.steal_batch_with_limit_and_pop(&loot.ring, most) {
                 return Some(g);
             }

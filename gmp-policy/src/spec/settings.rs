@@ -1,0 +1,112 @@
+//! All that a spec can say, as typed values, and which of it is refused.
+
+use std::time::Duration;
+
+use super::{SpecError, Step};
+use crate::local_queue::Discipline;
+use crate::ranked::Ranking;
+use crate::steps::Stealing;
+
+/// The capacity of a queue that never overflows. One more must still fit a `usize`.
+pub(crate) const UNBOUNDED: usize = usize::MAX - 1;
+
+/// A period of 0 is never.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Settings {
+    pub(crate) order: Vec<Step>,
+    pub(crate) without: Vec<Step>,
+    pub(crate) global_every: u64,
+    pub(crate) poll_every: u64,
+    pub(crate) global_batch: usize,
+    pub(crate) ranking: Option<Ranking>,
+    pub(crate) ageing: u64,
+    pub(crate) discipline: Discipline,
+    pub(crate) capacity: usize,
+    pub(crate) run_next: RunNext,
+    pub(crate) spawned: Place,
+    pub(crate) woken: Place,
+    pub(crate) yielded: Place,
+    pub(crate) preempted: Place,
+    pub(crate) stealing: Stealing,
+    pub(crate) slice: Duration,
+    pub(crate) join_runs_child: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum RunNext {
+    Off,
+    /// For as long as the slice lasts.
+    On,
+    /// For this many Gs in a row.
+    Capped(u32),
+}
+
+/// Where a runnable G goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Place {
+    Next,
+    Local,
+    Global,
+}
+
+impl Settings {
+    pub(super) fn go() -> Self {
+        use Step::{GlobalBatch, GlobalCheck, Local, Netpoll, Steal, Timers};
+        Self {
+            order: vec![
+                Timers,
+                GlobalCheck,
+                Step::RunNext,
+                Local,
+                GlobalBatch,
+                Netpoll,
+                Steal,
+            ],
+            without: Vec::new(),
+            global_every: 61,
+            poll_every: 61,
+            global_batch: 128,
+            ranking: None,
+            ageing: 61,
+            discipline: Discipline::Fifo,
+            capacity: 256,
+            run_next: RunNext::On,
+            spawned: Place::Next,
+            woken: Place::Next,
+            yielded: Place::Global,
+            preempted: Place::Global,
+            stealing: Stealing::GO,
+            slice: Duration::from_millis(10),
+            join_runs_child: true,
+        }
+    }
+
+    pub(crate) fn steps(&self) -> impl Iterator<Item = Step> {
+        let order = self.order.iter().copied();
+        order.filter(|step| !self.without.contains(step))
+    }
+
+    pub(crate) fn has(&self, wanted: Step) -> bool {
+        self.steps().any(|step| step == wanted)
+    }
+
+    /// Each queue that can hold a G needs a step that empties it. The core's
+    /// last look covers timers, the network and the run-next slot, and a P
+    /// empties its own queue before it idles, so the other steps may go.
+    pub(super) fn refuse_stranding(&self) -> Result<(), SpecError> {
+        let always_checks = self.has(Step::GlobalCheck) && self.global_every == 1;
+        if !self.has(Step::GlobalBatch) && !always_checks {
+            return Err(SpecError::Strands {
+                queue: "the global queue",
+                remedy: "add `global-batch`, or `global-check` with `global-every=1`",
+            });
+        }
+        if !self.has(Step::Local) && self.capacity > 0 {
+            return Err(SpecError::Strands {
+                queue: "a P's own queue",
+                remedy: "add `local`, or set `queue-size=0`",
+            });
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,4 @@
+//! The policies: as text, against fakes, under the kit, simulated and live.
+
+mod live;
+mod text;
