@@ -12,19 +12,20 @@
 //! ```
 
 #![forbid(unsafe_code)]
-#![cfg_attr(not(feature = "criterion"), allow(dead_code))]
 
 pub mod hello;
 mod lab;
 mod memory;
 mod meter;
 mod metric;
+#[doc(hidden)]
+pub mod text;
 mod workload;
 pub mod workloads;
 
 #[cfg(feature = "criterion")]
 pub use criterion;
-pub use lab::Lab;
+pub use lab::{Comparison, Lab, MAX_ROUNDS, MIN_ROUNDS, Readings, Row, Verdict};
 pub use memory::{available_memory, footprint};
 pub use meter::{Outcome, Stopwatch};
 pub use metric::{Metric, median};

@@ -1,7 +1,8 @@
 //! The figures that are drawn from a run's raw readings.
 
 use std::fmt;
-use std::time::Duration;
+
+use statrs::statistics::{Data, OrderStatistics};
 
 use crate::Outcome;
 
@@ -24,8 +25,13 @@ pub enum Metric {
     WorstLateness,
     /// Resident memory and page tables per task.
     BytesPerTask,
-    /// Requests served per second: the one metric where more is better.
+    /// Requests served per second. More is better.
     RequestRate,
+    /// The 90th percentile of lateness, in microseconds. One short run has too
+    /// few samples for a higher one.
+    TailLateness,
+    /// The share of samples with no lateness, in percent. More is better.
+    OnTime,
 }
 
 impl Metric {
@@ -41,28 +47,22 @@ impl Metric {
             Self::WorstLateness => lateness_ns.fold(f64::NAN, f64::max) / 1e6,
             Self::BytesPerTask => outcome.memory_bytes as f64 / operations,
             Self::RequestRate => outcome.checksum as f64 / (wall_ns / 1e9),
+            Self::TailLateness => percentile(lateness_ns, 90) / 1e3,
+            Self::OnTime => {
+                let on_time = lateness_ns.filter(|&late| late == 0.0).count();
+                100.0 * on_time as f64 / outcome.lateness_ns.len() as f64
+            }
         }
     }
 
-    pub(crate) fn is_wall_time(self) -> bool {
-        matches!(
-            self,
-            Self::NanosPerOp | Self::MicrosPerTask | Self::TotalMillis
-        )
-    }
-
-    /// The figure as a length of time, of which less is better.
-    pub(crate) fn as_time(self, outcome: &Outcome) -> Duration {
+    /// A positive number to take ratios of, of which less is better.
+    pub(crate) fn cost(self, outcome: &Outcome) -> f64 {
         let value = self.of(outcome, 1.0);
-        let nanos = match self {
-            Self::NanosPerOp => value,
-            Self::MicrosPerTask | Self::MedianLateness => value * 1e3,
-            Self::TotalMillis | Self::CpuMillis | Self::WorstLateness => value * 1e6,
-            Self::BytesPerTask => outcome.wall_ns as f64,
-            Self::RequestRate => 1e9 / value,
-        };
-        // criterion refuses a time of zero.
-        Duration::from_nanos((nanos as u64).max(1))
+        // A run with no lateness at all, or nothing on time, still has a ratio.
+        match self {
+            Self::OnTime | Self::RequestRate => 1.0 / value.max(0.1),
+            _ => value.max(1e-3),
+        }
     }
 }
 
@@ -77,16 +77,18 @@ impl fmt::Display for Metric {
             Self::WorstLateness => "ms late, worst",
             Self::BytesPerTask => "bytes/task",
             Self::RequestRate => "req/s",
+            Self::TailLateness => "µs late, p90",
+            Self::OnTime => "% on time",
         })
     }
 }
 
 /// The middle value, or the mean of the middle two. NaN if there are none.
 pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
-    let mut values = Vec::from_iter(values);
-    values.sort_by(f64::total_cmp);
-    match values.len() {
-        0 => f64::NAN,
-        count => values[(count - 1) / 2].midpoint(values[count / 2]),
-    }
+    Data::new(Vec::from_iter(values)).median()
+}
+
+/// NaN if there are no values.
+pub(crate) fn percentile(values: impl IntoIterator<Item = f64>, percent: usize) -> f64 {
+    Data::new(Vec::from_iter(values)).percentile(percent)
 }

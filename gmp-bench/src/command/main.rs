@@ -1,5 +1,6 @@
 //! The `gmp-bench` command.
 
+mod ab;
 mod peers;
 mod race;
 mod scores;
@@ -10,9 +11,10 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
+use gmp_bench::text::figure;
 use gmp_bench::{Workload, workloads};
 
-use setup::{ModeName, Named, PolicyName, Setup};
+use setup::{ModeName, Named, Setup, Spec};
 
 /// Races gmp's scheduling policies. With no command: five short workloads under
 /// `go` and `global-fifo`.
@@ -27,10 +29,14 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Judges policy B against policy A; a ratio below 1 means that B is better
+    Ab(ab::AbArgs),
     /// Runs the full-size workloads beside Go, tokio and may
     Peers(peers::PeersArgs),
     /// Runs one workload once in this process, as for a profiler
     Run(RunArgs),
+    /// Varies one parameter of a policy, and judges each value against that policy
+    Sweep(ab::SweepArgs),
     /// Lists the workloads
     Workloads,
 }
@@ -53,9 +59,9 @@ struct RunArgs {
     /// The number in the workload's description [default: the full size]
     #[arg(long, value_parser = setup::positive)]
     size: Option<usize>,
-    /// The scheduling policy
-    #[arg(long, default_value = "tuned", value_parser = Named::<PolicyName>::new())]
-    policy: PolicyName,
+    /// The scheduling policy, such as `go,steal=one`
+    #[arg(long, default_value = "tuned")]
+    policy: Spec,
     #[command(flatten)]
     runtime: RuntimeArgs,
     /// Prints the raw readings as one line of JSON
@@ -64,24 +70,27 @@ struct RunArgs {
 }
 
 impl RuntimeArgs {
-    fn with(self, policy: PolicyName) -> Setup {
+    fn with(self, policy: &Spec) -> Setup {
         Setup {
             mode: self.mode,
             procs: self.procs,
-            policy,
+            policy: policy.clone(),
         }
     }
 }
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
-    let report = match cli.command {
-        None => race::race(cli.runtime),
-        Some(Command::Peers(args)) => peers::compare(&args),
-        Some(Command::Run(args)) => run_once(&args),
-        Some(Command::Workloads) => Ok(list_workloads()),
+    let print = |report: String| Ok(writeln!(io::stdout(), "{report}")?);
+    let done = match cli.command {
+        None => race::race(cli.runtime).and_then(print),
+        Some(Command::Ab(args)) => ab::ab(&args),
+        Some(Command::Peers(args)) => peers::compare(&args).and_then(print),
+        Some(Command::Run(args)) => run_once(&args).and_then(print),
+        Some(Command::Sweep(args)) => ab::sweep(&args),
+        Some(Command::Workloads) => print(list_workloads()),
     };
-    match report.and_then(|report| Ok(writeln!(io::stdout(), "{report}")?)) {
+    match done {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");
@@ -94,7 +103,7 @@ fn run_once(args: &RunArgs) -> Result<String> {
     let workload = args.workload;
     let size = args.size.map_or(workload.full_size, |size| size as u64);
     // Never dropped, so that a profile shows the workload and not the shutdown.
-    let runtime = Box::leak(Box::new(args.runtime.with(args.policy).build()?));
+    let runtime = Box::leak(Box::new(args.runtime.with(&args.policy).build()?));
     let outcome = workload.run(runtime, size)?;
     if args.json {
         return Ok(serde_json::to_string(&outcome)?);
@@ -106,7 +115,7 @@ fn run_once(args: &RunArgs) -> Result<String> {
     lines.extend(workload.metrics.iter().map(|&metric| {
         format!(
             "{} {metric}",
-            scores::figure(workload.value(metric, size, &outcome))
+            figure(workload.value(metric, size, &outcome))
         )
     }));
     lines.push(format!("{} wall/CPU", scores::wall_and_cpu(&[outcome])));
@@ -115,11 +124,16 @@ fn run_once(args: &RunArgs) -> Result<String> {
 
 fn list_workloads() -> String {
     let line = |workload: &Workload| {
-        format!(
-            "{:16} {}",
-            workload.name,
-            workload.describe(workload.full_size)
-        )
+        let mut usual = workloads::RACE.iter().chain(workloads::LAB);
+        let mark = match usual.any(|usual| usual.name == workload.name) {
+            true => '*',
+            false if workload.repeatable => ' ',
+            false => '!',
+        };
+        let about = workload.describe(workload.full_size);
+        format!("{:16}{mark} {about}\n", workload.name)
     };
-    Vec::from_iter(workloads::ALL.iter().map(line)).join("\n")
+    String::from_iter(workloads::ALL.iter().map(line))
+        + "\n* `ab` and `sweep` run it by default\n\
+           ! needs a process of its own: for `run` and `peers` only"
 }

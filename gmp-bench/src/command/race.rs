@@ -4,20 +4,22 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use gmp::Mode;
+use gmp_bench::text::{counted, progress_bar};
 use gmp_bench::workloads::RACE;
 
 use crate::RuntimeArgs;
 use crate::scores::{self, Failure, Row};
-use crate::setup::{self, PolicyName};
+use crate::setup::{self, Spec};
 
-const POLICIES: [PolicyName; 2] = [PolicyName::Go, PolicyName::GlobalFifo];
+const POLICIES: [&str; 2] = ["go", "global-fifo"];
 const ROUNDS: usize = 5;
 /// A slow machine plays fewer rounds, to end in about this time.
 const BUDGET: Duration = Duration::from_secs(20);
 
 pub(crate) fn race(args: RuntimeArgs) -> Result<String> {
+    let specs: [Spec; 2] = [POLICIES[0].parse()?, POLICIES[1].parse()?];
     let (setting, shrink) = {
-        let runtime = args.with(POLICIES[0]).build()?;
+        let runtime = args.with(&specs[0]).build()?;
         // In threads mode every switch is a trip through the kernel.
         let slow = matches!(runtime.mode(), Mode::Threads) || cfg!(debug_assertions);
         (setup::describe(&runtime), if slow { 100 } else { 10 })
@@ -26,7 +28,7 @@ pub(crate) fn race(args: RuntimeArgs) -> Result<String> {
         RACE.iter()
             .map(|work| Row::new(work, shrink, POLICIES.len())),
     );
-    let progress = scores::progress_bar(ROUNDS * rows.len());
+    let progress = progress_bar(ROUNDS * rows.len());
     let start = Instant::now();
     let mut rounds = 0;
     while rounds < ROUNDS {
@@ -34,7 +36,7 @@ pub(crate) fn race(args: RuntimeArgs) -> Result<String> {
             let (workload, size) = (row.workload, row.size);
             progress.set_message(workload.name);
             row.play_round(rounds, |policy| {
-                let runtime = args.with(POLICIES[policy]).build();
+                let runtime = args.with(&specs[policy]).build();
                 let outcome = runtime.and_then(|runtime| workload.run(&runtime, size));
                 outcome
                     .context(workload.name)
@@ -64,6 +66,6 @@ pub(crate) fn race(args: RuntimeArgs) -> Result<String> {
     Ok(format!(
         "gmp in {setting}: medians of {}, scaled down to 1/{shrink} of full size\n{table}\n\
          Less is better. Ratios are to the go policy.\n{legend}",
-        setup::counted(rounds, "round"),
+        counted(rounds, "round"),
     ))
 }

@@ -1,8 +1,8 @@
 //! The runs of each entrant on each workload, and the table that shows them.
 
 use comfy_table::{CellAlignment, Table, presets};
+use gmp_bench::text::figure;
 use gmp_bench::{Metric, Outcome, Workload, median};
-use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 
 /// Why a cell has no figure.
 #[derive(Clone, Debug)]
@@ -138,22 +138,4 @@ pub(crate) fn wall_and_cpu(outcomes: &[Outcome]) -> String {
     let wall = median(outcomes.iter().map(|run| run.wall_ns as f64 / 1e6));
     let cpu = median(outcomes.iter().map(|run| run.cpu_ns as f64 / 1e6));
     format!("{}/{} ms", figure(wall), figure(cpu))
-}
-
-/// A value with about three digits that matter.
-pub(crate) fn figure(value: f64) -> String {
-    match value {
-        ..10.0 => format!("{value:.2}"),
-        10.0..100.0 => format!("{value:.1}"),
-        _ => HumanCount(value.round() as u64).to_string(),
-    }
-}
-
-/// A bar on standard error, drawn only between runs so as not to disturb them.
-pub(crate) fn progress_bar(steps: usize) -> ProgressBar {
-    if cfg!(debug_assertions) {
-        eprintln!("warning: this is a debug build, so its figures mean little; use --release");
-    }
-    let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {msg}");
-    ProgressBar::new(steps as u64).with_style(style.expect("the template is valid"))
 }

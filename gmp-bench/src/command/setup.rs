@@ -1,13 +1,14 @@
 //! From names on the command line to a runtime.
 
 use std::ffi::OsStr;
-use std::fmt;
+use std::{fmt, io};
 
 use anyhow::Result;
 use clap::ValueEnum;
 use clap::builder::{EnumValueParser, PossibleValue, TypedValueParser};
 use gmp::policy::{GlobalFifo, Go, Policy, Runnable};
 use gmp::{Builder, Mode, Runtime};
+use gmp_bench::text::counted;
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub(crate) enum ModeName {
@@ -16,41 +17,52 @@ pub(crate) enum ModeName {
     Threads,
 }
 
-#[derive(Clone, Copy, Debug, ValueEnum)]
-pub(crate) enum PolicyName {
+#[derive(Clone, Debug, ValueEnum)]
+pub(crate) enum Spec {
     Tuned,
     Go,
     GlobalFifo,
 }
 
-impl fmt::Display for PolicyName {
+impl std::str::FromStr for Spec {
+    type Err = io::Error;
+
+    fn from_str(text: &str) -> io::Result<Self> {
+        ValueEnum::from_str(text.trim(), true).map_err(io::Error::other)
+    }
+}
+
+impl fmt::Display for Spec {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.pad(&name_of(self))
     }
 }
 
 /// The settings of one runtime. `None` leaves the choice to gmp.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Setup {
     pub(crate) mode: Option<ModeName>,
     pub(crate) procs: Option<usize>,
-    pub(crate) policy: PolicyName,
+    pub(crate) policy: Spec,
 }
 
 impl Setup {
-    pub(crate) fn build(self) -> Result<Runtime> {
+    pub(crate) fn build(&self) -> Result<Runtime> {
+        // Twice the workloads' limit leaves room for threads that are between
+        // tasks, and still stops a runaway long before the system would.
+        self.build_on(Builder::new().max_threads(2 * gmp_bench::THREAD_LIMIT as usize))
+    }
+
+    pub(crate) fn build_on(&self, builder: Builder) -> Result<Runtime> {
         match self.policy {
-            PolicyName::Tuned => self.build_with(Go::tuned()),
-            PolicyName::Go => self.build_with(Go::new()),
-            PolicyName::GlobalFifo => self.build_with(GlobalFifo::new()),
+            Spec::Tuned => self.build_with(builder, Go::tuned()),
+            Spec::Go => self.build_with(builder, Go::new()),
+            Spec::GlobalFifo => self.build_with(builder, GlobalFifo::new()),
         }
     }
 
-    fn build_with(self, policy: impl Policy<Runnable>) -> Result<Runtime> {
-        // Twice the workloads' limit leaves room for threads that are between
-        // tasks, and still stops a runaway long before the system would.
-        let max_threads = 2 * gmp_bench::THREAD_LIMIT as usize;
-        let mut builder = Builder::new().policy(policy).max_threads(max_threads);
+    fn build_with(&self, builder: Builder, policy: impl Policy<Runnable>) -> Result<Runtime> {
+        let mut builder = builder.policy(policy);
         if let Some(procs) = self.procs {
             builder = builder.procs(procs);
         }
@@ -69,11 +81,6 @@ impl Setup {
 /// Such as "private mode, 2 Ps".
 pub(crate) fn describe(runtime: &Runtime) -> String {
     format!("{} mode, {}", runtime.mode(), counted(runtime.procs(), "P"))
-}
-
-/// Such as "1 P" or "2 Ps".
-pub(crate) fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// How the command line spells a value.

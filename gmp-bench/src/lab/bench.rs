@@ -1,9 +1,13 @@
 //! A lab under criterion.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use criterion::{Criterion, SamplingMode, Throughput};
 
 use super::Lab;
+use crate::Metric::{self, *};
+use crate::Outcome;
 
 /// Under `cargo test` criterion only checks that each function runs.
 const TEST_SHRINK: u64 = 1_000;
@@ -12,8 +16,10 @@ impl Lab {
     /// Benches each workload as a group, with a function for each policy.
     ///
     /// The time that criterion shows is that of the workload's first
-    /// [`Metric`](crate::Metric): for a latency, the lateness and not the length
-    /// of the run. This is all of a `benches/` file with `harness = false`:
+    /// [`Metric`]: for a latency the lateness, and for deadlines the length of
+    /// the run over the share that was on time.
+    ///
+    /// This is all of a `benches/` file with `harness = false`:
     ///
     /// ```no_run
     /// use gmp::policy::{GlobalFifo, Go};
@@ -44,7 +50,7 @@ impl Lab {
             let (size, metric) = (workload.shrunk_size(shrink), workload.metrics[0]);
             let mut group = criterion.benchmark_group(workload.name);
             group.sampling_mode(SamplingMode::Flat).sample_size(10);
-            if metric.is_wall_time() {
+            if matches!(metric, NanosPerOp | MicrosPerTask | TotalMillis) {
                 group.throughput(Throughput::Elements(size * workload.ops_per_size));
             }
             for entrant in &self.entrants {
@@ -52,13 +58,27 @@ impl Lab {
                 let mut runtime = None;
                 group.bench_function(&entrant.name, |bencher| {
                     let runtime = runtime.get_or_insert_with(|| or_panic(self.build(entrant)));
-                    let run = |_| metric.as_time(&or_panic(workload.run(runtime, size)));
+                    let run = |_| as_time(metric, &or_panic(workload.run(runtime, size)));
                     bencher.iter_custom(|runs| (0..runs).map(run).sum());
                 });
             }
             group.finish();
         }
     }
+}
+
+/// A figure as a length of time, of which less is better.
+fn as_time(metric: Metric, outcome: &Outcome) -> Duration {
+    let (cost, wall_ns) = (metric.cost(outcome), outcome.wall_ns as f64);
+    let nanos = match metric {
+        NanosPerOp | BytesPerTask => wall_ns,
+        MicrosPerTask | MedianLateness | TailLateness => cost * 1e3,
+        TotalMillis | CpuMillis | WorstLateness => cost * 1e6,
+        RequestRate => cost * 1e9,
+        OnTime => cost * 100.0 * wall_ns,
+    };
+    // criterion refuses a time of zero.
+    Duration::from_nanos((nanos as u64).max(1))
 }
 
 #[track_caller]

@@ -2,6 +2,10 @@
 
 #[cfg(feature = "criterion")]
 mod bench;
+mod compare;
+mod plot;
+mod report;
+mod verdict;
 
 use std::fmt;
 
@@ -11,9 +15,13 @@ use gmp::{Builder, Mode, Runtime};
 
 use crate::{THREAD_LIMIT, Workload, workloads};
 
+pub use report::{Comparison, Readings, Row};
+pub use verdict::{MAX_ROUNDS, MIN_ROUNDS, Verdict};
+
 /// Policies to measure, and the workloads to measure them on.
 ///
-/// With the feature `criterion`, `bench` hands them to criterion.
+/// [`compare`](Self::compare) gives a verdict on each policy. With the feature
+/// `criterion`, `bench` hands them to criterion.
 #[derive(Debug, Default)]
 #[must_use = "it measures nothing until told to"]
 pub struct Lab {
@@ -21,6 +29,8 @@ pub struct Lab {
     workloads: Vec<Workload>,
     procs: Option<usize>,
     shrink: Option<u64>,
+    rounds: Option<usize>,
+    margin: Option<f64>,
 }
 
 impl Lab {
@@ -53,14 +63,17 @@ impl Lab {
     }
 
     /// Adds a workload, from [`workloads::find`] or [`Workload::new`]. A lab
-    /// that is given none uses [`workloads::RACE`].
+    /// that is given none uses [`workloads::RACE`] and [`workloads::LAB`].
     pub fn workload(self, workload: &Workload) -> Self {
         self.workloads([workload])
     }
 
-    /// Adds several workloads.
+    /// Adds several workloads. One replaces an earlier one of the same name.
     pub fn workloads<'a>(mut self, workloads: impl IntoIterator<Item = &'a Workload>) -> Self {
-        self.workloads.extend(workloads);
+        for workload in workloads {
+            self.workloads.retain(|known| known.name != workload.name);
+            self.workloads.push(*workload);
+        }
         self
     }
 
@@ -74,6 +87,19 @@ impl Lab {
     /// threads mode and in a debug build.
     pub fn shrink(mut self, divisor: u64) -> Self {
         self.shrink = Some(divisor);
+        self
+    }
+
+    /// The rounds of a comparison, from [`MIN_ROUNDS`] to [`MAX_ROUNDS`]. The
+    /// default is 31, or fewer if those would take more than 45 s in all.
+    pub fn rounds(mut self, rounds: usize) -> Self {
+        self.rounds = Some(rounds);
+        self
+    }
+
+    /// The difference that a verdict ignores, from 0 to 1. The default is 0.03.
+    pub fn margin(mut self, fraction: f64) -> Self {
+        self.margin = Some(fraction);
         self
     }
 
@@ -92,7 +118,7 @@ impl Lab {
         ensure!(!self.entrants.is_empty(), "the lab was given no policy");
         ensure!(self.shrink != Some(0), "`shrink` must be 1 or more");
         let workloads = match self.workloads.is_empty() {
-            true => workloads::RACE.to_vec(),
+            true => [workloads::RACE, workloads::LAB].concat(),
             false => self.workloads.clone(),
         };
         for Workload {
@@ -105,16 +131,22 @@ impl Lab {
             ensure!(!metrics.is_empty(), "{name} has no metric");
             ensure!(
                 *repeatable,
-                "{name} needs a fresh process for each run; use `gmp-bench peers --policy`"
+                "{name} cannot be repeated in one process; `gmp-bench peers` compares policies on it"
             );
         }
-        // In threads mode every switch is a trip through the kernel.
-        let mut slow = cfg!(debug_assertions);
+        let mut settings = Vec::new();
         for entrant in &self.entrants {
-            slow |= self.build(entrant)?.mode() == Mode::Threads;
+            let runtime = self.build(entrant)?;
+            settings.push((runtime.mode(), runtime.procs()));
         }
+        // In threads mode every switch is a trip through the kernel.
+        let slow =
+            cfg!(debug_assertions) || settings.iter().any(|(mode, _)| *mode == Mode::Threads);
+        let (mode, procs) = settings[0];
         Ok(Plan {
             workloads,
+            mode,
+            procs,
             shrink: self.shrink.unwrap_or(if slow { 100 } else { 10 }),
         })
     }
@@ -124,6 +156,9 @@ impl Lab {
 struct Plan {
     workloads: Vec<Workload>,
     shrink: u64,
+    /// That of the first entrant, as is `procs`.
+    mode: Mode,
+    procs: usize,
 }
 
 struct Entrant {

@@ -1,17 +1,23 @@
-//! The catalogue. Each workload has a twin in every peer under `peers/`, so a
-//! change here needs the same change there.
+//! The catalogue. Each workload outside [`LAB`] has a twin in every peer under
+//! `peers/`, so a change here needs the same change there.
 
+mod arrivals;
 mod channels;
 mod crowd;
+mod fairness;
 mod http;
 mod probe;
 mod retake;
 mod tasks;
 mod timers;
 
+use std::time::{Duration, Instant};
+
 use anyhow::{Context, Result};
 
 use crate::{Workload, timed};
+
+pub(crate) use probe::Probe;
 
 /// Every workload, in the order of the tables.
 pub const ALL: &[Workload] = &[
@@ -32,6 +38,11 @@ pub const ALL: &[Workload] = &[
     retake::BLOCK_ANNOUNCED,
     retake::SYSCALL,
     http::HTTP,
+    fairness::URGENT,
+    arrivals::FAN_OUT,
+    arrivals::BURSTS,
+    fairness::STARVED_GLOBAL,
+    arrivals::DEADLINES,
 ];
 
 /// The workloads that do nothing but schedule, on which policies race.
@@ -41,6 +52,16 @@ pub const RACE: &[Workload] = &[
     tasks::YIELD,
     channels::PINGPONG,
     channels::MPMC,
+];
+
+/// The workloads that tell policies apart by whom they make wait. The peers have
+/// no twins of these.
+pub const LAB: &[Workload] = &[
+    fairness::URGENT,
+    arrivals::FAN_OUT,
+    arrivals::BURSTS,
+    fairness::STARVED_GLOBAL,
+    arrivals::DEADLINES,
 ];
 
 /// Looks a workload up by name, whatever its letter case and spaces around it.
@@ -75,6 +96,13 @@ fn join_sum(tasks: impl IntoIterator<Item = gmp::JoinHandle<u64>>) -> u64 {
         .into_iter()
         .map(|task| task.join().expect("a workload's task panicked"))
         .sum()
+}
+
+/// Stands for work of that length. Going by the clock keeps a workload's load
+/// the same on every machine.
+fn compute(length: Duration) {
+    let start = Instant::now();
+    while start.elapsed() < length {}
 }
 
 /// 0 + 1 + .. + (count - 1).

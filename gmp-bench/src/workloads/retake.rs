@@ -19,7 +19,7 @@ pub(super) const HOG_SPAWN: Workload = Workload {
     full_size: 1_000,
     ops_per_size: 1,
     metrics: &[Metric::WorstLateness],
-    repeatable: false,
+    repeatable: true,
     body: |runtime, millis| {
         let hogs = HOGS_PER_P * runtime.procs() as u64;
         // A probe that only sleeps flatters a runtime with a timer thread.
@@ -68,7 +68,6 @@ pub(super) const BLOCK_ANNOUNCED: Workload = Workload {
     name: "block-announced",
     about: "8 tasks per P each make 5 announced blocking calls of {} ms, beside a 1 ms sleeper",
     metrics: &[Metric::WorstLateness],
-    repeatable: false,
     body: |runtime, millis| {
         let tasks = BLOCKERS_PER_P * runtime.procs() as u64;
         let call = |length| gmp::blocking(move || std::thread::sleep(length));

@@ -51,7 +51,7 @@ pub(super) const TIMER_LATE: Workload = Workload {
     full_size: 500,
     ops_per_size: 1,
     metrics: &[Metric::MedianLateness],
-    repeatable: false,
+    repeatable: true,
     body: |runtime, naps| Ok(runtime.run(move || timer_late(naps))),
     checksum: |naps, _| Some(naps),
     live_tasks: |_, _| 1,

@@ -5,13 +5,16 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use clap::ValueEnum;
-use gmp_bench::Workload;
+use gmp_bench::{Workload, workloads};
 
 use super::child::gist;
 use crate::scores::Failure;
-use crate::setup::{PolicyName, Setup, name_of};
+use crate::setup::{Setup, name_of};
 
-const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/peers");
+/// False for the workloads that only compare policies.
+pub(super) fn has_twins(workload: &Workload) -> bool {
+    workloads::LAB.iter().all(|lab| lab.name != workload.name)
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub(super) enum Peer {
@@ -33,6 +36,7 @@ impl Peer {
     /// Why the peer has no twin of a workload, if it has none.
     pub(super) fn lacks(self, workload: &Workload) -> Option<&'static str> {
         match (self, workload.name) {
+            _ if !has_twins(workload) => Some("has no twin of a workload that is for policies"),
             (Self::Crossbeam, "mpmc") => None,
             (Self::Crossbeam, _) => Some("is a channel, not a runtime"),
             (Self::May, "block-announced" | "syscall") => Some("cannot announce a call"),
@@ -54,7 +58,7 @@ impl Peer {
     }
 
     /// Builds the peer under `directory`. Its own tool skips what is up to date.
-    pub(super) fn build(self, directory: &Path) -> Entrant {
+    pub(super) fn build(self, sources: &Path, directory: &Path) -> Entrant {
         eprintln!("building the {} peer", self.title());
         let package = format!("peer-{}", name_of(&self));
         let mut build;
@@ -63,7 +67,7 @@ impl Peer {
             program = directory.join(package);
             build = Command::new("go");
             build.args(["build", "-buildvcs=false", "-o"]).arg(&program);
-            build.current_dir(Path::new(SOURCES).join("go"));
+            build.current_dir(sources.join("go"));
         } else {
             program = directory.join("release").join(&package);
             build = Command::new("cargo");
@@ -78,9 +82,9 @@ impl Peer {
             build
                 .arg("--target-dir")
                 .arg(directory)
-                .current_dir(SOURCES);
+                .current_dir(sources);
         }
-        let program = run_build(build).map(|()| program);
+        let program = run_build(build, sources).map(|()| program);
         Entrant {
             name: self.title(),
             peer: Some(self),
@@ -90,11 +94,14 @@ impl Peer {
     }
 }
 
-fn run_build(mut build: Command) -> Result<(), Failure> {
-    if !Path::new(SOURCES).is_dir() {
+fn run_build(mut build: Command, sources: &Path) -> Result<(), Failure> {
+    if !sources.join("go/go.mod").is_file() {
         return Err(Failure::new(
             "missing",
-            format!("its sources are not in {SOURCES}"),
+            format!(
+                "its sources are not in {}; clone gmp, and pass its `gmp-bench/peers` as --sources",
+                sources.display()
+            ),
         ));
     }
     let tool = build.get_program().display().to_string();
@@ -133,8 +140,8 @@ impl Entrant {
                 (mode, Err(Failure::new("missing", error)))
             }
         };
-        let name = match setup.policy {
-            PolicyName::Tuned => format!("gmp {mode}"),
+        let name = match setup.policy.to_string().as_str() {
+            "tuned" => format!("gmp {mode}"),
             policy => format!("gmp {mode}, {policy}"),
         };
         Self {
@@ -157,7 +164,7 @@ impl Entrant {
         }
         let mut command = Command::new(self.program.clone()?);
         let (size, procs) = (size.to_string(), procs.to_string());
-        if let Some(setup) = self.setup {
+        if let Some(setup) = &self.setup {
             command.args([
                 "run",
                 workload.name,
@@ -167,7 +174,7 @@ impl Entrant {
                 "--procs",
                 &procs,
             ]);
-            command.args(["--policy", &name_of(&setup.policy)]);
+            command.args(["--policy", &setup.policy.to_string()]);
             command.args(setup.mode.map(|mode| format!("--mode={}", name_of(&mode))));
         } else {
             command.args([workload.name, &size, &procs]);

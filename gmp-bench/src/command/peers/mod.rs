@@ -4,23 +4,25 @@ mod child;
 mod entrant;
 mod load;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use gmp_bench::Metric;
-use gmp_bench::{Outcome, Workload, available_memory, workloads};
+use gmp_bench::text::{counted, progress_bar};
+use gmp_bench::{Metric, Outcome, Workload, available_memory, workloads};
 use nix::sys::resource::{Resource, setrlimit};
 
 use crate::scores::{self, Failure, Row};
-use crate::setup::{self, ModeName, Named, PolicyName, Setup};
+use crate::setup::{self, ModeName, Named, Setup, Spec};
 use child::{Child, Limits};
-use entrant::{Entrant, Peer};
+use entrant::{Entrant, Peer, has_twins};
+
+const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/peers");
 
 #[derive(Debug, Args)]
 pub(crate) struct PeersArgs {
-    /// Names from `gmp-bench workloads` [default: all]
+    /// Names from `gmp-bench workloads` [default: all that the peers have]
     #[arg(long, value_delimiter = ',', value_parser = workloads::find)]
     workload: Vec<&'static Workload>,
     /// The number of Ps, and of each peer's workers [default: the runtime's]
@@ -32,10 +34,9 @@ pub(crate) struct PeersArgs {
     /// gmp's modes, a column each [default: the runtime's]
     #[arg(long, value_delimiter = ',', value_parser = Named::<ModeName>::new())]
     mode: Vec<ModeName>,
-    /// gmp's policies, a column each
-    #[arg(long, value_delimiter = ',', default_value = "tuned")]
-    #[arg(value_parser = Named::<PolicyName>::new())]
-    policy: Vec<PolicyName>,
+    /// A policy for gmp, such as `go,steal=one`; repeat it for more columns
+    #[arg(long, default_value = "tuned")]
+    policy: Vec<Spec>,
     /// The rivals, a column each
     #[arg(long, value_delimiter = ',', default_value = "go,tokio,may,crossbeam")]
     #[arg(value_parser = Named::<Peer>::new())]
@@ -49,9 +50,12 @@ pub(crate) struct PeersArgs {
     /// Kills a run that holds more MiB than this [default: 2/3 of what is available]
     #[arg(long, value_parser = setup::positive)]
     max_memory: Option<usize>,
-    /// Where the peers are built [default: `peers` in the target directory]
+    /// Where the peers are built [default: in cargo's target directory, or ~/.cache/gmp-bench]
     #[arg(long)]
     build_dir: Option<PathBuf>,
+    /// The folder `gmp-bench/peers` of a checkout [default: the one this program was built from]
+    #[arg(long)]
+    sources: Option<PathBuf>,
 }
 
 pub(crate) fn compare(args: &PeersArgs) -> Result<String> {
@@ -63,19 +67,22 @@ pub(crate) fn compare(args: &PeersArgs) -> Result<String> {
     let procs = Setup {
         mode: None,
         procs: args.procs,
-        policy: PolicyName::Tuned,
+        policy: args.policy[0].clone(),
     }
     .build()?
     .procs();
     let chosen = match args.workload.is_empty() {
-        true => workloads::ALL.iter().collect(),
+        true => workloads::ALL
+            .iter()
+            .filter(|workload| has_twins(workload))
+            .collect(),
         false => args.workload.clone(),
     };
     let entrants = entrants(args, &chosen)?;
     let new_row = |&workload| Row::new(workload, args.shrink as u64, entrants.len());
     let mut rows = Vec::from_iter(chosen.iter().map(new_row));
 
-    let progress = scores::progress_bar(args.rounds.saturating_mul(rows.len()));
+    let progress = progress_bar(args.rounds.saturating_mul(rows.len()));
     for row in &mut rows {
         let (workload, size) = (row.workload, row.size);
         for round in 0..args.rounds {
@@ -107,25 +114,22 @@ fn entrants(args: &PeersArgs, chosen: &[&Workload]) -> Result<Vec<Entrant>> {
     let this_program = std::env::current_exe().context("cannot find this program")?;
     let build_dir = match &args.build_dir {
         Some(directory) => std::path::absolute(directory)?,
-        None => this_program
-            .ancestors()
-            .nth(2)
-            .context("pass --build-dir")?
-            .join("peers"),
+        None => default_build_dir(&this_program).context("pass --build-dir")?,
     };
+    let sources = args.sources.as_deref().unwrap_or(SOURCES.as_ref());
     let mut modes = Vec::from_iter(args.mode.iter().copied().map(Some));
     if modes.is_empty() {
         modes.push(None);
     }
     let mut entrants = Vec::new();
     for mode in modes {
-        let gmp = |&policy| {
+        let gmp = |policy: &Spec| {
             Entrant::gmp(
                 &this_program,
                 Setup {
                     mode,
                     procs: Some(1),
-                    policy,
+                    policy: policy.clone(),
                 },
             )
         };
@@ -136,9 +140,18 @@ fn entrants(args: &PeersArgs, chosen: &[&Workload]) -> Result<Vec<Entrant>> {
         args.peer
             .iter()
             .filter(takes_part)
-            .map(|peer| peer.build(&build_dir)),
+            .map(|peer| peer.build(sources, &build_dir)),
     );
     Ok(entrants)
+}
+
+/// Beside the rest of the build, unless this program was installed elsewhere.
+fn default_build_dir(this_program: &Path) -> Option<PathBuf> {
+    let target = this_program.ancestors().nth(2);
+    match target.filter(|target| target.join("CACHEDIR.TAG").exists()) {
+        Some(target) => Some(target.join("peers")),
+        None => Some(std::env::home_dir()?.join(".cache/gmp-bench")),
+    }
 }
 
 fn run(
@@ -170,8 +183,8 @@ fn report(args: &PeersArgs, procs: usize, entrants: &[Entrant], rows: &[Row]) ->
     let mut lines = vec![
         format!(
             "{}, {scale}: medians of {}, each run in a fresh process",
-            setup::counted(procs, "P"),
-            setup::counted(args.rounds, "interleaved round"),
+            counted(procs, "P"),
+            counted(args.rounds, "interleaved round"),
         ),
         scores::render(&names, go, rows),
         "Less is better, except for req/s.".to_owned(),

@@ -1,0 +1,28 @@
+//! Wording and progress, shared by the library and the command.
+
+use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
+
+/// A value with about three digits that matter.
+pub fn figure(value: f64) -> String {
+    match value {
+        ..10.0 => format!("{value:.2}"),
+        10.0..100.0 => format!("{value:.1}"),
+        _ => HumanCount(value.round() as u64).to_string(),
+    }
+}
+
+/// Such as "1 P" or "2 Ps".
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// A bar on standard error, drawn only between runs so as not to disturb them.
+pub fn progress_bar(steps: usize) -> ProgressBar {
+    if cfg!(debug_assertions) {
+        eprintln!("warning: this is a debug build, so its figures mean little; use --release");
+    }
+    let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {msg}");
+    ProgressBar::new(steps as u64)
+        .with_style(style.expect("the template is valid"))
+        .with_finish(ProgressFinish::AndClear)
+}
