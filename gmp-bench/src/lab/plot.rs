@@ -58,7 +58,7 @@ impl Comparison {
                 .label_style(FONT)
                 .max_light_lines(0)
                 .bold_line_style(GRID)
-                .x_desc("← B is better        B/A        A is better →")
+                .x_desc("B/A: left of 1, B is better")
                 .x_label_formatter(&|log| ratio(log.exp2()))
                 .y_labels(names.len() + 1)
                 .y_label_formatter(&|&line| label_at(&names, line))

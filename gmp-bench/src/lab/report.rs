@@ -181,7 +181,7 @@ impl fmt::Display for Comparison {
         write!(
             formatter,
             "{}, 1/{} of full size, interleaved rounds\n{}\n\
-             B/A is {}.\n\
+             B/A is {}. The cost of \"% on time\" is its inverse.\n\
              `same` means that no difference beyond {}% was shown; a wide interval may hide one.\n\n\
              Medians per run, and the tail of all runs:\n{}",
             self.setting(),

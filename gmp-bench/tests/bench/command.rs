@@ -3,13 +3,13 @@
 
 use std::process::{Command, Output};
 
-fn bench(arguments: &[&str]) -> Command {
+pub(crate) fn bench(arguments: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_gmp-bench"));
     command.args(arguments);
     command
 }
 
-fn stdout_of(command: &mut Command) -> String {
+pub(crate) fn stdout_of(command: &mut Command) -> String {
     let Output {
         status,
         stdout,
@@ -24,10 +24,17 @@ fn stdout_of(command: &mut Command) -> String {
 }
 
 #[track_caller]
-fn assert_has(text: &str, parts: &[&str]) {
+pub(crate) fn assert_has(text: &str, parts: &[&str]) {
     for part in parts {
         assert!(text.contains(part), "no {part:?} in:\n{text}");
     }
+}
+
+#[track_caller]
+pub(crate) fn assert_refused(arguments: &[&str], cause: &str) {
+    let output = bench(arguments).output().unwrap();
+    assert!(!output.status.success(), "{arguments:?} was accepted");
+    assert_has(&String::from_utf8_lossy(&output.stderr), &[cause]);
 }
 
 #[test]
@@ -70,9 +77,7 @@ fn bad_input_gets_an_error_that_names_the_cause() {
         (&["peers", "--peer", "go,erlang"], "go, tokio, may"),
     ];
     for (arguments, cause) in cases {
-        let output = bench(arguments).output().unwrap();
-        assert!(!output.status.success(), "{arguments:?} was accepted");
-        assert_has(&String::from_utf8_lossy(&output.stderr), &[cause]);
+        assert_refused(arguments, cause);
     }
 }
 
@@ -111,13 +116,23 @@ mod peers {
     #[test]
     fn every_workload_passes_its_check_in_a_fresh_process() {
         for workload in workloads::ALL {
-            if workload.name == "http" {
+            let for_policies = workloads::LAB.iter().any(|lab| lab.name == workload.name);
+            if for_policies || workload.name == "http" {
                 continue;
             }
             let shrink = (workload.full_size / 10).to_string();
             let report = table(None, &["--workload", workload.name, "--shrink", &shrink]);
             assert_has(&report, &[" ms ┆", "[1] Go: `go` is not on PATH"]);
         }
+    }
+
+    #[test]
+    fn a_program_far_from_its_checkout_says_how_to_get_the_peers() {
+        let arguments = [&SKYNET_OF_TEN[..], &["--sources", "gone"]].concat();
+        assert_has(
+            &table(None, &arguments),
+            &[" ms ┆", "Go: its sources are not in gone", "--sources"],
+        );
     }
 
     #[test]

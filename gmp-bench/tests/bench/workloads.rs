@@ -14,7 +14,7 @@ fn outcome(checksum: u64, lateness_ns: &[u64]) -> Outcome {
 }
 
 #[test]
-fn the_race_is_right_at_uneven_sizes_under_both_policies() {
+fn the_workloads_for_policies_are_right_at_uneven_sizes_under_both_policies() {
     for procs in [1, 2] {
         let go = Builder::new()
             .procs(procs)
@@ -26,7 +26,7 @@ fn the_race_is_right_at_uneven_sizes_under_both_policies() {
             .policy(GlobalFifo::new())
             .build()
             .unwrap();
-        for workload in workloads::RACE {
+        for workload in workloads::RACE.iter().chain(workloads::LAB) {
             for size in [1, 37] {
                 workload.run(&go, size).unwrap();
                 workload.run(&fifo, size).unwrap();
@@ -78,6 +78,8 @@ fn figures_are_in_their_units() {
     assert_eq!(value(Metric::TotalMillis), 8.0);
     assert_eq!(value(Metric::MedianLateness), 3.0);
     assert_eq!(value(Metric::WorstLateness), 9.0);
+    assert_eq!(value(Metric::TailLateness), 9_000.0);
+    assert_eq!(value(Metric::OnTime), 0.0);
     assert_eq!(median([4.0, 1.0, 2.0, 100.0]), 3.0);
 }
 
