@@ -1,17 +1,25 @@
-//! One criterion group per repeatable workload, one function per policy.
+//! One criterion group per repeatable workload, one function per preset.
 
-use gmp::policy::{GlobalFifo, Go};
+use std::time::Duration;
+
+use gmp::policy::Spec;
 use gmp_bench::criterion::{Criterion, criterion_group, criterion_main};
 use gmp_bench::{Lab, workloads};
 
 fn policies(criterion: &mut Criterion) {
-    Lab::new()
-        .policy("go", Go::new)
-        .policy("global-fifo", GlobalFifo::new)
-        .policy("tuned", Go::tuned)
-        .workloads(workloads::ALL.iter().filter(|workload| workload.repeatable))
-        .bench(criterion);
+    let mut lab = Lab::new().workloads(workloads::ALL.iter().filter(|work| work.repeatable));
+    for preset in Spec::presets() {
+        lab = lab.policy(preset.name(), || preset.spec().build());
+    }
+    lab.bench(criterion);
 }
 
-criterion_group!(benches, policies);
+criterion_group! {
+    name = benches;
+    // There are over a hundred functions, so each gets less time than is usual.
+    config = Criterion::default()
+        .warm_up_time(Duration::from_millis(300))
+        .measurement_time(Duration::from_secs(1));
+    targets = policies
+}
 criterion_main!(benches);

@@ -1,6 +1,9 @@
 //! Workloads for measuring a scheduler. Each is written once, and serves the
 //! `gmp-bench` command, the criterion benches and the table of peers.
 //!
+//! A [`Lab`] compares policies on them, or on a [`Workload`] of your own. One
+//! can also be run by itself:
+//!
 //! ```
 //! let runtime = gmp::Builder::new().procs(2).build()?;
 //! let pingpong = gmp_bench::workloads::find("pingpong")?;

@@ -6,11 +6,12 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use gmp::policy::Spec;
 use gmp_bench::{Comparison, Lab, Workload, workloads};
 use serde::Serialize;
 
 use crate::RuntimeArgs;
-use crate::setup::{self, Spec};
+use crate::setup;
 
 /// More Bs than this would be unreadable, and take many minutes.
 const MAX_RIVALS: usize = 16;
@@ -91,11 +92,8 @@ pub(crate) fn sweep(args: &SweepArgs) -> Result<()> {
         !values.is_empty(),
         "{key:?} needs values, as in `sweep global-every 7,61,never`"
     );
-    let variant = |value| format!("{},{key}={value}", args.policy).parse();
-    let variants = values
-        .iter()
-        .map(variant)
-        .collect::<Result<Vec<Spec>, _>>()?;
+    let variants = values.iter().map(|value| args.policy.with(key, value));
+    let variants = variants.collect::<Result<Vec<_>, _>>()?;
 
     let comparison = &args.trial.compare(&args.policy, &variants)?;
     let json = Sweep {

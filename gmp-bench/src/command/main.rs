@@ -1,6 +1,7 @@
 //! The `gmp-bench` command.
 
 mod ab;
+mod lists;
 mod peers;
 mod race;
 mod scores;
@@ -11,10 +12,11 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
+use gmp::policy::Spec;
 use gmp_bench::text::figure;
 use gmp_bench::{Workload, workloads};
 
-use setup::{ModeName, Named, Setup, Spec};
+use setup::{ModeName, Named, Setup};
 
 /// Races gmp's scheduling policies. With no command: five short workloads under
 /// `go` and `global-fifo`.
@@ -33,6 +35,8 @@ enum Command {
     Ab(ab::AbArgs),
     /// Runs the full-size workloads beside Go, tokio and may
     Peers(peers::PeersArgs),
+    /// Lists the policies, and the keys that change them
+    Policies,
     /// Runs one workload once in this process, as for a profiler
     Run(RunArgs),
     /// Varies one parameter of a policy, and judges each value against that policy
@@ -86,9 +90,10 @@ fn main() -> ExitCode {
         None => race::race(cli.runtime).and_then(print),
         Some(Command::Ab(args)) => ab::ab(&args),
         Some(Command::Peers(args)) => peers::compare(&args).and_then(print),
+        Some(Command::Policies) => lists::policies().and_then(print),
         Some(Command::Run(args)) => run_once(&args).and_then(print),
         Some(Command::Sweep(args)) => ab::sweep(&args),
-        Some(Command::Workloads) => print(list_workloads()),
+        Some(Command::Workloads) => print(lists::workloads()),
     };
     match done {
         Ok(()) => ExitCode::SUCCESS,
@@ -120,20 +125,4 @@ fn run_once(args: &RunArgs) -> Result<String> {
     }));
     lines.push(format!("{} wall/CPU", scores::wall_and_cpu(&[outcome])));
     Ok(lines.join("\n"))
-}
-
-fn list_workloads() -> String {
-    let line = |workload: &Workload| {
-        let mut usual = workloads::RACE.iter().chain(workloads::LAB);
-        let mark = match usual.any(|usual| usual.name == workload.name) {
-            true => '*',
-            false if workload.repeatable => ' ',
-            false => '!',
-        };
-        let about = workload.describe(workload.full_size);
-        format!("{:16}{mark} {about}\n", workload.name)
-    };
-    String::from_iter(workloads::ALL.iter().map(line))
-        + "\n* `ab` and `sweep` run it by default\n\
-           ! needs a process of its own: for `run` and `peers` only"
 }

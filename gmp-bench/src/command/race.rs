@@ -4,12 +4,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use gmp::Mode;
+use gmp::policy::Spec;
 use gmp_bench::text::{counted, progress_bar};
 use gmp_bench::workloads::RACE;
 
 use crate::RuntimeArgs;
 use crate::scores::{self, Failure, Row};
-use crate::setup::{self, Spec};
+use crate::setup;
 
 const POLICIES: [&str; 2] = ["go", "global-fifo"];
 const ROUNDS: usize = 5;

@@ -1,12 +1,11 @@
 //! From names on the command line to a runtime.
 
 use std::ffi::OsStr;
-use std::{fmt, io};
 
 use anyhow::Result;
 use clap::ValueEnum;
 use clap::builder::{EnumValueParser, PossibleValue, TypedValueParser};
-use gmp::policy::{GlobalFifo, Go, Policy, Runnable};
+use gmp::policy::Spec;
 use gmp::{Builder, Mode, Runtime};
 use gmp_bench::text::counted;
 
@@ -15,27 +14,6 @@ pub(crate) enum ModeName {
     Private,
     Shared,
     Threads,
-}
-
-#[derive(Clone, Debug, ValueEnum)]
-pub(crate) enum Spec {
-    Tuned,
-    Go,
-    GlobalFifo,
-}
-
-impl std::str::FromStr for Spec {
-    type Err = io::Error;
-
-    fn from_str(text: &str) -> io::Result<Self> {
-        ValueEnum::from_str(text.trim(), true).map_err(io::Error::other)
-    }
-}
-
-impl fmt::Display for Spec {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.pad(&name_of(self))
-    }
 }
 
 /// The settings of one runtime. `None` leaves the choice to gmp.
@@ -54,15 +32,7 @@ impl Setup {
     }
 
     pub(crate) fn build_on(&self, builder: Builder) -> Result<Runtime> {
-        match self.policy {
-            Spec::Tuned => self.build_with(builder, Go::tuned()),
-            Spec::Go => self.build_with(builder, Go::new()),
-            Spec::GlobalFifo => self.build_with(builder, GlobalFifo::new()),
-        }
-    }
-
-    fn build_with(&self, builder: Builder, policy: impl Policy<Runnable>) -> Result<Runtime> {
-        let mut builder = builder.policy(policy);
+        let mut builder = builder.policy(self.policy.build());
         if let Some(procs) = self.procs {
             builder = builder.procs(procs);
         }

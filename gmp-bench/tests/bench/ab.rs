@@ -1,5 +1,6 @@
 //! `ab` and `sweep`, as a user runs them.
 
+use gmp::policy::Spec;
 use serde_json::Value;
 
 use crate::command::{assert_has, assert_refused, bench, stdout_of};
@@ -60,6 +61,31 @@ fn json_and_plot_have_a_row_for_each_workload() {
 }
 
 #[test]
+fn a_sweep_judges_each_value_and_plots_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let plot = folder.path().join("sweep.svg");
+    for what in [&["global-every", "7, never"][..], &["global-every=7,never"]] {
+        let mut command = bench(&["sweep", "--policy", "go,steal=one", "--workload", "spawn"]);
+        command.args(what).args(QUICK).args(["--json", "--plot"]).arg(&plot);
+        let json: Value = serde_json::from_str(&stdout_of(&mut command)).unwrap();
+        assert_eq!(json["format_version"], 1);
+        assert_eq!(json["rows"][0]["b"]["policy"], "go,steal=one,global-every=7");
+        assert_eq!(json["rows"][1]["b"]["policy"], "go,steal=one,global-every=never");
+        let texts = texts_of(&std::fs::read_to_string(&plot).unwrap());
+        assert!(texts.windows(2).any(|pair| pair == ["7", "never"]), "{texts:?}");
+    }
+}
+
+#[test]
+fn every_preset_and_key_is_listed() {
+    let list = stdout_of(&mut bench(&["policies"]));
+    let presets = Spec::presets().iter().map(|preset| preset.name());
+    for name in presets.chain(Spec::keys().iter().map(|key| key.name())) {
+        assert!(list.lines().any(|line| line.starts_with(name)), "{name}:\n{list}");
+    }
+}
+
+#[test]
 fn a_plot_that_cannot_be_written_does_not_lose_the_figures() {
     let folder = tempfile::tempdir().unwrap();
     let plot = folder.path().join("taken.svg");
@@ -89,5 +115,9 @@ fn bad_input_is_refused_before_any_measuring() {
     assert_refused(&["ab", "go", "go", "--plot", "ab.png"], "must end in .svg");
     assert_refused(&["ab", "go", "go", "--plot", "nowhere/ab.svg"], "no folder");
     assert_refused(&[&["ab"][..], &["go"; 18]].concat(), "at most 16");
+    assert_refused(&["ab", "go", "erlang"], "global-fifo");
+    assert_refused(&["ab", "go", "go,steal=all"], "half or one");
     assert_refused(&["sweep", "steal"], "needs values");
+    assert_refused(&["sweep", "stael", "one"], "global-every");
+    assert_refused(&["sweep", "steal", "one,,half"], "half or one");
 }

@@ -1,6 +1,6 @@
 //! The library: workloads, their checks and their figures.
 
-use gmp::policy::{GlobalFifo, Go};
+use gmp::policy::Spec;
 use gmp::{Builder, Mode};
 use gmp_bench::workloads::{self, find};
 use gmp_bench::{MAX_SIZE, Metric, Outcome, Workload, median};
@@ -14,28 +14,23 @@ fn outcome(checksum: u64, lateness_ns: &[u64]) -> Outcome {
 }
 
 #[test]
-fn the_workloads_for_policies_are_right_at_uneven_sizes_under_both_policies() {
-    for procs in [1, 2] {
-        let go = Builder::new()
-            .procs(procs)
-            .policy(Go::new())
-            .build()
-            .unwrap();
-        let fifo = Builder::new()
-            .procs(procs)
-            .policy(GlobalFifo::new())
-            .build()
-            .unwrap();
-        for workload in workloads::RACE.iter().chain(workloads::LAB) {
-            for size in [1, 37] {
-                workload.run(&go, size).unwrap();
-                workload.run(&fifo, size).unwrap();
+fn the_workloads_for_policies_are_right_at_uneven_sizes_under_every_preset() {
+    // The last starves the global queue, and the workloads must end all the same.
+    let names = Spec::presets().iter().map(|preset| preset.name());
+    for name in names.chain(["go,global-every=never"]) {
+        for procs in [1, 2] {
+            let policy = name.parse::<Spec>().unwrap().build();
+            let runtime = Builder::new().procs(procs).policy(policy).build().unwrap();
+            for workload in workloads::RACE.iter().chain(workloads::LAB) {
+                for size in [1, 23] {
+                    workload.run(&runtime, size).unwrap();
+                }
+            }
+            for batched in ["spawn", "fan-out"] {
+                let outcome = find(batched).unwrap().run(&runtime, 1_001).unwrap();
+                assert_eq!(outcome.checksum, 500_500);
             }
         }
-        assert_eq!(
-            find("spawn").unwrap().run(&go, 1_001).unwrap().checksum,
-            500_500
-        );
     }
 }
 

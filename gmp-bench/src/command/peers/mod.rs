@@ -9,12 +9,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use gmp::policy::Spec;
 use gmp_bench::text::{counted, progress_bar};
 use gmp_bench::{Metric, Outcome, Workload, available_memory, workloads};
 use nix::sys::resource::{Resource, setrlimit};
 
 use crate::scores::{self, Failure, Row};
-use crate::setup::{self, ModeName, Named, Setup, Spec};
+use crate::setup::{self, ModeName, Named, Setup};
 use child::{Child, Limits};
 use entrant::{Entrant, Peer, has_twins};
 

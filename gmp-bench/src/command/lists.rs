@@ -1,0 +1,37 @@
+//! What there is to choose from.
+
+use gmp::policy::Spec;
+use gmp_bench::{Workload, workloads};
+
+pub(crate) fn workloads() -> String {
+    let line = |workload: &Workload| {
+        let mut usual = workloads::RACE.iter().chain(workloads::LAB);
+        let mark = match usual.any(|usual| usual.name == workload.name) {
+            true => '*',
+            false if workload.repeatable => ' ',
+            false => '!',
+        };
+        let about = workload.describe(workload.full_size);
+        format!("{:16}{mark} {about}\n", workload.name)
+    };
+    String::from_iter(workloads::ALL.iter().map(line))
+        + "\n* `ab` and `sweep` run it by default\n\
+           ! needs a process of its own: for `run` and `peers` only"
+}
+
+pub(crate) fn policies() -> anyhow::Result<String> {
+    let mut lines = Vec::new();
+    for preset in Spec::presets() {
+        lines.push(format!("{:14}{}", preset.name(), preset.about()));
+        if !preset.changes().is_empty() {
+            lines.push(format!("{:14}= go,{}", "", preset.changes()));
+        }
+    }
+    lines.push("\nAny of these keys may follow a name, as in go,steal=one,global-every=31:\n".into());
+    let go: Spec = "go".parse()?;
+    for key in Spec::keys() {
+        lines.push(format!("{:14}{}", key.name(), key.about()));
+        lines.push(format!("{:14}{}; go has {}", "", key.values(), go.get(key.name())?));
+    }
+    Ok(lines.join("\n"))
+}
