@@ -27,11 +27,18 @@ pub(crate) fn policies() -> anyhow::Result<String> {
             lines.push(format!("{:14}= go,{}", "", preset.changes()));
         }
     }
-    lines.push("\nAny of these keys may follow a name, as in go,steal=one,global-every=31:\n".into());
+    lines.push(
+        "\nAny of these keys may follow a name, as in go,steal=one,global-every=31:\n".into(),
+    );
     let go: Spec = "go".parse()?;
     for key in Spec::keys() {
         lines.push(format!("{:14}{}", key.name(), key.about()));
-        lines.push(format!("{:14}{}; go has {}", "", key.values(), go.get(key.name())?));
+        lines.push(format!(
+            "{:14}{}; go has {}",
+            "",
+            key.values(),
+            go.get(key.name())?
+        ));
     }
     Ok(lines.join("\n"))
 }

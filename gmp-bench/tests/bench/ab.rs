@@ -66,13 +66,26 @@ fn a_sweep_judges_each_value_and_plots_it() {
     let plot = folder.path().join("sweep.svg");
     for what in [&["global-every", "7, never"][..], &["global-every=7,never"]] {
         let mut command = bench(&["sweep", "--policy", "go,steal=one", "--workload", "spawn"]);
-        command.args(what).args(QUICK).args(["--json", "--plot"]).arg(&plot);
+        command
+            .args(what)
+            .args(QUICK)
+            .args(["--json", "--plot"])
+            .arg(&plot);
         let json: Value = serde_json::from_str(&stdout_of(&mut command)).unwrap();
         assert_eq!(json["format_version"], 1);
-        assert_eq!(json["rows"][0]["b"]["policy"], "go,steal=one,global-every=7");
-        assert_eq!(json["rows"][1]["b"]["policy"], "go,steal=one,global-every=never");
+        assert_eq!(
+            json["rows"][0]["b"]["policy"],
+            "go,steal=one,global-every=7"
+        );
+        assert_eq!(
+            json["rows"][1]["b"]["policy"],
+            "go,steal=one,global-every=never"
+        );
         let texts = texts_of(&std::fs::read_to_string(&plot).unwrap());
-        assert!(texts.windows(2).any(|pair| pair == ["7", "never"]), "{texts:?}");
+        assert!(
+            texts.windows(2).any(|pair| pair == ["7", "never"]),
+            "{texts:?}"
+        );
     }
 }
 
@@ -81,7 +94,10 @@ fn every_preset_and_key_is_listed() {
     let list = stdout_of(&mut bench(&["policies"]));
     let presets = Spec::presets().iter().map(|preset| preset.name());
     for name in presets.chain(Spec::keys().iter().map(|key| key.name())) {
-        assert!(list.lines().any(|line| line.starts_with(name)), "{name}:\n{list}");
+        assert!(
+            list.lines().any(|line| line.starts_with(name)),
+            "{name}:\n{list}"
+        );
     }
 }
 
