@@ -1,0 +1,62 @@
+//! Takes out each fence of the wake-up protocol in turn, to show that it is needed and that the
+//! models would notice its loss.
+
+use std::env;
+use std::panic::Location;
+use std::process::Command;
+use std::sync::LazyLock;
+use std::sync::atomic::Ordering;
+
+const SOURCE: &str = include_str!("../../src/protocol/idle.rs");
+/// The line of the fence that this process goes without.
+const OMITTED: &str = "GMP_OMITTED_FENCE";
+
+/// Each function that fences, and a model that must deadlock if it does not.
+const WITNESSES: [(&str, &str); 4] = [
+    ("wake_any", "a_g_queued_while_the_last_m_gives_up_is_run"),
+    ("release", "a_g_queued_while_the_last_m_gives_up_is_run"),
+    ("watch_until", "the_watcher_never_sleeps_past_a_new_timer"),
+    ("timer_added", "the_watcher_never_sleeps_past_a_new_timer"),
+];
+
+#[track_caller]
+pub(crate) fn fence(order: Ordering) {
+    static LINE: LazyLock<Option<u32>> = LazyLock::new(|| env::var(OMITTED).ok()?.parse().ok());
+    if *LINE != Some(Location::caller().line()) {
+        loom::sync::atomic::fence(order);
+    }
+}
+
+/// The line of each fence, and the function that it is in.
+fn fences() -> Vec<(usize, &'static str)> {
+    let (mut found, mut function) = (Vec::new(), "");
+    for (number, line) in (1..).zip(SOURCE.lines().map(str::trim)) {
+        if line.starts_with("fence(") {
+            found.push((number, function));
+        } else if let Some((_, signature)) = line.split_once("fn ") {
+            function = signature.split(['(', '<']).next().unwrap();
+        }
+    }
+    found
+}
+
+#[test]
+fn without_any_one_fence_a_wake_up_is_lost() {
+    let fences = fences();
+    assert_eq!(fences.len(), WITNESSES.len(), "{fences:?}");
+    for (line, function) in fences {
+        let witness = WITNESSES.iter().find(|(name, _)| *name == function);
+        let (_, model) = witness.unwrap_or_else(|| panic!("no model for `{function}`"));
+        // In a child, since loom may abort when it finds a deadlock.
+        let child = Command::new(env::current_exe().unwrap())
+            .args([model, "--nocapture"])
+            .env(OMITTED, line.to_string())
+            .output()
+            .unwrap();
+        let report = String::from_utf8_lossy(&child.stderr);
+        assert!(
+            !child.status.success() && report.contains("deadlock"),
+            "{model} does not miss the fence in `{function}`:\n{report}"
+        );
+    }
+}

@@ -1,0 +1,58 @@
+//! The scheduler's protocols, as shipped, under every interleaving and every weak ordering that
+//! loom knows. A lost wake-up shows as a deadlock, and a missing ordering as a race on a cell.
+
+// The models use only a part of each file.
+#[allow(dead_code, unreachable_pub)]
+#[path = "../../src/protocol/idle.rs"]
+mod idle;
+#[allow(dead_code)]
+#[path = "../../src/protocol/lease.rs"]
+mod lease;
+#[allow(dead_code)]
+#[path = "../../src/protocol/outcome.rs"]
+mod outcome;
+#[allow(dead_code, unreachable_pub)]
+#[path = "../../src/protocol/status.rs"]
+mod status;
+
+mod fences;
+mod join;
+mod miniature;
+mod park;
+mod retake;
+mod wake_up;
+
+mod sync {
+    pub(crate) use std::sync::Arc;
+
+    pub(crate) use loom::cell::UnsafeCell;
+    pub(crate) use loom::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
+    pub(crate) use loom::sync::{Condvar, Mutex, MutexGuard};
+    pub(crate) use loom::thread::yield_now;
+
+    pub(crate) use crate::fences::fence;
+}
+
+use std::sync::Arc;
+
+/// Starts a thread of the model on its own reference to `shared`.
+fn fork<T: 'static, R: 'static>(
+    shared: &Arc<T>,
+    work: impl FnOnce(&T) -> R + 'static,
+) -> loom::thread::JoinHandle<R> {
+    let shared = Arc::clone(shared);
+    loom::thread::spawn(move || work(&shared))
+}
+
+/// For models too large to exhaust: every schedule with at most this many forced switches.
+fn model_with_preemptions(bound: usize, model: fn()) {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound.get_or_insert(bound);
+    builder.check(model);
+}
+
+fn join_all<const N: usize>(threads: [loom::thread::JoinHandle<()>; N]) {
+    for thread in threads {
+        thread.join().unwrap();
+    }
+}

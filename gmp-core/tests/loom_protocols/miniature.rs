@@ -1,0 +1,238 @@
+//! A scheduler with nothing but the shipped idle lists and leases, which it drives as
+//! `sched::machine` does.
+//!
+//! Its queues and timers are relaxed atomics, so they lend the protocol no ordering. Each G keeps
+//! its P and its M for good, so the next one has to be found by another. The last G closes the
+//! scheduler; until then, a stranded one leaves every thread asleep.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use loom::sync::atomic::{AtomicU64, AtomicUsize};
+use loom::sync::{Condvar, Mutex};
+use loom::thread::JoinHandle;
+
+use crate::fork;
+use crate::idle::{Bed, Duty, Giver, Idle, NEVER, Rouse};
+use crate::lease::{Held, Lease};
+
+/// The clock stands still here.
+pub(crate) const NOW: u64 = 10;
+const MOST_PROCS: usize = 2;
+
+/// A call that is kept until it is answered. Unlike loom's `Notify`, it is never spurious.
+#[derive(Default)]
+struct Call(Mutex<bool>, Condvar);
+
+impl Call {
+    fn make(&self) {
+        *self.0.lock().unwrap() = true;
+        self.1.notify_one();
+    }
+
+    fn answer(&self) {
+        let mut made = self.0.lock().unwrap();
+        while !*made {
+            made = self.1.wait(made).unwrap();
+        }
+        *made = false;
+    }
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Calls {
+    watcher: Arc<Call>,
+    spawner: Arc<Call>,
+}
+
+impl Rouse for Calls {
+    fn interrupt_watcher(&self) {
+        self.watcher.make();
+    }
+
+    fn request_thread(&self) {
+        self.spawner.make();
+    }
+}
+
+/// A count of Gs.
+#[derive(Default)]
+pub(crate) struct Queue(AtomicUsize);
+
+impl Queue {
+    pub(crate) fn push(&self) {
+        self.0.fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn pop(&self) -> bool {
+        let one_less = |len: usize| len.checked_sub(1);
+        self.0.fetch_update(Relaxed, Relaxed, one_less).is_ok()
+    }
+
+    fn is_empty(&self) -> bool {
+        self.0.load(Relaxed) == 0
+    }
+}
+
+pub(crate) struct Scheduler {
+    pub(crate) idle: Idle<Calls>,
+    pub(crate) leases: [Lease<()>; MOST_PROCS],
+    pub(crate) global: Queue,
+    /// Gs that only this P may run.
+    pub(crate) pinned: [Queue; MOST_PROCS],
+    pub(crate) timer: AtomicU64,
+    procs: AtomicUsize,
+    resizing: Mutex<()>,
+    calls: Calls,
+    /// Not loom's, since it is no part of the model.
+    unstarted: std::sync::atomic::AtomicUsize,
+}
+
+impl Scheduler {
+    /// With every P idle and no M. It closes once `goroutines` have started.
+    pub(crate) fn new(procs: usize, goroutines: usize) -> Arc<Self> {
+        let calls = Calls::default();
+        Arc::new(Self {
+            idle: Idle::new(procs, calls.clone()),
+            leases: [Lease::new(()), Lease::new(())],
+            global: Queue::default(),
+            pinned: Default::default(),
+            timer: AtomicU64::new(NEVER),
+            procs: AtomicUsize::new(procs),
+            resizing: Mutex::new(()),
+            calls,
+            unstarted: goroutines.into(),
+        })
+    }
+
+    /// Makes P `id` busy, before the model has a second thread.
+    pub(crate) fn occupy(&self, id: usize) -> Held<'_, ()> {
+        assert_eq!(self.idle.take(id), Some(id));
+        self.leases[id].acquire()
+    }
+
+    /// An M that has no P yet.
+    pub(crate) fn add_machine(self: &Arc<Self>) -> JoinHandle<()> {
+        assert!(self.idle.expect_thread(true));
+        fork(self, |scheduler| scheduler.serve(true))
+    }
+
+    /// A thread that becomes an M only if it is asked for.
+    pub(crate) fn add_spawner(self: &Arc<Self>) -> JoinHandle<()> {
+        fork(self, |scheduler| {
+            while !scheduler.is_over() {
+                scheduler.calls.spawner.answer();
+                if scheduler.idle.expect_thread(false) {
+                    return scheduler.serve(true);
+                }
+            }
+        })
+    }
+
+    pub(crate) fn spawn(&self) {
+        self.global.push();
+        self.idle.wake_any();
+    }
+
+    pub(crate) fn add_timer(&self, deadline: u64) {
+        self.timer.swap(deadline, Relaxed);
+        self.idle.timer_added(deadline);
+    }
+
+    pub(crate) fn resize(&self, procs: usize) {
+        let _resizing = self.resizing.lock().unwrap();
+        self.procs.store(procs, Relaxed);
+        self.idle.resize(procs, MOST_PROCS);
+    }
+
+    /// Passes on a P that its M will not come back for.
+    pub(crate) fn hand_off(&self, id: usize) {
+        let giver = Giver {
+            spinning: false,
+            will_rest: false,
+        };
+        self.idle.release(id, giver, || self.has_work(id));
+    }
+
+    /// The life of an M that holds a P and has run out of Gs.
+    pub(crate) fn schedule(&self, id: usize, p: Held<'_, ()>, spinning: bool) {
+        if let Some(coming) = self.search(id, p, spinning) {
+            self.serve(coming);
+        }
+    }
+
+    /// The life of an M without a P.
+    pub(crate) fn serve(&self, mut coming: bool) {
+        let bed = Arc::new(Bed::default());
+        loop {
+            let id = match self.idle.rest(&bed, coming, None) {
+                Duty::Search(id) => Some(id),
+                Duty::Watch => self.watch(),
+                Duty::Exit => return,
+                Duty::Spare => unreachable!("its patience has no end"),
+            };
+            coming = match id.map(|id| self.search(id, self.leases[id].acquire(), true)) {
+                Some(Some(coming)) => coming,
+                Some(None) => return,
+                None => true,
+            };
+        }
+    }
+
+    /// `None` if it found a G. Else it has no P now: whether it counts as coming to rest.
+    fn search(&self, id: usize, p: Held<'_, ()>, spinning: bool) -> Option<bool> {
+        let surplus = id >= self.procs.load(Relaxed);
+        if !surplus && !self.pinned[id].pop() && !self.global.pop() && !self.fire_timer() {
+            p.release();
+            let giver = Giver {
+                spinning,
+                will_rest: true,
+            };
+            self.idle.release(id, giver, || self.has_work(id));
+            return Some(true);
+        }
+        if spinning {
+            self.idle.stop_spinning();
+        }
+        if !surplus {
+            p.lend();
+            self.start_goroutine();
+            return None;
+        }
+        while self.pinned[id].pop() {
+            self.spawn();
+        }
+        let _resizing = self.resizing.lock().unwrap();
+        p.retire();
+        self.idle.retire(id);
+        Some(false)
+    }
+
+    fn watch(&self) -> Option<usize> {
+        let due = self.idle.watch_until(|| self.timer.load(Relaxed)) <= NOW;
+        if !due {
+            self.calls.watcher.answer();
+        }
+        self.idle.end_watch(due)
+    }
+
+    fn fire_timer(&self) -> bool {
+        let fire = |deadline| (deadline <= NOW).then_some(NEVER);
+        self.timer.fetch_update(Relaxed, Relaxed, fire).is_ok()
+    }
+
+    fn has_work(&self, id: usize) -> bool {
+        !self.global.is_empty() || !self.pinned[id].is_empty()
+    }
+
+    fn start_goroutine(&self) {
+        if self.unstarted.fetch_sub(1, Relaxed) == 1 {
+            self.idle.close();
+            self.calls.spawner.make();
+        }
+    }
+
+    fn is_over(&self) -> bool {
+        self.unstarted.load(Relaxed) == 0
+    }
+}

@@ -1,0 +1,189 @@
+//! A G is neither lost nor run twice, and whoever claims it sees its stack as it was left.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use loom::cell::Cell;
+use loom::sync::atomic::{AtomicBool, AtomicU64};
+
+use crate::status::{Parked, State, Status, Ticket, Wait};
+use crate::{fork, join_all, model_with_preemptions};
+
+struct Goroutine {
+    status: Status,
+    /// Stands for its stack, and counts how often it was run.
+    runs: Cell<u32>,
+}
+
+impl Goroutine {
+    fn new() -> Arc<Self> {
+        Arc::new(Self {
+            status: Status::new(),
+            runs: Cell::new(0),
+        })
+    }
+
+    fn running() -> Arc<Self> {
+        let g = Self::new();
+        assert!(g.run(Some(Ticket::FIRST)));
+        g
+    }
+
+    fn run(&self, ticket: Option<Ticket>) -> bool {
+        let claimed = ticket.is_some_and(|ticket| self.status.claim(ticket));
+        if claimed {
+            self.runs.set(self.runs.get() + 1);
+        }
+        claimed
+    }
+
+    /// Parks as `wait::park` does. True if this thread runs the G again.
+    fn park(&self) -> bool {
+        self.runs.set(self.runs.get());
+        self.status.take_token()
+            || match self.status.park() {
+                Parked::Asleep(_) => false,
+                Parked::Woken(ticket) => self.run(Some(ticket)),
+            }
+    }
+
+    fn fall_asleep(&self) -> Wait {
+        match self.status.park() {
+            Parked::Asleep(wait) => wait,
+            Parked::Woken(_) => panic!("nobody has woken it"),
+        }
+    }
+}
+
+#[test]
+fn a_wake_up_before_during_or_after_a_park_runs_the_g_once() {
+    loom::model(|| {
+        let g = Goroutine::running();
+        let message = Arc::new(Cell::new(0));
+        let sent = Arc::clone(&message);
+        let waker = fork(&g, move |g| {
+            sent.set(42);
+            g.run(g.status.wake())
+        });
+        let went_on = g.park();
+        if went_on {
+            assert_eq!(message.get(), 42);
+        }
+        assert_ne!(went_on, waker.join().unwrap());
+        assert_eq!(g.status.state(), State::Running);
+    });
+}
+
+#[test]
+fn a_g_that_parks_in_a_loop_sees_what_each_waker_did() {
+    struct Shared(Arc<Goroutine>, [AtomicBool; 2]);
+
+    impl Shared {
+        /// The G's own code, on whichever thread has it.
+        fn resume(&self) {
+            while !self.1.iter().all(|done| done.load(Relaxed)) {
+                if !self.0.park() {
+                    return;
+                }
+            }
+            self.0.status.finish();
+        }
+    }
+
+    model_with_preemptions(3, || {
+        let shared = Arc::new(Shared(Goroutine::running(), Default::default()));
+        let wakers = [0, 1].map(|index| {
+            fork(&shared, move |shared| {
+                shared.1[index].store(true, Relaxed);
+                if shared.0.run(shared.0.status.wake()) {
+                    shared.resume();
+                }
+            })
+        });
+        shared.resume();
+        join_all(wakers);
+        assert_eq!(shared.0.status.state(), State::Dead);
+    });
+}
+
+#[test]
+fn a_timer_and_a_waker_end_one_wait_once() {
+    loom::model(|| {
+        let g = Goroutine::running();
+        let wait = g.fall_asleep();
+        let timer = fork(&g, move |g| g.run(g.status.end_wait(wait)));
+        let woken = g.run(g.status.wake());
+        let timed_out = timer.join().unwrap();
+        assert_ne!(woken, timed_out);
+        assert_eq!(g.status.take_token(), timed_out, "a wake-up is kept");
+    });
+}
+
+#[test]
+fn an_old_timer_never_ends_a_later_wait() {
+    loom::model(|| {
+        let g = Goroutine::running();
+        let first = g.fall_asleep();
+        let timer = fork(&g, move |g| g.status.end_wait(first));
+        let second = g.run(g.status.wake()).then(|| g.fall_asleep());
+        let fired = timer.join().unwrap();
+        assert_ne!(second.is_some(), fired.is_some());
+        assert!(second.is_none_or(|wait| g.status.is_in(wait)));
+    });
+}
+
+#[test]
+fn a_queue_a_joiner_and_shutdown_start_a_g_once_between_them() {
+    loom::model(|| {
+        let g = Goroutine::new();
+        // Runnable again, so the others must be stopped by the ticket's number.
+        let start_and_yield = |g: &Goroutine| {
+            if g.run(Some(Ticket::FIRST)) {
+                g.status.requeue();
+            }
+        };
+        let others = [fork(&g, start_and_yield), fork(&g, start_and_yield)];
+        start_and_yield(&g);
+        join_all(others);
+        assert_eq!(g.runs.get(), 1);
+    });
+}
+
+#[test]
+fn a_self_wake_and_a_queued_ticket_never_both_resume_a_suspended_g() {
+    const EMPTY: u64 = u64::MAX;
+    loom::model(|| {
+        let g = Goroutine::running();
+        let queue = Arc::new(AtomicU64::new(EMPTY));
+        let picked = Arc::clone(&queue);
+        let machine = fork(&g, move |g| {
+            let entry = picked.load(Relaxed);
+            g.run((entry != EMPTY).then_some(Ticket(entry)))
+        });
+
+        g.runs.set(g.runs.get());
+        let ticket = g.status.requeue();
+        queue.store(ticket.0, Relaxed);
+        let woke_itself = g.run(Some(ticket));
+        // It is suspended a second time, while the old entry is still queued.
+        let later = woke_itself.then(|| g.status.requeue());
+
+        assert_ne!(woke_itself, machine.join().unwrap());
+        assert!(later.is_none_or(|ticket| g.status.honours(ticket)));
+        assert_eq!(g.runs.get(), 2);
+    });
+}
+
+#[test]
+fn shutdown_reaches_a_g_that_is_about_to_park() {
+    loom::model(|| {
+        let g = Goroutine::running();
+        let shutdown = fork(&g, |g| {
+            g.status.interrupt();
+            g.run(g.status.wake())
+        });
+        let went_on = g.park();
+        assert!(!went_on || g.status.is_interrupted());
+        assert_ne!(went_on, shutdown.join().unwrap());
+    });
+}
