@@ -34,6 +34,7 @@ mod sync {
 }
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// Starts a thread of the model on its own reference to `shared`.
 fn fork<T: 'static, R: 'static>(
@@ -42,6 +43,32 @@ fn fork<T: 'static, R: 'static>(
 ) -> loom::thread::JoinHandle<R> {
     let shared = Arc::clone(shared);
     loom::thread::spawn(move || work(&shared))
+}
+
+/// Runs two steps at once, with each of them as the one that loom tries first. It does not find
+/// every order by itself where a thread loads a word before it writes it.
+fn race<T: 'static, A: 'static, B: 'static>(
+    shared: &Arc<T>,
+    a: impl FnOnce(&T) -> A + 'static,
+    b: impl FnOnce(&T) -> B + 'static,
+) -> (A, B) {
+    if toss() {
+        let b = fork(shared, b);
+        (a(shared), b.join().unwrap())
+    } else {
+        let a = fork(shared, a);
+        let b = b(shared);
+        (a.join().unwrap(), b)
+    }
+}
+
+/// True in some of a model's executions, and false in others.
+fn toss() -> bool {
+    let coin = Arc::new(sync::AtomicBool::new(false));
+    let tosser = fork(&coin, |coin| coin.store(true, Relaxed));
+    let heads = coin.load(Relaxed);
+    tosser.join().unwrap();
+    heads
 }
 
 /// For models too large to exhaust: every schedule with at most this many forced switches.

@@ -6,7 +6,7 @@
 //! scheduler; until then, a stranded one leaves every thread asleep.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use loom::sync::atomic::{AtomicU64, AtomicUsize};
 use loom::sync::{Condvar, Mutex};
@@ -141,7 +141,7 @@ impl Scheduler {
 
     pub(crate) fn resize(&self, procs: usize) {
         let _resizing = self.resizing.lock().unwrap();
-        self.procs.store(procs, Relaxed);
+        self.procs.store(procs, Release);
         self.idle.resize(procs, MOST_PROCS);
     }
 
@@ -181,7 +181,7 @@ impl Scheduler {
 
     /// `None` if it found a G. Else it has no P now: whether it counts as coming to rest.
     fn search(&self, id: usize, p: Held<'_, ()>, spinning: bool) -> Option<bool> {
-        let surplus = id >= self.procs.load(Relaxed);
+        let surplus = id >= self.procs.load(Acquire);
         if !surplus && !self.pinned[id].pop() && !self.global.pop() && !self.fire_timer() {
             p.release();
             let giver = Giver {

@@ -7,7 +7,7 @@ use loom::cell::Cell;
 use loom::sync::atomic::{AtomicBool, AtomicU64};
 
 use crate::status::{Parked, State, Status, Ticket, Wait};
-use crate::{fork, join_all, model_with_preemptions};
+use crate::{fork, join_all, model_with_preemptions, race};
 
 struct Goroutine {
     status: Status,
@@ -61,15 +61,13 @@ fn a_wake_up_before_during_or_after_a_park_runs_the_g_once() {
         let g = Goroutine::running();
         let message = Arc::new(Cell::new(0));
         let sent = Arc::clone(&message);
-        let waker = fork(&g, move |g| {
+        let wake = move |g: &Goroutine| {
             sent.set(42);
             g.run(g.status.wake())
-        });
-        let went_on = g.park();
-        if went_on {
-            assert_eq!(message.get(), 42);
-        }
-        assert_ne!(went_on, waker.join().unwrap());
+        };
+        let park = move |g: &Goroutine| g.park().then(|| message.get());
+        let (ran_by_waker, received) = race(&g, wake, park);
+        assert_eq!(received, (!ran_by_waker).then_some(42));
         assert_eq!(g.status.state(), State::Running);
     });
 }
@@ -178,12 +176,12 @@ fn a_self_wake_and_a_queued_ticket_never_both_resume_a_suspended_g() {
 fn shutdown_reaches_a_g_that_is_about_to_park() {
     loom::model(|| {
         let g = Goroutine::running();
-        let shutdown = fork(&g, |g| {
+        let shut_down = |g: &Goroutine| {
             g.status.interrupt();
             g.run(g.status.wake())
-        });
-        let went_on = g.park();
-        assert!(!went_on || g.status.is_interrupted());
-        assert_ne!(went_on, shutdown.join().unwrap());
+        };
+        let park = |g: &Goroutine| g.park().then(|| g.status.is_interrupted());
+        let (ran_by_shutdown, interrupted) = race(&g, shut_down, park);
+        assert_eq!(interrupted, (!ran_by_shutdown).then_some(true));
     });
 }

@@ -1,7 +1,8 @@
 //! No G and no timer is left waiting beside an idle P.
 
+use crate::idle::Giver;
 use crate::miniature::{NOW, Scheduler};
-use crate::{fork, join_all, model_with_preemptions};
+use crate::{fork, join_all, model_with_preemptions, race};
 
 #[test]
 fn a_g_queued_while_the_last_m_gives_up_is_run() {
@@ -167,6 +168,24 @@ fn a_p_that_is_removed_while_it_is_handed_off_passes_on_its_g() {
         p.release();
         scheduler.hand_off(1);
         join_all([machine, resizer]);
+    });
+}
+
+#[test]
+fn a_p_that_is_removed_as_it_goes_idle_is_not_left_for_the_taking() {
+    loom::model(|| {
+        let scheduler = Scheduler::new(2, 1);
+        scheduler.occupy(0).lend();
+        scheduler.occupy(1).release();
+        let giver = Giver {
+            spinning: false,
+            will_rest: true,
+        };
+        let give_up = move |scheduler: &Scheduler| scheduler.idle.release(1, giver, || false);
+        race(&scheduler, give_up, |scheduler| scheduler.resize(1));
+        // It is handed to an M, to be drained and set aside.
+        assert_eq!(scheduler.idle.take(1), None);
+        assert_eq!(scheduler.idle.spinners(), 1);
     });
 }
 
