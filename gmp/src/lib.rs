@@ -3,6 +3,8 @@
 mod builder;
 pub mod chan;
 pub mod net;
+mod scope;
+pub mod sync;
 
 pub use builder::{Builder, run};
 pub use gmp_core::{
@@ -11,6 +13,7 @@ pub use gmp_core::{
     in_goroutine, lock_os_thread, sleep, sleep_until, spawn, syscall, trim_slots,
     with_os_thread_locals, yield_now,
 };
+pub use scope::{Scope, ScopedJoinHandle, scope};
 
 /// The policies that come with gmp, and the traits for writing another.
 pub mod policy {

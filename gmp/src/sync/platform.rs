@@ -1,0 +1,12 @@
+//! All that the locks take from the machine and the scheduler. The loom models replace this file
+//! and run the others unchanged.
+
+pub(super) use std::sync::atomic::AtomicU64;
+pub(super) use std::sync::{Mutex, MutexGuard};
+use std::time::Instant;
+
+pub(super) use gmp_core::{NoSuspend, Waker, checkpoint, park_until};
+
+pub(super) fn now() -> Instant {
+    Instant::now()
+}
