@@ -1,6 +1,7 @@
 //! Waiting for a goroutine's result.
 
 use std::fmt;
+use std::panic::Location;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::thread;
@@ -29,7 +30,7 @@ pub enum Aborted {
 /// run on. Async code can await it.
 pub struct JoinHandle<T>(pub(crate) Joiner<T>);
 
-impl<T: 'static> JoinHandle<T> {
+impl<T> JoinHandle<T> {
     /// Waits for the goroutine to end.
     ///
     /// If it has not started and the policy allows, it runs now, on this P.
@@ -37,17 +38,16 @@ impl<T: 'static> JoinHandle<T> {
     /// # Errors
     /// The payload of its panic, or an [`Aborted`].
     #[track_caller]
+    #[inline]
     pub fn join(mut self) -> thread::Result<T> {
         if !self.0.is_settled() && self.0.await_with(Waker::current()) {
             while !self.0.is_settled() {
-                park_for("join", None, || self.0.unstarted());
+                park_for("join", Location::caller(), None, || self.0.unstarted());
             }
         }
         self.take_result()
     }
-}
 
-impl<T> JoinHandle<T> {
     /// Whether `join` would return at once.
     pub fn is_finished(&self) -> bool {
         self.0.is_settled()
@@ -65,11 +65,12 @@ impl<T> JoinHandle<T> {
 
     /// What it was doing a moment ago.
     pub fn state(&self) -> State {
-        self.0.status().state()
+        self.0.state()
     }
 
+    #[inline]
     fn take_result(&mut self) -> thread::Result<T> {
-        let result = self.0.take_or_detach();
+        let result = self.0.take();
         result.unwrap_or_else(|| Err(Box::new(Aborted::Leaked)))
     }
 }

@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use crate::context::with_context;
-use crate::goroutine::Runnable;
+use crate::goroutine::Entry;
 use crate::host::Anchor;
 use crate::policy::Reason;
 use crate::protocol::status::Ticket;
@@ -122,6 +122,10 @@ impl Worker {
         match (thread.permit().is_some_and(honoured), thread.syscall()) {
             (true, None) => Activity::Running { slice },
             (true, Some(call)) => Activity::Syscall { slice, call },
+            // Suspending it would leave a P with no thread to run on.
+            (false, None) if self.runtime.call(|r| r.lacks_threads()) == Some(true) => {
+                Activity::Idle
+            }
             (false, None) => Activity::Detached,
             (false, Some(_)) => Activity::Idle,
         }
@@ -140,15 +144,7 @@ impl Worker {
 
     /// Gives its P to another M. False if it has none or is in a runtime call.
     pub fn retake(&self) -> bool {
-        let Some(permit) = self.thread.permit() else {
-            return false;
-        };
-        let retaken = self.runtime.call(|runtime| runtime.retake(permit)) == Some(true);
-        if retaken {
-            self.thread.void_permit(permit);
-            self.ask_to_yield();
-        }
-        retaken
+        self.runtime.call(|runtime| runtime.retake(&self.thread)) == Some(true)
     }
 
     /// Makes the goroutine of a [detached](Activity::Detached) M runnable where
@@ -172,9 +168,9 @@ impl Worker {
                 return false;
             }
             // SAFETY: the caller keeps the thread in the handler until a claim.
-            let (goroutine, ticket) = unsafe { context.tenant.suspend_under(&self.thread) };
+            let ticket = unsafe { context.tenant.suspend_under(&self.thread) };
             self.thread.suspension.ticket.store(ticket.0, Relaxed);
-            *unqueued = Some((goroutine, ticket));
+            *unqueued = Some(Entry::open(context.tenant.goroutine(), ticket));
             true
         })
     }
@@ -183,14 +179,14 @@ impl Worker {
     /// one its P and calls `resume`, which must not block.
     pub fn queue_suspended(&self, resume: impl FnOnce() + Send + 'static) {
         let suspension = &self.thread.suspension;
-        let Some((goroutine, ticket)) = lock(&suspension.unqueued).take() else {
+        let Some(entry) = lock(&suspension.unqueued).take() else {
             return;
         };
         // Nothing allocates or frees under this lock: the suspended thread may
         // hold the allocator's, and whoever resumes it takes this one.
         let resume: Box<dyn FnOnce() + Send> = Box::new(resume);
         let _unused = lock(&suspension.resume).replace(resume);
-        Runnable::new(goroutine, ticket).send_to_runtime(Reason::Preempted);
+        entry.send_to_runtime(Reason::Preempted);
     }
 
     /// Ends a suspension without a P, and voids its queue entry. False if an M

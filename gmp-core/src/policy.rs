@@ -38,7 +38,8 @@ pub trait G: Send + 'static {
 
     /// Whether the goroutine was run by other means, such as a `join`, while
     /// this entry was queued. A stale entry stays stale. Drop it, or return it
-    /// from [`Policy::next`] and the core will.
+    /// from [`Policy::next`] and the core will. Its other answers may by now be
+    /// those of another goroutine, so read a sort key once, when it is queued.
     fn is_stale(&self) -> bool {
         false
     }
@@ -241,6 +242,8 @@ pub trait Policy<T: G>: Send + Sync + 'static {
 
     /// Whether a G that is runnable for this reason goes to its P's run-next
     /// slot. The G that was there comes to [`enqueue`](Self::enqueue).
+    ///
+    /// This and the next three are asked once, when the runtime is built.
     fn uses_run_next(&self, _reason: Reason) -> bool {
         false
     }

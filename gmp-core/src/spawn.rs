@@ -4,13 +4,13 @@ use std::panic::Location;
 use std::sync::Arc;
 use std::time::Instant;
 
+use crate::Runtime;
 use crate::config::{MAX_STACK_SIZE, MIN_STACK_SIZE};
-use crate::context::{Side, at_home, with_context, with_goroutine};
-use crate::goroutine::{self, Options, Runnable};
-use crate::host::Handle;
+use crate::context::{Side, at_home, current_goroutine, with_context, with_goroutine};
+use crate::goroutine::{self, Entry, Nursery, Options};
+use crate::host::{Handle, find_runtime};
 use crate::join::{Aborted, JoinHandle};
 use crate::util::abort_on_panic;
-use crate::{Runtime, checkpoint};
 
 /// Runs `work` on a new goroutine of the current runtime.
 ///
@@ -128,24 +128,21 @@ where
     F: FnOnce() -> T + Send + 'static,
     T: Send + 'static,
 {
-    checkpoint();
-    if !in_goroutine() {
+    let Some(context) = current_goroutine() else {
         let runtime = current_runtime().ok_or(SpawnError::NoRuntime)?;
         return Ok(spawn_from_outside(&*runtime, options, work));
+    };
+    crate::wait::checkpoint_in(&context);
+    let (g, joiner) =
+        goroutine::create(context.nursery().birth(), options, Location::caller(), work);
+    if let Some(refused) = context.as_side(Side::Runtime, |host| host.spawn(g)) {
+        cancel(refused);
     }
-    let place = Location::caller();
-    let (spawned, joiner) = with_goroutine(|context| {
-        let context = context.expect("checked above");
-        context.as_side(Side::Runtime, |host| {
-            let (g, joiner) = goroutine::create(host.birth(), options, place, work);
-            (host.spawn(g), joiner)
-        })
-    });
-    spawned.unwrap_or_else(cancel);
     Ok(JoinHandle(joiner))
 }
 
 #[track_caller]
+#[inline(never)]
 pub(crate) fn spawn_from_outside<F, T>(
     runtime: &dyn Handle,
     options: Option<Box<Options>>,
@@ -155,13 +152,16 @@ where
     F: FnOnce() -> T + Send + 'static,
     T: Send + 'static,
 {
-    let (g, joiner) = goroutine::create(runtime.birth(), options, Location::caller(), work);
-    at_home(|| abort_on_panic(|| runtime.spawn(g))).unwrap_or_else(cancel);
+    let birth = Nursery::birth_outside(runtime.id());
+    let (g, joiner) = goroutine::create(birth, options, Location::caller(), work);
+    if let Some(refused) = at_home(|| abort_on_panic(|| runtime.spawn(g))) {
+        cancel(refused);
+    }
     JoinHandle(joiner)
 }
 
 #[cold]
-fn cancel(g: Runnable) {
+fn cancel(g: Entry) {
     if let Some(g) = g.claim() {
         g.cancel(Aborted::Shutdown);
     }
@@ -176,10 +176,10 @@ pub fn in_goroutine() -> bool {
 
 /// The id of the current goroutine.
 pub fn current_id() -> Option<u64> {
-    with_goroutine(|context| Some(context?.tenant.goroutine().id))
+    with_goroutine(|context| Some(context?.tenant.goroutine().id()))
 }
 
 /// The runtime of the G whose slot this is, even inside an announced call.
 pub(crate) fn current_runtime() -> Option<Arc<dyn Handle>> {
-    with_context(|context| context?.tenant.goroutine().anchor.0.upgrade())
+    with_context(|context| find_runtime(context?.tenant.goroutine().runtime_id()))
 }

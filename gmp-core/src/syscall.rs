@@ -31,7 +31,7 @@ pub(crate) fn announce<R>(known_to_block: bool, call: impl FnOnce() -> R) -> R {
         let Some(context) = context else {
             return call();
         };
-        context.tenant.goroutine().status.set_in_syscall(true);
+        context.tenant.goroutine().status.enter_syscall();
         let _exit = Exit(context);
         context.as_side(Side::Syscall, |host| {
             host.enter_syscall(known_to_block);
@@ -47,7 +47,7 @@ impl Drop for Exit<'_> {
     #[inline]
     fn drop(&mut self) {
         let kept_processor = self.0.as_side(Side::Runtime, |host| {
-            self.0.tenant.goroutine().status.set_in_syscall(false);
+            self.0.tenant.goroutine().status.exit_syscall();
             host.exit_syscall()
         });
         if !kept_processor {

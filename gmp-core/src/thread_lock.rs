@@ -38,7 +38,7 @@ impl ThreadLock {
         let owner = with_own_code(|context| {
             context.as_side(Side::Runtime, |host| host.lock_thread())?;
             context.tenant.thread_locks.update(|locks| locks + 1);
-            Ok(context.tenant.goroutine().id)
+            Ok(context.tenant.goroutine().id())
         });
         Ok(Self {
             owner: owner.transpose()?,
@@ -51,7 +51,7 @@ impl Drop for ThreadLock {
     /// The M learns of it at the G's next switch.
     fn drop(&mut self) {
         with_own_code(|context| {
-            if self.owner == Some(context.tenant.goroutine().id) {
+            if self.owner == Some(context.tenant.goroutine().id()) {
                 context.tenant.thread_locks.update(|locks| locks - 1);
             }
         });

@@ -5,8 +5,8 @@ use std::panic::{AssertUnwindSafe, Location, catch_unwind, resume_unwind};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::context::{Context, with_context, with_goroutine};
-use crate::goroutine::{Request, Runnable};
+use crate::context::{Context, current_goroutine, with_context, with_goroutine};
+use crate::goroutine::{Entry, Request};
 use crate::join::Aborted;
 use crate::thread_lock::ThreadLock;
 
@@ -16,39 +16,53 @@ use crate::thread_lock::ThreadLock;
 /// It may return for no reason, so call it in a loop. It unwinds, once, if the
 /// runtime shuts down, so unlink a waiter with a drop guard.
 #[track_caller]
-#[inline]
+#[inline(always)]
 pub fn park(reason: &'static str) {
     park_until(reason, None);
 }
 
 /// As [`park`], and returns at `deadline` at the latest.
 #[track_caller]
-#[inline]
+#[inline(always)]
 pub fn park_until(reason: &'static str, deadline: Option<Instant>) {
-    park_for(reason, deadline, || None);
+    park_for(reason, Location::caller(), deadline, || None);
 }
 
 /// As [`park_until`], and runs the G that `successor` gives next if it may.
-#[track_caller]
-#[inline]
+#[inline(always)]
 pub(crate) fn park_for(
     reason: &'static str,
+    place: &'static Location<'static>,
     deadline: Option<Instant>,
-    successor: impl FnOnce() -> Option<Runnable>,
+    successor: impl FnOnce() -> Option<Entry>,
 ) {
-    let place = Location::caller();
-    with_goroutine(|context| {
-        let Some(context) = context else {
-            return park_thread(deadline);
-        };
-        unwind_if_interrupted(context);
-        if !context.tenant.goroutine().status.take_token() {
-            context.tenant.wait.set(Some((reason, place)));
-            context.tenant.successor.set(successor());
-            switch(context, Request::Park(deadline), None);
-        }
-        unwind_if_interrupted(context);
-    });
+    // No closure around the switch: each frame that returns after one is mispredicted.
+    let Some(context) = current_goroutine() else {
+        return park_thread(deadline);
+    };
+    if context.tenant.goroutine().status.is_marked() && is_woken_already(&context) {
+        return;
+    }
+    context.tenant.wait.set(Some((reason, place)));
+    context.tenant.successor.set(successor());
+    switch(&context, park_request(&context, deadline), None);
+    unwind_if_interrupted(&context);
+}
+
+#[cold]
+fn is_woken_already(context: &Context) -> bool {
+    let woken = context.tenant.goroutine().status.take_token();
+    unwind_if_interrupted(context);
+    woken
+}
+
+#[inline(always)]
+fn park_request(context: &Context, deadline: Option<Instant>) -> Request {
+    if deadline.is_none() {
+        return Request::Park;
+    }
+    context.tenant.deadline.set(deadline);
+    Request::ParkUntil
 }
 
 /// As [`park_until`], but runs `commit` once the goroutine is off its stack,
@@ -77,7 +91,8 @@ pub fn park_with(reason: &'static str, deadline: Option<Instant>, commit: impl F
             })
         };
         context.tenant.wait.set(Some((reason, place)));
-        switch(context, Request::Park(deadline), Some(&mut errand));
+        switch(context, park_request(context, deadline), Some(&mut errand));
+        context.tenant.deadline.set(None);
         if let Some(payload) = panic {
             resume_unwind(payload);
         }
@@ -117,15 +132,13 @@ pub fn sleep_until(deadline: Instant) {
 }
 
 /// Lets other goroutines run. On a plain thread, lets other threads run.
-#[inline]
+#[inline(always)]
 pub fn yield_now() {
-    with_goroutine(|context| match context {
-        Some(context) => {
-            switch(context, Request::Yield, None);
-            unwind_if_interrupted(context);
-        }
-        None => thread::yield_now(),
-    });
+    let Some(context) = current_goroutine() else {
+        return thread::yield_now();
+    };
+    switch(&context, Request::Yield, None);
+    unwind_if_interrupted(&context);
 }
 
 /// Yields if the goroutine has used up its time slice or lost its P.
@@ -135,12 +148,17 @@ pub fn yield_now() {
 #[inline]
 pub fn checkpoint() {
     with_goroutine(|context| {
-        if let Some(context) = context
-            && context.needs_attention()
-        {
-            answer(context);
+        if let Some(context) = context {
+            checkpoint_in(context);
         }
     });
+}
+
+#[inline(always)]
+pub(crate) fn checkpoint_in(context: &Context) {
+    if context.needs_attention() {
+        answer(context);
+    }
 }
 
 #[cold]
@@ -155,10 +173,18 @@ pub(crate) fn switch(
     request: Request,
     errand: Option<&mut dyn FnMut() -> bool>,
 ) {
-    // A panic in flight is counted in a thread-local, which in shared mode must
-    // neither stay behind nor be seen by other Gs.
-    let _pin = (context.shares_thread_locals() && is_panicking()).then(ThreadLock::acquire);
     context.tenant.request.set(request);
+    if context.shares_thread_locals() && is_panicking() {
+        return switch_in_place(context, errand);
+    }
+    context.suspend(errand);
+}
+
+/// A panic in flight is counted in a thread-local, which in shared mode must
+/// neither stay behind nor be seen by other Gs.
+#[cold]
+fn switch_in_place(context: &Context, errand: Option<&mut dyn FnMut() -> bool>) {
+    let _pin = ThreadLock::acquire();
     context.suspend(errand);
 }
 

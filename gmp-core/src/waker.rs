@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::thread::{self, Thread};
 
 use crate::context::{Side, with_goroutine};
-use crate::goroutine::{Goroutine, Runnable};
+use crate::goroutine::{Entry, Goroutine};
 use crate::policy::Reason;
 
 /// Ends a [`park`](crate::park).
@@ -13,15 +13,17 @@ use crate::policy::Reason;
 /// As with [`Thread::unpark`], a wake-up that comes first is kept as a token,
 /// and makes the next park return at once. What the waker did before waking is
 /// visible after that park. Waking never switches goroutines and never unwinds,
-/// so it is safe in a destructor.
+/// so it is safe in a destructor. A waker that outlives its goroutine may make
+/// another's park return for no reason.
 #[derive(Clone)]
 pub struct Waker(Target);
 
 #[derive(Clone)]
 enum Target {
-    Goroutine(Arc<Goroutine>),
+    Goroutine(&'static Goroutine),
     Thread(Thread),
-    Future(std::task::Waker),
+    /// Behind a pointer, so that every target fits in two registers.
+    Future(Arc<std::task::Waker>),
 }
 
 impl Waker {
@@ -29,7 +31,7 @@ impl Waker {
     #[inline]
     pub fn current() -> Self {
         Self(with_goroutine(|context| match context {
-            Some(context) => Target::Goroutine(context.tenant.share()),
+            Some(context) => Target::Goroutine(context.tenant.goroutine()),
             None => Target::Thread(current_thread()),
         }))
     }
@@ -37,7 +39,7 @@ impl Waker {
     /// Wakes the target.
     #[inline]
     pub fn wake(self) {
-        if let Some(g) = self.into_runnable() {
+        if let Some(g) = self.into_entry() {
             ready(g);
         }
     }
@@ -51,27 +53,48 @@ impl Waker {
     #[inline]
     pub fn will_wake(&self, other: &Self) -> bool {
         match (&self.0, &other.0) {
-            (Target::Goroutine(a), Target::Goroutine(b)) => Arc::ptr_eq(a, b),
+            (Target::Goroutine(a), Target::Goroutine(b)) => std::ptr::eq(*a, *b),
             (Target::Thread(a), Target::Thread(b)) => a.id() == b.id(),
             (Target::Future(a), Target::Future(b)) => a.will_wake(b),
             _ => false,
         }
     }
 
-    pub(crate) fn of(goroutine: Arc<Goroutine>) -> Self {
+    pub(crate) fn of(goroutine: &'static Goroutine) -> Self {
         Self(Target::Goroutine(goroutine))
     }
 
     /// Wakes the target, but leaves it to the caller to queue a G.
     #[inline]
-    pub(crate) fn into_runnable(self) -> Option<Runnable> {
+    pub(crate) fn into_entry(self) -> Option<Entry> {
+        self.wake_with(Entry::wake)
+    }
+
+    /// As `into_entry`, for a caller that will most likely run the G itself.
+    #[inline]
+    pub(crate) fn wake_for_me(self) -> Option<Entry> {
+        self.wake_with(Entry::wake_for_me)
+    }
+
+    #[inline(always)]
+    fn wake_with(self, wake: impl FnOnce(&'static Goroutine) -> Option<Entry>) -> Option<Entry> {
         match self.0 {
-            Target::Goroutine(g) => return g.status.wake().map(|ticket| Runnable::new(g, ticket)),
-            Target::Thread(thread) => thread.unpark(),
-            Target::Future(waker) => waker.wake(),
+            Target::Goroutine(goroutine) => return wake(goroutine),
+            Target::Thread(thread) => wake_thread(thread),
+            Target::Future(waker) => wake_future(waker),
         }
         None
     }
+}
+
+#[inline(never)]
+fn wake_thread(thread: Thread) {
+    thread.unpark();
+}
+
+#[inline(never)]
+fn wake_future(waker: Arc<std::task::Waker>) {
+    waker.wake_by_ref();
 }
 
 /// Out of line, so that no caller keeps a thread-local's address across a park.
@@ -81,7 +104,7 @@ fn current_thread() -> Thread {
 }
 
 #[inline]
-fn ready(g: Runnable) {
+fn ready(g: Entry) {
     with_goroutine(|context| match context {
         Some(context) => context.as_side(Side::Runtime, |host| host.ready(g)),
         None => g.send_to_runtime(Reason::Woken),
@@ -91,7 +114,7 @@ fn ready(g: Runnable) {
 /// Lets a wait that is built on this crate serve a future.
 impl From<std::task::Waker> for Waker {
     fn from(waker: std::task::Waker) -> Self {
-        Self(Target::Future(waker))
+        Self(Target::Future(waker.into()))
     }
 }
 
@@ -109,7 +132,7 @@ impl std::task::Wake for Waker {
 impl fmt::Debug for Waker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
-            Target::Goroutine(goroutine) => write!(f, "Waker({goroutine})"),
+            Target::Goroutine(goroutine) => write!(f, "Waker(goroutine {})", goroutine.id()),
             Target::Thread(thread) => write!(f, "Waker({:?})", thread.id()),
             Target::Future(_) => f.write_str("Waker(future)"),
         }

@@ -17,20 +17,19 @@ mod slot;
 mod stack;
 
 use std::cell::Cell;
-use std::ops::Range;
+use std::ops::{Deref, Range};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, compiler_fence};
+use std::sync::atomic::{AtomicU8, AtomicU32, compiler_fence};
 
 use corosensei::Yielder;
 
 pub(crate) use self::pool::SlotCache;
 pub use self::pool::trim_slots;
 pub(crate) use self::private::Support;
-use self::private::ThreadPointer;
 pub(crate) use self::relay::{Baton, Home, HomeKit, Relay};
 pub(crate) use self::slot::{Kind, Slot};
-use crate::goroutine::Tenant;
+use crate::goroutine::{Nursery, Tenant};
 use crate::host::Host;
 
 thread_local! {
@@ -56,20 +55,13 @@ pub(crate) struct Context {
     side: AtomicU8,
     no_suspend: AtomicU32,
     /// The M that resumed this slot last. Valid while the slot is current.
-    machine: Cell<Option<Beneath>>,
+    machine: Cell<*const Home>,
     yielder: Cell<*const Yielder<(), ()>>,
     errand: Cell<Option<NonNull<Errand<'static>>>>,
     private: Option<Support>,
     pub(crate) tenant: Tenant,
     guard: Range<usize>,
     stack_size: usize,
-}
-
-#[derive(Clone, Copy)]
-struct Beneath {
-    host: NonNull<dyn Host>,
-    attention: NonNull<AtomicBool>,
-    home: Option<ThreadPointer>,
 }
 
 #[inline(never)]
@@ -89,6 +81,25 @@ pub(crate) fn with_context<R>(work: impl FnOnce(Option<&Context>) -> R) -> R {
 #[inline(always)]
 pub(crate) fn with_goroutine<R>(work: impl FnOnce(Option<&Context>) -> R) -> R {
     with_context(|context| work(context.filter(|context| context.is_on(Side::User))))
+}
+
+/// As [`with_goroutine`], for callers that a closure would slow down.
+#[inline(always)]
+pub(crate) fn current_goroutine() -> Option<Current> {
+    with_goroutine(|context| context.map(|context| Current(context.into())))
+}
+
+/// The current G's context. Keep it in a local variable only.
+pub(crate) struct Current(NonNull<Context>);
+
+impl Deref for Current {
+    type Target = Context;
+
+    #[inline(always)]
+    fn deref(&self) -> &Context {
+        // SAFETY: a local of a G's own code lives on the slot that it points to.
+        unsafe { self.0.as_ref() }
+    }
 }
 
 /// Runs `work` on the thread's own thread-locals, with no current G.
@@ -129,8 +140,13 @@ impl Context {
     /// Whether the M wants the G to come to the scheduler.
     #[inline]
     pub(crate) fn needs_attention(&self) -> bool {
-        // SAFETY: the flag outlives `Home::relay`, inside which we are.
-        unsafe { self.beneath().attention.as_ref() }.load(Relaxed)
+        self.beneath().thread.attention.load(Relaxed)
+    }
+
+    /// The M's. Do not keep it across a switch.
+    #[inline]
+    pub(crate) fn nursery(&self) -> &Nursery {
+        &self.beneath().nursery
     }
 
     /// Leaves user code for the length of `work`, which can therefore not switch.
@@ -148,9 +164,9 @@ impl Context {
         assert!(side != Side::User);
         let _restore = Restore(self, self.side.load(Relaxed));
         self.set_side(side as u8);
-        // SAFETY: the host outlives `Home::relay`, and `suspend` refuses to
-        // leave that call while we are off the user's side.
-        work(unsafe { self.beneath().host.as_ref() })
+        // SAFETY: we are inside `Home::relay`, and `suspend` refuses to leave
+        // that call while we are off the user's side.
+        work(unsafe { self.beneath().host() })
     }
 
     /// Switches to the M. Returns when the G is resumed, perhaps by another M.
@@ -194,14 +210,16 @@ impl Context {
     }
 
     #[inline(always)]
-    fn beneath(&self) -> Beneath {
-        self.machine.get().expect("a current slot has an M")
+    fn beneath(&self) -> &Home {
+        // SAFETY: only a current context is asked, and `Home::relay` set this
+        // before it made it so.
+        unsafe { &*self.machine.get() }
     }
 
     #[inline(never)]
     fn visit_home(&self, support: Support, work: &mut dyn FnMut()) {
         let here = support.current();
-        let Some(home) = self.beneath().home.filter(|&home| home != here) else {
+        let Some(home) = self.beneath().own_block().filter(|&home| home != here) else {
             return opaquely(work);
         };
         // SAFETY: `home` is this kernel thread's own block, which nothing else

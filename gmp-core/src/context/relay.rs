@@ -8,13 +8,15 @@
 use std::cell::Cell;
 use std::io;
 use std::ptr::{self, NonNull};
-use std::sync::atomic::AtomicBool;
+use std::sync::Arc;
 
 use super::overflow::SignalStack;
 use super::private::{Support, ThreadPointer};
 use super::stack::Stack;
-use super::{Beneath, CURRENT, Context, Slot};
+use super::{CURRENT, Context, Slot};
+use crate::goroutine::Nursery;
 use crate::host::Host;
+use crate::sched::Thread;
 
 /// What follows when a G has left its stack.
 pub(crate) enum Baton {
@@ -54,51 +56,55 @@ impl Drop for HomeKit {
     }
 }
 
-/// An M's own thread-locals and signal stack. Bound to its thread.
+/// An M's own thread-locals and signal stack, and what a G reaches of it. Bound to its thread.
 pub(crate) struct Home {
     /// This thread's `CURRENT`, reachable whichever block is installed.
     current: NonNull<Cell<*const Context>>,
     block: Option<(Support, ThreadPointer)>,
+    /// Valid during `relay`.
+    host: Cell<Option<NonNull<dyn Host>>>,
+    pub(super) thread: Arc<Thread>,
+    pub(crate) nursery: Nursery,
     _signal_stack: SignalStack,
 }
 
 impl Home {
     /// Prepares this thread to run slots: private ones, if given `private`.
-    pub(crate) fn new(mut kit: HomeKit, private: Option<Support>) -> Self {
+    pub(crate) fn new(
+        mut kit: HomeKit,
+        private: Option<Support>,
+        thread: Arc<Thread>,
+        nursery: Nursery,
+    ) -> Self {
         assert!(super::current().is_null(), "an M began inside a G");
         let stack = kit.0.take().expect("a kit is full until it is used");
         Self {
             // Hidden, or the compiler would work it out again on another block.
             current: std::hint::black_box(CURRENT.with(|current| current.into())),
             block: private.map(|support| (support, support.current())),
+            host: Cell::new(None),
+            thread,
+            nursery,
             _signal_stack: SignalStack::install(stack),
         }
     }
 
     /// Runs `slot`, and those that `relay` passes on to. Returns the last.
     #[inline(never)]
-    pub(crate) fn relay(
-        &self,
-        mut slot: Slot,
-        host: &dyn Host,
-        attention: &AtomicBool,
-        relay: &mut impl Relay,
-    ) -> Slot {
-        let beneath = Beneath {
-            // SAFETY: only the lifetime changes, and no context is current
-            // once we return.
-            host: unsafe { std::mem::transmute::<NonNull<dyn Host + '_>, _>(host.into()) },
-            attention: attention.into(),
-            home: self.block.map(|(_, pointer)| pointer),
+    pub(crate) fn relay(&self, mut slot: Slot, host: &dyn Host, relay: &mut impl Relay) -> Slot {
+        // SAFETY: only the lifetime changes, and no context is current once we return.
+        let host = unsafe {
+            std::mem::transmute::<NonNull<dyn Host + '_>, NonNull<dyn Host>>(host.into())
         };
-        self.enter(&slot, beneath, false);
+        self.host.set(Some(host));
+        self.enter(&slot, false);
         loop {
             // SAFETY: we entered this slot last.
             unsafe { slot.resume() };
             match after(relay, &slot) {
                 Baton::Again => {}
                 Baton::Pass(next) => {
-                    self.enter(&next, beneath, slot.block().is_some());
+                    self.enter(&next, slot.block().is_some());
                     put_away(relay, std::mem::replace(&mut slot, next));
                 }
                 Baton::Home => break,
@@ -111,9 +117,22 @@ impl Home {
         slot
     }
 
+    /// # Safety
+    /// The result is used only inside the current call of `relay`.
     #[inline(always)]
-    fn enter(&self, slot: &Slot, beneath: Beneath, away: bool) {
-        slot.context().machine.set(Some(beneath));
+    pub(super) unsafe fn host(&self) -> &dyn Host {
+        // SAFETY: `relay` has set it from a reference that outlives that call.
+        unsafe { self.host.get().unwrap_unchecked().as_ref() }
+    }
+
+    #[inline(always)]
+    pub(super) fn own_block(&self) -> Option<ThreadPointer> {
+        self.block.map(|(_, pointer)| pointer)
+    }
+
+    #[inline(always)]
+    fn enter(&self, slot: &Slot, away: bool) {
+        slot.context().machine.set(self);
         self.set_current(slot.context());
         match (slot.block(), self.block) {
             // SAFETY: we own the slot, so no other thread has its block, and

@@ -95,7 +95,7 @@ impl Slot {
             context: Context {
                 side: AtomicU8::new(Side::Runtime as u8),
                 no_suspend: AtomicU32::new(0),
-                machine: Cell::new(None),
+                machine: Cell::new(ptr::null()),
                 yielder: Cell::new(ptr::null()),
                 errand: Cell::new(None),
                 private: kind.private,

@@ -2,12 +2,20 @@
 //!
 //! | state | handle | who has it |
 //! |---|---|---|
-//! | runnable | [`Runnable`] | a policy, or a run-next slot |
+//! | runnable | [`Entry`], which a policy sees as a [`Runnable`] | a policy, or a run-next slot |
 //! | running, before it is resumed | [`Claimed`] | an M |
 //! | running | its [`Slot`], with the G as [`Tenant`] | an M |
 //! | waiting | none; the slot is stored in the G | |
+//!
+//! As in Go, a G's record is reused and never freed (see `records`). So wakers,
+//! timers and queues point to it without counting references, and a pointer
+//! that outlives its G is harmless: a ticket is void, a wake-up is spurious.
 
+mod entry;
+mod options;
+mod records;
 mod runnable;
+mod sighting;
 mod task;
 mod tenant;
 
@@ -15,68 +23,90 @@ use std::cell::UnsafeCell;
 use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
-use std::time::Instant;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicPtr, AtomicU64};
 
+pub(crate) use self::entry::{Claimed, Entry, EntryCell, Placement};
+use self::options::Hints;
+pub(crate) use self::options::Options;
+pub(crate) use self::records::Nursery;
 pub use self::runnable::Runnable;
-pub(crate) use self::runnable::{Binding, Claimed};
-pub(crate) use self::task::{Body, Joiner, create};
+pub(crate) use self::sighting::{Sighting, goroutines_of};
+pub(crate) use self::task::{Birth, Joiner, create};
+use self::task::{Body, Payload};
 pub(crate) use self::tenant::{Request, Tenant, finish, park, requeue};
+use crate::Waker;
 use crate::context::Slot;
-use crate::host::Anchor;
+use crate::protocol::outcome::Outcome;
 use crate::protocol::status::Status;
 use crate::sched::Thread;
 
-const NO_PROCESSOR: u32 = u32::MAX;
-
-/// One allocation holds the state, the closure and the result.
-pub(crate) struct Goroutine<B: ?Sized = dyn Body> {
+/// Anybody may read the atomics at any time, though they may be a later G's by
+/// then. The cells are for the G's owner and its joiner. All zeroes is valid.
+#[repr(C, align(128))]
+pub(crate) struct Goroutine {
     pub(crate) status: Status,
-    pub(crate) runtime_id: u64,
-    last_processor: AtomicU32,
     /// Belongs to whoever runs the G or has claimed it.
-    stack: UnsafeCell<Option<LeftStack>>,
-    pub(crate) options: Option<Box<Options>>,
-    pub(crate) id: u64,
-    pub(crate) anchor: Arc<Anchor>,
-    pub(crate) spawned_at: &'static Location<'static>,
-    body: B,
+    stack: UnsafeCell<Stack>,
+    runtime_id: AtomicU64,
+    hints: Hints,
+    /// Written only while neither a G nor its joiner uses the record.
+    options: UnsafeCell<Option<Box<Options>>>,
+    outcome: Outcome<Waker>,
+    spawned_at: AtomicPtr<Location<'static>>,
+    /// The closure, and later the result.
+    payload: Payload,
 }
 
-// SAFETY: `status` gives `stack` to one thread at a time; the rest is `Sync`.
-unsafe impl<B: ?Sized + Sync> Sync for Goroutine<B> {}
+// SAFETY: `status` and `outcome` give each cell to one thread at a time, and
+// `create` accepts only closures and results that are `Send`.
+unsafe impl Sync for Goroutine {}
 
-/// Where the stack of a started G is while the G does not run.
-enum LeftStack {
-    /// The G switched away from it.
-    Slot(Slot),
+/// Where a G's stack is.
+#[repr(usize)]
+enum Stack {
+    /// It is running, or has ended.
+    InUse = 0,
+    /// It has none yet.
+    Unstarted(Body),
+    /// It switched away from this slot.
+    Left(Slot),
+    /// The same, and it is locked to the thread that its tenant names.
+    Locked(Slot),
     /// This M still stands on it, asleep in a signal handler.
     Under(Arc<Thread>),
 }
 
-/// What few Gs have, kept apart so that the others stay small.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Options {
-    pub(crate) name: Option<String>,
-    pub(crate) stack_size: Option<usize>,
-    pub(crate) priority: i32,
-    pub(crate) deadline: Option<Instant>,
-    pub(crate) own_thread: bool,
-}
-
-impl<B: ?Sized> Goroutine<B> {
-    pub(crate) fn name(&self) -> Option<&str> {
-        self.options.as_ref()?.name.as_deref()
+impl Goroutine {
+    #[inline]
+    pub(crate) fn id(&self) -> u64 {
+        self.outcome.id()
     }
-}
 
-impl<B: ?Sized> fmt::Display for Goroutine<B> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "goroutine {}", self.id)?;
-        if let Some(name) = self.name() {
+    #[inline]
+    pub(crate) fn runtime_id(&self) -> u64 {
+        self.runtime_id.load(Relaxed)
+    }
+
+    fn spawned_at(&self) -> Option<&'static Location<'static>> {
+        // SAFETY: it is null, or was made from a `'static` reference.
+        unsafe { self.spawned_at.load(Relaxed).as_ref() }
+    }
+
+    /// # Safety
+    /// The caller owns the G or is its joiner, for as long as the borrow lasts.
+    #[inline]
+    unsafe fn options(&self) -> Option<&Options> {
+        // SAFETY: the caller's promise.
+        unsafe { &*self.options.get() }.as_deref()
+    }
+
+    fn describe(&self, options: Option<&Options>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "goroutine {}", self.id())?;
+        if let Some(name) = options.and_then(|options| options.name.as_deref()) {
             // Escaped and cut short: this goes into logs and fixed buffers.
             write!(f, " {:?}", &name[..name.floor_char_boundary(64)])?;
         }
-        write!(f, " (spawned at {})", self.spawned_at)
+        (self.spawned_at()).map_or(Ok(()), |place| write!(f, " (spawned at {place})"))
     }
 }

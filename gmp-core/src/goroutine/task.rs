@@ -1,191 +1,215 @@
-//! A G's closure and its result.
+//! A G's closure and its result, with their types erased.
 
 use std::cell::UnsafeCell;
+use std::marker::PhantomData;
+use std::mem::{self, MaybeUninit};
 use std::panic::{AssertUnwindSafe, Location, catch_unwind};
-use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
-use std::thread;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::{ptr, thread};
 
-use super::{Goroutine, NO_PROCESSOR, Options, Runnable};
-use crate::Waker;
-use crate::host::Birth;
+use super::{Entry, Goroutine, Options, Stack};
+use crate::context::{Context, with_goroutine};
 use crate::join::Aborted;
 use crate::local::Locals;
-use crate::protocol::outcome::Outcome;
-use crate::protocol::status::{Status, Ticket};
+use crate::protocol::outcome::Delivery;
+use crate::protocol::status::Ticket;
 use crate::util::drop_despite_panics;
+use crate::{State, Waker};
 
-/// What a G does, whatever its types. Each method returns the joiner to wake.
-pub(crate) trait Body: Send + Sync {
-    /// # Safety
-    /// Only the holder of the first ticket may call this or `cancel`, once.
-    unsafe fn run(&self, locals: &Locals) -> Option<Waker>;
+type Room = [usize; 4];
 
-    /// # Safety
-    /// As for `run`.
-    unsafe fn cancel(&self, why: Aborted) -> Option<Waker>;
+/// Holds one value of any type: in place if it fits, else in a box.
+pub(super) struct Payload(UnsafeCell<MaybeUninit<Room>>);
 
-    fn is_done(&self) -> bool;
-
-    /// Releases the joiner of a G that will never end.
-    fn abandon(&self) -> Option<Waker>;
-}
-
-trait Joinable<T>: Body {
-    fn outcome(&self) -> &Outcome<thread::Result<T>, Waker>;
-}
-
-struct Task<F, T> {
-    closure: UnsafeCell<Option<F>>,
-    outcome: Outcome<thread::Result<T>, Waker>,
-}
-
-// SAFETY: only the holder of the first ticket touches `closure`.
-unsafe impl<F: Send, T: Send> Sync for Task<F, T> {}
-
-impl<F: FnOnce() -> T + Send, T: Send> Task<F, T> {
-    /// # Safety
-    /// As for [`Body::run`].
-    #[inline(always)]
-    unsafe fn end_with(&self, work: impl FnOnce(F) -> thread::Result<T>) -> Option<Waker> {
-        // SAFETY: the caller's promise makes the cell ours.
-        let closure = || unsafe { &mut *self.closure.get() }.take();
-        let work = || work(closure().expect("a G runs once"));
-        let result = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(Err);
-        // SAFETY: the caller calls us once.
-        unsafe { self.outcome.deliver(result) }.unwrap_or_else(|unwanted| {
-            drop_despite_panics(unwanted);
-            None
-        })
+impl Payload {
+    const fn fits<V>() -> bool {
+        size_of::<V>() <= size_of::<Room>() && align_of::<V>() <= align_of::<Room>()
     }
-}
 
-impl<F: FnOnce() -> T + Send, T: Send> Body for Task<F, T> {
-    unsafe fn run(&self, locals: &Locals) -> Option<Waker> {
-        // SAFETY: the caller's promise.
+    /// # Safety
+    /// The payload is the caller's.
+    #[inline]
+    unsafe fn put<V>(&self, value: V) {
+        // SAFETY: the caller's promise, and what is written fits.
         unsafe {
-            self.end_with(|closure| {
-                let result = catch_unwind(AssertUnwindSafe(closure));
-                locals.clear();
-                result
-            })
+            match Self::fits::<V>() {
+                true => self.0.get().cast::<V>().write(value),
+                false => self.0.get().cast::<Box<V>>().write(Box::new(value)),
+            }
         }
     }
 
-    unsafe fn cancel(&self, why: Aborted) -> Option<Waker> {
+    /// # Safety
+    /// The payload is the caller's, and a `V` was put there and not taken.
+    #[inline]
+    unsafe fn take<V>(&self) -> V {
         // SAFETY: the caller's promise.
-        unsafe { self.end_with(|_closure| Err(Box::new(why))) }
-    }
-
-    fn is_done(&self) -> bool {
-        self.outcome.is_done()
-    }
-
-    fn abandon(&self) -> Option<Waker> {
-        self.outcome.abandon()
+        unsafe {
+            match Self::fits::<V>() {
+                true => self.0.get().cast::<V>().read(),
+                false => *self.0.get().cast::<Box<V>>().read(),
+            }
+        }
     }
 }
 
-impl<F: FnOnce() -> T + Send, T: Send> Joinable<T> for Task<F, T> {
-    fn outcome(&self) -> &Outcome<thread::Result<T>, Waker> {
-        &self.outcome
+/// What is to become of a G's closure.
+#[derive(Clone, Copy)]
+pub(super) enum Fate<'a> {
+    Run(&'a Locals),
+    Cancel(&'a Aborted),
+}
+
+/// [`end`] for the types of one G. Only that G's owner may call it, once.
+pub(super) type Body = unsafe fn(&'static Goroutine, Fate<'_>) -> Delivery<Waker>;
+
+/// Runs or drops the closure, and delivers the result. It does not unwind.
+///
+/// # Safety
+/// The caller owns the G, and its payload holds an `F`.
+unsafe fn end<F: FnOnce() -> T, T>(g: &'static Goroutine, fate: Fate<'_>) -> Delivery<Waker> {
+    let work = || {
+        // SAFETY: the caller's promise.
+        let closure = unsafe { g.payload.take::<F>() };
+        match fate {
+            Fate::Run(_) => Ok(closure()),
+            Fate::Cancel(why) => Err(Box::new(why.clone()) as _),
+        }
+    };
+    let result: thread::Result<T> = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(Err);
+    let clear_locals = || {
+        if let Fate::Run(locals) = fate {
+            locals.clear();
+        }
+    };
+    clear_locals();
+    // SAFETY: the joiner reads the payload only after `deliver`.
+    unsafe { g.payload.put(result) };
+    let delivery = g.outcome.deliver();
+    if delivery.unwanted {
+        // SAFETY: the joiner has left without it.
+        drop_despite_panics(unsafe { g.payload.take::<thread::Result<T>>() });
+        clear_locals();
+    }
+    delivery
+}
+
+/// # Safety
+/// The caller owns the G, which has not started, and `body` is its body.
+pub(super) unsafe fn cancel(g: &'static Goroutine, body: Body, why: Aborted) {
+    // SAFETY: the caller's promise.
+    let delivery = unsafe { body(g, Fate::Cancel(&why)) };
+    g.status.finish();
+    if delivery.unwanted {
+        // SAFETY: the joiner left first.
+        unsafe { g.recycle(None) };
+    }
+    if let Some(joiner) = delivery.waiter {
+        joiner.wake();
     }
 }
 
-/// Makes a G. Its first ticket is in the `Runnable`.
+/// A free record, and the numbers of the G that will have it.
+pub(crate) struct Birth {
+    pub(super) record: &'static Goroutine,
+    pub(super) id: u64,
+    pub(super) runtime_id: u64,
+}
+
+/// Makes a G. Its first ticket is in the `Entry`.
 #[inline]
 pub(crate) fn create<F, T>(
     birth: Birth,
     options: Option<Box<Options>>,
     spawned_at: &'static Location<'static>,
     closure: F,
-) -> (Runnable, Joiner<T>)
+) -> (Entry, Joiner<T>)
 where
     F: FnOnce() -> T + Send + 'static,
     T: Send + 'static,
 {
-    let goroutine = Arc::new(Goroutine {
-        status: Status::new(),
-        runtime_id: birth.runtime_id,
-        last_processor: AtomicU32::new(NO_PROCESSOR),
-        stack: UnsafeCell::new(None),
-        options,
-        id: birth.id,
-        anchor: birth.anchor,
-        spawned_at,
-        body: Task {
-            closure: UnsafeCell::new(Some(closure)),
-            outcome: Outcome::new(),
-        },
-    });
-    let runnable = Runnable::new(goroutine.clone(), Ticket::FIRST);
-    (runnable, Joiner(goroutine))
+    let goroutine = birth.record;
+    goroutine.hints.begin(options.as_deref());
+    (goroutine.spawned_at).store(ptr::from_ref(spawned_at).cast_mut(), Relaxed);
+    // SAFETY: a free record is ours until `begin`, and its cells own nothing.
+    unsafe {
+        goroutine.outcome.begin(birth.id);
+        goroutine.options.get().write(options);
+        goroutine.stack.get().write(Stack::Unstarted(end::<F, T>));
+        goroutine.payload.put(closure);
+    }
+    // Pairs with `goroutines_of`.
+    goroutine.runtime_id.store(birth.runtime_id, Release);
+    let ticket = goroutine.status.begin();
+    let joiner = Joiner {
+        goroutine,
+        first: ticket,
+        taken: false,
+        result: PhantomData,
+    };
+    (Entry { goroutine, ticket }, joiner)
 }
 
-/// The one handle through which a G's result is taken.
-pub(crate) struct Joiner<T>(Arc<Goroutine<dyn Joinable<T>>>);
+/// The one handle through which a G's result is taken. The record is not reused
+/// while this lives.
+pub(crate) struct Joiner<T> {
+    goroutine: &'static Goroutine,
+    first: Ticket,
+    taken: bool,
+    /// Invariant, as the G's own side has fixed the type.
+    result: PhantomData<fn(T) -> T>,
+}
 
 impl<T> Joiner<T> {
     pub(crate) fn id(&self) -> u64 {
-        self.0.id
+        self.goroutine.id()
     }
 
     pub(crate) fn name(&self) -> Option<&str> {
-        self.0.name()
+        // SAFETY: we are the joiner.
+        unsafe { self.goroutine.options() }?.name.as_deref()
     }
 
-    pub(crate) fn status(&self) -> &Status {
-        &self.0.status
+    pub(crate) fn state(&self) -> State {
+        self.goroutine.status.state()
     }
 
     #[inline]
     pub(crate) fn is_settled(&self) -> bool {
-        self.0.body.outcome().is_settled()
+        self.goroutine.outcome.is_settled()
     }
 
     /// False if there is nothing left to wait for.
     #[inline]
     pub(crate) fn await_with(&mut self, waker: Waker) -> bool {
         // SAFETY: there is one `Joiner`, and we have it mutably.
-        unsafe { self.0.body.outcome().await_with(waker) }
+        unsafe { self.goroutine.outcome.await_with(waker) }
     }
 
-    /// The result, or `None` if the G has not ended; it then drops its own.
-    #[inline]
-    pub(crate) fn take_or_detach(&mut self) -> Option<thread::Result<T>> {
-        // SAFETY: as in `await_with`.
-        unsafe { self.0.body.outcome().take_or_detach() }
-    }
-}
-
-impl<T: 'static> Joiner<T> {
     /// A copy of the first ticket, if the G is still waiting to start.
     #[inline]
-    pub(crate) fn unstarted(&self) -> Option<Runnable> {
-        let unstarted = self.0.status.honours(Ticket::FIRST);
-        unstarted.then(|| Runnable::new(self.0.clone(), Ticket::FIRST))
+    pub(crate) fn unstarted(&self) -> Option<Entry> {
+        let (goroutine, ticket) = (self.goroutine, self.first);
+        Some(Entry { goroutine, ticket }).filter(|entry| !entry.is_stale())
+    }
+
+    /// The result, if the G has ended and it has not been taken.
+    #[inline]
+    pub(crate) fn take(&mut self) -> Option<thread::Result<T>> {
+        let is_there = self.goroutine.outcome.is_done() && !mem::replace(&mut self.taken, true);
+        // SAFETY: a result that was delivered is the joiner's.
+        is_there.then(|| unsafe { self.goroutine.payload.take() })
     }
 }
 
 impl<T> Drop for Joiner<T> {
-    /// Whoever drops the last reference to a G may be an M or the monitor, so
-    /// the result must not be left in it.
     #[inline]
     fn drop(&mut self) {
-        self.take_or_detach();
-    }
-}
-
-impl Goroutine {
-    /// Whether its closure has returned, though it may not be dead yet.
-    pub(crate) fn has_result(&self) -> bool {
-        self.body.is_done()
-    }
-
-    /// Releases the joiner of a G that shutdown leaks.
-    pub(crate) fn abandon(&self) {
-        if let Some(joiner) = self.body.abandon() {
-            joiner.wake();
+        if self.taken || self.goroutine.outcome.leave() {
+            // Dropped last, since its destructor may panic.
+            let _unwanted = self.take();
+            // SAFETY: the G left the outcome first, and we are done with it.
+            with_goroutine(|here| unsafe { self.goroutine.recycle(here.map(Context::nursery)) });
         }
     }
 }

@@ -1,25 +1,27 @@
 //! A started G as its slot holds it, and the three ways it leaves an M.
 
-use std::cell::{Cell, Ref, RefCell};
+use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::{Goroutine, LeftStack, Runnable};
-use crate::Waker;
+use super::task::{Body, Fate};
+use super::{Entry, Goroutine, Nursery, Stack};
 use crate::context::Slot;
 use crate::local::Locals;
-use crate::protocol::status::{Parked, Status, Ticket, Wait};
+use crate::protocol::status::{Parked, Ticket, Wait};
 use crate::sched::Thread;
 
 /// Why a G has switched to its M.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Request {
     Yield,
     /// It was asked to yield, or its P is gone.
     Preempted,
-    Park(Option<Instant>),
+    Park,
+    /// Park, until the tenant's `deadline` at the latest.
+    ParkUntil,
     #[default]
     Exit,
 }
@@ -27,15 +29,16 @@ pub(crate) enum Request {
 /// Only the owner of the slot touches this: the G itself, or the M that has it.
 #[derive(Default)]
 pub(crate) struct Tenant {
-    goroutine: RefCell<Option<Arc<Goroutine>>>,
-    /// The reference that came with the last `Runnable`. The next `Waker` or
-    /// `Runnable` takes it, so a round of park and wake counts no references.
-    spare: Cell<Option<Arc<Goroutine>>>,
+    goroutine: Cell<Option<&'static Goroutine>>,
     pub(crate) request: Cell<Request>,
     /// A G that should run next: the child that this one joins, or its joiner.
-    pub(crate) successor: Cell<Option<Runnable>>,
+    pub(crate) successor: Cell<Option<Entry>>,
     /// Why and where it waits.
     pub(crate) wait: Cell<Option<(&'static str, &'static Location<'static>)>>,
+    pub(crate) deadline: Cell<Option<Instant>>,
+    body: Cell<Option<Body>>,
+    /// Its joiner left before it ended, so it is the last to use its record.
+    detached: Cell<bool>,
     /// How many locks hold it to its thread.
     pub(crate) thread_locks: Cell<u32>,
     /// The M that it is locked to, as of its last switch.
@@ -47,31 +50,24 @@ pub(crate) struct Tenant {
 
 impl Tenant {
     pub(crate) fn is_vacant(&self) -> bool {
-        self.goroutine.borrow().is_none()
+        self.goroutine.get().is_none()
     }
 
     #[inline]
-    pub(crate) fn goroutine(&self) -> Ref<'_, Arc<Goroutine>> {
-        Ref::map(self.goroutine.borrow(), |goroutine| {
-            goroutine.as_ref().expect("the slot is occupied")
-        })
+    pub(crate) fn goroutine(&self) -> &'static Goroutine {
+        self.goroutine.get().expect("the slot is occupied")
     }
 
-    /// A new reference to the G.
-    #[inline]
-    pub(crate) fn share(&self) -> Arc<Goroutine> {
-        (self.spare.take()).unwrap_or_else(|| Arc::clone(&self.goroutine()))
+    pub(crate) fn wants_own_thread(&self) -> bool {
+        // SAFETY: whoever has the tenant owns its G.
+        unsafe { self.goroutine().options() }.is_some_and(|options| options.own_thread)
     }
 
     #[inline]
-    pub(super) fn keep_spare(&self, goroutine: Arc<Goroutine>) {
-        self.spare.set(Some(goroutine));
-    }
-
-    #[inline]
-    pub(super) fn move_in(&self, goroutine: Arc<Goroutine>) {
+    pub(super) fn move_in(&self, goroutine: &'static Goroutine, body: Body) {
         let before = self.goroutine.replace(Some(goroutine));
         assert!(before.is_none(), "two Gs on one slot");
+        self.body.set(Some(body));
         self.thread_locks.set(0);
         self.unwound.set(false);
     }
@@ -79,11 +75,12 @@ impl Tenant {
     /// The whole life of a G, on its own stack. The slot calls it once per tenant.
     #[inline]
     pub(crate) fn run_goroutine(&self) {
-        let goroutine = self.goroutine();
-        // SAFETY: `move_in` comes from the claim of the first ticket, and the
-        // slot is vacated before it runs this again.
-        let joiner = unsafe { goroutine.body.run(&self.locals) };
-        self.successor.set(joiner.and_then(Waker::into_runnable));
+        let body = self.body.take().expect("a G runs once");
+        // SAFETY: `move_in` had both from the G's claim.
+        let delivery = unsafe { body(self.goroutine(), Fate::Run(&self.locals)) };
+        let joiner = delivery.waiter.and_then(|joiner| joiner.wake_for_me());
+        self.successor.set(joiner);
+        self.detached.set(delivery.unwanted);
         self.request.set(Request::Exit);
     }
 
@@ -92,23 +89,20 @@ impl Tenant {
     /// # Safety
     /// `thread` must run this tenant, and run none of its code again until the
     /// ticket has been claimed.
-    pub(crate) unsafe fn suspend_under(&self, thread: &Arc<Thread>) -> (Arc<Goroutine>, Ticket) {
-        let goroutine = Arc::clone(&self.goroutine());
-        let stack = Some(LeftStack::Under(Arc::clone(thread)));
+    pub(crate) unsafe fn suspend_under(&self, thread: &Arc<Thread>) -> Ticket {
+        let (goroutine, stack) = (self.goroutine(), Stack::Under(Arc::clone(thread)));
         // SAFETY: the G is running, so its cell is ours, and empty.
         unsafe { goroutine.stack.get().write(stack) };
-        let ticket = goroutine.status.requeue();
-        (goroutine, ticket)
+        goroutine.status.offer()
     }
 
     /// Claims the ticket that `suspend_under` made. Async-signal-safe, since
-    /// the references that it drops are not the last.
+    /// the reference that it drops is not the last.
     pub(crate) fn wake_itself(&self, ticket: Ticket) -> bool {
-        let goroutine = self.goroutine();
-        let claimed = goroutine.status.claim(ticket);
+        let claimed = Entry::open(self.goroutine(), ticket).claim().is_some();
         if claimed {
             // SAFETY: the claim makes the cell ours.
-            unsafe { *goroutine.stack.get() = None };
+            unsafe { *self.goroutine().stack.get() = Stack::InUse };
         }
         claimed
     }
@@ -117,52 +111,54 @@ impl Tenant {
 impl fmt::Display for Tenant {
     /// For the overflow handler, which may have interrupted anything.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.goroutine.try_borrow().as_deref() {
-            Ok(Some(goroutine)) => goroutine.fmt(f),
-            _ => f.write_str("a goroutine"),
+        match self.goroutine.get() {
+            // SAFETY: whoever has the tenant owns its G.
+            Some(goroutine) => goroutine.describe(unsafe { goroutine.options() }, f),
+            None => f.write_str("a goroutine"),
         }
     }
 }
 
-/// Stores the slot in its G, and lets `publish` give the G to other threads.
+/// Stores the slot in its G, which the caller then gives to other threads.
 #[inline(always)]
-fn leave<R>(slot: Slot, publish: impl FnOnce(&Status) -> R) -> R {
-    let goroutine = Arc::as_ptr(&slot.tenant().goroutine());
-    // SAFETY: the tenant keeps the G alive, and owning its slot means that the
-    // G is running and its cell is ours. Once published, it may be freed at any
-    // moment; `publish` makes that its last access.
-    unsafe {
-        (*goroutine).stack.get().write(Some(LeftStack::Slot(slot)));
-        publish(&(*goroutine).status)
-    }
+fn leave(slot: Slot) -> &'static Goroutine {
+    let goroutine = slot.tenant().goroutine();
+    let is_locked = slot.tenant().thread.borrow().is_some();
+    let stack = match is_locked {
+        true => Stack::Locked(slot),
+        false => Stack::Left(slot),
+    };
+    // SAFETY: owning the slot means that the G is running, so its cell is ours, and empty.
+    unsafe { goroutine.stack.get().write(stack) };
+    goroutine
 }
 
 /// `Running` to `Runnable`.
-#[inline]
-pub(crate) fn requeue(slot: Slot) -> Runnable {
-    let goroutine = slot.tenant().share();
-    Runnable::new(goroutine, leave(slot, Status::requeue))
+#[inline(always)]
+pub(crate) fn requeue(slot: Slot) -> Entry {
+    let goroutine = leave(slot);
+    let ticket = goroutine.status.requeue();
+    Entry { goroutine, ticket }
 }
 
 /// `Running` to `Waiting`; or to `Runnable`, if it has been woken already.
-#[inline]
-pub(crate) fn park(slot: Slot) -> Result<Wait, Runnable> {
-    let goroutine = Arc::as_ptr(&slot.tenant().goroutine());
-    match leave(slot, Status::park) {
+#[inline(always)]
+pub(crate) fn park(slot: Slot) -> Result<Wait, Entry> {
+    let goroutine = leave(slot);
+    match goroutine.status.park() {
         Parked::Asleep(wait) => Ok(wait),
-        // SAFETY: we hold the only ticket, so the tenant's reference is alive.
-        Parked::Woken(ticket) => Err(unsafe {
-            Arc::increment_strong_count(goroutine);
-            Runnable::new(Arc::from_raw(goroutine), ticket)
-        }),
+        Parked::Woken(ticket) => Err(Entry { goroutine, ticket }),
     }
 }
 
 /// `Running` to `Dead`. The slot is vacant afterwards.
-#[inline]
-pub(crate) fn finish(slot: &Slot) {
+#[inline(always)]
+pub(crate) fn finish(slot: &Slot, nursery: &Nursery) {
     let tenant = slot.tenant();
-    tenant.spare.set(None);
     let goroutine = tenant.goroutine.take().expect("the slot is occupied");
     goroutine.status.finish();
+    if tenant.detached.take() {
+        // SAFETY: its joiner left first, and the tenant has let go of it.
+        unsafe { goroutine.recycle(Some(nursery)) };
+    }
 }

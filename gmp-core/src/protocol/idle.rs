@@ -143,6 +143,15 @@ impl<R: Rouse> Idle<R> {
         self.watch_deadline.load(Relaxed) != UNWATCHED
     }
 
+    /// Whether a handed P has no M on its way, as at the thread limit.
+    pub(crate) fn lacks_threads(&self) -> bool {
+        // A handed P counts as a spinner, so the lock is seldom needed.
+        self.spinners() != 0 && {
+            let lists = self.lock();
+            lists.handed.len() > lists.coming
+        }
+    }
+
     /// Call after queueing a G that any P may take.
     #[inline]
     pub(crate) fn wake_any(&self) {

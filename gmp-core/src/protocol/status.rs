@@ -1,37 +1,50 @@
 //! The state of a G, and with it park and ready.
 //!
 //! ```text
-//!             claim                 finish
-//! Runnable ----------> Running --------------> Dead
-//!   ^  ^               |  |  ^
-//!   |  '--- requeue ---'  |  '--> Syscall (enter, exit)
-//!   |                     | park
-//!   '------ wake ----- Waiting
+//!       begin               claim                finish
+//! Dead -------> Runnable ----------> Running --------------> Dead
+//!                ^  ^                |  |  ^
+//!                |  '--- requeue ----'  |  '--> Syscall (enter, exit)
+//!                |                      | park
+//!                '------ wake ----- Waiting
 //! ```
 //!
-//! One word holds the state, a wake-up token and a ticket number. Every move
-//! to `Runnable` issues a new [`Ticket`], and whoever claims that ticket owns
-//! the G, its stack included, until they park, requeue or finish it. Copies of
-//! a ticket are harmless, since one claim voids the rest. That is how `join`
-//! runs a G that a queue still holds, and how a suspended thread wakes itself.
+//! Whoever claims a [`Ticket`] owns the G, its stack included, until they park,
+//! requeue or finish it. There are two kinds:
+//!
+//! - An *open* ticket names a serial number in the state word. It may be copied,
+//!   since one claim voids the rest. That is how `join` runs a G that a queue
+//!   still holds, how a thief takes a run-next G, and how a suspended thread
+//!   wakes itself. The serial number never goes back, also when the word passes
+//!   to a new G, so an old ticket stays void.
+//! - A *sole* ticket is ownership that is passed on by hand. The word goes on
+//!   saying `OWNED`, so making and claiming one takes no read-modify-write.
 //!
 //! No wake-up is lost because `park` and `wake` both rewrite the word, so one
-//! of them comes first. If `park` does, `wake` finds `Waiting` and gets the
-//! ticket. If `wake` does, it leaves the token, and `park` gets the ticket.
+//! of them comes first. If `park` does, `wake` finds `WAITING` and gets the
+//! ticket. If `wake` does, it leaves a token, and `park` gets the ticket.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use super::sync::{AtomicBool, AtomicU64};
+use super::sync::{AtomicU8, AtomicU64};
 
-const RUNNABLE: u64 = 0;
-const RUNNING: u64 = 1;
+const DEAD: u64 = 0;
+const OWNED: u64 = 1;
 const WAITING: u64 = 2;
-const DEAD: u64 = 3;
+const OPEN: u64 = 3;
 const STATE: u64 = 0b11;
-const TOKEN: u64 = 1 << 2;
-const INTERRUPTED: u64 = 1 << 3;
-const ONE_TICKET: u64 = 1 << 4;
-const TICKET: u64 = !(ONE_TICKET - 1);
+/// The open ticket is the G's first.
+const FRESH: u64 = 1 << 2;
+const TOKEN: u64 = 1 << 3;
+const INTERRUPTED: u64 = 1 << 4;
+const MARKS: u64 = TOKEN | INTERRUPTED;
+const ONE_SERIAL: u64 = 1 << 5;
+const SERIAL: u64 = !(ONE_SERIAL - 1);
+
+// What the owner does with an `OWNED` G.
+const RUNNING: u8 = 0;
+const QUEUED: u8 = 1;
+const IN_SYSCALL: u8 = 2;
 
 /// What a goroutine is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -54,8 +67,8 @@ pub enum State {
 pub(crate) struct Ticket(pub(crate) u64);
 
 impl Ticket {
-    /// The ticket that a G is born with.
-    pub(crate) const FIRST: Self = Self(0);
+    /// Whoever is given this must not copy it.
+    pub(crate) const SOLE: Self = Self(OWNED);
 }
 
 /// Names one stay in `Waiting`, so that a timer cannot end a later one.
@@ -68,111 +81,164 @@ pub(crate) enum Parked {
     Woken(Ticket),
 }
 
+/// All zeroes is a dead G.
+#[derive(Default)]
 pub(crate) struct Status {
     word: AtomicU64,
     /// Only the owner writes this. Apart from `word` it costs a plain store.
-    in_syscall: AtomicBool,
+    phase: AtomicU8,
 }
 
 impl Status {
-    pub(crate) fn new() -> Self {
-        Self {
-            word: AtomicU64::new(RUNNABLE),
-            in_syscall: AtomicBool::new(false),
+    pub(crate) fn state(&self) -> State {
+        match (self.word.load(Acquire) & STATE, self.phase.load(Relaxed)) {
+            (DEAD, _) => State::Dead,
+            (WAITING, _) => State::Waiting,
+            (OPEN, _) | (_, QUEUED) => State::Runnable,
+            (_, IN_SYSCALL) => State::Syscall,
+            _ => State::Running,
         }
     }
 
-    pub(crate) fn state(&self) -> State {
-        match self.word.load(Acquire) & STATE {
-            RUNNABLE => State::Runnable,
-            RUNNING if self.in_syscall.load(Relaxed) => State::Syscall,
-            RUNNING => State::Running,
-            WAITING => State::Waiting,
-            _ => State::Dead,
-        }
+    /// Pairs with `finish`, which is the last that a G's M does with it.
+    #[inline]
+    pub(crate) fn is_dead(&self) -> bool {
+        self.word.load(Acquire) & STATE == DEAD
     }
 
     #[inline]
     pub(crate) fn honours(&self, ticket: Ticket) -> bool {
-        self.word.load(Relaxed) & (TICKET | STATE) == ticket.0 | RUNNABLE
+        self.word.load(Relaxed) & !MARKS == ticket.0 || ticket == Ticket::SOLE
     }
 
     pub(crate) fn is_in(&self, wait: Wait) -> bool {
-        self.word.load(Relaxed) & (TICKET | STATE) == wait.0 | WAITING
+        self.word.load(Relaxed) & !MARKS == wait.0
     }
 
-    /// `Runnable` to `Running`. Acquires what the last owner released in
-    /// `park` or `requeue`.
+    /// `Dead` to `Runnable`, for a new G. Publishes it to whoever claims it.
+    #[inline]
+    pub(crate) fn begin(&self) -> Ticket {
+        let before = self.word.load(Relaxed);
+        assert!(before & STATE == DEAD, "a G began over another");
+        let first = open_after(before) | FRESH;
+        // Nobody else writes a dead word.
+        self.word.store(first, Release);
+        Ticket(first)
+    }
+
+    /// `Runnable` to `Running`. Acquires what the last owner released.
     #[inline]
     pub(crate) fn claim(&self, ticket: Ticket) -> bool {
-        let claim = |word| (word & (TICKET | STATE) == ticket.0 | RUNNABLE).then(|| word | RUNNING);
+        if ticket == Ticket::SOLE {
+            self.shift_phase(QUEUED, RUNNING);
+            return true;
+        }
+        let claim = |word| (word & !MARKS == ticket.0).then_some(word & !(STATE | FRESH) | OWNED);
         self.word.fetch_update(Acquire, Relaxed, claim).is_ok()
     }
 
-    /// `Running` to `Runnable`.
+    /// `Running` to `Runnable`, with a sole ticket.
     #[inline]
     pub(crate) fn requeue(&self) -> Ticket {
-        let before = self.word.fetch_add(ONE_TICKET - RUNNING, Release);
-        expect_running(before, "requeued");
+        self.shift_phase(RUNNING, QUEUED);
+        Ticket::SOLE
+    }
+
+    /// `Running` to `Runnable`, with an open ticket.
+    pub(crate) fn offer(&self) -> Ticket {
+        let before = self.word.fetch_add(ONE_SERIAL + OPEN - OWNED, Release);
+        expect_owned(before);
         ticket_after(before)
     }
 
     /// `Running` to `Waiting`, or to `Runnable` if that uses up the token.
     #[inline]
     pub(crate) fn park(&self) -> Parked {
-        let before = self.update(|word| match word & TOKEN {
-            0 => word & !STATE | WAITING,
-            _ => runnable_after(word & !TOKEN),
-        });
-        expect_running(before, "parked");
+        let park = |word| match word & TOKEN {
+            0 => Some(word + WAITING - OWNED),
+            _ => Some(open_after(word & !TOKEN)),
+        };
+        let (Ok(before) | Err(before)) = self.word.fetch_update(AcqRel, Relaxed, park);
+        expect_owned(before);
         match before & TOKEN {
-            0 => Parked::Asleep(Wait(before & TICKET)),
+            0 => Parked::Asleep(Wait(before & SERIAL | WAITING)),
             _ => Parked::Woken(ticket_after(before)),
         }
     }
 
-    /// Uses up the token, if there is one, to spare the G a switch.
+    /// Whether there is a token or an interruption to look at before a park.
     #[inline]
-    pub(crate) fn take_token(&self) -> bool {
-        // The Acquire pairs with `wake`.
-        self.word.load(Relaxed) & TOKEN != 0 && self.word.fetch_and(!TOKEN, Acquire) & TOKEN != 0
+    pub(crate) fn is_marked(&self) -> bool {
+        self.word.load(Relaxed) & MARKS != 0
     }
 
-    /// `Waiting` to `Runnable`; in any other state, leaves the token.
+    /// Uses up the token, if there is one, to spare the G a switch.
+    pub(crate) fn take_token(&self) -> bool {
+        // The Acquire pairs with `wake`.
+        self.word.fetch_and(!TOKEN, Acquire) & TOKEN != 0
+    }
+
+    /// `Waiting` to `Runnable`. A G in any other live state gets the token.
     #[inline]
     pub(crate) fn wake(&self) -> Option<Ticket> {
-        let before = self.update(|word| match word & STATE {
-            WAITING => runnable_after(word),
-            _ => word | TOKEN,
-        });
-        (before & STATE == WAITING).then(|| ticket_after(before))
+        self.wake_into(open_after).map(ticket_after)
+    }
+
+    /// As `wake`, with a sole ticket: for a waker that will run the G itself.
+    #[inline]
+    pub(crate) fn wake_for_me(&self) -> Option<Ticket> {
+        self.wake_into(|word| word + ONE_SERIAL + OWNED - WAITING)?;
+        Some(self.requeue())
+    }
+
+    #[inline(always)]
+    fn wake_into(&self, woken: impl Fn(u64) -> u64) -> Option<u64> {
+        let wake = |word| match word & STATE {
+            WAITING => Some(woken(word)),
+            DEAD => None,
+            _ => Some(word | TOKEN),
+        };
+        let before = self.word.fetch_update(AcqRel, Relaxed, wake).ok()?;
+        (before & STATE == WAITING).then_some(before)
     }
 
     /// `Waiting` to `Runnable`, unless something else has ended this wait.
     pub(crate) fn end_wait(&self, wait: Wait) -> Option<Ticket> {
-        let wake =
-            |word| (word & (TICKET | STATE) == wait.0 | WAITING).then(|| runnable_after(word));
+        let wake = |word| (word & !MARKS == wait.0).then(|| open_after(word));
         let before = self.word.fetch_update(AcqRel, Relaxed, wake);
         before.ok().map(ticket_after)
     }
 
-    /// `Running` to `Dead`.
+    /// `Running` to `Dead`. A mark that this overwrites has nobody left to reach.
     #[inline]
     pub(crate) fn finish(&self) {
-        expect_running(self.word.fetch_or(DEAD, Release), "finished");
+        let before = self.word.load(Relaxed);
+        expect_owned(before);
+        self.word.store(before & SERIAL, Release);
     }
 
-    /// `Running` to `Syscall`, or back.
     #[inline]
-    pub(crate) fn set_in_syscall(&self, inside: bool) {
-        expect_running(self.word.load(Relaxed), "entered or left a system call");
-        assert_ne!(self.in_syscall.load(Relaxed), inside, "system calls nested");
-        self.in_syscall.store(inside, Relaxed);
+    pub(crate) fn enter_syscall(&self) {
+        self.shift_phase(RUNNING, IN_SYSCALL);
     }
 
-    /// Marks the G for shutdown. The `wake` that must follow publishes the mark.
-    pub(crate) fn interrupt(&self) {
-        self.word.fetch_or(INTERRUPTED, Relaxed);
+    #[inline]
+    pub(crate) fn exit_syscall(&self) {
+        self.shift_phase(IN_SYSCALL, RUNNING);
+    }
+
+    /// The ticket of a G that has yet to start.
+    pub(crate) fn first_ticket(&self) -> Option<Ticket> {
+        // Pairs with `begin`.
+        let word = self.word.load(Acquire);
+        (word & FRESH != 0).then_some(Ticket(word & !MARKS))
+    }
+
+    /// Marks a live G for shutdown, if `is_wanted` says that it is still the
+    /// same G. The `wake` that must follow publishes the mark.
+    pub(crate) fn interrupt(&self, is_wanted: impl Fn() -> bool) {
+        let mark = |word| (word & STATE != DEAD && is_wanted()).then_some(word | INTERRUPTED);
+        let _ = self.word.fetch_update(Acquire, Acquire, mark);
     }
 
     #[inline]
@@ -180,26 +246,34 @@ impl Status {
         self.word.load(Relaxed) & INTERRUPTED != 0
     }
 
+    /// Where a dead word has counted to.
+    pub(crate) fn serial(&self) -> u64 {
+        self.word.load(Relaxed) & SERIAL
+    }
+
+    /// Lets a dead word that was wiped count on from `serial`.
+    pub(crate) fn restore(&self, serial: u64) {
+        self.word.store(serial & SERIAL, Relaxed);
+    }
+
     #[inline]
-    fn update(&self, change: impl Fn(u64) -> u64) -> u64 {
-        let (Ok(before) | Err(before)) = self
-            .word
-            .fetch_update(AcqRel, Relaxed, |word| Some(change(word)));
-        before
+    fn shift_phase(&self, from: u8, to: u8) {
+        assert!(self.phase.load(Relaxed) == from, "a G skipped a state");
+        self.phase.store(to, Relaxed);
     }
 }
 
 #[inline]
-fn runnable_after(word: u64) -> u64 {
-    (word & !STATE | RUNNABLE) + ONE_TICKET
+fn open_after(word: u64) -> u64 {
+    (word | OPEN) + ONE_SERIAL
 }
 
 #[inline]
 fn ticket_after(word: u64) -> Ticket {
-    Ticket((word & TICKET) + ONE_TICKET)
+    Ticket(open_after(word) & !MARKS)
 }
 
 #[inline]
-fn expect_running(word: u64, action: &str) {
-    assert!(word & STATE == RUNNING, "a G {action} while not running");
+fn expect_owned(word: u64) {
+    assert!(word & STATE == OWNED, "a G stopped that was not running");
 }

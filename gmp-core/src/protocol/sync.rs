@@ -2,7 +2,8 @@
 
 pub(super) use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, fence};
 pub(super) use std::sync::{Arc, Condvar, Mutex, MutexGuard};
-pub(super) use std::thread::yield_now;
+
+pub(super) use crate::barrier::{heavy as heavy_fence, light as light_fence};
 
 /// `std::cell::UnsafeCell` with the closure-based access that loom can watch.
 pub(super) struct UnsafeCell<T>(std::cell::UnsafeCell<T>);

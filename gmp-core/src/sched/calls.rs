@@ -4,63 +4,30 @@
 //! the monitor cannot take it meanwhile; if the P is gone already, the call is
 //! served as for any other thread.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::machine::{Machine, Owed};
+use super::machine::Machine;
+use super::owed::Owed;
 use super::processor::{Held, Processor};
 use super::timers::Timer;
-use super::{Scheduler, ThreadShortage, reserve_ids};
+use super::{Scheduler, ThreadShortage};
 use crate::context::at_home;
-use crate::goroutine::Runnable;
-use crate::host::{Birth, Handle, Host};
-use crate::policy::{G, Policy, Reason, Wake};
+use crate::goroutine::{Entry, Runnable};
+use crate::host::Host;
+use crate::policy::{Policy, Reason, Wake};
 use crate::util::abort_on_panic;
 
-/// How many ids an M reserves at once.
-const ID_BATCH: u64 = 256;
-
 impl<Pol: Policy<Runnable>> Host for Machine<'_, Pol> {
-    fn birth(&self) -> Birth {
-        let (mut id, mut end) = self.ids.get();
-        if id == end {
-            let ids = reserve_ids(ID_BATCH);
-            (id, end) = (ids.start, ids.end);
+    fn spawn(&self, g: Entry) -> Option<Entry> {
+        if self.scheduler.is_closing() {
+            return Some(g);
         }
-        self.ids.set((id + 1, end));
-        Birth {
-            id,
-            runtime_id: self.scheduler.id,
-            anchor: Arc::clone(&self.anchor),
-        }
+        self.queue_for_goroutine(g, Reason::Spawned);
+        None
     }
 
-    fn spawn(&self, g: Runnable) -> Result<(), Runnable> {
-        abort_on_panic(|| {
-            let Some(mut p) = self.reclaim() else {
-                return at_home(|| self.scheduler.spawn(g));
-            };
-            let spawned = match p
-                .shared
-                .registry
-                .add(g.goroutine(), &self.scheduler.closing)
-            {
-                true => Ok(self.queue(Some(&mut p), g, Reason::Spawned)),
-                false => Err(g),
-            };
-            self.return_to_goroutine(p);
-            spawned
-        })
-    }
-
-    fn ready(&self, g: Runnable) {
-        abort_on_panic(|| {
-            let mut p = self.reclaim();
-            self.queue(p.as_mut(), g, Reason::Woken);
-            if let Some(p) = p {
-                self.return_to_goroutine(p);
-            }
-        });
+    fn ready(&self, g: Entry) {
+        self.queue_for_goroutine(g, Reason::Woken);
     }
 
     fn enter_syscall(&self, known_to_block: bool) {
@@ -69,14 +36,16 @@ impl<Pol: Policy<Runnable>> Host for Machine<'_, Pol> {
             if let Some(p) = self.reclaim() {
                 at_home(|| abort_on_panic(|| self.give_up(p, false)));
             }
-        } else if let Some((p, permit)) = self.lent() {
-            p.lease.enter_syscall(permit.loan());
+        } else {
+            let (p, permit) = self.lent();
+            p.lease.enter_syscall(permit);
         }
     }
 
     fn exit_syscall(&self) -> bool {
         self.thread.cross_syscall_boundary();
-        (self.lent()).is_some_and(|(p, permit)| p.lease.exit_syscall(permit.loan()))
+        let (p, permit) = self.lent();
+        p.lease.exit_syscall(permit)
     }
 
     fn lock_thread(&self) -> Result<(), ThreadShortage> {
@@ -89,49 +58,61 @@ impl<Pol: Policy<Runnable>> Host for Machine<'_, Pol> {
 }
 
 impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
-    /// Queues a runnable G of any runtime. With a P, the wake-up is only owed.
-    #[inline]
-    pub(super) fn queue(&self, p: Option<&mut Held<'s, Pol>>, g: Runnable, reason: Reason) {
-        match p {
-            Some(p) if self.scheduler.owns(&g) => match self.scheduler.policy.uses_run_next(reason)
-            {
-                true => self.put_next(p, g, reason),
-                false => self.enqueue(p, g, reason),
-            },
-            _ => queue_without_processor(g, reason),
+    #[inline(always)]
+    fn queue_for_goroutine(&self, g: Entry, reason: Reason) {
+        abort_on_panic(|| {
+            let Some(mut p) = self.reclaim() else {
+                return g.send_to_runtime(reason);
+            };
+            self.queue(&mut p, g, reason);
+            self.lend(p);
+            if self.owed.take() != Owed::NOTHING {
+                self.scheduler.idle.wake_any();
+            }
+        });
+    }
+
+    /// Queues a runnable G of any runtime. The wake-up for it is only owed.
+    #[inline(always)]
+    pub(super) fn queue(&self, p: &mut Held<'s, Pol>, g: Entry, reason: Reason) {
+        if !self.scheduler.owns(&g) {
+            g.send_to_runtime(reason);
+        } else if self.scheduler.rules.uses_run_next(reason) {
+            self.put_next(p, g, reason);
+        } else {
+            self.enqueue_from_anywhere(p, g, reason);
         }
     }
 
-    #[inline]
-    pub(super) fn put_next(&self, p: &mut Held<'s, Pol>, g: Runnable, reason: Reason) {
-        self.owe(g.id(), Wake::Any);
-        if let Some((displaced, reason)) = p.next.put(p.shared, g, reason) {
-            self.enqueue(p, displaced, reason);
+    /// As `queue`, for an M that may have lost its P.
+    pub(super) fn queue_if_held(&self, p: Option<&mut Held<'s, Pol>>, g: Entry, reason: Reason) {
+        match (p, reason) {
+            (Some(p), _) => self.queue(p, g, reason),
+            (None, Reason::Preempted) => g.send_to_runtime(Reason::Syscall),
+            (None, _) => g.send_to_runtime(reason),
         }
     }
 
-    #[inline]
-    fn enqueue(&self, p: &mut Held<'s, Pol>, g: Runnable, reason: Reason) {
-        let (id, policy) = (g.id(), &self.scheduler.policy);
-        let wake = at_home(|| abort_on_panic(|| policy.enqueue(Some(&mut p.queues), g, reason)));
-        self.owe(id, wake);
-    }
-
-    #[inline]
-    fn return_to_goroutine(&self, p: Held<'s, Pol>) {
-        p.private.lend();
-        if self.owed.replace(Owed::Nothing) != Owed::Nothing {
-            self.scheduler.idle.wake_any();
+    #[inline(always)]
+    pub(super) fn put_next(&self, p: &mut Held<'s, Pol>, g: Entry, reason: Reason) {
+        self.owe(g.goroutine(), Wake::Any);
+        if let Some((displaced, reason)) = p.shared.put_next(g, reason, &p.next_reason) {
+            self.enqueue_from_anywhere(p, displaced, reason);
         }
     }
-}
 
-#[cold]
-fn queue_without_processor(g: Runnable, reason: Reason) {
-    g.send_to_runtime(match reason {
-        Reason::Preempted => Reason::Syscall,
-        other => other,
-    });
+    #[inline(never)]
+    fn enqueue_from_anywhere(&self, p: &mut Held<'s, Pol>, g: Entry, reason: Reason) {
+        at_home(|| abort_on_panic(|| self.enqueue(&mut p.queues, g, reason)));
+    }
+
+    /// Gives the policy a G of this runtime. Call it on the M's thread-locals.
+    #[inline(always)]
+    pub(super) fn enqueue(&self, queues: &mut Pol::Local, g: Entry, reason: Reason) {
+        let goroutine = g.goroutine();
+        let wake = (self.scheduler.policy).enqueue(Some(queues), Runnable::new(g), reason);
+        self.owe(goroutine, wake);
+    }
 }
 
 impl<Pol: Policy<Runnable>> Scheduler<Pol> {

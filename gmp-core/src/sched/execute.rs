@@ -1,21 +1,16 @@
 //! Running a G that was picked, and dealing with it when it stops.
-//!
-//! The common case of a wait or an exit is a *shortcut*: the next G is in the
-//! run-next slot, or is the other side of a `join`, and the M goes straight to
-//! it without its own thread-locals or the policy.
 
-use std::sync::Arc;
-use std::sync::Once;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
+use std::sync::{Arc, Once};
 
+use super::Thread;
 use super::machine::Machine;
 use super::processor::Held;
+use super::shortcut::Run;
 use super::timers::Timer;
-use super::{Permit, Thread};
 use crate::config::Mode;
-use crate::context::{Baton, Kind, Relay, Slot, SlotCache, at_home};
-use crate::goroutine::{self, Binding, Claimed, Goroutine, Request, Runnable, Tenant};
+use crate::context::{Kind, Slot, SlotCache, at_home};
+use crate::goroutine::{self, Claimed, Entry, Placement, Request, Runnable, Tenant};
 use crate::host::Host;
 use crate::join::Aborted;
 use crate::policy::{Policy, Reason};
@@ -23,31 +18,76 @@ use crate::util::{lock, warn};
 
 impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     /// Runs `g` and its heirs. Returns the P that this M holds afterwards.
-    #[inline]
-    pub(super) fn execute(&self, mut p: Held<'s, Pol>, g: Claimed) -> Option<Held<'s, Pol>> {
-        let id = g.goroutine().id;
-        let elsewhere = match g.binding() {
-            Binding::Suspended(thread) => {
-                self.resume_suspended(&thread, p, g);
-                self.settle(id);
-                return None;
-            }
-            Binding::Locked(thread) => (thread.id != self.thread.id).then_some(Some(thread)),
-            Binding::Free => self.is_locked().then_some(None),
+    #[inline(always)]
+    pub(super) fn execute(&self, p: Held<'s, Pol>, g: Claimed) -> Option<Held<'s, Pol>> {
+        let picked = Some(g.goroutine());
+        let placement = match self.is_locked() {
+            true => Placement::Bound(g),
+            false => g.place(p.shared.id),
         };
-        self.settle(id);
-        if let Some(thread) = elsewhere {
-            self.pass_on(p, g, thread.as_deref());
+        let (p, slot) = match placement {
+            Placement::Anywhere(slot) => {
+                self.settle(picked);
+                (p, slot)
+            }
+            Placement::Unstarted(g) => {
+                self.settle(picked);
+                self.start(p, g)?
+            }
+            Placement::Bound(g) => self.meet_bound(p, g)?,
+        };
+        self.run(p, slot)
+    }
+
+    /// Deals with a G that must run on one M, or with being such an M.
+    #[cold]
+    fn meet_bound(&self, p: Held<'s, Pol>, g: Claimed) -> Option<(Held<'s, Pol>, Slot)> {
+        let (picked, bound) = (Some(g.goroutine()), g.thread());
+        if let Some((thread, true)) = bound {
+            self.resume_suspended(&thread, p, g);
+            self.settle(picked);
             return None;
         }
-        if g.has_started() {
+        self.settle(picked);
+        let thread = bound.as_ref().map(|(thread, _)| &**thread);
+        if thread.is_some_and(|thread| thread.id == self.thread.id) {
             let slot = g.into_slot(p.shared.id);
-            return self.run(p, slot);
+            return Some((p, slot));
         }
-        match self.slot_for(&mut p, g.goroutine()) {
+        self.pass_on(p, g, thread);
+        None
+    }
+
+    /// Gives the P, with `g` reserved on it, to the M that `g` is locked to; or
+    /// to any M, if it is we who are locked.
+    fn pass_on(&self, mut p: Held<'s, Pol>, g: Claimed, thread: Option<&Thread>) {
+        let id = p.shared.id;
+        p.reserved = Some(g);
+        self.release(p);
+        match thread {
+            Some(thread) => thread.post(id),
+            None => self.scheduler.idle.hand(id),
+        }
+    }
+
+    /// Lends the P to a G whose M sleeps in a signal handler. That M can no
+    /// longer wake itself and may hold any lock, so nothing here may block.
+    fn resume_suspended(&self, thread: &Thread, p: Held<'s, Pol>, g: Claimed) {
+        let resume = lock(&thread.suspension.resume).take();
+        g.leave_to_its_thread(p.shared.id);
+        self.thread.clear_permit();
+        thread.begin_slice();
+        thread.set_permit(p.private.transfer(&self.thread.grip));
+        resume.expect("set before the G was queued")();
+    }
+
+    /// Puts a G that has not started on a slot.
+    #[inline(never)]
+    fn start(&self, mut p: Held<'s, Pol>, g: Claimed) -> Option<(Held<'s, Pol>, Slot)> {
+        match self.slot_for(&mut p, &g) {
             Ok(slot) => {
                 g.move_into(&slot, p.shared.id);
-                self.run(p, slot)
+                Some((p, slot))
             }
             Err(limit) => {
                 // The closure's destructors may block, so first free the P.
@@ -58,39 +98,12 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         }
     }
 
-    /// Gives the P, with `g` reserved on it, to the M that `g` is locked to; or
-    /// to any M, if it is we who are locked.
-    #[cold]
-    fn pass_on(&self, mut p: Held<'s, Pol>, g: Claimed, thread: Option<&Thread>) {
-        let id = p.shared.id;
-        p.reserved = Some(g);
-        self.thread.set_permit(None);
-        p.private.release();
-        match thread {
-            Some(thread) => thread.post(id),
-            None => self.scheduler.idle.hand(id),
-        }
-    }
-
-    /// Lends the P to a G whose M sleeps in a signal handler. That M can no
-    /// longer wake itself and may hold any lock, so nothing here may block.
-    #[cold]
-    fn resume_suspended(&self, thread: &Thread, p: Held<'s, Pol>, g: Claimed) {
-        let resume = lock(&thread.suspension.resume).take();
-        g.leave_to_its_thread(p.shared.id);
-        self.thread.set_permit(None);
-        thread.begin_slice();
-        thread.set_permit(Some(Permit::new(p.shared.id, p.private.loan())));
-        p.private.lend();
-        resume.expect("set before the G was queued")();
-    }
-
     /// A stack for a G that is about to start, and a thread if it needs its own.
     #[inline]
-    fn slot_for(&self, p: &mut Held<'s, Pol>, g: &Goroutine) -> Result<Slot, String> {
+    fn slot_for(&self, p: &mut Held<'s, Pol>, g: &Claimed) -> Result<Slot, String> {
         let usual = self.scheduler.config.slots;
-        let own_thread = self.needs_own_thread(g);
-        let stack_size = g.options.as_ref().and_then(|options| options.stack_size);
+        let own_thread = self.is_in_threads_mode() || g.options().is_some_and(|o| o.own_thread);
+        let stack_size = g.options().and_then(|options| options.stack_size);
         let kind = Kind {
             stack_size: stack_size.unwrap_or(usual.stack_size),
             private: usual.private.filter(|_| !own_thread),
@@ -104,31 +117,40 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     }
 
     #[inline]
-    fn needs_own_thread(&self, g: &Goroutine) -> bool {
+    pub(super) fn is_in_threads_mode(&self) -> bool {
         self.scheduler.config.mode == Mode::Threads
-            || g.options.as_ref().is_some_and(|options| options.own_thread)
     }
 
-    #[inline]
+    #[inline(always)]
     fn run(&self, p: Held<'s, Pol>, slot: Slot) -> Option<Held<'s, Pol>> {
         let mut run = Run { m: self, p: None };
         self.lend(p);
         self.thread.runs_goroutine.store(true, Relaxed);
-        let stopped = (self.home).relay(slot, self, &self.thread.attention, &mut run);
+        let stopped = self.home.relay(slot, self, &mut run);
         self.thread.runs_goroutine.store(false, Relaxed);
         if self.is_locked() {
             self.review_lock(stopped.tenant());
         }
-        self.put_away(run.p.as_mut(), stopped);
-        run.p
+        match (run.p, stopped.tenant().request.get()) {
+            (Some(mut p), Request::Yield)
+                if !self.scheduler.rules.uses_run_next(Reason::Yielded) =>
+            {
+                self.enqueue(&mut p.queues, goroutine::requeue(stopped), Reason::Yielded);
+                Some(p)
+            }
+            (mut p, _) => {
+                self.put_away(p.as_mut(), stopped);
+                p
+            }
+        }
     }
 
     /// Keeps this M locked to the G that has just stopped, or frees it.
     #[cold]
     fn review_lock(&self, tenant: &Tenant) {
-        let ended = matches!(tenant.request.get(), Request::Exit);
-        let locked_by_user = tenant.thread_locks.get() > 0;
-        let stays = locked_by_user || !ended && self.needs_own_thread(&tenant.goroutine());
+        let ended = tenant.request.get() == Request::Exit;
+        let needs_own_thread = self.is_in_threads_mode() || tenant.wants_own_thread();
+        let stays = tenant.thread_locks.get() > 0 || !ended && needs_own_thread;
         *tenant.thread.borrow_mut() = (stays && !ended).then(|| Arc::clone(&self.thread));
         self.tainted.set(stays && ended);
         if !stays {
@@ -138,46 +160,42 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     }
 
     /// Does what a G asked for when it switched, which lets other Ms have it.
-    #[inline]
-    fn put_away(&self, mut p: Option<&mut Held<'s, Pol>>, slot: Slot) {
-        let tenant = slot.tenant();
-        let successor = tenant.successor.take();
-        match tenant.request.get() {
-            Request::Yield => self.queue(p, goroutine::requeue(slot), Reason::Yielded),
-            Request::Preempted => self.queue(p, goroutine::requeue(slot), Reason::Preempted),
-            Request::Park(deadline) => {
-                match (successor, &mut p) {
-                    (Some(child), Some(p)) if self.may_run_child(&child) => {
-                        p.stale_allowance = p.stale_allowance.saturating_sub(1);
-                        self.put_next(p, child, Reason::Spawned);
-                    }
-                    (child, _) => drop(child.map(Runnable::discard)),
+    #[inline(never)]
+    pub(super) fn put_away(&self, mut p: Option<&mut Held<'s, Pol>>, slot: Slot) {
+        let successor = slot.tenant().successor.take();
+        match slot.tenant().request.get() {
+            Request::Yield => self.queue_if_held(p, goroutine::requeue(slot), Reason::Yielded),
+            Request::Preempted => {
+                self.queue_if_held(p, goroutine::requeue(slot), Reason::Preempted)
+            }
+            Request::Park | Request::ParkUntil => {
+                if let (Some(child), Some(p)) = (successor, &mut p)
+                    && self.may_run_child(p, &child)
+                {
+                    self.put_next(p, child, Reason::Spawned);
                 }
-                self.park(p, slot, deadline);
+                self.park(p, slot);
             }
             Request::Exit => {
-                goroutine::finish(&slot);
+                goroutine::finish(&slot, &self.home.nursery);
                 match &mut p {
-                    Some(p) => {
-                        p.exits += 1;
-                        p.slots.put(slot);
-                    }
+                    Some(p) => p.slots.put(slot),
                     None => SlotCache::put_in_pool(slot),
                 }
                 if let Some(joiner) = successor {
-                    self.queue(p, joiner, Reason::Woken);
+                    self.queue_if_held(p, joiner, Reason::Woken);
                 }
             }
         }
     }
 
     #[inline]
-    fn park(&self, p: Option<&mut Held<'s, Pol>>, slot: Slot, deadline: Option<Instant>) {
-        let timed = deadline.map(|deadline| (deadline, slot.tenant().share()));
-        match (goroutine::park(slot), timed) {
-            (Err(woken), _) => self.queue(p, woken, Reason::Woken),
+    fn park(&self, p: Option<&mut Held<'s, Pol>>, slot: Slot) {
+        let (goroutine, deadline) = (slot.tenant().goroutine(), slot.tenant().deadline.take());
+        match (goroutine::park(slot), deadline) {
+            (Err(woken), _) => self.queue_if_held(p, woken, Reason::Woken),
             (Ok(_), None) => {}
-            (Ok(wait), Some((deadline, goroutine))) => {
+            (Ok(wait), Some(deadline)) => {
                 let timer = Timer {
                     deadline: self.scheduler.nanos(deadline),
                     goroutine,
@@ -190,103 +208,12 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         }
     }
 
-    #[inline]
-    fn may_run_child(&self, child: &Runnable) -> bool {
-        self.scheduler.policy.join_runs_child() && self.scheduler.owns(child)
-    }
-
-    /// The G that inherits the slice of `stopped`, if there is one.
-    #[inline]
-    fn heir(&self, p: &mut Held<'s, Pol>, stopped: &Tenant) -> Option<Claimed> {
-        let policy = &self.scheduler.policy;
-        let joins = match stopped.request.get() {
-            Request::Park(_) => true,
-            Request::Exit => false,
-            Request::Yield | Request::Preempted => return None,
-        };
-        if !p.slice.allows_shortcut(policy.streak())
-            || self.thread.attention.load(Relaxed)
-            || self.is_locked()
-        {
-            return None;
-        }
-        let successor = match stopped.successor.take() {
-            Some(child) if joins && self.may_run_child(&child) => {
-                p.stale_allowance = p.stale_allowance.saturating_sub(1);
-                child.claim()
-            }
-            Some(g) if !joins && policy.uses_run_next(Reason::Woken) && self.scheduler.owns(&g) => {
-                g.claim()
-            }
-            other => {
-                stopped.successor.set(other);
-                None
-            }
-        };
-        let heir = successor.or_else(|| p.next.take(p.shared)?.0.claim())?;
-        p.slice.inherit();
-        Some(heir)
-    }
-
-    /// The heir's slot, if any M can run it and no stack has to be found.
-    #[inline]
-    fn slot_at_hand(&self, p: &mut Held<'s, Pol>, heir: Claimed) -> Result<Slot, Claimed> {
-        if heir.has_started() {
-            return match heir.binding() {
-                Binding::Free => Ok(heir.into_slot(p.shared.id)),
-                _ => Err(heir),
-            };
-        }
-        let g = heir.goroutine();
-        let ordinary = g.options.is_none() && !self.needs_own_thread(g);
-        let Some(slot) = ordinary.then(|| p.slots.take_cached()).flatten() else {
-            return Err(heir);
-        };
-        heir.move_into(&slot, p.shared.id);
-        Ok(slot)
-    }
-}
-
-/// One call of `Home::relay`.
-struct Run<'a, 's, Pol: Policy<Runnable>> {
-    m: &'a Machine<'s, Pol>,
-    /// The P, between Gs.
-    p: Option<Held<'s, Pol>>,
-}
-
-impl<Pol: Policy<Runnable>> Relay for Run<'_, '_, Pol> {
-    #[inline]
-    fn after(&mut self, stopped: &Slot) -> Baton {
-        let (m, tenant) = (self.m, stopped.tenant());
-        let Some(mut p) = m.reclaim() else {
-            self.p = m.regain();
-            if !matches!(tenant.request.get(), Request::Preempted) {
-                return Baton::Home;
-            }
-            // It came only for a P.
-            return self.p.take().map_or(Baton::Home, |p| {
-                m.lend(p);
-                Baton::Again
-            });
-        };
-        let baton = match m.heir(&mut p, tenant).map(|g| m.slot_at_hand(&mut p, g)) {
-            Some(Ok(slot)) => Baton::Pass(slot),
-            Some(Err(heir)) => {
-                p.reserved = Some(heir);
-                Baton::Home
-            }
-            None => Baton::Home,
-        };
-        self.p = Some(p);
-        baton
-    }
-
-    #[inline]
-    fn put_away(&mut self, stopped: Slot) {
-        let mut p = self.p.take().expect("a shortcut needs a P");
-        self.m.put_away(Some(&mut p), stopped);
-        self.m.settle(0);
-        self.m.lend(p);
+    /// Whether `join` runs this child. If so, the child's queue entry will go stale.
+    #[inline(always)]
+    pub(super) fn may_run_child(&self, p: &mut Held<'s, Pol>, child: &Entry) -> bool {
+        let may = self.scheduler.rules.join_runs_child && self.scheduler.owns(child);
+        p.stale_allowance = p.stale_allowance.saturating_sub(usize::from(may));
+        may
     }
 }
 
@@ -294,6 +221,6 @@ impl<Pol: Policy<Runnable>> Relay for Run<'_, '_, Pol> {
 fn fail_to_start(g: Claimed, limit: String) {
     // A detached G's failure reaches no `join`, so say it once at least.
     static WARNED: Once = Once::new();
-    WARNED.call_once(|| warn(format_args!("{} could not start: {limit}", g.goroutine())));
+    WARNED.call_once(|| warn(format_args!("{g} could not start: {limit}")));
     g.cancel(Aborted::CannotStart(limit));
 }

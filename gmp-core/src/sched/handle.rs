@@ -4,14 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
 
-use super::{Permit, Scheduler, machine, reserve_ids, shutdown};
+use super::{Scheduler, Thread, machine};
 use crate::builder::default_procs;
 use crate::config::{BuildError, Config, check_procs};
 use crate::counters::Counters;
-use crate::goroutine::Runnable;
-use crate::host::{Birth, Handle};
+use crate::goroutine::{Entry, Runnable};
+use crate::host::Handle;
 use crate::policy::{Policy, Reason};
 use crate::poller::Poller;
+use crate::protocol::lease::Permit;
 use crate::util::lock;
 
 impl<Pol: Policy<Runnable>> Handle for Scheduler<Pol> {
@@ -50,27 +51,23 @@ impl<Pol: Policy<Runnable>> Handle for Scheduler<Pol> {
         }
     }
 
-    fn birth(&self) -> Birth {
-        Birth {
-            id: reserve_ids(1).start,
-            runtime_id: self.id,
-            anchor: Arc::clone(&self.anchor),
-        }
+    fn id(&self) -> u64 {
+        self.id
     }
 
-    fn spawn(&self, g: Runnable) -> Result<(), Runnable> {
-        if !self.outside_spawns.add(g.goroutine(), &self.closing) {
-            return Err(g);
+    fn spawn(&self, g: Entry) -> Option<Entry> {
+        if self.is_closing() {
+            return Some(g);
         }
         self.inject(g, Reason::Spawned);
-        Ok(())
+        None
     }
 
-    fn ready(&self, g: Runnable, reason: Reason) {
+    fn ready(&self, g: Entry, reason: Reason) {
         self.inject(g, reason);
     }
 
-    fn adopt(&self, g: Runnable) {
+    fn adopt(&self, g: Entry) {
         let mut orphans = lock(&self.orphans);
         orphans.push_back(g);
         self.has_orphans.store(true, Relaxed);
@@ -79,7 +76,7 @@ impl<Pol: Policy<Runnable>> Handle for Scheduler<Pol> {
     }
 
     fn shut_down(&self, grace: Option<Duration>) -> usize {
-        shutdown::shut_down(self, grace)
+        self.end(grace)
     }
 
     fn owns_current_thread(&self) -> bool {
@@ -88,16 +85,26 @@ impl<Pol: Policy<Runnable>> Handle for Scheduler<Pol> {
 
     fn honours(&self, permit: Permit) -> bool {
         let p = self.processor(permit.processor());
-        p.lease.honours(permit.loan())
+        p.lease.honours(permit)
     }
 
-    fn retake(&self, permit: Permit) -> bool {
+    fn retake(&self, thread: &Thread) -> bool {
+        let Some(permit) = thread.permit() else {
+            return false;
+        };
         let p = self.processor(permit.processor());
-        let retaken = p.lease.retake(permit.loan());
+        // SAFETY: a thread holds only permits that were given to it.
+        let retaken = unsafe { p.lease.retake(permit, &thread.grip) };
         if retaken {
+            thread.void_permit(permit);
+            thread.attention.store(true, Relaxed);
             self.hand_off(p);
         }
         retaken
+    }
+
+    fn lacks_threads(&self) -> bool {
+        self.idle.lacks_threads()
     }
 
     fn work_waits_for(&self, permit: Permit) -> bool {

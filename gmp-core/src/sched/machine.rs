@@ -6,15 +6,17 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 use std::time::Duration;
 
+use super::owed::Owed;
 use super::processor::{Held, Processor};
 use super::search::Outcome;
-use super::{Permit, Scheduler, Thread};
+use super::{Scheduler, Thread};
 use crate::context::{Home, HomeKit, at_home};
-use crate::goroutine::{Claimed, Runnable};
+use crate::goroutine::{Claimed, Entry, Nursery, Runnable};
 use crate::host::{Anchor, Handle};
 use crate::monitor::Worker;
 use crate::policy::{Policy, Reason};
 use crate::protocol::idle::{Bed, Duty, Giver};
+use crate::protocol::lease::Permit;
 
 /// How long a spinner sleeps while it sees only run-next Gs that their own P is
 /// quick to run. It stays a spinner, so that P need not wake anybody.
@@ -44,21 +46,11 @@ pub(super) struct Machine<'s, Pol: Policy<Runnable>> {
     /// Its G ended while locked to it.
     pub(super) tainted: Cell<bool>,
     pub(super) owed: Cell<Owed>,
-    pub(super) anchor: Arc<Anchor>,
-    /// The next id for a G, and the end of the range that it has reserved.
-    pub(super) ids: Cell<(u64, u64)>,
+    /// What it saw of other Ps' run-next slots in its last search.
+    pub(super) peer_stamps: Cell<u64>,
     pub(super) random: Cell<fastrand::Rng>,
     /// Room for the Gs that timers or the poller wake at once.
-    pub(super) scratch: Cell<Vec<Runnable>>,
-}
-
-/// Gs that an M has queued in the scheduler and woken nobody for. It is about
-/// to pick a G itself, and if that is the only one, nobody else is needed.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Owed {
-    Nothing,
-    One(u64),
-    Several,
+    pub(super) scratch: Cell<Vec<Entry>>,
 }
 
 impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
@@ -69,16 +61,20 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         scheduler.crew.report_for_duty();
         let machine = Self {
             scheduler,
+            home: Home::new(
+                kit,
+                scheduler.config.private(),
+                Arc::clone(&thread),
+                Nursery::new(scheduler.id),
+            ),
             thread,
-            home: Home::new(kit, scheduler.config.private()),
             bed: Arc::default(),
             last: Cell::new(scheduler.processor(0)),
             spinning: Cell::new(false),
             coming: Cell::new(true),
             tainted: Cell::new(false),
-            owed: Cell::new(Owed::Nothing),
-            anchor: Arc::new(Anchor::clone(&scheduler.anchor)),
-            ids: Cell::new((0, 0)),
+            owed: Cell::default(),
+            peer_stamps: Cell::new(0),
             random: Cell::default(),
             scratch: Cell::default(),
         };
@@ -111,9 +107,9 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
                 return Some((p, g));
             }
             if p.shared.id >= self.scheduler.procs() {
-                self.stop_spinning();
-                self.thread.set_permit(None);
-                self.scheduler.retire(p);
+                self.settle(None);
+                self.thread.clear_permit();
+                self.scheduler.retire(p, &self.thread.grip);
                 return None;
             }
             match self.search(&mut p) {
@@ -123,7 +119,6 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
                 Outcome::PeerAboutToRunIt | Outcome::Nothing => break,
             }
         }
-        self.scheduler.sweep_after(&mut p.exits);
         self.give_up(p, !self.is_locked());
         None
     }
@@ -174,7 +169,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             .map(|p| self.acquire(p));
         self.coming.set(p.is_none());
         for g in ready.drain(..) {
-            self.queue(p.as_mut(), g, Reason::Io);
+            self.queue_if_held(p.as_mut(), g, Reason::Io);
         }
         self.scratch.set(ready);
         p
@@ -182,8 +177,11 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
 
     /// Takes up a P that `protocol::idle` or another M has assigned to us.
     fn acquire(&self, id: usize) -> Held<'s, Pol> {
-        let mut p = self.scheduler.processor(id).acquire();
-        self.last.set(p.shared);
+        let shared = self.scheduler.processor(id);
+        let (private, permit) = shared.lease.acquire(&self.thread.grip);
+        let mut p = Held { shared, private };
+        self.last.set(shared);
+        self.thread.set_permit(permit);
         self.thread.begin_slice();
         if p.reserved.is_none() {
             p.slice.end();
@@ -200,7 +198,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     #[cold]
     pub(super) fn regain(&self) -> Option<Held<'s, Pol>> {
         let last = self.last.get();
-        self.thread.set_permit(None);
+        self.thread.clear_permit();
         let id = match last.lease.retake_from_syscall() {
             true => last.id,
             false => self.scheduler.idle.take(last.id)?,
@@ -209,65 +207,56 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     }
 
     /// Lends the P to the G that is about to run.
-    #[inline]
+    #[inline(always)]
     pub(super) fn lend(&self, p: Held<'s, Pol>) {
-        let permit = Permit::new(p.shared.id, p.private.loan());
-        self.thread.set_permit(Some(permit));
-        p.private.lend();
+        p.private.lend(&self.thread.grip);
     }
 
     /// Takes the P back from the G, unless the monitor has taken it first.
-    #[inline]
+    #[inline(always)]
     pub(super) fn reclaim(&self) -> Option<Held<'s, Pol>> {
-        let (p, permit) = self.lent()?;
-        p.reclaim(permit.loan())
+        let (shared, permit) = self.lent();
+        // SAFETY: the permit is this M's. Only its G, or the code that follows
+        // that G's switch, calls this, and the M lent its P before either.
+        let private = unsafe { shared.lease.reclaim(permit, &self.thread.grip) }?;
+        Some(Held { shared, private })
     }
 
-    #[inline]
-    pub(super) fn lent(&self) -> Option<(&'s Processor<Pol>, Permit)> {
-        let permit = self.thread.permit()?;
+    #[inline(always)]
+    pub(super) fn lent(&self) -> (&'s Processor<Pol>, Permit) {
+        let permit = self.thread.permit_or_none();
         if permit.processor() != self.last.get().id {
             self.follow(permit);
         }
-        Some((self.last.get(), permit))
+        (self.last.get(), permit)
     }
 
-    /// We were given another P while suspended.
+    /// We may have been given another P while suspended.
     #[cold]
     fn follow(&self, permit: Permit) {
-        at_home(|| self.last.set(self.scheduler.processor(permit.processor())));
+        if permit != Permit::NONE {
+            at_home(|| self.last.set(self.scheduler.processor(permit.processor())));
+        }
+    }
+
+    /// Makes the P idle. The caller must pass it on.
+    pub(super) fn release(&self, p: Held<'s, Pol>) {
+        self.thread.clear_permit();
+        p.private.release(&self.thread.grip);
     }
 
     /// Go's `handoffp`, and the end of its `findRunnable`.
     pub(super) fn give_up(&self, p: Held<'s, Pol>, will_rest: bool) {
         let (scheduler, shared) = (self.scheduler, p.shared);
         let spinning = self.spinning.take();
-        self.owed.set(Owed::Nothing);
+        self.owed.set(Owed::NOTHING);
         self.coming.set(will_rest);
-        self.thread.set_permit(None);
-        p.private.release();
+        self.release(p);
         let giver = Giver {
             spinning,
             will_rest,
         };
         (scheduler.idle).release(shared.id, giver, || scheduler.has_work(shared));
-    }
-
-    /// Wakes whom it must before this M stops looking and runs the G `picked`.
-    #[inline]
-    pub(super) fn settle(&self, picked: u64) {
-        let owed = self.owed.replace(Owed::Nothing);
-        if self.spinning.get() {
-            self.stop_spinning();
-        } else if owed != Owed::Nothing && owed != Owed::One(picked) {
-            self.scheduler.idle.wake_any();
-        }
-    }
-
-    fn stop_spinning(&self) {
-        if self.spinning.take() {
-            self.scheduler.idle.stop_spinning();
-        }
     }
 
     #[inline]

@@ -5,6 +5,7 @@
 //! | `machine` | `schedule`, `stopm`, `handoffp` |
 //! | `search` | `findRunnable` |
 //! | `execute` | `execute`, `park_m`, `goexit0`, `startlockedm` |
+//! | `shortcut` | `runnext` with `inheritTime` |
 //! | `calls` | `newproc`, `ready`, `entersyscall`, `exitsyscall` |
 //! | `crew` | `newm`, `templateThread` |
 //! | `resize` | `procresize` |
@@ -14,10 +15,12 @@ mod crew;
 mod execute;
 mod handle;
 mod machine;
+mod owed;
 mod processor;
-mod registry;
 mod resize;
+mod rules;
 mod search;
+mod shortcut;
 mod shutdown;
 mod slice;
 mod table;
@@ -37,13 +40,13 @@ use crossbeam_utils::CachePadded;
 use self::crew::Crew;
 pub(crate) use self::crew::ThreadShortage;
 use self::processor::Processor;
-use self::registry::Registry;
+use self::rules::Rules;
 use self::table::Table;
-pub(crate) use self::thread::{Permit, Thread};
+pub(crate) use self::thread::Thread;
 use crate::Waker;
 use crate::builder::default_procs;
 use crate::config::Config;
-use crate::goroutine::Runnable;
+use crate::goroutine::{Entry, Runnable};
 use crate::host::{Anchor, Handle};
 use crate::monitor::{Monitor, Watched};
 use crate::policy::{Policy, Reason, Wake};
@@ -61,10 +64,10 @@ pub(crate) struct Parts {
 
 pub(crate) struct Scheduler<Pol: Policy<Runnable>> {
     id: u64,
-    /// For Gs that are spawned from outside.
-    anchor: Arc<Anchor>,
+    anchor: Anchor,
     config: Config,
     policy: Pol,
+    rules: Rules,
     monitor: Option<Arc<dyn Monitor>>,
     poller: Arc<dyn Poller>,
     /// Timers count nanoseconds from here.
@@ -81,11 +84,8 @@ pub(crate) struct Scheduler<Pol: Policy<Runnable>> {
     idle: CachePadded<Idle<Rouser>>,
     crew: Arc<Crew>,
     network: CachePadded<Network>,
-    outside_spawns: CachePadded<Registry>,
-    /// Gs that have ended since all registries were swept.
-    unswept_exits: AtomicUsize,
     /// Gs that a policy dropped.
-    orphans: Mutex<VecDeque<Runnable>>,
+    orphans: Mutex<VecDeque<Entry>>,
     has_orphans: AtomicBool,
     /// No more Gs may be spawned.
     closing: AtomicBool,
@@ -116,7 +116,7 @@ impl Rouse for Rouser {
 }
 
 /// Numbers for Gs and runtimes, unique in the process.
-fn reserve_ids(count: u64) -> Range<u64> {
+pub(crate) fn reserve_ids(count: u64) -> Range<u64> {
     static NEXT: AtomicU64 = AtomicU64::new(1);
     let first = NEXT.fetch_add(count, Relaxed);
     first..first + count
@@ -125,12 +125,14 @@ fn reserve_ids(count: u64) -> Range<u64> {
 impl<Pol: Policy<Runnable>> Scheduler<Pol> {
     pub(crate) fn start(policy: Pol, parts: Parts) -> io::Result<Arc<Self>> {
         let scheduler = Arc::new_cyclic(|this| Self::new(Weak::clone(this), policy, parts));
+        crate::barrier::prepare();
+        crate::host::enlist(scheduler.id, scheduler.anchor.clone());
         scheduler.add_processors(scheduler.procs());
         scheduler.policy.resized(scheduler.procs());
         if let Some(monitor) = &scheduler.monitor {
             monitor.start(Watched {
                 runtime: Anchor::clone(&scheduler.anchor),
-                time_slice: scheduler.policy.time_slice(),
+                time_slice: scheduler.rules.time_slice,
             })?;
         }
         crew::start(&scheduler).inspect_err(|_| _ = scheduler.shut_down(None))?;
@@ -146,8 +148,9 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
         };
         Self {
             id: reserve_ids(1).start,
-            anchor: Arc::new(Anchor(this)),
+            anchor: Anchor(this),
             config: parts.config,
+            rules: Rules::of(&policy),
             policy,
             monitor: parts.monitor,
             poller: parts.poller,
@@ -159,8 +162,6 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
             idle: Idle::new(procs, rouser).into(),
             crew,
             network: CachePadded::default(),
-            outside_spawns: CachePadded::default(),
-            unswept_exits: AtomicUsize::new(0),
             orphans: Mutex::default(),
             has_orphans: AtomicBool::new(false),
             closing: AtomicBool::new(false),
@@ -169,8 +170,8 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
     }
 
     #[inline]
-    fn owns(&self, g: &Runnable) -> bool {
-        g.goroutine().runtime_id == self.id
+    fn owns(&self, g: &Entry) -> bool {
+        g.goroutine().runtime_id() == self.id
     }
 
     fn processor(&self, id: usize) -> &Processor<Pol> {
@@ -210,7 +211,7 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
     /// Whether a spinner on `p` would find a G.
     fn has_work(&self, p: &Processor<Pol>) -> bool {
         let peers = self.visible_processors().filter(|peer| peer.id != p.id);
-        self.visible_processors().any(Processor::has_next)
+        self.visible_processors().any(|p| p.peek_next().is_some())
             || self.has_orphans.load(Relaxed)
             || (self.policy).has_work(&p.remote, peers.map(|peer| &*peer.remote))
     }
@@ -225,17 +226,21 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
     }
 
     /// Queues a G on behalf of a thread that holds no P.
-    fn inject(&self, g: Runnable, reason: Reason) {
-        match self.policy.enqueue(None, g, reason) {
+    fn inject(&self, g: Entry, reason: Reason) {
+        match self.policy.enqueue(None, Runnable::new(g), reason) {
             Wake::Nobody => self.idle.wake_any(),
             wake => self.wake(wake),
         }
     }
 
+    #[inline]
     fn take_orphan(&self) -> Option<Runnable> {
-        if !self.has_orphans.load(Relaxed) {
-            return None;
-        }
+        let orphan = self.has_orphans.load(Relaxed).then(|| self.pop_orphan());
+        orphan.flatten().map(Runnable::new)
+    }
+
+    #[cold]
+    fn pop_orphan(&self) -> Option<Entry> {
         let mut orphans = lock(&self.orphans);
         let orphan = orphans.pop_front();
         self.has_orphans.store(!orphans.is_empty(), Relaxed);
@@ -243,7 +248,7 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
     }
 
     /// Polls without blocking, unless that is pointless or being done.
-    fn poll_network(&self, ready: &mut Vec<Runnable>) {
+    fn poll_network(&self, ready: &mut Vec<Entry>) {
         if !self.poller.has_waiters()
             || self.idle.is_watched()
             || self.network.being_polled.swap(true, Relaxed)
@@ -256,8 +261,8 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
     }
 
     /// Wakes what the poller found, keeping our own Gs to queue them together.
-    fn collect(&self, waker: Waker, ready: &mut Vec<Runnable>) {
-        match waker.into_runnable() {
+    fn collect(&self, waker: Waker, ready: &mut Vec<Entry>) {
+        match waker.into_entry() {
             Some(g) if self.owns(&g) => ready.push(g),
             Some(g) => g.send_to_runtime(Reason::Io),
             None => {}

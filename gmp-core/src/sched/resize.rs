@@ -11,6 +11,7 @@ use super::processor::{Held, Processor};
 use crate::goroutine::Runnable;
 use crate::host::Handle;
 use crate::policy::{Policy, Reason};
+use crate::protocol::lease::Grip;
 use crate::util::lock;
 
 impl<Pol: Policy<Runnable>> Scheduler<Pol> {
@@ -41,9 +42,13 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
 
     /// Moves all that a surplus P holds to the others, and sets it aside.
     #[cold]
-    pub(super) fn retire(&self, mut p: Held<'_, Pol>) {
-        let next = p.next.take(p.shared).map(|(g, _)| g);
-        for g in next.into_iter().chain(self.policy.evict(&mut p.queues)) {
+    pub(super) fn retire(&self, mut p: Held<'_, Pol>, grip: &Grip) {
+        let evicted = self
+            .policy
+            .evict(&mut p.queues)
+            .into_iter()
+            .map(Runnable::into_entry);
+        for g in p.shared.next.take().into_iter().chain(evicted) {
             // By way of its own runtime, in case a policy has mixed them up.
             g.send_to_runtime(Reason::Evicted);
         }
@@ -54,7 +59,7 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
 
         let id = p.shared.id;
         let _resizing = lock(&self.follows_cpus);
-        p.private.retire();
+        p.private.retire(grip);
         self.idle.retire(id);
         let in_use = |&id: &usize| id < self.procs() || !self.processor(id).lease.is_dead();
         let last = (0..self.visible()).rev().find(in_use);

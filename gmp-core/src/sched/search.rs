@@ -3,23 +3,24 @@
 //! This is also where the live runtime implements the `P` and `M` traits.
 
 use std::cell::{Cell, OnceCell};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use super::machine::{Machine, Owed};
-use super::processor::{Held, Private, Processor, RunNext};
+use super::Scheduler;
+use super::machine::Machine;
+use super::owed::Owed;
+use super::processor::{Held, MIN_STALE, Private, Processor};
 use super::table::Pinned;
-use crate::goroutine::{Claimed, Runnable};
+use super::timers::Timers;
+use crate::goroutine::{Claimed, Entry, Runnable};
 use crate::host::Handle;
-use crate::policy::{Event, G, M, P, PeerOrder, Policy, Reason, Wake};
+use crate::policy::{Event, M, P, PeerOrder, Policy, Reason, Wake};
 use crate::protocol::idle::NEVER;
-use std::sync::atomic::Ordering::Relaxed;
 
 /// A P fires its timers this often even if its policy never does.
 const TIMER_BACKSTOP_TICKS: u64 = 256;
 /// How long the last look leaves a run-next G to its own P.
 const LAST_LOOK_GRACE: Duration = Duration::from_micros(3);
-/// The fewest stale entries that are worth a sweep.
-const MIN_STALE: usize = 128;
 
 pub(super) enum Outcome {
     Found(Claimed),
@@ -31,35 +32,39 @@ pub(super) enum Outcome {
 }
 
 impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn search(&self, p: &mut Held<'s, Pol>) -> Outcome {
-        self.prepare(p);
+        if p.slice.needs_review(self.scheduler.rules.streak)
+            || p.stale_allowance == 0
+            || self.thread.attention.load(Relaxed)
+        {
+            self.review(p);
+        }
         let Private {
             queues,
-            next,
+            next_reason,
             slice,
             ..
-        } = &mut *p.private;
+        } = p.private.get_mut();
         let search = Search {
             machine: self,
             p: p.shared,
-            next: slice.allows_run_next().then_some(next),
+            next_reason: slice.allows_run_next().then_some(&*next_reason),
             tick: slice.tick(),
             table: OnceCell::new(),
-            took_next: Cell::new(None),
-            tried_peers_next: Cell::new(false),
-            saw_peer_next: Cell::new(false),
+            took_next: Cell::new(0),
+            peer_stamps: Cell::new(None),
         };
-        let Some(g) = search.pick(queues) else {
-            return match search.saw_peer_next.get() {
-                true => Outcome::PeerAboutToRunIt,
-                false => Outcome::Nothing,
-            };
+        let Some(g) = search.pick(queues).map(Runnable::into_entry) else {
+            return search.verdict();
         };
-        let from_run_next = search.took_next.get() == Some(g.id());
+        let from_run_next = search.took_next.get() == address(&g);
         drop(search);
-        // Dropping another runtime's G sends it home.
-        let Some(g) = self.scheduler.owns(&g).then(|| g.claim()).flatten() else {
+        if !self.scheduler.owns(&g) {
+            drop(Runnable::new(g)); // This sends it home.
+            return Outcome::Stale;
+        }
+        let Some(g) = g.claim() else {
             return Outcome::Stale;
         };
         if slice.give_to(from_run_next) {
@@ -69,51 +74,59 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     }
 
     /// Ends the slice if it is over, and sweeps the queues if that is due.
-    #[inline]
-    fn prepare(&self, p: &mut Held<'s, Pol>) {
-        let policy = &self.scheduler.policy;
-        p.slice.check(policy.streak(), policy.time_slice());
+    #[inline(never)]
+    fn review(&self, p: &mut Held<'s, Pol>) {
+        let Scheduler { policy, rules, .. } = self.scheduler;
+        p.slice.check(rules.streak, rules.time_slice);
         if self.thread.attention.load(Relaxed) {
             p.slice.end();
         }
         if !p.slice.allows_run_next()
-            && let Some((g, reason)) = p.next.take(p.shared)
+            && let Some(g) = p.shared.next.take().filter(|g| !g.is_stale())
         {
-            self.owe(g.id(), policy.enqueue(Some(&mut p.queues), g, reason));
+            let reason = p.next_reason.get();
+            self.enqueue(&mut p.queues, g, reason);
         }
         if p.stale_allowance == 0 {
             p.stale_allowance = MIN_STALE.max(policy.sweep(&mut p.queues));
             // A sweep may have hidden Gs from an M that was going to sleep.
-            self.owed.set(Owed::Several);
+            self.owed.set(Owed::SEVERAL);
         }
     }
+}
 
-    /// Puts off a wake-up until this M has picked its own next G.
-    #[inline]
-    pub(super) fn owe(&self, id: u64, wake: Wake) {
-        match (wake, self.owed.get()) {
-            (Wake::Any, Owed::Nothing) => self.owed.set(Owed::One(id)),
-            (Wake::Any, _) => self.owed.set(Owed::Several),
-            _ => self.scheduler.wake(wake),
-        }
-    }
+#[inline]
+fn address(g: &Entry) -> usize {
+    std::ptr::from_ref(g.goroutine()).addr()
 }
 
 struct Search<'a, 's, Pol: Policy<Runnable>> {
     machine: &'a Machine<'s, Pol>,
     p: &'s Processor<Pol>,
-    /// `None` while it is the queues' turn.
-    next: Option<&'a RunNext>,
+    /// `None` while it is the queues' turn, and the run-next slot is closed.
+    next_reason: Option<&'a Cell<Reason>>,
     tick: u64,
     /// Pinned only if the search gets as far as other Ps.
     table: OnceCell<Pinned<'s, Processor<Pol>>>,
-    took_next: Cell<Option<u64>>,
-    tried_peers_next: Cell<bool>,
-    saw_peer_next: Cell<bool>,
+    /// The address of the G that was in the run-next slot.
+    took_next: Cell<usize>,
+    /// A digest of the peers' run-next slots, if any was tried.
+    peer_stamps: Cell<Option<u64>>,
 }
 
 impl<'s, Pol: Policy<Runnable>> Search<'_, 's, Pol> {
-    #[inline]
+    /// After a search that found nothing.
+    #[cold]
+    fn verdict(&self) -> Outcome {
+        let stamps = self.peer_stamps.get().unwrap_or(0);
+        let changed = self.machine.peer_stamps.replace(stamps) != stamps;
+        match changed && stamps != 0 && self.is_spinning() {
+            true => Outcome::PeerAboutToRunIt,
+            false => Outcome::Nothing,
+        }
+    }
+
+    #[inline(always)]
     fn pick(&self, queues: &mut Pol::Local) -> Option<Runnable> {
         let scheduler = self.machine.scheduler;
         let policy = &scheduler.policy;
@@ -149,7 +162,7 @@ impl<'s, Pol: Policy<Runnable>> Search<'_, 's, Pol> {
         if woke_any {
             return policy.next(queues, self, self);
         }
-        if self.is_spinning() && !self.tried_peers_next.get() {
+        if self.is_spinning() && self.peer_stamps.get().is_none() {
             return (self.peers()).find_map(|peer| self.steal_next(peer, LAST_LOOK_GRACE));
         }
         None
@@ -164,28 +177,36 @@ impl<'s, Pol: Policy<Runnable>> Search<'_, 's, Pol> {
         self.table.get_or_init(|| processors.pin()).get(id)
     }
 
+    #[inline(never)]
+    fn fire_due(&self, timers: &Timers, enqueue: impl FnMut(Runnable, Reason) -> Wake) -> bool {
+        let now = self.machine.scheduler.now();
+        timers.earliest() <= now
+            && self.admit(|woken| timers.fire(now, woken), Reason::Timer, enqueue)
+    }
+
     /// Queues the Gs that `wake` collects. True if there were any.
+    #[inline(never)]
     fn admit(
         &self,
-        wake: impl FnOnce(&mut Vec<Runnable>),
+        wake: impl FnOnce(&mut Vec<Entry>),
         reason: Reason,
         mut enqueue: impl FnMut(Runnable, Reason) -> Wake,
     ) -> bool {
         let machine = self.machine;
-        let next = (self.next).filter(|_| machine.scheduler.policy.uses_run_next(reason));
+        let next = (self.next_reason).filter(|_| machine.scheduler.rules.uses_run_next(reason));
         let mut woken = machine.scratch.take();
         wake(&mut woken);
         let any = !woken.is_empty();
         for g in woken.drain(..) {
             let queued = match next {
-                Some(next) => {
-                    machine.owe(g.id(), Wake::Any);
-                    next.put(self.p, g, reason)
+                Some(next_reason) => {
+                    machine.owe(g.goroutine(), Wake::Any);
+                    self.p.put_next(g, reason, next_reason)
                 }
                 None => Some((g, reason)),
             };
             if let Some((g, reason)) = queued {
-                machine.owe(g.id(), enqueue(g, reason));
+                machine.owe(g.goroutine(), enqueue(Runnable::new(g), reason));
             }
         }
         machine.scratch.set(woken);
@@ -229,35 +250,31 @@ impl<Pol: Policy<Runnable>> P for Search<'_, '_, Pol> {
 
     #[inline]
     fn take_next(&self) -> Option<Runnable> {
-        let (g, _) = self.next?.take(self.p)?;
-        self.took_next.set(Some(g.id()));
-        Some(g)
+        let g = self.next_reason.and_then(|_| self.p.next.take())?;
+        self.took_next.set(address(&g));
+        Some(Runnable::new(g))
     }
 
     fn steal_next(&self, peer: usize, grace: Duration) -> Option<Runnable> {
         let peer = self.processor(peer);
-        let stamp = peer.next_stamp();
-        self.tried_peers_next.set(true);
+        let stamps = self.peer_stamps.get().unwrap_or(0);
+        self.peer_stamps.set(Some(stamps));
         // An idle P with a G is on its way to an M.
-        if peer.lease.is_idle() || stamp.is_multiple_of(2) {
+        if peer.lease.is_idle() {
             return None;
         }
+        (self.peer_stamps).set(Some(stamps.wrapping_add(peer.next.stamp())));
+        let g = peer.peek_next()?;
         self.pause(grace);
-        self.saw_peer_next.set(self.is_spinning());
-        let stolen = peer.rob_next(stamp)?;
+        let stolen = g.claim()?.into_entry();
         self.note(Event::Stole { from: peer.id });
-        Some(stolen)
+        Some(Runnable::new(stolen))
     }
 
     #[inline]
     fn fire_timers(&self, owner: usize, enqueue: impl FnMut(Runnable, Reason) -> Wake) -> bool {
         let timers = &self.processor(owner).timers;
-        let earliest = timers.earliest();
-        if earliest == NEVER {
-            return false;
-        }
-        let now = self.machine.scheduler.now();
-        earliest <= now && self.admit(|woken| timers.fire(now, woken), Reason::Timer, enqueue)
+        timers.earliest() != NEVER && self.fire_due(timers, enqueue)
     }
 
     fn poll_network(&self, enqueue: impl FnMut(Runnable, Reason) -> Wake) -> bool {
@@ -268,7 +285,7 @@ impl<Pol: Policy<Runnable>> P for Search<'_, '_, Pol> {
     #[inline]
     fn announce(&self, wake: Wake) {
         match wake {
-            Wake::Any => self.machine.owed.set(Owed::Several),
+            Wake::Any => self.machine.owed.set(Owed::SEVERAL),
             wake => self.machine.scheduler.wake(wake),
         }
     }

@@ -36,6 +36,12 @@ impl Slice {
         self.spent = true;
     }
 
+    /// Whether `check` or `allows_run_next` may have something to say.
+    #[inline]
+    pub(super) fn needs_review(&self, max_streak: u32) -> bool {
+        self.spent || self.streak >= max_streak.max(1)
+    }
+
     /// Ends the slice if a whole streak has passed and the clock says so.
     #[inline]
     pub(super) fn check(&mut self, max_streak: u32, length: Duration) {

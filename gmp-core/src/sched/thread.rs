@@ -2,36 +2,11 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Condvar, Mutex, PoisonError};
 
-use crate::goroutine::Goroutine;
-use crate::protocol::lease::Loan;
-use crate::protocol::status::Ticket;
+use crate::goroutine::Entry;
+use crate::protocol::lease::{Grip, Permit};
 use crate::util::lock;
-
-const NO_PERMIT: u64 = u64::MAX;
-
-/// Which P an M has lent to its G, and on which loan. It proves nothing: only
-/// the P's lease says whether the loan still stands.
-#[derive(Clone, Copy)]
-pub(crate) struct Permit(u64);
-
-impl Permit {
-    #[inline]
-    pub(super) fn new(processor: usize, loan: Loan) -> Self {
-        Self((processor as u64) << Loan::BITS | loan.0)
-    }
-
-    #[inline]
-    pub(super) fn processor(self) -> usize {
-        (self.0 >> Loan::BITS) as usize
-    }
-
-    #[inline]
-    pub(super) fn loan(self) -> Loan {
-        Loan(self.0 & ((1 << Loan::BITS) - 1))
-    }
-}
 
 /// The atomics are samples for the monitor, and order nothing.
 #[repr(align(128))]
@@ -43,7 +18,9 @@ pub(crate) struct Thread {
     pub(crate) slice: AtomicU64,
     /// Odd inside an announced call.
     syscalls: AtomicU64,
+    /// The tenure that it had last. Only the P's lease says whether that still lasts.
     permit: AtomicU64,
+    pub(super) grip: Grip,
     pub(crate) id: u64,
     pub(crate) suspension: Suspension,
     /// The P that another M has passed to this locked one.
@@ -56,7 +33,7 @@ pub(crate) struct Thread {
 pub(crate) struct Suspension {
     pub(crate) ticket: AtomicU64,
     /// Left by the handler, which cannot call a policy, for the monitor.
-    pub(crate) unqueued: Mutex<Option<(Arc<Goroutine>, Ticket)>>,
+    pub(crate) unqueued: Mutex<Option<Entry>>,
     pub(crate) resume: Mutex<Option<Box<dyn FnOnce() + Send>>>,
 }
 
@@ -68,7 +45,8 @@ impl Thread {
             is_locked: AtomicBool::new(false),
             slice: AtomicU64::new(0),
             syscalls: AtomicU64::new(0),
-            permit: AtomicU64::new(NO_PERMIT),
+            permit: AtomicU64::new(Permit::NONE.0),
+            grip: Grip::default(),
             id,
             suspension: Suspension::default(),
             mailbox: Mutex::new(None),
@@ -76,21 +54,27 @@ impl Thread {
         }
     }
 
-    #[inline]
     pub(crate) fn permit(&self) -> Option<Permit> {
-        let permit = self.permit.load(Relaxed);
-        (permit != NO_PERMIT).then_some(Permit(permit))
+        Some(self.permit_or_none()).filter(|&permit| permit != Permit::NONE)
     }
 
     #[inline]
-    pub(super) fn set_permit(&self, permit: Option<Permit>) {
-        let permit = permit.map_or(NO_PERMIT, |permit| permit.0);
-        self.permit.store(permit, Relaxed);
+    pub(super) fn permit_or_none(&self) -> Permit {
+        Permit(self.permit.load(Relaxed))
+    }
+
+    /// Only for a permit that was given to this M.
+    pub(super) fn set_permit(&self, permit: Permit) {
+        self.permit.store(permit.0, Relaxed);
+    }
+
+    pub(super) fn clear_permit(&self) {
+        self.set_permit(Permit::NONE);
     }
 
     /// Clears a permit that was retaken, unless the M has a new one by now.
-    pub(crate) fn void_permit(&self, permit: Permit) {
-        let _ = (self.permit).compare_exchange(permit.0, NO_PERMIT, Relaxed, Relaxed);
+    pub(super) fn void_permit(&self, permit: Permit) {
+        let _ = (self.permit).compare_exchange(permit.0, Permit::NONE.0, Relaxed, Relaxed);
     }
 
     #[inline]

@@ -7,11 +7,11 @@
 
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
+use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
 
-use crate::goroutine::{Goroutine, Runnable};
+use crate::goroutine::{Entry, Goroutine};
 use crate::protocol::idle::NEVER;
 use crate::protocol::status::Wait;
 use crate::util::lock;
@@ -20,7 +20,7 @@ const MIN_PURGE: usize = 64;
 
 pub(super) struct Timer {
     pub(super) deadline: u64,
-    pub(super) goroutine: Arc<Goroutine>,
+    pub(super) goroutine: &'static Goroutine,
     pub(super) wait: Wait,
 }
 
@@ -62,12 +62,11 @@ impl Timers {
         is_earliest
     }
 
-    pub(super) fn fire(&self, now: u64, woken: &mut Vec<Runnable>) {
+    pub(super) fn fire(&self, now: u64, woken: &mut Vec<Entry>) {
         let mut heap = lock(&self.heap);
         while heap.timers.peek().is_some_and(|t| t.deadline <= now) {
             let timer = heap.timers.pop().expect("just seen");
-            let ticket = timer.goroutine.status.end_wait(timer.wait);
-            woken.extend(ticket.map(|ticket| Runnable::new(timer.goroutine, ticket)));
+            woken.extend(Entry::end_wait(timer.goroutine, timer.wait));
         }
         if heap.timers.len() < heap.timers.capacity() / 8 {
             let keep = MIN_PURGE.max(2 * heap.timers.len());

@@ -1,0 +1,65 @@
+//! A `SeqCst` fence split unevenly: free on one side, a system call on the other.
+//!
+//! [`light`] and [`heavy`] pair as two fences do. Linux's `membarrier` runs a
+//! real fence on every thread of the process, so the frequent side only has to
+//! restrain the compiler. Elsewhere both are real fences.
+
+use std::sync::Once;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, compiler_fence, fence};
+
+/// Set once, before any runtime exists.
+static UNEVEN: AtomicBool = AtomicBool::new(false);
+
+pub(crate) fn prepare() {
+    static PREPARED: Once = Once::new();
+    PREPARED.call_once(|| UNEVEN.store(kernel::register() && kernel::fence_all(), Relaxed));
+}
+
+#[inline(always)]
+pub(crate) fn light() {
+    compiler_fence(SeqCst);
+    if !UNEVEN.load(Relaxed) {
+        real_fence();
+    }
+}
+
+#[cold]
+#[inline]
+fn real_fence() {
+    fence(SeqCst);
+}
+
+/// False if the kernel refuses, as a sandbox set up later may make it.
+#[must_use]
+pub(crate) fn heavy() -> bool {
+    fence(SeqCst);
+    !UNEVEN.load(Relaxed) || kernel::fence_all()
+}
+
+#[cfg(target_os = "linux")]
+mod kernel {
+    pub(super) fn register() -> bool {
+        membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)
+    }
+
+    pub(super) fn fence_all() -> bool {
+        membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED)
+    }
+
+    fn membarrier(command: libc::c_int) -> bool {
+        // SAFETY: the call takes no pointer.
+        unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod kernel {
+    pub(super) fn register() -> bool {
+        false
+    }
+
+    pub(super) fn fence_all() -> bool {
+        false
+    }
+}
