@@ -13,9 +13,18 @@ use crate::util::drop_despite_panics;
 /// does, and the latest first. That holds in every mode. `None` on a plain
 /// thread and on an M's own thread-locals.
 pub fn goroutine_local<T: Any>(init: impl FnOnce() -> T) -> Option<Rc<T>> {
+    with_locals(Locals::find)?.or_else(|| {
+        // No slot is borrowed meanwhile: `init` may suspend a coroutine of the
+        // user's own, and a later G may resume it.
+        let value = init();
+        with_locals(|locals| locals.add(value))
+    })
+}
+
+fn with_locals<R>(work: impl FnOnce(&Locals) -> R) -> Option<R> {
     with_context(|context| {
-        let locals = &context.filter(|c| !c.is_on(Side::Runtime))?.tenant.locals;
-        Some(locals.find().unwrap_or_else(|| locals.add(init())))
+        let context = context.filter(|context| !context.is_on(Side::Runtime))?;
+        Some(work(&context.tenant.locals))
     })
 }
 

@@ -148,17 +148,18 @@ impl Worker {
     }
 
     /// Makes the goroutine of a [detached](Activity::Detached) M runnable where
-    /// it stands. False inside the runtime or under a
+    /// it stands. False on another thread, in the runtime, or under a
     /// [`NoSuspend`](crate::NoSuspend). Async-signal-safe.
     ///
     /// # Safety
-    /// Call it from a signal handler on this M's thread. After `true`, that
+    /// Call it from a signal handler. After `true`, that
     /// handler must not return until the closure given to
     /// [`queue_suspended`](Self::queue_suspended) is called, or
     /// [`try_self_wake`](Self::try_self_wake) succeeds.
     pub unsafe fn try_suspend(&self) -> bool {
         with_context(|context| {
-            let Some(context) = context.filter(|context| context.may_be_suspended()) else {
+            let Some(context) = context.filter(|context| context.may_be_suspended(&self.thread))
+            else {
                 return false;
             };
             let Ok(mut unqueued) = self.thread.suspension.unqueued.try_lock() else {

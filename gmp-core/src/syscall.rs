@@ -11,7 +11,7 @@ use crate::wait::{checkpoint, switch};
 /// A short call keeps its P and costs two atomic operations. If it lasts, the
 /// monitor gives the P to another thread; a runtime without a monitor does so
 /// at once. There is no current goroutine inside `call`, so a wait there blocks
-/// the thread.
+/// the thread. Read `errno` inside it too: the way back may overwrite that.
 #[inline]
 pub fn syscall<R>(call: impl FnOnce() -> R) -> R {
     checkpoint();

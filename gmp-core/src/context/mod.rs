@@ -31,6 +31,7 @@ pub(crate) use self::relay::{Baton, Home, HomeKit, Relay};
 pub(crate) use self::slot::{Kind, Slot};
 use crate::goroutine::{Nursery, Tenant};
 use crate::host::Host;
+use crate::sched::Thread;
 
 thread_local! {
     static CURRENT: Cell<*const Context> = const { Cell::new(ptr::null()) };
@@ -196,9 +197,11 @@ impl Context {
         compiler_fence(SeqCst);
     }
 
-    /// Whether a signal handler may put this thread to sleep here.
-    pub(crate) fn may_be_suspended(&self) -> bool {
-        self.is_on(Side::User) && self.no_suspend.load(Relaxed) == 0
+    /// Whether a signal handler may put this thread to sleep here, as the M `thread`.
+    pub(crate) fn may_be_suspended(&self, thread: &Thread) -> bool {
+        self.is_on(Side::User)
+            && self.no_suspend.load(Relaxed) == 0
+            && ptr::eq(&*self.beneath().thread, thread)
     }
 
     #[inline(always)]

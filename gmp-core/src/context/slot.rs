@@ -211,6 +211,9 @@ fn serve(header: &Header, yielder: &Yielder<(), ()>) -> Infallible {
         abort_on_panic(|| {
             context.set_side(Side::User as u8);
             context.tenant.run_goroutine();
+            // A coroutine of the user's own may be suspended in such a call,
+            // and would go on borrowing this slot.
+            assert!(context.is_on(Side::User), "a G ended inside a runtime call");
             context.set_side(Side::Runtime as u8);
         });
         yielder.suspend(());

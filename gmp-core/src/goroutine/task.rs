@@ -77,19 +77,15 @@ unsafe fn end<F: FnOnce() -> T, T>(g: &'static Goroutine, fate: Fate<'_>) -> Del
         }
     };
     let result: thread::Result<T> = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(Err);
-    let clear_locals = || {
-        if let Fate::Run(locals) = fate {
-            locals.clear();
-        }
-    };
-    clear_locals();
+    if let Fate::Run(locals) = fate {
+        locals.clear();
+    }
     // SAFETY: the joiner reads the payload only after `deliver`.
     unsafe { g.payload.put(result) };
     let delivery = g.outcome.deliver();
     if delivery.unwanted {
         // SAFETY: the joiner has left without it.
         drop_despite_panics(unsafe { g.payload.take::<thread::Result<T>>() });
-        clear_locals();
     }
     delivery
 }

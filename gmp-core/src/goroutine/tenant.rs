@@ -79,6 +79,9 @@ impl Tenant {
         // SAFETY: `move_in` had both from the G's claim.
         let delivery = unsafe { body(self.goroutine(), Fate::Run(&self.locals)) };
         let joiner = delivery.waiter.and_then(|joiner| joiner.wake_for_me());
+        // An unwanted result's destructor, or a future's waker, may have added
+        // values. They are not `Send`, so the slot must not keep them.
+        self.locals.clear();
         self.successor.set(joiner);
         self.detached.set(delivery.unwanted);
         self.request.set(Request::Exit);

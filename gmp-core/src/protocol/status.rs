@@ -26,7 +26,7 @@
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use super::sync::{AtomicU8, AtomicU64};
+use super::sync::{AtomicU8, AtomicU64, overwrite};
 
 const DEAD: u64 = 0;
 const OWNED: u64 = 1;
@@ -214,7 +214,7 @@ impl Status {
     pub(crate) fn finish(&self) {
         let before = self.word.load(Relaxed);
         expect_owned(before);
-        self.word.store(before & SERIAL, Release);
+        overwrite(&self.word, before & SERIAL, Release);
     }
 
     #[inline]

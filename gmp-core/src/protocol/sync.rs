@@ -5,6 +5,13 @@ pub(super) use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 
 pub(super) use crate::barrier::{heavy as heavy_fence, light as light_fence};
 
+/// A store that may race with a read-modify-write. loom lets that one land after
+/// a store which it did not read, as no hardware may, so its models swap instead.
+#[inline(always)]
+pub(super) fn overwrite(word: &AtomicU64, value: u64, order: std::sync::atomic::Ordering) {
+    word.store(value, order);
+}
+
 /// `std::cell::UnsafeCell` with the closure-based access that loom can watch.
 pub(super) struct UnsafeCell<T>(std::cell::UnsafeCell<T>);
 

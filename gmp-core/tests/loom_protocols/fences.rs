@@ -27,6 +27,34 @@ pub(crate) fn fence(order: Ordering) {
     }
 }
 
+/// To loom, the two halves of an uneven fence are two fences.
+pub(crate) fn light_fence() {
+    fence_unless_omitted("light");
+}
+
+pub(crate) fn heavy_fence() -> bool {
+    fence_unless_omitted("heavy");
+    true
+}
+
+fn fence_unless_omitted(half: &str) {
+    static HALF: LazyLock<Option<String>> = LazyLock::new(|| env::var(OMITTED).ok());
+    if HALF.as_deref() != Some(half) {
+        loom::sync::atomic::fence(Ordering::SeqCst);
+    }
+}
+
+/// What `model` fails with when it goes without a fence. In a child, since loom may abort.
+fn failure_without(fence: &str, model: &str) -> String {
+    let child = Command::new(env::current_exe().unwrap())
+        .args([model, "--nocapture"])
+        .env(OMITTED, fence)
+        .output()
+        .unwrap();
+    assert!(!child.status.success(), "{model} does not miss {fence}");
+    String::from_utf8_lossy(&child.stderr).into_owned()
+}
+
 /// The line of each fence, and the function that it is in.
 fn fences() -> Vec<(usize, &'static str)> {
     let (mut found, mut function) = (Vec::new(), "");
@@ -47,16 +75,15 @@ fn without_any_one_fence_a_wake_up_is_lost() {
     for (line, function) in fences {
         let witness = WITNESSES.iter().find(|(name, _)| *name == function);
         let (_, model) = witness.unwrap_or_else(|| panic!("no model for `{function}`"));
-        // In a child, since loom may abort when it finds a deadlock.
-        let child = Command::new(env::current_exe().unwrap())
-            .args([model, "--nocapture"])
-            .env(OMITTED, line.to_string())
-            .output()
-            .unwrap();
-        let report = String::from_utf8_lossy(&child.stderr);
-        assert!(
-            !child.status.success() && report.contains("deadlock"),
-            "{model} does not miss the fence in `{function}`:\n{report}"
-        );
+        let report = failure_without(&line.to_string(), model);
+        assert!(report.contains("deadlock"), "`{function}`: {report}");
+    }
+}
+
+#[test]
+fn without_either_half_of_the_uneven_fence_a_p_has_two_holders() {
+    for half in ["light", "heavy"] {
+        let report = failure_without(half, "a_p_is_never_retaken_in_the_middle");
+        assert!(report.contains("Causality violation"), "{half}: {report}");
     }
 }

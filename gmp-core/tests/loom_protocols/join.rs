@@ -2,27 +2,53 @@
 
 use std::sync::Arc;
 
+use loom::cell::Cell;
+
 use crate::fork;
 
-type Outcome = crate::outcome::Outcome<&'static str, u8>;
+const ID: u64 = 7;
 
-/// The waiter that the G wakes, and the result if the G is left with it.
-fn deliver(outcome: &Outcome) -> (Option<u8>, Option<&'static str>) {
-    // SAFETY: each model calls this once.
-    match unsafe { outcome.deliver("result") } {
-        Ok(waiter) => (waiter, None),
-        Err(unwanted) => (None, unwanted),
+struct Outcome {
+    outcome: crate::outcome::Outcome<u8>,
+    result: Cell<Option<&'static str>>,
+}
+
+impl Outcome {
+    fn new() -> Self {
+        let outcome = crate::outcome::Outcome::default();
+        // SAFETY: it has had no G.
+        unsafe { outcome.begin(ID) };
+        let result = Cell::new(None);
+        Self { outcome, result }
+    }
+
+    fn is_settled(&self) -> bool {
+        self.outcome.is_settled()
+    }
+
+    fn abandon(&self) -> Option<u8> {
+        assert!(self.outcome.abandon(ID + 1).is_none(), "another G's");
+        self.outcome.abandon(ID)?.waiter
     }
 }
 
-fn await_with(outcome: &Outcome, waiter: u8) -> bool {
-    // SAFETY: only the main thread of a model joins.
-    unsafe { outcome.await_with(waiter) }
+/// The waiter that the G wakes, and the result if the G is left with it.
+fn deliver(g: &Outcome) -> (Option<u8>, Option<&'static str>) {
+    g.result.set(Some("result"));
+    let delivery = g.outcome.deliver();
+    (
+        delivery.waiter,
+        delivery.unwanted.then(|| g.result.take()).flatten(),
+    )
 }
 
-fn take_or_detach(outcome: &Outcome) -> Option<&'static str> {
-    // SAFETY: as above.
-    unsafe { outcome.take_or_detach() }
+fn await_with(g: &Outcome, waiter: u8) -> bool {
+    // SAFETY: only the main thread of a model joins.
+    unsafe { g.outcome.await_with(waiter) }
+}
+
+fn take_or_detach(g: &Outcome) -> Option<&'static str> {
+    g.outcome.leave().then(|| g.result.take())?
 }
 
 #[test]
@@ -60,7 +86,6 @@ fn a_dropped_handle_leaves_the_result_to_exactly_one_side() {
         let outcome = Arc::new(Outcome::new());
         let g = fork(&outcome, deliver);
         let taken = take_or_detach(&outcome);
-        assert_eq!(take_or_detach(&outcome), None);
         assert_eq!(taken.xor(g.join().unwrap().1), Some("result"));
     });
 }

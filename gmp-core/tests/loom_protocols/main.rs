@@ -28,9 +28,12 @@ mod sync {
     pub(crate) use loom::cell::UnsafeCell;
     pub(crate) use loom::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
     pub(crate) use loom::sync::{Condvar, Mutex, MutexGuard};
-    pub(crate) use loom::thread::yield_now;
 
-    pub(crate) use crate::fences::fence;
+    pub(crate) use crate::fences::{fence, heavy_fence, light_fence};
+
+    pub(crate) fn overwrite(word: &AtomicU64, value: u64, order: std::sync::atomic::Ordering) {
+        word.swap(value, order);
+    }
 }
 
 use std::sync::Arc;

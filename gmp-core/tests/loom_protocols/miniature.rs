@@ -15,6 +15,7 @@ use loom::thread::JoinHandle;
 use crate::fork;
 use crate::idle::{Bed, Duty, Giver, Idle, NEVER, Rouse};
 use crate::lease::{Held, Lease};
+use crate::retake::Tenure;
 
 /// The clock stands still here.
 pub(crate) const NOW: u64 = 10;
@@ -74,6 +75,19 @@ impl Queue {
     }
 }
 
+/// A P, and the M that holds it.
+pub(crate) struct Holder<'a>(Held<'a, ()>, pub(crate) Tenure);
+
+impl Holder<'_> {
+    pub(crate) fn lend(self) {
+        self.0.lend(&self.1.grip);
+    }
+
+    pub(crate) fn release(self) {
+        self.0.release(&self.1.grip);
+    }
+}
+
 pub(crate) struct Scheduler {
     pub(crate) idle: Idle<Calls>,
     pub(crate) leases: [Lease<()>; MOST_PROCS],
@@ -94,7 +108,7 @@ impl Scheduler {
         let calls = Calls::default();
         Arc::new(Self {
             idle: Idle::new(procs, calls.clone()),
-            leases: [Lease::new(()), Lease::new(())],
+            leases: [Lease::new(0, ()), Lease::new(1, ())],
             global: Queue::default(),
             pinned: Default::default(),
             timer: AtomicU64::new(NEVER),
@@ -106,9 +120,19 @@ impl Scheduler {
     }
 
     /// Makes P `id` busy, before the model has a second thread.
-    pub(crate) fn occupy(&self, id: usize) -> Held<'_, ()> {
+    pub(crate) fn occupy(&self, id: usize) -> Holder<'_> {
         assert_eq!(self.idle.take(id), Some(id));
-        self.leases[id].acquire()
+        self.acquire(id)
+    }
+
+    pub(crate) fn acquire(&self, id: usize) -> Holder<'_> {
+        let (p, tenure) = Tenure::begin(&self.leases[id]);
+        Holder(p, tenure)
+    }
+
+    pub(crate) fn reclaim(&self, tenure: &Tenure) -> Option<Holder<'_>> {
+        let p = tenure.reclaim(&self.leases[tenure.permit.processor()])?;
+        Some(Holder(p, tenure.clone()))
     }
 
     /// An M that has no P yet.
@@ -155,7 +179,7 @@ impl Scheduler {
     }
 
     /// The life of an M that holds a P and has run out of Gs.
-    pub(crate) fn schedule(&self, id: usize, p: Held<'_, ()>, spinning: bool) {
+    pub(crate) fn schedule(&self, id: usize, p: Holder<'_>, spinning: bool) {
         if let Some(coming) = self.search(id, p, spinning) {
             self.serve(coming);
         }
@@ -171,7 +195,7 @@ impl Scheduler {
                 Duty::Exit => return,
                 Duty::Spare => unreachable!("its patience has no end"),
             };
-            coming = match id.map(|id| self.search(id, self.leases[id].acquire(), true)) {
+            coming = match id.map(|id| self.search(id, self.acquire(id), true)) {
                 Some(Some(coming)) => coming,
                 Some(None) => return,
                 None => true,
@@ -180,7 +204,7 @@ impl Scheduler {
     }
 
     /// `None` if it found a G. Else it has no P now: whether it counts as coming to rest.
-    fn search(&self, id: usize, p: Held<'_, ()>, spinning: bool) -> Option<bool> {
+    fn search(&self, id: usize, p: Holder<'_>, spinning: bool) -> Option<bool> {
         let surplus = id >= self.procs.load(Acquire);
         if !surplus && !self.pinned[id].pop() && !self.global.pop() && !self.fire_timer() {
             p.release();
@@ -203,7 +227,7 @@ impl Scheduler {
             self.spawn();
         }
         let _resizing = self.resizing.lock().unwrap();
-        p.retire();
+        p.0.retire(&p.1.grip);
         self.idle.retire(id);
         Some(false)
     }

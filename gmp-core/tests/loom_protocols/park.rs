@@ -16,16 +16,15 @@ struct Goroutine {
 }
 
 impl Goroutine {
-    fn new() -> Arc<Self> {
-        Arc::new(Self {
-            status: Status::new(),
-            runs: Cell::new(0),
-        })
+    fn new() -> (Arc<Self>, Ticket) {
+        let (status, runs) = (Status::default(), Cell::new(0));
+        let first = status.begin();
+        (Arc::new(Self { status, runs }), first)
     }
 
     fn running() -> Arc<Self> {
-        let g = Self::new();
-        assert!(g.run(Some(Ticket::FIRST)));
+        let (g, first) = Self::new();
+        assert!(g.run(Some(first)));
         g
     }
 
@@ -40,7 +39,7 @@ impl Goroutine {
     /// Parks as `wait::park` does. True if this thread runs the G again.
     fn park(&self) -> bool {
         self.runs.set(self.runs.get());
-        self.status.take_token()
+        self.status.is_marked() && self.status.take_token()
             || match self.status.park() {
                 Parked::Asleep(_) => false,
                 Parked::Woken(ticket) => self.run(Some(ticket)),
@@ -133,11 +132,11 @@ fn an_old_timer_never_ends_a_later_wait() {
 #[test]
 fn a_queue_a_joiner_and_shutdown_start_a_g_once_between_them() {
     loom::model(|| {
-        let g = Goroutine::new();
+        let (g, first) = Goroutine::new();
         // Runnable again, so the others must be stopped by the ticket's number.
-        let start_and_yield = |g: &Goroutine| {
-            if g.run(Some(Ticket::FIRST)) {
-                g.status.requeue();
+        let start_and_yield = move |g: &Goroutine| {
+            if g.run(Some(first)) {
+                g.status.offer();
             }
         };
         let others = [fork(&g, start_and_yield), fork(&g, start_and_yield)];
@@ -160,11 +159,11 @@ fn a_self_wake_and_a_queued_ticket_never_both_resume_a_suspended_g() {
         });
 
         g.runs.set(g.runs.get());
-        let ticket = g.status.requeue();
+        let ticket = g.status.offer();
         queue.store(ticket.0, Relaxed);
         let woke_itself = g.run(Some(ticket));
         // It is suspended a second time, while the old entry is still queued.
-        let later = woke_itself.then(|| g.status.requeue());
+        let later = woke_itself.then(|| g.status.offer());
 
         assert_ne!(woke_itself, machine.join().unwrap());
         assert!(later.is_none_or(|ticket| g.status.honours(ticket)));
@@ -177,11 +176,41 @@ fn shutdown_reaches_a_g_that_is_about_to_park() {
     loom::model(|| {
         let g = Goroutine::running();
         let shut_down = |g: &Goroutine| {
-            g.status.interrupt();
+            g.status.interrupt(|| true);
             g.run(g.status.wake())
         };
         let park = |g: &Goroutine| g.park().then(|| g.status.is_interrupted());
         let (ran_by_shutdown, interrupted) = race(&g, shut_down, park);
         assert_eq!(interrupted, (!ran_by_shutdown).then_some(true));
+    });
+}
+
+#[test]
+fn a_wake_up_is_kept_while_a_sole_ticket_is_queued() {
+    loom::model(|| {
+        let g = Goroutine::running();
+        g.fall_asleep();
+        let joined = |g: &Goroutine| {
+            let woken = g.run(g.status.wake_for_me());
+            woken && g.run(Some(g.status.requeue()))
+        };
+        let (first, second) = race(&g, joined, |g| g.run(g.status.wake()));
+        assert_ne!(first, second);
+        assert!(g.status.take_token());
+    });
+}
+
+#[test]
+fn an_old_ticket_or_waker_does_not_disturb_the_next_g_in_a_record() {
+    loom::model(|| {
+        let (g, first) = Goroutine::new();
+        assert!(g.run(Some(first)));
+        let stale = move |g: &Goroutine| g.run(Some(first)) || g.run(g.status.wake());
+        let reuse = |g: &Goroutine| {
+            g.status.finish();
+            g.status.begin()
+        };
+        let (ran, next) = race(&g, stale, reuse);
+        assert!(!ran && g.run(Some(next)));
     });
 }

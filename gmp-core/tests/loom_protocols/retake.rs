@@ -3,107 +3,130 @@
 
 use std::sync::Arc;
 
-use crate::fork;
-use crate::lease::{Held, Lease, Loan};
+use crate::lease::{Grip, Held, Lease, Permit};
+use crate::{fork, race};
 
-fn lent() -> (Arc<Lease<u32>>, Loan) {
-    let lease = Arc::new(Lease::new(0));
-    let loan = use_and_lend(lease.acquire());
-    (lease, loan)
+/// One M's tenure of a P.
+#[derive(Clone)]
+pub(crate) struct Tenure {
+    pub(crate) permit: Permit,
+    pub(crate) grip: Arc<Grip>,
 }
 
-fn use_and_lend(mut p: Held<'_, u32>) -> Loan {
-    *p += 1;
-    let loan = p.loan();
-    p.lend();
-    loan
+impl Tenure {
+    pub(crate) fn begin<T>(lease: &Lease<T>) -> (Held<'_, T>, Self) {
+        let grip = Arc::default();
+        let (p, permit) = lease.acquire(&grip);
+        (p, Self { permit, grip })
+    }
+
+    pub(crate) fn reclaim<'a, T>(&self, lease: &'a Lease<T>) -> Option<Held<'a, T>> {
+        // SAFETY: the permit came with this grip, and each model lends before it reclaims.
+        unsafe { lease.reclaim(self.permit, &self.grip) }
+    }
+
+    pub(crate) fn retake<T>(&self, lease: &Lease<T>) -> bool {
+        // SAFETY: the permit came with this grip.
+        unsafe { lease.retake(self.permit, &self.grip) }
+    }
+
+    fn use_and_lend(&self, mut p: Held<'_, u32>) {
+        *p.get_mut() += 1;
+        p.lend(&self.grip);
+    }
+
+    fn runtime_call(&self, lease: &Lease<u32>) -> bool {
+        self.reclaim(lease).map(|p| self.use_and_lend(p)).is_some()
+    }
+
+    /// Checks that the P is in order, and was used once at first and once per success.
+    fn assert_uses(&self, lease: &Lease<u32>, successes: &[bool]) {
+        let expected = 1 + successes.iter().filter(|&&success| success).count();
+        assert_eq!(*self.reclaim(lease).unwrap().get() as usize, expected);
+    }
 }
 
-fn runtime_call(lease: &Lease<u32>, loan: Loan) -> bool {
-    lease.reclaim(loan).map(use_and_lend).is_some()
+fn acquire(lease: &Lease<u32>) -> Tenure {
+    let (p, tenure) = Tenure::begin(lease);
+    tenure.use_and_lend(p);
+    tenure
+}
+
+fn lent() -> (Arc<Lease<u32>>, Tenure) {
+    let lease = Arc::new(Lease::new(0, 0));
+    let tenure = acquire(&lease);
+    (lease, tenure)
 }
 
 /// The monitor's part, and that of the M which is handed the P.
-fn retake(lease: &Lease<u32>, loan: Loan) -> Option<Loan> {
-    lease.retake(loan).then(|| use_and_lend(lease.acquire()))
-}
-
-fn visit(lease: &Lease<u32>) -> bool {
-    lease.visit(|uses| *uses += 1).is_some()
-}
-
-/// Checks that the P is in order under `loan`, and was used once at first and once per success.
-fn assert_uses(lease: &Lease<u32>, loan: Loan, successes: &[bool]) {
-    let expected = 1 + successes.iter().filter(|&&success| success).count();
-    assert_eq!(*lease.reclaim(loan).unwrap() as usize, expected);
+fn monitor(victim: &Tenure) -> impl FnOnce(&Lease<u32>) -> Option<Tenure> + 'static {
+    let victim = victim.clone();
+    move |lease| victim.retake(lease).then(|| acquire(lease))
 }
 
 #[test]
 fn a_p_is_never_retaken_in_the_middle_of_a_runtime_call() {
     loom::model(|| {
-        let (lease, loan) = lent();
-        let monitor = fork(&lease, move |lease| retake(lease, loan));
-        let [first, second] = [runtime_call(&lease, loan), runtime_call(&lease, loan)];
-        let retaken = monitor.join().unwrap();
-        assert!(first || !second, "a void loan came back to life");
+        let (lease, tenure) = lent();
+        let caller = tenure.clone();
+        let calls = move |lease: &_| [caller.runtime_call(lease), caller.runtime_call(lease)];
+        let ([first, second], retaken) = race(&lease, calls, monitor(&tenure));
+        assert!(first || !second, "a void permit came back to life");
         assert!(second || retaken.is_some());
-        assert_eq!(lease.honours(loan), retaken.is_none());
+        assert_eq!(lease.honours(tenure.permit), retaken.is_none());
         let successes = [first, second, retaken.is_some()];
-        assert_uses(&lease, retaken.unwrap_or(loan), &successes);
+        retaken.unwrap_or(tenure).assert_uses(&lease, &successes);
     });
 }
 
 #[test]
-fn a_thief_s_visit_delays_a_runtime_call_but_never_fails_it() {
-    loom::model(|| {
-        let (lease, loan) = lent();
-        let thief = fork(&lease, visit);
-        assert!(runtime_call(&lease, loan));
-        assert!(lease.enter_syscall(loan) && lease.exit_syscall(loan));
-        assert_uses(&lease, loan, &[true, thief.join().unwrap()]);
-    });
-}
-
-#[test]
-fn a_visit_a_retake_and_a_runtime_call_exclude_each_other() {
-    loom::model(|| {
-        let (lease, loan) = lent();
-        let thief = fork(&lease, visit);
-        let monitor = fork(&lease, move |lease| retake(lease, loan));
-        let called = runtime_call(&lease, loan);
-        let (visited, retaken) = (thief.join().unwrap(), monitor.join().unwrap());
-        let successes = [called, visited, retaken.is_some()];
-        assert_uses(&lease, retaken.unwrap_or(loan), &successes);
+fn two_takers_and_a_runtime_call_exclude_each_other() {
+    crate::model_with_preemptions(3, || {
+        let (lease, tenure) = lent();
+        let takers = [(); 2].map(|()| fork(&lease, monitor(&tenure)));
+        let called = tenure.runtime_call(&lease);
+        let [first, second] = takers.map(|taker| taker.join().unwrap());
+        assert!(first.is_none() || second.is_none());
+        let retaken = first.or(second);
+        let successes = [called, retaken.is_some()];
+        retaken.unwrap_or(tenure).assert_uses(&lease, &successes);
     });
 }
 
 #[test]
 fn a_p_in_a_system_call_goes_to_its_m_the_monitor_or_a_returning_m() {
-    loom::model(|| {
-        let (lease, loan) = lent();
-        assert!(lease.enter_syscall(loan));
-        let monitor = fork(&lease, move |lease| retake(lease, loan));
+    crate::model_with_preemptions(3, || {
+        let (lease, tenure) = lent();
+        let monitor = fork(&lease, monitor(&tenure));
         let returning = fork(&lease, |lease| {
-            (lease.retake_from_syscall()).then(|| use_and_lend(lease.acquire()))
+            lease.retake_from_syscall().then(|| acquire(lease))
         });
-        let kept = lease.exit_syscall(loan);
+        let kept = lease.enter_syscall(tenure.permit) && lease.exit_syscall(tenure.permit);
         let (retaken, taken) = (monitor.join().unwrap(), returning.join().unwrap());
         assert!(taken.is_none() || !kept && retaken.is_none());
-        let new_loan = retaken.or(taken);
-        assert!(kept || new_loan.is_some());
-        assert_uses(&lease, new_loan.unwrap_or(loan), &[new_loan.is_some()]);
+        let successor = retaken.or(taken);
+        assert!(kept || successor.is_some());
+        let successes = [successor.is_some()];
+        successor.unwrap_or(tenure).assert_uses(&lease, &successes);
     });
 }
 
 #[test]
 fn a_late_retake_does_not_touch_the_next_holder() {
     loom::model(|| {
-        let (lease, loan) = lent();
-        let p = lease.reclaim(loan).unwrap();
-        let monitor = fork(&lease, move |lease| lease.retake(loan));
-        p.release();
-        let next_loan = use_and_lend(lease.acquire());
-        assert!(!monitor.join().unwrap());
-        assert_uses(&lease, next_loan, &[true]);
+        let (lease, tenure) = lent();
+        let p = tenure.reclaim(&lease).unwrap();
+        let monitor = fork(&lease, monitor(&tenure));
+        let next = if crate::toss() {
+            p.release(&tenure.grip);
+            acquire(&lease)
+        } else {
+            let (permit, grip) = (p.transfer(&tenure.grip), Arc::default());
+            let resumed = Tenure { permit, grip };
+            assert!(resumed.runtime_call(&lease));
+            resumed
+        };
+        assert!(monitor.join().unwrap().is_none());
+        next.assert_uses(&lease, &[true]);
     });
 }

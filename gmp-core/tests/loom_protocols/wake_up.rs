@@ -54,7 +54,7 @@ fn a_g_for_one_p_reaches_it_whoever_spins() {
         });
         let other = fork(&scheduler, |scheduler| {
             if let Some(id) = scheduler.idle.take(1) {
-                scheduler.schedule(id, scheduler.leases[id].acquire(), false);
+                scheduler.schedule(id, scheduler.acquire(id), false);
             }
         });
         scheduler.schedule(0, p, true);
@@ -70,7 +70,7 @@ fn a_p_taken_on_the_way_out_of_a_call_strands_no_g() {
         let producer = fork(&scheduler, Scheduler::spawn);
         let returning = fork(&scheduler, |scheduler| {
             if let Some(id) = scheduler.idle.take(0) {
-                scheduler.leases[id].acquire().lend();
+                scheduler.acquire(id).lend();
             }
         });
         scheduler.schedule(0, p, false);
@@ -133,23 +133,23 @@ fn a_retaken_p_has_one_holder_and_its_g_is_run() {
     model_with_preemptions(4, || {
         let scheduler = Scheduler::new(1, 1);
         let p = scheduler.occupy(0);
-        let loan = p.loan();
+        let (tenure, victim) = (p.1.clone(), p.1.clone());
         p.lend();
         let spawner = scheduler.add_spawner();
         let monitor = fork(&scheduler, move |scheduler| {
-            if scheduler.leases[0].retake(loan) {
+            if victim.retake(&scheduler.leases[0]) {
                 scheduler.hand_off(0);
             }
         });
         // The G spawns another, on its P if it still has that, and ends.
-        match scheduler.leases[0].reclaim(loan) {
+        match scheduler.reclaim(&tenure) {
             Some(p) => {
                 scheduler.pinned[0].push();
                 p.lend();
             }
             None => scheduler.spawn(),
         }
-        match scheduler.leases[0].reclaim(loan) {
+        match scheduler.reclaim(&tenure) {
             Some(p) => scheduler.schedule(0, p, false),
             None => scheduler.serve(false),
         }
