@@ -92,6 +92,7 @@ mod sync {
 }
 
 use std::pin::pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -100,6 +101,7 @@ use loom::thread::spawn;
 use receiver::Receiver;
 use select::Select;
 use sender::{Sender, bounded};
+use timer::{Repeat, Timer};
 
 const TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -248,5 +250,18 @@ fn a_dropped_future_loses_no_message() {
             Poll::Ready(got) => assert_eq!(got, Ok(1)),
             Poll::Pending => assert_eq!(receiver.recv(), Ok(1)),
         }
+    });
+}
+
+#[test]
+fn a_timer_that_is_moved_earlier_wakes_a_receiver_and_a_select() {
+    check(3, |capacity| {
+        let [first, second] = [(); 2].map(|()| Arc::new(Timer::movable(None, Repeat::Always)));
+        let receiver = |timer: &Arc<Timer>| Receiver::from_timer(timer.clone(), |_| 1);
+        let (plain, selected) = (receiver(&first), receiver(&second));
+        let (_open, silent) = bounded(capacity);
+        spawn(move || [first, second].iter().for_each(|timer| timer.fire()));
+        assert_eq!(plain.recv(), Ok(1));
+        assert_eq!(select_recv(&[&silent, &selected], Duration::MAX), Some(1));
     });
 }

@@ -50,9 +50,9 @@ impl<'a> Case<'a> {
         }
     }
 
-    fn due(&self) -> Option<Instant> {
+    fn timer(&self) -> Option<&'a Timer> {
         match self.source {
-            Source::Timer(timer) => timer.due(),
+            Source::Timer(timer) => Some(timer),
             Source::Channel(_) | Source::Never => None,
         }
     }
@@ -193,8 +193,11 @@ fn wait_for_any<'a>(
     }
     drop(locked);
 
-    let first_timer = cases.iter().filter_map(|case| case.due()).min();
-    let winner = selection.wait(patience.deadline_or(first_timer))?;
+    let timers = || cases.iter().filter_map(|case| case.timer());
+    let mut enrolled = PerCase::new();
+    enrolled.extend(timers().filter_map(Timer::enrol));
+    let first_due = || timers().filter_map(Timer::due).min();
+    let winner = selection.wait(|| patience.deadline_or(first_due()))?;
     let outcome = waiters.get(winner).wait("select", None);
     let (case, _) = on_channels().nth(winner)?;
     (outcome == Some(Outcome::Done)).then_some(*case)

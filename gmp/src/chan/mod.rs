@@ -39,7 +39,7 @@ mod select;
 mod sender;
 mod state;
 mod sync;
-mod timer;
+pub(crate) mod timer;
 #[allow(unsafe_code)]
 mod waiter;
 mod wake;

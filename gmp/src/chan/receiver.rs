@@ -11,19 +11,19 @@ use super::channel::Channel;
 use super::error::{RecvError, RecvTimeoutError, TryRecvError};
 use super::state::Side;
 use super::sync::now;
-use super::timer::{self, Timer};
+use super::timer::{self, Repeat, Timer};
 use super::wake::{Patience, has_passed};
 
 /// Makes a receiver that gets one message after `duration`: the instant at which it was due.
 ///
 /// It never disconnects. Like [`at`] and [`tick`], it costs nothing while nobody waits on it.
 pub fn after(duration: Duration) -> Receiver<Instant> {
-    timed(now().checked_add(duration), None)
+    timed(now().checked_add(duration), Repeat::Never)
 }
 
 /// Makes a receiver that gets one message at `when`: that instant. It never disconnects.
 pub fn at(when: Instant) -> Receiver<Instant> {
-    timed(Some(when), None)
+    timed(Some(when), Repeat::Never)
 }
 
 /// Makes a receiver that gets a message every `period`: the instant at which it was due.
@@ -31,7 +31,7 @@ pub fn at(when: Instant) -> Receiver<Instant> {
 /// As in Go, it holds one message at most, skips the ticks that a slow receiver misses, and does
 /// not drift.
 pub fn tick(period: Duration) -> Receiver<Instant> {
-    timed(now().checked_add(period), Some(period))
+    timed(now().checked_add(period), Repeat::Every(period))
 }
 
 /// Makes a receiver that is never ready, like Go's nil channel. It switches off a case of a select.
@@ -39,8 +39,8 @@ pub const fn never<T>() -> Receiver<T> {
     Receiver(Flavor::Never)
 }
 
-fn timed(due: Option<Instant>, period: Option<Duration>) -> Receiver<Instant> {
-    Receiver(Flavor::Timer(Arc::new(Timer::new(due, period)), identity))
+fn timed(due: Option<Instant>, repeat: Repeat) -> Receiver<Instant> {
+    Receiver::from_timer(Arc::new(Timer::fixed(due, repeat)), identity)
 }
 
 /// The receiving half of a channel. Each message goes to one of its clones.
@@ -50,12 +50,23 @@ pub struct Receiver<T>(pub(super) Flavor<T>);
 
 pub(super) enum Flavor<T> {
     Channel(Arc<Channel<T>>),
-    /// The function is the proof that `T` is `Instant`.
+    /// The function makes a message of the instant at which it was due.
     Timer(Arc<Timer>, fn(Instant) -> T),
     Never,
 }
 
 impl<T> Receiver<T> {
+    pub(crate) fn from_timer(timer: Arc<Timer>, message: fn(Instant) -> T) -> Self {
+        Self(Flavor::Timer(timer, message))
+    }
+
+    pub(crate) fn timer(&self) -> Option<&Timer> {
+        match &self.0 {
+            Flavor::Timer(timer, _) => Some(timer),
+            Flavor::Channel(_) | Flavor::Never => None,
+        }
+    }
+
     /// Waits for a message. Fails once the channel is empty and all senders are gone.
     #[inline]
     #[track_caller]
@@ -103,8 +114,8 @@ impl<T> Receiver<T> {
     /// for the next receive, even beyond the channel's capacity.
     ///
     /// # Panics
-    /// On a receiver from [`after`], [`at`] or [`tick`], which has nothing behind it that could
-    /// wake a future. Use the executor's own timers.
+    /// On a receiver from [`after`], [`at`], [`tick`], a timer or a context, which has nothing
+    /// behind it that could wake a future. Use the executor's own timers.
     pub async fn recv_async(&self) -> Result<T, RecvError> {
         match &self.0 {
             Flavor::Channel(channel) => channel.recv_async().await,

@@ -157,15 +157,19 @@ impl Selection {
         Wake::Parked(self.waker.clone())
     }
 
-    /// Parks until a case wins and returns it, or gives up at the deadline.
+    /// Parks until a case wins and returns it, or gives up at the deadline, which may move.
     #[track_caller]
-    pub(super) fn wait(&self, deadline: Option<Instant>) -> Option<usize> {
+    pub(super) fn wait(&self, deadline: impl Fn() -> Option<Instant>) -> Option<usize> {
         loop {
-            match self.winner.load(Ordering::Relaxed) {
-                Self::UNDECIDED if !has_passed(deadline) => park_until("select", deadline),
-                Self::UNDECIDED if self.try_decide(Self::GAVE_UP) => return None,
-                Self::UNDECIDED => {}
-                winner => return Some(winner),
+            let winner = self.winner.load(Ordering::Relaxed);
+            if winner != Self::UNDECIDED {
+                return Some(winner);
+            }
+            let deadline = deadline();
+            if !has_passed(deadline) {
+                park_until("select", deadline);
+            } else if self.try_decide(Self::GAVE_UP) {
+                return None;
             }
         }
     }
