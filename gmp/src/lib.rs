@@ -2,9 +2,12 @@
 
 mod builder;
 pub mod chan;
+pub mod context;
 pub mod net;
 mod scope;
 pub mod sync;
+pub mod time;
+mod util;
 
 pub use builder::{Builder, run};
 pub use gmp_core::{

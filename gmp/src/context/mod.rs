@@ -1,0 +1,294 @@
+//! Cancellation: Go's tree of contexts, with deadlines and causes.
+//!
+//! A [`Context`] *ends* when it is cancelled or its deadline passes, and with it end all that were
+//! derived from it. That stops no goroutine by itself: only the waits that name the context return.
+//!
+//! ```
+//! use std::time::Duration;
+//! use gmp::context::Context;
+//!
+//! gmp::run(|| {
+//!     let (server, canceller) = Context::background().with_cancel();
+//!     let request = server.with_timeout(Duration::from_secs(3600));
+//!     let worker = gmp::spawn(move || request.sleep(Duration::from_secs(600)));
+//!
+//!     canceller.cancel_with("shutting down");
+//!     let error = worker.join().unwrap().unwrap_err();
+//!     assert_eq!(error.cause().unwrap().to_string(), "shutting down");
+//! });
+//! ```
+//!
+//! | to give up on | use |
+//! |---|---|
+//! | a `select!` | the case `recv(context.done()) -> _` |
+//! | a sleep, a send, a receive | [`Context::sleep`], [`Context::send`], [`Context::recv`] |
+//! | a computation | [`Context::check`] |
+//!
+//! A context belongs to no runtime, and works on plain threads too. A pending deadline costs no
+//! goroutine, thread or timer: whoever waits parks until it.
+
+#![forbid(unsafe_code)]
+
+mod error;
+mod tree;
+
+use std::error::Error;
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use self::error::Cause;
+pub use self::error::{Cancelled, RecvError, SendError};
+use self::tree::{Deadline, Node};
+use crate::chan::timer::Timer;
+use crate::chan::{Receiver, Sender, TryRecvError, TrySendError, never};
+use crate::select_biased;
+use crate::time::from_now;
+
+/// Tells work when to give up. Clones are the same context, and cannot cancel it.
+///
+/// A context leaves its parent when it is cancelled or its last clone is dropped.
+#[derive(Clone)]
+pub struct Context {
+    /// `None` for the background.
+    node: Option<Arc<Node>>,
+    done: Receiver<()>,
+}
+
+impl Context {
+    /// The context that never ends. It is also the default.
+    pub const fn background() -> Self {
+        Self {
+            node: None,
+            done: never(),
+        }
+    }
+
+    /// A child, and the right to cancel it. Dropping the [`Canceller`] cancels it too.
+    pub fn with_cancel(&self) -> (Context, Canceller) {
+        let child = self.child(self.node.as_ref().and_then(|node| node.deadline.clone()));
+        let canceller = Canceller(child.node.clone().expect("a child has a node"));
+        (child, canceller)
+    }
+
+    /// A child that ends after `timeout` at the latest. Unlike in Go, there is nothing to release.
+    #[must_use]
+    pub fn with_timeout(&self, timeout: Duration) -> Context {
+        self.with_deadline(from_now(timeout))
+    }
+
+    /// A child that ends at `deadline` at the latest.
+    #[must_use]
+    pub fn with_deadline(&self, deadline: Instant) -> Context {
+        self.limited(deadline, None)
+    }
+
+    /// As [`with_timeout`](Self::with_timeout), with the [cause](Cancelled::cause) to report if
+    /// this timeout is what ends it.
+    #[must_use]
+    pub fn with_timeout_cause(
+        &self,
+        timeout: Duration,
+        cause: impl Into<Box<dyn Error + Send + Sync>>,
+    ) -> Context {
+        self.with_deadline_cause(from_now(timeout), cause)
+    }
+
+    /// As [`with_deadline`](Self::with_deadline), with the [cause](Cancelled::cause) to report if
+    /// this deadline is what ends it.
+    #[must_use]
+    pub fn with_deadline_cause(
+        &self,
+        deadline: Instant,
+        cause: impl Into<Box<dyn Error + Send + Sync>>,
+    ) -> Context {
+        self.limited(deadline, Some(cause.into().into()))
+    }
+
+    fn limited(&self, at: Instant, cause: Option<Cause>) -> Context {
+        if self.deadline().is_some_and(|ours| ours <= at) {
+            return self.clone();
+        }
+        self.child(Some(Deadline { at, cause }))
+    }
+
+    fn child(&self, deadline: Option<Deadline>) -> Context {
+        let (node, done) = Node::new(deadline);
+        if self.node.as_ref().is_some_and(|ours| !ours.adopt(&node)) {
+            // We have ended, so a child would be no different from us.
+            return self.clone();
+        }
+        let node = Some(node);
+        Self { node, done }
+    }
+
+    /// The earliest of its own deadline and those of its ancestors.
+    #[inline]
+    pub fn deadline(&self) -> Option<Instant> {
+        Some(self.node.as_ref()?.deadline.as_ref()?.at)
+    }
+
+    /// Go's `Err`. It costs one load, and a look at the clock if there is a deadline.
+    ///
+    /// # Errors
+    /// The context has ended. The error is the same ever after.
+    #[inline]
+    pub fn check(&self) -> Result<(), Cancelled> {
+        match self.node.as_ref().and_then(|node| node.reason()) {
+            Some(reason) => Err(reason.clone()),
+            None => Ok(()),
+        }
+    }
+
+    /// A receiver that has a message for everyone, for ever, once the context has ended.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use gmp::context::Context;
+    ///
+    /// let (_sender, jobs) = gmp::chan::unbounded::<u32>();
+    /// let context = Context::background().with_timeout(Duration::from_millis(1));
+    /// gmp::select! {
+    ///     recv(jobs) -> _ => unreachable!(),
+    ///     recv(context.done()) -> _ => assert!(context.check().unwrap_err().is_timeout()),
+    /// }
+    /// ```
+    pub fn done(&self) -> &Receiver<()> {
+        &self.done
+    }
+
+    /// Waits until the context ends, and tells why.
+    #[track_caller]
+    pub fn wait(&self) -> Cancelled {
+        loop {
+            if let Err(cancelled) = self.park_until("context", None) {
+                return cancelled;
+            }
+        }
+    }
+
+    /// As [`gmp::sleep`](crate::sleep).
+    ///
+    /// # Errors
+    /// The context has ended, before or during the sleep.
+    #[track_caller]
+    pub fn sleep(&self, duration: Duration) -> Result<(), Cancelled> {
+        self.sleep_until(from_now(duration))
+    }
+
+    /// As [`gmp::sleep_until`](crate::sleep_until).
+    ///
+    /// # Errors
+    /// The context has ended, before or during the sleep.
+    #[track_caller]
+    pub fn sleep_until(&self, when: Instant) -> Result<(), Cancelled> {
+        gmp_core::checkpoint();
+        while Instant::now() < when {
+            self.park_until("sleep", Some(when))?;
+        }
+        self.check()
+    }
+
+    /// As [`Receiver::recv`].
+    ///
+    /// # Errors
+    /// The channel is empty and disconnected; or the context has ended, even if a message is there.
+    #[track_caller]
+    pub fn recv<T>(&self, receiver: &Receiver<T>) -> Result<T, RecvError> {
+        self.check()?;
+        match receiver.try_recv() {
+            Ok(message) => Ok(message),
+            Err(TryRecvError::Disconnected) => Err(RecvError::Disconnected),
+            Err(TryRecvError::Empty) => select_biased! {
+                recv(self.done()) -> _ => Err(self.wait().into()),
+                recv(receiver) -> message => message.map_err(|_| RecvError::Disconnected),
+            },
+        }
+    }
+
+    /// As [`Sender::send`].
+    ///
+    /// # Errors
+    /// The channel is disconnected; or the context has ended, even if there is room.
+    #[track_caller]
+    pub fn send<T>(&self, sender: &Sender<T>, message: T) -> Result<(), SendError<T>> {
+        if let Err(cancelled) = self.check() {
+            return Err(SendError::Cancelled(message, cancelled));
+        }
+        match sender.try_send(message) {
+            Ok(()) => Ok(()),
+            Err(TrySendError::Disconnected(message)) => Err(SendError::Disconnected(message)),
+            Err(TrySendError::Full(message)) => select_biased! {
+                recv(self.done()) -> _ => Err(SendError::Cancelled(message, self.wait())),
+                send(sender, message) -> sent => sent.map_err(|e| SendError::Disconnected(e.0)),
+            },
+        }
+    }
+
+    /// As [`gmp_core::park_until`], and returns too when the context ends. The error comes from the
+    /// call after that one.
+    #[track_caller]
+    #[inline]
+    pub(crate) fn park_until(
+        &self,
+        reason: &'static str,
+        limit: Option<Instant>,
+    ) -> Result<(), Cancelled> {
+        let _enrolled = self.done.timer().and_then(Timer::enrol);
+        self.check()?;
+        gmp_core::park_until(reason, limit.into_iter().chain(self.deadline()).min());
+        Ok(())
+    }
+}
+
+impl Default for Context {
+    fn default() -> Self {
+        Self::background()
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Context")
+            .field("deadline", &self.deadline())
+            .field("ended", &self.check().err())
+            .finish()
+    }
+}
+
+/// Cancels the context that it was made with: when told to, or else when it is dropped, as Go's
+/// `defer cancel()` does. Share it in an `Arc`.
+///
+/// Only the first cancellation counts. It ends all descendants before it returns, and never waits.
+#[must_use = "dropping it cancels the context"]
+pub struct Canceller(Arc<Node>);
+
+impl Canceller {
+    /// Cancels, with no cause.
+    pub fn cancel(&self) {
+        self.end(None);
+    }
+
+    /// Cancels, and gives the context and its descendants a [cause](Cancelled::cause): an error
+    /// or a text.
+    pub fn cancel_with(&self, cause: impl Into<Box<dyn Error + Send + Sync>>) {
+        self.end(Some(cause.into().into()));
+    }
+
+    fn end(&self, cause: Option<Cause>) {
+        let is_timeout = false;
+        (self.0).cancel(&Cancelled { is_timeout, cause }, Instant::now());
+    }
+}
+
+impl Drop for Canceller {
+    fn drop(&mut self) {
+        self.cancel();
+    }
+}
+
+impl fmt::Debug for Canceller {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Canceller").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,161 @@
+//! The tree of contexts.
+//!
+//! | a node is | it holds | it becomes ended when |
+//! |---|---|---|
+//! | live | its parent, and weakly its children | it or an ancestor is cancelled, or someone sees that its deadline has passed |
+//! | ended, for good | why, and no links | |
+//!
+//! Nothing runs at a deadline. A node copies the earliest deadline of its ancestors, and whoever
+//! asks or waits compares that with the clock.
+//!
+//! No child misses a cancellation: it is added under the lock that ending takes the children
+//! under, so it is either taken or finds its parent ended. No waiter does: the reason is set before
+//! the timer fires, and a waiter enrols in the timer before it looks for a reason.
+//!
+//! One lock is held at a time, and nothing recurses, so a chain may be as deep as memory allows.
+
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::time::Instant;
+
+use slab::Slab;
+
+use super::error::{Cancelled, Cause};
+use crate::chan::Receiver;
+use crate::chan::timer::{Repeat, Timer};
+use crate::util::locked;
+
+#[derive(Clone)]
+pub(super) struct Deadline {
+    pub(super) at: Instant,
+    pub(super) cause: Option<Cause>,
+}
+
+pub(super) struct Node {
+    pub(super) deadline: Option<Deadline>,
+    /// Behind `done`: due at the deadline, or from when the node ended. It keeps the node alive,
+    /// so that a cancellation reaches a receiver that has outlived its context.
+    timer: Weak<Timer>,
+    /// Set under the lock, as the links are taken.
+    ended: OnceLock<Cancelled>,
+    links: Mutex<Option<Links>>,
+}
+
+// No user code runs while a node is half changed.
+impl UnwindSafe for Node {}
+impl RefUnwindSafe for Node {}
+
+#[derive(Default)]
+struct Links {
+    /// With our place among its children. It keeps the way from our ancestors to us open.
+    parent: Option<(Arc<Node>, usize)>,
+    children: Slab<Weak<Node>>,
+}
+
+impl Node {
+    /// A root, and its `done`.
+    pub(super) fn new(deadline: Option<Deadline>) -> (Arc<Node>, Receiver<()>) {
+        let due = deadline.as_ref().map(|deadline| deadline.at);
+        let mut node = None;
+        let timer = Arc::new_cyclic(|timer| {
+            let node = node.insert(Arc::new(Node {
+                deadline,
+                timer: timer.clone(),
+                ended: OnceLock::new(),
+                links: Mutex::new(Some(Links::default())),
+            }));
+            Timer::movable(due, Repeat::Always).keeping(node.clone())
+        });
+        (node.expect("just made"), Receiver::from_timer(timer, drop))
+    }
+
+    /// Makes a new root, whose deadline is no later than ours, our child. False if we have ended.
+    pub(super) fn adopt(self: &Arc<Self>, child: &Arc<Node>) -> bool {
+        let Some(place) = self.edit(|links| links.children.insert(Arc::downgrade(child))) else {
+            return false;
+        };
+        // If this finds the child ended, we have taken our children and need no notice.
+        child.edit(|links| links.parent = Some((self.clone(), place)));
+        true
+    }
+
+    /// `None` if the node has ended.
+    fn edit<R>(&self, change: impl FnOnce(&mut Links) -> R) -> Option<R> {
+        locked(&self.links, |links| links.as_mut().map(change))
+    }
+
+    /// Why the node has ended, if it has.
+    #[inline]
+    pub(super) fn reason(&self) -> Option<&Cancelled> {
+        if self.ended.get().is_none() {
+            let now = self.deadline.as_ref().map(|_| Instant::now())?;
+            self.cancel(&self.timeout(now)?, now);
+        }
+        // Whoever ended it may not have got this far, and `done` must agree with our answer.
+        self.announce();
+        self.ended.get()
+    }
+
+    fn timeout(&self, now: Instant) -> Option<Cancelled> {
+        let deadline = self.deadline.as_ref().filter(|d| d.at <= now)?;
+        Some(Cancelled {
+            is_timeout: true,
+            cause: deadline.cause.clone(),
+        })
+    }
+
+    /// Ends this node and all below it.
+    pub(super) fn cancel(&self, reason: &Cancelled, now: Instant) {
+        let mut pending = Vec::new();
+        self.end(reason, now, &mut pending);
+        while let Some(child) = pending.pop() {
+            if let Some(child) = child.upgrade() {
+                child.end(reason, now, &mut pending);
+            }
+        }
+    }
+
+    /// Ends this node, unless it has ended, and adds its children to `pending`.
+    fn end(&self, reason: &Cancelled, now: Instant, pending: &mut Vec<Weak<Node>>) {
+        // A deadline that has passed came first, even if nobody has looked since.
+        let mut reason = Some(self.timeout(now).unwrap_or_else(|| reason.clone()));
+        let links = locked(&self.links, |links| {
+            self.ended.get_or_init(|| reason.take().expect("set above"));
+            links.take()
+        });
+        self.announce();
+        if let Some(mut links) = links {
+            pending.extend(links.children.drain());
+            links.leave_parent();
+        }
+    }
+
+    fn announce(&self) {
+        if let Some(timer) = self.timer.upgrade() {
+            timer.fire();
+        }
+    }
+
+    fn take_links(&mut self) -> Option<Links> {
+        self.links.get_mut().ok()?.take()
+    }
+}
+
+impl Links {
+    /// Returns the parent, for the caller to drop.
+    fn leave_parent(self) -> Option<Arc<Node>> {
+        let (parent, place) = self.parent?;
+        parent.edit(|links| links.children.remove(place));
+        Some(parent)
+    }
+}
+
+impl Drop for Node {
+    /// Also unlinks the ancestors that only we kept alive, so that their drops find nothing to do.
+    fn drop(&mut self) {
+        let mut links = self.take_links();
+        while let Some(parent) = links.and_then(Links::leave_parent) {
+            links = Arc::into_inner(parent).and_then(|mut parent| parent.take_links());
+        }
+    }
+}

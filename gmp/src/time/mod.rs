@@ -1,0 +1,26 @@
+//! Timers that can be stopped and reset, by any goroutine or thread.
+//!
+//! | Go | here | costs while it is pending |
+//! |---|---|---|
+//! | `time.NewTimer` | [`Timer`] | one allocation |
+//! | `time.NewTicker` | [`Ticker`] | one allocation |
+//! | `time.AfterFunc` | [`spawn_after`] | its closure, and an entry in a tree |
+//!
+//! There is no timer thread. If you need no `stop` or `reset`, use [`sleep`](crate::sleep),
+//! [`chan::after`](crate::chan::after) or [`chan::tick`](crate::chan::tick).
+
+mod agenda;
+mod delayed;
+mod timer;
+
+use std::time::{Duration, Instant};
+
+pub use self::delayed::{Delayed, spawn_after};
+pub use self::timer::{Ticker, Timer};
+
+/// Stands for any longer delay, which the clock might not hold.
+const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
+
+pub(crate) fn from_now(delay: Duration) -> Instant {
+    Instant::now() + delay.min(CENTURY)
+}

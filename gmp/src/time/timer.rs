@@ -1,0 +1,156 @@
+//! The handles that move a timer channel.
+
+use std::convert::identity;
+use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::from_now;
+use crate::chan::Receiver;
+use crate::chan::timer::{self, Repeat};
+
+struct Movable {
+    timer: Arc<timer::Timer>,
+    receiver: Receiver<Instant>,
+}
+
+// No user code runs while a timer is half changed.
+impl UnwindSafe for Movable {}
+impl RefUnwindSafe for Movable {}
+
+impl Movable {
+    fn new(due: Instant, repeat: Repeat) -> Self {
+        let timer = Arc::new(timer::Timer::movable(Some(due), repeat));
+        let receiver = Receiver::from_timer(timer.clone(), identity);
+        Self { timer, receiver }
+    }
+
+    fn stop(&self) -> bool {
+        self.timer.reschedule(None, Repeat::Never)
+    }
+}
+
+/// Delivers one message: the instant at which it was due.
+///
+/// As in Go since 1.23, no message from before a [`stop`](Self::stop) or a [`reset`](Self::reset)
+/// is received after it, so there is nothing to drain. Both reach a receiver that already waits.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let (lines, inbox) = gmp::chan::unbounded();
+/// lines.send("hello").unwrap();
+///
+/// let patience = Duration::from_millis(10);
+/// let idle = gmp::time::Timer::new(patience);
+/// let mut heard = Vec::new();
+/// loop {
+///     gmp::select_biased! {
+///         recv(inbox) -> line => heard.push(line.unwrap()),
+///         recv(idle.receiver()) -> _ => break,
+///     }
+///     idle.reset(patience);
+/// }
+/// assert_eq!(heard, ["hello"]);
+/// ```
+pub struct Timer(Movable);
+
+impl Timer {
+    /// A timer that is due after `delay`.
+    pub fn new(delay: Duration) -> Self {
+        Self::at(from_now(delay))
+    }
+
+    /// A timer that is due at `when`.
+    pub fn at(when: Instant) -> Self {
+        Self(Movable::new(when, Repeat::Never))
+    }
+
+    /// Where the message arrives. It never disconnects, and its clones outlive the timer.
+    pub fn receiver(&self) -> &Receiver<Instant> {
+        &self.0.receiver
+    }
+
+    /// Withdraws the message. False if it has been received or withdrawn already.
+    pub fn stop(&self) -> bool {
+        self.0.stop()
+    }
+
+    /// As [`stop`](Self::stop), and makes a new message due after `delay`.
+    pub fn reset(&self, delay: Duration) -> bool {
+        self.reset_at(from_now(delay))
+    }
+
+    /// As [`stop`](Self::stop), and makes a new message due at `when`.
+    pub fn reset_at(&self, when: Instant) -> bool {
+        self.0.timer.reschedule(Some(when), Repeat::Never)
+    }
+}
+
+/// Delivers a message every period: the instant at which it was due.
+///
+/// It holds one message at most, skips the periods that a slow receiver misses, and does not drift.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let ticker = gmp::time::Ticker::new(Duration::from_millis(2));
+/// let ticks: Vec<_> = ticker.receiver().iter().take(2).collect();
+/// assert_eq!((ticks[1] - ticks[0]).as_nanos() % 2_000_000, 0);
+/// ticker.stop();
+/// assert!(ticker.receiver().try_recv().is_err());
+/// ```
+pub struct Ticker(Movable);
+
+impl Ticker {
+    /// A ticker whose first message is due after one `period`.
+    ///
+    /// # Panics
+    /// If `period` is zero.
+    #[track_caller]
+    pub fn new(period: Duration) -> Self {
+        Self(Movable::new(from_now(period), every(period)))
+    }
+
+    /// Where the messages arrive. It never disconnects, and its clones outlive the ticker.
+    pub fn receiver(&self) -> &Receiver<Instant> {
+        &self.0.receiver
+    }
+
+    /// Delivers nothing more until a reset, not even a message that is due already.
+    pub fn stop(&self) {
+        self.0.stop();
+    }
+
+    /// Starts afresh, as if it were made now with this `period`.
+    ///
+    /// # Panics
+    /// If `period` is zero.
+    #[track_caller]
+    pub fn reset(&self, period: Duration) {
+        let first = Some(from_now(period));
+        self.0.timer.reschedule(first, every(period));
+    }
+}
+
+#[track_caller]
+fn every(period: Duration) -> Repeat {
+    assert!(
+        !period.is_zero(),
+        "a ticker's period must be longer than zero"
+    );
+    Repeat::Every(period)
+}
+
+impl fmt::Debug for Timer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Timer").finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Ticker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Ticker").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,85 @@
+//! What pending and finished things cost. Each test has a process, and so the counts, to itself.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use gmp::context::Context;
+use gmp::time::spawn_after;
+
+use crate::AGES;
+use crate::common::{alone, until};
+
+const MANY: usize = 100_000;
+
+static HEAP: AtomicUsize = AtomicUsize::new(0);
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+struct Counting;
+
+// SAFETY: the system's allocator does all the work.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        HEAP.fetch_add(layout.size(), Relaxed);
+        // SAFETY: the caller's promise.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        HEAP.fetch_sub(layout.size(), Relaxed);
+        // SAFETY: the caller's promise.
+        unsafe { System.dealloc(block, layout) }
+    }
+}
+
+/// The result of `work`, and the bytes by which it grew the heap.
+fn growth<R>(work: impl FnOnce() -> R) -> (R, usize) {
+    let before = HEAP.load(Relaxed);
+    (work(), HEAP.load(Relaxed).saturating_sub(before))
+}
+
+#[test]
+fn finished_children_and_waits_do_not_pile_up_in_a_parent() {
+    alone(|| {
+        let (root, _canceller) = Context::background().with_cancel();
+        let ((), bytes) = growth(|| {
+            for _ in 0..MANY / 5 {
+                drop(root.with_cancel());
+                drop(root.with_timeout(AGES));
+                root.with_timeout(Duration::ZERO).wait();
+            }
+            (0..1000).for_each(|_| root.sleep(Duration::from_micros(20)).unwrap());
+        });
+        assert!(bytes < 4096, "{bytes} bytes");
+    });
+}
+
+#[test]
+fn pending_deadlines_and_functions_cost_no_goroutine_each() {
+    alone(|| {
+        // In threads mode, each started goroutine would need one of these few threads.
+        let builder = gmp::Builder::new().mode(gmp::Mode::Threads);
+        builder.procs(2).max_threads(8).build().unwrap().run(|| {
+            let (root, canceller) = Context::background().with_cancel();
+            let request = |_| root.with_timeout(AGES);
+            let (requests, bytes) = growth(|| Vec::from_iter((0..MANY).map(request)));
+            println!("{} bytes for a context", bytes / MANY);
+            assert!(bytes / MANY < 512);
+            canceller.cancel();
+            assert!(requests.iter().all(|request| request.check().is_err()));
+
+            static RAN: AtomicUsize = AtomicUsize::new(0);
+            let delay = |_| spawn_after(AGES, || _ = RAN.fetch_add(1, Relaxed));
+            let (functions, bytes) = growth(|| Vec::from_iter((0..MANY).map(delay)));
+            println!("{} bytes for a function", bytes / MANY);
+            assert!(bytes / MANY < 512);
+            for (count, function) in functions.iter().step_by(MANY / 10).enumerate() {
+                assert!(function.reset(Duration::ZERO));
+                until(|| RAN.load(Relaxed) > count);
+            }
+        });
+    });
+}
