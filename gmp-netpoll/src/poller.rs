@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::{Arc, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
@@ -10,6 +10,7 @@ use nix::errno::Errno;
 
 use crate::Registration;
 use crate::interrupt::{Entered, Interrupt};
+use crate::sync::{Held, hold};
 use crate::sys::{Backend, Events};
 use crate::table::{Entry, Table};
 
@@ -218,12 +219,12 @@ impl<W> Poller<W> {
         })
     }
 
-    fn table(&self) -> RwLockReadGuard<'_, Table<W>> {
-        self.0.table.read().unwrap_or_else(PoisonError::into_inner)
+    fn table(&self) -> Held<RwLockReadGuard<'_, Table<W>>> {
+        hold(|| self.0.table.read())
     }
 
-    fn table_mut(&self) -> RwLockWriteGuard<'_, Table<W>> {
-        self.0.table.write().unwrap_or_else(PoisonError::into_inner)
+    fn table_mut(&self) -> Held<RwLockWriteGuard<'_, Table<W>>> {
+        hold(|| self.0.table.write())
     }
 }
 

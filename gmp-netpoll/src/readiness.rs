@@ -16,9 +16,8 @@
 //! one waiter consumes; a count is never consumed, so any number may wait.
 
 use std::collections::VecDeque;
-use std::sync::PoisonError;
 
-use super::sync::{AtomicU64, AtomicUsize, Mutex, MutexGuard, Ordering};
+use super::sync::{AtomicU64, AtomicUsize, Held, Mutex, MutexGuard, Ordering, hold};
 
 /// Set in the count, for good, by an edge after which a short transfer proves nothing.
 const EXCEPTIONAL: u64 = 1;
@@ -132,7 +131,7 @@ impl<W> Readiness<W> {
     /// lock without a second buffer; stopping at `end` leaves those who queue meanwhile in place.
     fn release<'a>(
         &'a self,
-        mut queue: MutexGuard<'a, Queue<W>>,
+        mut queue: Held<MutexGuard<'a, Queue<W>>>,
         waiting: &AtomicUsize,
         mut ready: impl FnMut(W),
     ) {
@@ -149,8 +148,7 @@ impl<W> Readiness<W> {
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, Queue<W>> {
-        // None of the host's code runs under this lock, so it cannot be left half changed.
-        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> Held<MutexGuard<'_, Queue<W>>> {
+        hold(|| self.queue.lock())
     }
 }

@@ -1,11 +1,13 @@
 //! Plugs a [`Poller`] into a gmp scheduler, which decides when to poll and where woken Gs go.
 
 use std::any::Any;
+use std::io::{self, ErrorKind};
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use gmp_core::Waker;
 
-use crate::Poller;
+use crate::{Direction, Poller, Registration};
 
 impl Poller<Waker> {
     /// The poller of the calling goroutine's runtime. `None` on a plain thread, and in a runtime
@@ -13,6 +15,52 @@ impl Poller<Waker> {
     pub fn current() -> Option<Self> {
         let poller = gmp_core::current_poller()?;
         (&*poller as &dyn Any).downcast_ref().cloned()
+    }
+}
+
+impl<T: AsFd> Registration<Waker, T> {
+    /// Repeats a non-blocking `call` until it gets through, and parks the goroutine or thread while
+    /// it reports `WouldBlock`. Somebody must poll meanwhile, as a runtime does its poller.
+    ///
+    /// ```
+    /// use std::io::{Read, Write};
+    /// use std::os::unix::net::UnixStream;
+    ///
+    /// use gmp_netpoll::{Direction, Poller};
+    ///
+    /// let poller = Poller::new()?;
+    /// let builder = gmp_core::Builder::new(gmp_policy::Go::new());
+    /// let runtime = builder.poller(poller.clone()).build()?;
+    ///
+    /// let (socket, mut peer) = UnixStream::pair()?;
+    /// socket.set_nonblocking(true)?;
+    /// let socket = poller.register(socket)?;
+    /// let reader = runtime.spawn(move || socket.retry(Direction::Read, |mut s| s.read(&mut [0; 8])));
+    /// peer.write_all(b"hello")?;
+    /// assert_eq!(reader.join().unwrap()?, 5);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    /// Any other error of `call` but `Interrupted`, and those of [`wait`](Self::wait).
+    #[track_caller]
+    pub fn retry<R>(
+        &self,
+        direction: Direction,
+        mut call: impl FnMut(&T) -> io::Result<R>,
+    ) -> io::Result<R> {
+        gmp_core::checkpoint();
+        loop {
+            let mark = self.mark(direction);
+            match call(self.get_ref()) {
+                Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                result => return result,
+            }
+            if let Some(_queued) = self.wait(direction, mark, Waker::current())? {
+                gmp_core::park("I/O");
+            }
+        }
     }
 }
 

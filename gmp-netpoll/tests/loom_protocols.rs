@@ -10,6 +10,12 @@ mod readiness;
 mod sync {
     pub(crate) use loom::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize, Ordering};
     pub(crate) use loom::sync::{Mutex, MutexGuard};
+
+    pub(crate) type Held<Guard> = Guard;
+
+    pub(crate) fn hold<Guard>(lock: impl FnOnce() -> std::sync::LockResult<Guard>) -> Guard {
+        lock().unwrap()
+    }
 }
 
 use std::sync::Arc;

@@ -1,0 +1,58 @@
+//! A scheduler composed by hand. On its one P, a goroutine serves a socket beside one that hogs.
+
+use std::net::UdpSocket;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::{error::Error, hint, io, thread, time::Duration};
+
+use gmp_core::{Builder, Waker};
+use gmp_netpoll::{Direction, Poller, Registration};
+use gmp_policy::Go;
+use gmp_sysmon::RuntimeMonitor;
+
+/// Answers each datagram in capitals. In between, it waits in the poller and holds no thread.
+fn shout_back(socket: &Registration<Waker, UdpSocket>) -> io::Result<()> {
+    let mut buffer = [0; 64];
+    loop {
+        let (len, peer) = socket.retry(Direction::Read, |s| s.recv_from(&mut buffer))?;
+        let reply = buffer[..len].to_ascii_uppercase();
+        socket.retry(Direction::Write, |s| s.send_to(&reply, peer))?;
+    }
+}
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let poller = Poller::new()?;
+    let runtime = Builder::new(Go::new().slice(Duration::from_millis(2)))
+        .monitor(RuntimeMonitor::default())
+        .poller(poller.clone())
+        .procs(1)
+        .build()?;
+
+    let server = UdpSocket::bind("127.0.0.1:0")?;
+    let client = UdpSocket::bind("127.0.0.1:0")?;
+    client.connect(server.local_addr()?)?;
+    client.set_read_timeout(Some(Duration::from_secs(60)))?;
+    server.set_nonblocking(true)?;
+    let server = poller.register(server)?;
+    runtime.spawn(move || shout_back(&server));
+    static DONE: AtomicBool = AtomicBool::new(false);
+    // Only the monitor can take the P from this one.
+    runtime.spawn(|| {
+        while !DONE.load(Relaxed) {
+            hint::spin_loop()
+        }
+    });
+
+    for word in ["policy", "monitor", "poller"] {
+        while !poller.has_waiters() {
+            thread::yield_now();
+        }
+        let mut reply = [0; 64];
+        client.send(word.as_bytes())?;
+        let len = client.recv(&mut reply)?;
+        assert_eq!(reply[..len], *word.to_uppercase().as_bytes());
+    }
+    DONE.store(true, Relaxed);
+    assert_eq!(runtime.shutdown(), Some(0), "no goroutine is leaked");
+    println!("served 3 requests beside a goroutine that never yields");
+    Ok(())
+}

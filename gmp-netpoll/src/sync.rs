@@ -1,0 +1,37 @@
+//! What the protocol modules are built from. The loom models supply their own.
+
+use std::ops::{Deref, DerefMut};
+pub(crate) use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize, Ordering};
+use std::sync::{LockResult, PoisonError};
+pub(crate) use std::sync::{Mutex, MutexGuard};
+
+/// The guard of one of our locks. A goroutine that was suspended with one would stall every thread
+/// that polls, the monitor among them, so it cannot be.
+pub(crate) struct Held<Guard> {
+    guard: Guard,
+    #[cfg(feature = "runtime")]
+    _no_suspend: gmp_core::NoSuspend,
+}
+
+/// Ignores poison: none of the host's code runs under our locks, so nothing is left half changed.
+pub(crate) fn hold<Guard>(lock: impl FnOnce() -> LockResult<Guard>) -> Held<Guard> {
+    Held {
+        #[cfg(feature = "runtime")]
+        _no_suspend: gmp_core::NoSuspend::new(),
+        guard: lock().unwrap_or_else(PoisonError::into_inner),
+    }
+}
+
+impl<Guard: Deref> Deref for Held<Guard> {
+    type Target = Guard::Target;
+
+    fn deref(&self) -> &Self::Target {
+        &self.guard
+    }
+}
+
+impl<Guard: DerefMut> DerefMut for Held<Guard> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.guard
+    }
+}
