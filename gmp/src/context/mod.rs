@@ -22,6 +22,7 @@
 //! |---|---|
 //! | a `select!` | the case `recv(context.done()) -> _` |
 //! | a sleep, a send, a receive | [`Context::sleep`], [`Context::send`], [`Context::recv`] |
+//! | a socket call | [`socket.with_context(&context)`](crate::net::Cancellable), [`connect_with_context`](crate::net::TcpStream::connect_with_context) |
 //! | a computation | [`Context::check`] |
 //!
 //! A context belongs to no runtime, and works on plain threads too. A pending deadline costs no

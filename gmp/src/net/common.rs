@@ -147,9 +147,24 @@ macro_rules! time_limit_methods {
     };
 }
 
-/// `Debug` and the traits that lend the descriptor.
+/// `with_context`, `Debug` and the traits that lend the descriptor.
 macro_rules! descriptor_traits {
     ($ours:ty) => {
+        impl $ours {
+            /// Borrows this for calls that give up when `context` ends.
+            pub fn with_context<'a>(
+                &'a self,
+                context: &'a crate::context::Context,
+            ) -> super::Cancellable<'a, Self> {
+                let socket = self;
+                super::Cancellable { socket, context }
+            }
+
+            fn plain(&self) -> super::Cancellable<'_, Self> {
+                self.with_context(&super::cancellable::BACKGROUND)
+            }
+        }
+
         impl std::fmt::Debug for $ours {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 std::fmt::Debug::fmt(self.0.io(), f)
@@ -207,13 +222,13 @@ macro_rules! socket_traits {
     };
 }
 
-/// `Read` and `Write` for a type whose shared reference has them.
-macro_rules! io_by_reference {
-    ($ours:ty) => {
+/// `Read` and `Write` for types whose [`Cancellable`](super::Cancellable) has them.
+macro_rules! plain_io {
+    ($($ours:ty),*) => {$(
         impl std::io::Read for $ours {
             #[track_caller]
             fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
-                (&*self).read(buffer)
+                self.plain().read(buffer)
             }
 
             #[track_caller]
@@ -221,14 +236,14 @@ macro_rules! io_by_reference {
                 &mut self,
                 buffers: &mut [std::io::IoSliceMut<'_>],
             ) -> std::io::Result<usize> {
-                (&*self).read_vectored(buffers)
+                self.plain().read_vectored(buffers)
             }
         }
 
         impl std::io::Write for $ours {
             #[track_caller]
             fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-                (&*self).write(bytes)
+                self.plain().write(bytes)
             }
 
             #[track_caller]
@@ -236,16 +251,16 @@ macro_rules! io_by_reference {
                 &mut self,
                 slices: &[std::io::IoSlice<'_>],
             ) -> std::io::Result<usize> {
-                (&*self).write_vectored(slices)
+                self.plain().write_vectored(slices)
             }
 
             fn flush(&mut self) -> std::io::Result<()> {
                 Ok(())
             }
         }
-    };
+    )*};
 }
 
 pub(super) use {
-    descriptor_traits, forward, io_by_reference, socket_methods, socket_traits, time_limit_methods,
+    descriptor_traits, forward, plain_io, socket_methods, socket_traits, time_limit_methods,
 };

@@ -25,6 +25,7 @@
 //! |---|---|---|---|
 //! | `set_read_timeout`, `set_write_timeout` | the wait of each call, as in std | keeps its old limit | `WouldBlock`, as in std on Unix |
 //! | `set_deadline`, `set_read_deadline`, `set_write_deadline` | all calls, as in Go | obeys the new one | `TimedOut` |
+//! | [`with_context`](Cancellable) | the calls made through it | ends with the context | `TimedOut` at its deadline, else `Other` |
 //!
 //! Once a deadline has passed, calls fail even if they would not have to wait, until it is moved. A
 //! handle from `try_clone` shares timeouts and non-blocking mode with its original, as in std, but
@@ -44,6 +45,9 @@
 //! and the kernel shares that flag among duplicates: do not use a std socket and a gmp socket that
 //! are clones of each other. For other options, use `socket2::SockRef::from(&socket)`.
 
+#![deny(unsafe_code)]
+
+mod cancellable;
 mod common;
 mod pollable;
 mod raw;
@@ -55,9 +59,11 @@ mod watch;
 
 #[doc(no_inline)]
 pub use std::net::{
-    IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, SocketAddrV4, SocketAddrV6, ToSocketAddrs,
+    AddrParseError, IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, SocketAddrV4, SocketAddrV6,
+    ToSocketAddrs,
 };
 
+pub use cancellable::Cancellable;
 pub use pollable::Pollable;
 pub use tcp::{Incoming, TcpListener, TcpStream};
 pub use udp::UdpSocket;

@@ -8,13 +8,14 @@ use std::os::unix::fs::FileTypeExt;
 use gmp_netpoll::Direction;
 use socket2::SockRef;
 
-use super::common::{descriptor_traits, io_by_reference, time_limit_methods};
+use super::Cancellable;
+use super::common::{descriptor_traits, plain_io, time_limit_methods};
 use super::source::Source;
 
 /// Makes any descriptor park its goroutine: a pipe, a child's output, a terminal, an eventfd.
 ///
 /// A regular file or a disk is never "not ready", so its calls block instead, announced to the
-/// scheduler as system calls. Timeouts and deadlines do not interrupt those.
+/// scheduler as system calls. Timeouts, deadlines and contexts do not interrupt those.
 ///
 /// ```
 /// use std::process::{Command, Stdio};
@@ -28,7 +29,6 @@ use super::source::Source;
 /// ```
 pub struct Pollable(Source<File>, Waits);
 
-#[derive(Clone, Copy, PartialEq)]
 enum Waits {
     InThePoller,
     InTheKernel,
@@ -57,10 +57,34 @@ impl Pollable {
     /// Repeats a read-like `call` of your own, parking while it reports `WouldBlock`.
     #[track_caller]
     pub fn read_with<R>(&self, call: impl FnMut(&File) -> io::Result<R>) -> io::Result<R> {
-        self.perform(Direction::Read, "descriptor read", call)
+        self.plain().read_with(call)
     }
 
     /// Repeats a write-like `call` of your own, parking while it reports `WouldBlock`.
+    #[track_caller]
+    pub fn write_with<R>(&self, call: impl FnMut(&File) -> io::Result<R>) -> io::Result<R> {
+        self.plain().write_with(call)
+    }
+
+    time_limit_methods!();
+}
+
+descriptor_traits!(Pollable);
+plain_io!(Pollable, &Pollable);
+
+fn set_nonblocking(file: &File, nonblocking: bool) -> io::Result<()> {
+    // This is a plain `fcntl`, which any descriptor takes.
+    SockRef::from(file).set_nonblocking(nonblocking)
+}
+
+impl Cancellable<'_, Pollable> {
+    /// As [`Pollable::read_with`].
+    #[track_caller]
+    pub fn read_with<R>(&self, call: impl FnMut(&File) -> io::Result<R>) -> io::Result<R> {
+        self.perform(Direction::Read, "descriptor read", call)
+    }
+
+    /// As [`Pollable::write_with`].
     #[track_caller]
     pub fn write_with<R>(&self, call: impl FnMut(&File) -> io::Result<R>) -> io::Result<R> {
         self.perform(Direction::Write, "descriptor write", call)
@@ -71,27 +95,18 @@ impl Pollable {
         &self,
         direction: Direction,
         reason: &'static str,
-        mut call: impl FnMut(&File) -> io::Result<R>,
+        call: impl FnMut(&File) -> io::Result<R>,
     ) -> io::Result<R> {
-        if self.1 == Waits::InThePoller {
-            return self.0.retry(direction, reason, call);
+        let Pollable(source, waits) = self.socket;
+        let operation = source.operation(self.context, direction, reason);
+        match waits {
+            Waits::InThePoller => operation.retry(call),
+            Waits::InTheKernel => operation.block(call),
         }
-        self.0.check_deadline(direction)?;
-        gmp_core::syscall(|| call(self.0.io()))
     }
-
-    time_limit_methods!();
 }
 
-descriptor_traits!(Pollable);
-io_by_reference!(Pollable);
-
-fn set_nonblocking(file: &File, nonblocking: bool) -> io::Result<()> {
-    // This is a plain `fcntl`, which any descriptor takes.
-    SockRef::from(file).set_nonblocking(nonblocking)
-}
-
-impl Read for &Pollable {
+impl Read for Cancellable<'_, Pollable> {
     #[track_caller]
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.read_with(|mut file| file.read(buffer))
@@ -103,7 +118,7 @@ impl Read for &Pollable {
     }
 }
 
-impl Write for &Pollable {
+impl Write for Cancellable<'_, Pollable> {
     #[track_caller]
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.write_with(|mut file| file.write(bytes))

@@ -1,13 +1,13 @@
 //! The loop behind every operation: try the system call; if it would block, park until an edge.
 //!
-//! Two things end a wait early, and neither is lost:
+//! Three things end a wait early, and none is lost:
 //!
 //! - **An edge.** The mark is taken before the call, so the poller refuses a waiter that has missed
 //!   one. A caller with no registration yet shows `Mark::START`, which any edge at all refuses.
-//! - **A new deadline.** Its setter stores it and then wakes the queue; a waiter joins the queue and
-//!   then reads it. The queue's lock orders the two, so one sees the other.
-//!
-//! Whatever else should interrupt a wait can wake the same `Waker` and be checked in `park`.
+//! - **An earlier deadline.** Its setter stores it and then wakes the queue; a waiter joins the
+//!   queue and then reads it. The queue's lock orders the two, so one sees the other. A later
+//!   deadline wakes nobody: a waiter finds it when the old one comes.
+//! - **The end of a context**, which wakes the same `Waker`.
 
 use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
@@ -15,10 +15,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use gmp_core::{NoSuspend, Waker};
-use gmp_netpoll::{Direction, Mark, Wait};
+use gmp_core::Waker;
+use gmp_netpoll::{Direction, Mark};
 
 use super::watch::{Watch, Watches};
+use crate::context::Context;
 
 /// An optional duration in one word. From 584 years on, it counts as none.
 struct Limit(AtomicU64);
@@ -35,9 +36,11 @@ impl Limit {
         (nanos != u64::MAX).then(|| Duration::from_nanos(nanos))
     }
 
-    fn set(&self, limit: Option<Duration>) {
+    /// Returns whether the new limit is tighter than the old.
+    fn set(&self, limit: Option<Duration>) -> bool {
         let nanos = limit.and_then(|limit| limit.as_nanos().try_into().ok());
-        self.0.store(nanos.unwrap_or(u64::MAX), Relaxed);
+        let nanos = nanos.unwrap_or(u64::MAX);
+        nanos < self.0.swap(nanos, Relaxed)
     }
 }
 
@@ -128,12 +131,13 @@ impl<T: AsFd + 'static> Source<T> {
 
     pub(super) fn set_deadline(&self, direction: Direction, deadline: Option<Instant>) {
         let offset = deadline.map(|at| at.saturating_duration_since(self.created));
-        self.deadlines.of(direction).set(offset);
-        self.watches.wake(direction);
+        if self.deadlines.of(direction).set(offset) {
+            self.watches.wake(direction);
+        }
     }
 
     /// Returns the deadline, or an error if it has passed.
-    pub(super) fn check_deadline(&self, direction: Direction) -> io::Result<Option<Instant>> {
+    fn check_deadline(&self, direction: Direction) -> io::Result<Option<Instant>> {
         let offset = self.deadlines.of(direction).get();
         match offset.and_then(|offset| self.created.checked_add(offset)) {
             Some(at) if at <= Instant::now() => Err(io::Error::new(
@@ -144,58 +148,81 @@ impl<T: AsFd + 'static> Source<T> {
         }
     }
 
-    /// Repeats `call` until it does not report `WouldBlock`. `reason` names the wait in dumps.
-    #[track_caller]
-    pub(super) fn retry<R>(
-        &self,
+    /// The calls in one direction. `reason` names their waits in dumps.
+    pub(super) fn operation<'a>(
+        &'a self,
+        context: &'a Context,
         direction: Direction,
         reason: &'static str,
-        call: impl FnMut(&T) -> io::Result<R>,
-    ) -> io::Result<R> {
-        self.drive(direction, reason, call, None::<fn(&R) -> bool>)
+    ) -> Operation<'a, T> {
+        Operation {
+            source: self,
+            context,
+            direction,
+            reason,
+        }
+    }
+}
+
+/// One call of the user's, which may take several system calls and waits.
+pub(super) struct Operation<'a, T: AsFd> {
+    source: &'a Source<T>,
+    context: &'a Context,
+    direction: Direction,
+    reason: &'static str,
+}
+
+impl<T: AsFd + 'static> Operation<'_, T> {
+    /// Repeats `call` until it does not report `WouldBlock`.
+    #[track_caller]
+    pub(super) fn retry<R>(self, call: impl FnMut(&T) -> io::Result<R>) -> io::Result<R> {
+        self.drive(call, None::<fn(&R) -> bool>)
     }
 
     /// Reads up to `capacity` bytes from a TCP socket. A short read has emptied it, so the next one
     /// waits first, which saves one of the three system calls of a request and its reply.
     #[track_caller]
     pub(super) fn read_tcp(
-        &self,
+        self,
         capacity: usize,
         call: impl FnMut(&T) -> io::Result<usize>,
     ) -> io::Result<usize> {
         // Only epoll tells of urgent data, at which a read also stops short.
         let applies = cfg!(target_os = "linux") && capacity > 0;
         let is_short = applies.then_some(|&len: &usize| 0 < len && len < capacity);
-        self.drive(Direction::Read, "tcp read", call, is_short)
+        self.drive(call, is_short)
+    }
+
+    /// Makes a `call` that never reports `WouldBlock`, and may block the thread instead.
+    pub(super) fn block<R>(self, call: impl FnOnce(&T) -> io::Result<R>) -> io::Result<R> {
+        self.check_limits()?;
+        gmp_core::syscall(|| call(&self.source.io))
     }
 
     #[track_caller]
     fn drive<R>(
-        &self,
-        direction: Direction,
-        reason: &'static str,
+        self,
         mut call: impl FnMut(&T) -> io::Result<R>,
         drains: Option<impl Fn(&R) -> bool>,
     ) -> io::Result<R> {
+        let (source, direction) = (self.source, self.direction);
         gmp_core::checkpoint();
         // Reads often wait, so they take a mark from the start. Writes seldom do.
         let mut watch = (direction == Direction::Read)
-            .then(|| self.watches.find())
+            .then(|| source.watches.find())
             .flatten();
-        let mut may_skip = drains.is_some() && !self.is_nonblocking();
+        let mut may_skip = drains.is_some() && !source.is_nonblocking();
         let mut expiry = None;
         loop {
-            let deadline = self.check_deadline(direction)?;
+            let deadline = self.check_limits()?;
             let mark = watch.as_ref().map_or(Mark::START, |w| w.mark(direction));
             let skip = may_skip
-                && deadline.is_none_or(is_distant)
-                && watch
-                    .as_ref()
-                    .is_some_and(|w| w.is_drained(direction, mark));
+                && (watch.as_ref()).is_some_and(|w| w.is_drained(direction, mark))
+                && deadline.is_none_or(is_distant);
             // Later rounds always ask the kernel, so a late poll cannot cause a false timeout.
             may_skip = false;
             if !skip {
-                match call(&self.io) {
+                match call(&source.io) {
                     Ok(value) => {
                         if let (Some(watch), Some(drains)) = (&watch, &drains)
                             && drains(&value)
@@ -206,59 +233,41 @@ impl<T: AsFd + 'static> Source<T> {
                     }
                     Err(error) if error.kind() == ErrorKind::Interrupted => continue,
                     Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error),
-                    Err(error) if self.is_nonblocking() || has_passed(expiry) => return Err(error),
+                    Err(error) if source.is_nonblocking() || has_passed(expiry) => {
+                        return Err(error);
+                    }
                     Err(_) => {}
                 }
             }
-            expiry = expiry.or_else(|| self.timeout(direction).and_then(from_now));
+            expiry = expiry.or_else(|| source.timeout(direction).and_then(from_now));
             let watch = match &watch {
                 Some(watch) => watch,
-                None => watch.insert(self.watches.find_or_register(&self.io)?),
+                None => watch.insert(source.watches.find_or_register(&source.io)?),
             };
-            self.park(watch, direction, mark, reason, expiry)?;
+            self.park(watch, mark, expiry)?;
         }
     }
 
-    /// Parks until an edge after `mark`, `expiry` or the deadline. May return early, or unwind.
+    /// Returns the earlier of the socket's and the context's deadlines, or why the call is over.
+    fn check_limits(&self) -> io::Result<Option<Instant>> {
+        self.context.check()?;
+        let deadline = self.source.check_deadline(self.direction)?;
+        Ok(earlier(deadline, self.context.deadline()))
+    }
+
+    /// Parks until an edge after `mark`, `expiry` or a limit. May return early, or unwind.
     #[track_caller]
-    fn park(
-        &self,
-        watch: &Watch<T>,
-        direction: Direction,
-        mark: Mark,
-        reason: &'static str,
-        expiry: Option<Instant>,
-    ) -> io::Result<()> {
-        let Some(_queued) = Queued::join(watch, direction, mark)? else {
-            return Ok(());
-        };
-        let deadline = self.check_deadline(direction)?;
-        gmp_core::park_until(reason, deadline.into_iter().chain(expiry).min());
+    fn park(&self, watch: &Watch<T>, mark: Mark, expiry: Option<Instant>) -> io::Result<()> {
+        if let Some(_queued) = watch.wait(self.direction, mark, Waker::current())? {
+            let deadline = self.source.check_deadline(self.direction)?;
+            (self.context).park_until(self.reason, earlier(deadline, expiry))?;
+        }
         Ok(())
     }
 }
 
-/// The caller's place in a poller's queue, taken and given up without being suspended in its lock.
-struct Queued<'a>(Option<Wait<'a, Waker>>);
-
-impl<'a> Queued<'a> {
-    fn join<T: AsFd>(
-        watch: &'a Watch<T>,
-        direction: Direction,
-        mark: Mark,
-    ) -> io::Result<Option<Self>> {
-        let waker = Waker::current();
-        let _no_suspend = NoSuspend::new();
-        let wait = watch.wait(direction, mark, waker)?;
-        Ok(wait.map(|wait| Queued(Some(wait))))
-    }
-}
-
-impl Drop for Queued<'_> {
-    fn drop(&mut self) {
-        let _no_suspend = NoSuspend::new();
-        self.0 = None;
-    }
+fn earlier(first: Option<Instant>, second: Option<Instant>) -> Option<Instant> {
+    first.into_iter().chain(second).min()
 }
 
 /// Bytes may have come that no poll has reported yet, and a busy runtime polls only now and then.

@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 use gmp_netpoll::Direction;
 use socket2::{Domain, SockAddr, SockRef, Socket, Type};
 
-use super::common::{
-    self, forward, io_by_reference, socket_methods, socket_traits, time_limit_methods,
-};
-use super::source::{Source, from_now, zero_timeout};
+use super::cancellable::{BACKGROUND, Cancellable};
+use super::common::{self, forward, plain_io, socket_methods, socket_traits, time_limit_methods};
+use super::source::{Operation, Source, from_now, zero_timeout};
+use crate::context::Context;
 
 /// A [`std::net::TcpListener`] whose `accept` parks the goroutine.
 pub struct TcpListener(Source<std::net::TcpListener>);
@@ -28,13 +28,7 @@ impl TcpListener {
     /// the backlog, so pause before you try again.
     #[track_caller]
     pub fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
-        let (socket, peer) = self
-            .0
-            .retry(Direction::Read, "tcp accept", accept_nonblocking)?;
-        let not_tcp =
-            || io::Error::new(ErrorKind::InvalidInput, "the listener is not a TCP socket");
-        let peer = peer.as_socket().ok_or_else(not_tcp)?;
-        Ok((TcpStream(Source::new(socket.into())), peer))
+        self.plain().accept()
     }
 
     /// The results of [`accept`](Self::accept), without end.
@@ -56,6 +50,19 @@ impl TcpListener {
 }
 
 socket_traits!(TcpListener, std::net::TcpListener);
+
+impl Cancellable<'_, TcpListener> {
+    /// As [`TcpListener::accept`].
+    #[track_caller]
+    pub fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
+        let accept = (self.socket.0).operation(self.context, Direction::Read, "tcp accept");
+        let (socket, peer) = accept.retry(accept_nonblocking)?;
+        let not_tcp =
+            || io::Error::new(ErrorKind::InvalidInput, "the listener is not a TCP socket");
+        let peer = peer.as_socket().ok_or_else(not_tcp)?;
+        Ok((TcpStream(Source::new(socket.into())), peer))
+    }
+}
 
 #[cfg(target_os = "linux")]
 fn accept_nonblocking(listener: &std::net::TcpListener) -> io::Result<(Socket, SockAddr)> {
@@ -90,8 +97,28 @@ pub struct TcpStream(Source<std::net::TcpStream>);
 
 impl TcpStream {
     /// Connects to the first of the addresses that accepts.
+    #[track_caller]
     pub fn connect<A: ToSocketAddrs>(address: A) -> io::Result<TcpStream> {
-        common::try_each(address, |address| TcpStream::connect_by(address, None))
+        TcpStream::connect_with_context(address, &BACKGROUND)
+    }
+
+    /// As [`connect`](Self::connect), but gives up when `context` ends. A name lookup that has
+    /// begun cannot be interrupted. The stream does not keep the context.
+    #[track_caller]
+    pub fn connect_with_context<A: ToSocketAddrs>(
+        address: A,
+        context: &Context,
+    ) -> io::Result<TcpStream> {
+        context.check()?;
+        // Not `try_each`, whose closure would hide our caller from a dump.
+        let mut last_error = None;
+        for address in common::resolve(address)? {
+            match TcpStream::connect_by(address, None, context) {
+                Ok(stream) => return Ok(stream),
+                Err(error) => last_error = Some(error),
+            }
+        }
+        Err(last_error.unwrap_or_else(common::no_addresses))
     }
 
     /// Connects, or fails with `TimedOut`. A timeout of zero is refused.
@@ -100,11 +127,16 @@ impl TcpStream {
         if timeout.is_zero() {
             return Err(zero_timeout());
         }
-        TcpStream::connect_by(*address, from_now(timeout))
+        TcpStream::connect_by(*address, from_now(timeout), &BACKGROUND)
     }
 
     #[track_caller]
-    fn connect_by(address: SocketAddr, deadline: Option<Instant>) -> io::Result<TcpStream> {
+    fn connect_by(
+        address: SocketAddr,
+        deadline: Option<Instant>,
+        context: &Context,
+    ) -> io::Result<TcpStream> {
+        context.check()?;
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
         socket.set_nonblocking(true)?;
         if let Err(error) = socket.connect(&address.into())
@@ -114,9 +146,8 @@ impl TcpStream {
         }
         let stream = TcpStream(Source::new(socket.into()));
         stream.set_write_deadline(deadline);
-        stream
-            .0
-            .retry(Direction::Write, "tcp connect", check_connected)?;
+        let connect = (stream.0).operation(context, Direction::Write, "tcp connect");
+        connect.retry(check_connected)?;
         stream.set_write_deadline(None);
         Ok(stream)
     }
@@ -124,8 +155,7 @@ impl TcpStream {
     /// Waits for data, and copies it without consuming it.
     #[track_caller]
     pub fn peek(&self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0
-            .retry(Direction::Read, "tcp read", |s| s.peek(buffer))
+        self.plain().peek(buffer)
     }
 
     socket_methods!();
@@ -142,7 +172,7 @@ impl TcpStream {
 }
 
 socket_traits!(TcpStream, std::net::TcpStream);
-io_by_reference!(TcpStream);
+plain_io!(TcpStream, &TcpStream);
 
 /// A wake-up may be spurious, so only a peer or an error shows that a connect has ended.
 fn check_connected(stream: &std::net::TcpStream) -> io::Result<()> {
@@ -152,32 +182,44 @@ fn check_connected(stream: &std::net::TcpStream) -> io::Result<()> {
     }
 }
 
-impl Read for &TcpStream {
+impl Cancellable<'_, TcpStream> {
+    /// As [`TcpStream::peek`].
+    #[track_caller]
+    pub fn peek(&self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.reading().retry(|s| s.peek(buffer))
+    }
+
+    fn reading(&self) -> Operation<'_, std::net::TcpStream> {
+        (self.socket.0).operation(self.context, Direction::Read, "tcp read")
+    }
+
+    fn writing(&self) -> Operation<'_, std::net::TcpStream> {
+        (self.socket.0).operation(self.context, Direction::Write, "tcp write")
+    }
+}
+
+impl Read for Cancellable<'_, TcpStream> {
     #[track_caller]
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read_tcp(buffer.len(), |mut s| s.read(buffer))
+        self.reading()
+            .read_tcp(buffer.len(), |mut s| s.read(buffer))
     }
 
     #[track_caller]
     fn read_vectored(&mut self, buffers: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
-        self.0.retry(Direction::Read, "tcp read", |mut s| {
-            s.read_vectored(buffers)
-        })
+        self.reading().retry(|mut s| s.read_vectored(buffers))
     }
 }
 
-impl Write for &TcpStream {
+impl Write for Cancellable<'_, TcpStream> {
     #[track_caller]
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0
-            .retry(Direction::Write, "tcp write", |s| common::send(s, bytes))
+        self.writing().retry(|s| common::send(s, bytes))
     }
 
     #[track_caller]
     fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        self.0.retry(Direction::Write, "tcp write", |s| {
-            common::send_vectored(s, slices)
-        })
+        self.writing().retry(|s| common::send_vectored(s, slices))
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -5,8 +5,9 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 
 use gmp_netpoll::Direction::{Read, Write};
 
+use super::Cancellable;
 use super::common::{self, forward, socket_methods, socket_traits, time_limit_methods};
-use super::source::Source;
+use super::source::{Operation, Source};
 
 /// A [`std::net::UdpSocket`] whose waits park the goroutine.
 pub struct UdpSocket(Source<std::net::UdpSocket>);
@@ -25,41 +26,37 @@ impl UdpSocket {
     /// Sends a datagram to the connected peer.
     #[track_caller]
     pub fn send(&self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.retry(Write, "udp send", |s| s.send(bytes))
+        self.plain().send(bytes)
     }
 
     /// Sends a datagram to the first of the addresses.
     #[track_caller]
     pub fn send_to<A: ToSocketAddrs>(&self, bytes: &[u8], address: A) -> io::Result<usize> {
-        let address = common::resolve(address)?
-            .next()
-            .ok_or_else(common::no_addresses)?;
-        self.0
-            .retry(Write, "udp send", |s| s.send_to(bytes, address))
+        self.plain().send_to(bytes, address)
     }
 
     /// Waits for a datagram. What does not fit in `buffer` is dropped.
     #[track_caller]
     pub fn recv(&self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.retry(Read, "udp receive", |s| s.recv(buffer))
+        self.plain().recv(buffer)
     }
 
     /// As [`recv`](Self::recv), and tells the sender.
     #[track_caller]
     pub fn recv_from(&self, buffer: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
-        self.0.retry(Read, "udp receive", |s| s.recv_from(buffer))
+        self.plain().recv_from(buffer)
     }
 
     /// Waits for a datagram, and copies it without consuming it.
     #[track_caller]
     pub fn peek(&self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.retry(Read, "udp receive", |s| s.peek(buffer))
+        self.plain().peek(buffer)
     }
 
     /// As [`peek`](Self::peek), and tells the sender.
     #[track_caller]
     pub fn peek_from(&self, buffer: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
-        self.0.retry(Read, "udp receive", |s| s.peek_from(buffer))
+        self.plain().peek_from(buffer)
     }
 
     socket_methods!();
@@ -85,3 +82,51 @@ impl UdpSocket {
 }
 
 socket_traits!(UdpSocket, std::net::UdpSocket);
+
+impl Cancellable<'_, UdpSocket> {
+    /// As [`UdpSocket::send`].
+    #[track_caller]
+    pub fn send(&self, bytes: &[u8]) -> io::Result<usize> {
+        self.sending().retry(|s| s.send(bytes))
+    }
+
+    /// As [`UdpSocket::send_to`].
+    #[track_caller]
+    pub fn send_to<A: ToSocketAddrs>(&self, bytes: &[u8], address: A) -> io::Result<usize> {
+        let address = common::resolve(address)?.next();
+        let address = address.ok_or_else(common::no_addresses)?;
+        self.sending().retry(|s| s.send_to(bytes, address))
+    }
+
+    /// As [`UdpSocket::recv`].
+    #[track_caller]
+    pub fn recv(&self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.receiving().retry(|s| s.recv(buffer))
+    }
+
+    /// As [`UdpSocket::recv_from`].
+    #[track_caller]
+    pub fn recv_from(&self, buffer: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
+        self.receiving().retry(|s| s.recv_from(buffer))
+    }
+
+    /// As [`UdpSocket::peek`].
+    #[track_caller]
+    pub fn peek(&self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.receiving().retry(|s| s.peek(buffer))
+    }
+
+    /// As [`UdpSocket::peek_from`].
+    #[track_caller]
+    pub fn peek_from(&self, buffer: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
+        self.receiving().retry(|s| s.peek_from(buffer))
+    }
+
+    fn sending(&self) -> Operation<'_, std::net::UdpSocket> {
+        self.socket.0.operation(self.context, Write, "udp send")
+    }
+
+    fn receiving(&self) -> Operation<'_, std::net::UdpSocket> {
+        self.socket.0.operation(self.context, Read, "udp receive")
+    }
+}

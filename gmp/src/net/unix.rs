@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 use gmp_netpoll::Direction;
 use socket2::{Domain, SockAddr, SockRef, Socket, Type};
 
-use super::common::{
-    self, forward, io_by_reference, socket_methods, socket_traits, time_limit_methods,
-};
-use super::source::{Source, from_now};
+use super::cancellable::{BACKGROUND, Cancellable};
+use super::common::{self, forward, plain_io, socket_methods, socket_traits, time_limit_methods};
+use super::source::{Operation, Source, from_now};
+use crate::context::Context;
 
 /// The pauses of a connect that finds the backlog full double from the first to the longest.
 const FIRST_PAUSE: Duration = Duration::from_micros(100);
@@ -37,11 +37,7 @@ impl UnixListener {
     /// Waits for a connection.
     #[track_caller]
     pub fn accept(&self) -> io::Result<(UnixStream, SocketAddr)> {
-        let (stream, peer) = self
-            .0
-            .retry(Direction::Read, "unix accept", |s| s.accept())?;
-        stream.set_nonblocking(true)?;
-        Ok((UnixStream(Source::new(stream)), peer))
+        self.plain().accept()
     }
 
     /// The results of [`accept`](Self::accept), without end.
@@ -61,6 +57,17 @@ impl UnixListener {
 }
 
 socket_traits!(UnixListener, std_net::UnixListener);
+
+impl Cancellable<'_, UnixListener> {
+    /// As [`UnixListener::accept`].
+    #[track_caller]
+    pub fn accept(&self) -> io::Result<(UnixStream, SocketAddr)> {
+        let accept = (self.socket.0).operation(self.context, Direction::Read, "unix accept");
+        let (stream, peer) = accept.retry(|s| s.accept())?;
+        stream.set_nonblocking(true)?;
+        Ok((UnixStream(Source::new(stream)), peer))
+    }
+}
 
 /// The iterator of [`UnixListener::incoming`].
 #[derive(Debug)]
@@ -98,17 +105,36 @@ impl UnixStream {
     /// Connects to the listener at `address`.
     #[track_caller]
     pub fn connect_addr(address: &SocketAddr) -> io::Result<UnixStream> {
+        UnixStream::connect_addr_with_context(address, &BACKGROUND)
+    }
+
+    /// As [`connect`](Self::connect), but gives up when `context` ends.
+    #[track_caller]
+    pub fn connect_with_context<P: AsRef<Path>>(
+        path: P,
+        context: &Context,
+    ) -> io::Result<UnixStream> {
+        UnixStream::connect_addr_with_context(&SocketAddr::from_pathname(path)?, context)
+    }
+
+    /// As [`connect_addr`](Self::connect_addr), but gives up when `context` ends.
+    #[track_caller]
+    pub fn connect_addr_with_context(
+        address: &SocketAddr,
+        context: &Context,
+    ) -> io::Result<UnixStream> {
         let address = to_raw_address(address)?;
         let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
         socket.set_nonblocking(true)?;
         let mut pause = FIRST_PAUSE;
         loop {
+            context.check()?;
             match gmp_core::syscall(|| socket.connect(&address)) {
                 // Linux says so when the backlog is full, and sends no edge when there is room.
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                 result => return result.map(|()| UnixStream(Source::new(socket.into()))),
             }
-            gmp_core::park_until("unix connect", from_now(pause));
+            context.park_until("unix connect", from_now(pause))?;
             pause = LONGEST_PAUSE.min(pause * 2);
         }
     }
@@ -129,7 +155,7 @@ impl UnixStream {
 }
 
 socket_traits!(UnixStream, std_net::UnixStream);
-io_by_reference!(UnixStream);
+plain_io!(UnixStream, &UnixStream);
 
 fn to_raw_address(address: &SocketAddr) -> io::Result<SockAddr> {
     #[cfg(target_os = "linux")]
@@ -141,33 +167,37 @@ fn to_raw_address(address: &SocketAddr) -> io::Result<SockAddr> {
     SockAddr::unix(address.as_pathname().ok_or_else(unnamed)?)
 }
 
-impl Read for &UnixStream {
+impl Cancellable<'_, UnixStream> {
+    fn reading(&self) -> Operation<'_, std_net::UnixStream> {
+        (self.socket.0).operation(self.context, Direction::Read, "unix read")
+    }
+
+    fn writing(&self) -> Operation<'_, std_net::UnixStream> {
+        (self.socket.0).operation(self.context, Direction::Write, "unix write")
+    }
+}
+
+impl Read for Cancellable<'_, UnixStream> {
     #[track_caller]
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0
-            .retry(Direction::Read, "unix read", |mut s| s.read(buffer))
+        self.reading().retry(|mut s| s.read(buffer))
     }
 
     #[track_caller]
     fn read_vectored(&mut self, buffers: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
-        self.0.retry(Direction::Read, "unix read", |mut s| {
-            s.read_vectored(buffers)
-        })
+        self.reading().retry(|mut s| s.read_vectored(buffers))
     }
 }
 
-impl Write for &UnixStream {
+impl Write for Cancellable<'_, UnixStream> {
     #[track_caller]
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0
-            .retry(Direction::Write, "unix write", |s| common::send(s, bytes))
+        self.writing().retry(|s| common::send(s, bytes))
     }
 
     #[track_caller]
     fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        self.0.retry(Direction::Write, "unix write", |s| {
-            common::send_vectored(s, slices)
-        })
+        self.writing().retry(|s| common::send_vectored(s, slices))
     }
 
     fn flush(&mut self) -> io::Result<()> {

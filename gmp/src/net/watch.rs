@@ -5,23 +5,19 @@
 //! while several runtimes wait at once, and those left unused are dropped at the next look-up.
 
 use std::os::fd::AsFd;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::{io, thread};
 
-use gmp_core::{NoSuspend, Waker};
+use gmp_core::Waker;
 use gmp_netpoll::{Direction, Poller, Registration};
+
+use crate::util::locked;
 
 pub(super) type Watch<T> = Arc<Registration<Waker, Arc<T>>>;
 
 /// A `Watch` is cloned only under this lock, and the list's own is the last to be dropped. So a
 /// descriptor has left a poller before it can be added to that poller again.
 pub(super) struct Watches<T: AsFd>(Mutex<Vec<Watch<T>>>);
-
-/// Runs `f` under one of our locks, where the monitor must not suspend this thread.
-pub(super) fn locked<T, R>(mutex: &Mutex<T>, f: impl FnOnce(&mut T) -> R) -> R {
-    let _no_suspend = NoSuspend::new();
-    f(&mut mutex.lock().unwrap_or_else(PoisonError::into_inner))
-}
 
 impl<T: AsFd + 'static> Watches<T> {
     pub(super) fn new() -> Self {
@@ -30,19 +26,26 @@ impl<T: AsFd + 'static> Watches<T> {
 
     /// The registration with the caller's poller, if there is one.
     pub(super) fn find(&self) -> Option<Watch<T>> {
-        let poller = Poller::current().or_else(|| BACKGROUND.get().cloned())?;
-        locked(&self.0, |watches| pick(watches, &poller))
+        with_own_poller(|own| {
+            let poller = own.or(BACKGROUND.get())?;
+            locked(&self.0, |watches| pick(watches, poller))
+        })
     }
 
     pub(super) fn find_or_register(&self, io: &Arc<T>) -> io::Result<Watch<T>> {
-        let poller = Poller::current().map_or_else(background_poller, Ok)?;
-        locked(&self.0, |watches| {
-            if let Some(watch) = pick(watches, &poller) {
-                return Ok(watch);
-            }
-            let watch = Arc::new(poller.register(io.clone())?);
-            watches.push(watch.clone());
-            Ok(watch)
+        with_own_poller(|own| {
+            let poller = match own {
+                Some(own) => own,
+                None => background_poller()?,
+            };
+            locked(&self.0, |watches| {
+                if let Some(watch) = pick(watches, poller) {
+                    return Ok(watch);
+                }
+                let watch = Arc::new(poller.register(io.clone())?);
+                watches.push(watch.clone());
+                Ok(watch)
+            })
         })
     }
 
@@ -58,11 +61,13 @@ impl<T: AsFd + 'static> Watches<T> {
     }
 }
 
-impl<T: AsFd> Drop for Watches<T> {
-    fn drop(&mut self) {
-        // Deregistering takes the poller's lock.
-        locked(&self.0, Vec::clear);
-    }
+/// Calls `f` with the poller of the caller's runtime. Each goroutine looks it up once, because the
+/// look-up counts references that all Ps share.
+fn with_own_poller<R>(f: impl FnOnce(Option<&Poller<Waker>>) -> R) -> R {
+    struct Own(Option<Poller<Waker>>);
+    let look_up = || gmp_core::goroutine_local(|| Own(Poller::current()));
+    let own = gmp_core::in_goroutine().then(look_up).flatten();
+    f(own.as_ref().and_then(|own| own.0.as_ref()))
 }
 
 fn pick<T: AsFd>(watches: &mut Vec<Watch<T>>, poller: &Poller<Waker>) -> Option<Watch<T>> {
@@ -75,14 +80,14 @@ static BACKGROUND: OnceLock<Poller<Waker>> = OnceLock::new();
 
 /// The poller for callers that have none. With it a thread waits just as a goroutine does, parked
 /// on its `Waker`; in poll(2) it would need a descriptor of its own to hear of a new deadline.
-fn background_poller() -> io::Result<Poller<Waker>> {
+fn background_poller() -> io::Result<&'static Poller<Waker>> {
     static STARTING: Mutex<()> = Mutex::new(());
     if let Some(poller) = BACKGROUND.get() {
-        return Ok(poller.clone());
+        return Ok(poller);
     }
     locked(&STARTING, |()| {
         if let Some(poller) = BACKGROUND.get() {
-            return Ok(poller.clone());
+            return Ok(poller);
         }
         let poller = Poller::new()?;
         let polled = poller.clone();
@@ -95,6 +100,6 @@ fn background_poller() -> io::Result<Poller<Waker>> {
                         .expect("the network poller failed");
                 }
             })?;
-        Ok(BACKGROUND.get_or_init(|| poller).clone())
+        Ok(BACKGROUND.get_or_init(|| poller))
     })
 }

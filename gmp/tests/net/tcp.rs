@@ -1,24 +1,15 @@
 //! TCP: transfers, errors, timeouts and deadlines.
 
-mod common;
-
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Read, Write};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use common::everywhere;
-use gmp::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use gmp::net::{Shutdown, SocketAddr, TcpStream};
 use socket2::SockRef;
 
-/// Usually enough for another goroutine to start waiting. No test relies on it.
-const BRIEF: Duration = Duration::from_millis(5);
-
-fn listen() -> (TcpListener, SocketAddr) {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let address = listener.local_addr().unwrap();
-    (listener, address)
-}
+use crate::common::everywhere;
+use crate::{BRIEF, listen, once_waiting};
 
 fn pair() -> (Arc<TcpStream>, TcpStream) {
     let (listener, address) = listen();
@@ -38,16 +29,14 @@ fn write_until_error(mut stream: &TcpStream) -> ErrorKind {
         .kind()
 }
 
-/// Starts `call` on a goroutine of its own, and gives it time to wait.
+/// Starts `call` on a goroutine of its own, and returns once it waits.
 fn waiting<T, R>(on: &Arc<T>, call: fn(&T) -> R) -> gmp::JoinHandle<R>
 where
     T: Send + Sync + 'static,
     R: Send + 'static,
 {
     let on = on.clone();
-    let handle = gmp::spawn(move || call(&on));
-    gmp::sleep(BRIEF);
-    handle
+    once_waiting(gmp::spawn(move || call(&on)))
 }
 
 /// A pair whose first stream has waited once, and so is known to the poller.
@@ -263,6 +252,24 @@ fn a_later_deadline_and_a_huge_timeout_do_not_end_a_wait() {
         gmp::sleep(BRIEF);
         peer.write_all(b"x").unwrap();
         assert_eq!(reader.join().unwrap(), Ok(1));
+    });
+}
+
+#[test]
+fn a_deadline_that_is_put_off_ends_a_wait_at_its_new_time() {
+    everywhere(|| {
+        let (stream, _peer) = pair();
+        let old = Instant::now() + 4 * BRIEF;
+        stream.set_read_deadline(Some(old));
+        let shared = stream.clone();
+        let reader = gmp::spawn(move || (read(&shared), Instant::now()));
+        gmp::sleep(BRIEF);
+        stream.set_read_deadline(Some(old + BRIEF));
+        // On a loaded machine the old deadline may have come first.
+        let was_in_time = Instant::now() < old;
+        let (result, ended_at) = reader.join().unwrap();
+        assert_eq!(result, Err(ErrorKind::TimedOut));
+        assert!(ended_at >= if was_in_time { old + BRIEF } else { old });
     });
 }
 

@@ -2,17 +2,14 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use gmp::net::{Shutdown, UnixStream};
 use gmp::{Builder, Runtime};
 
-/// Usually enough for another thread to start waiting. No test relies on it.
-const BRIEF: Duration = Duration::from_millis(5);
-/// Turns a hang into a failure.
-const PATIENCE: Duration = Duration::from_secs(30);
+use crate::BRIEF;
+use crate::common::PATIENCE;
 
 fn runtime() -> Runtime {
     Builder::new().procs(1).build().unwrap()
@@ -101,44 +98,16 @@ fn dropping_a_runtime_closes_the_sockets_of_its_waiting_goroutines() {
 }
 
 #[test]
-fn a_goroutine_that_hogs_the_thread_which_polled_does_not_freeze_the_others() {
-    let runtime = Builder::new().procs(2).build().unwrap();
-    let ((hog_stream, hog_peer), (stream, peer)) = (pair(), pair());
-    let (wake_hog, released) = (reader(&hog_stream), Arc::new(AtomicBool::new(false)));
-    let hog = runtime.spawn({
-        let released = released.clone();
-        move || {
-            wake_hog().unwrap();
-            while !released.load(SeqCst) {
-                std::hint::spin_loop();
-            }
-        }
-    });
-    let waiting = runtime.spawn(reader(&stream));
-    send_soon(&hog_peer, b"x");
-    send_soon(&peer, b"x");
-    let result = waiting.join();
-    released.store(true, SeqCst);
-    hog.join().unwrap();
-    assert_eq!(result.unwrap(), Ok(1));
-}
-
-#[test]
-fn io_gets_through_while_the_only_processor_is_never_idle() {
-    let ((stream, peer), runtime) = (pair(), runtime());
-    let (read, done) = (reader(&stream), Arc::new(AtomicBool::new(false)));
-    let busy = runtime.spawn({
-        let done = done.clone();
-        move || {
-            while !done.load(SeqCst) {
-                gmp::yield_now();
-            }
-        }
-    });
-    let waiting = runtime.spawn(read);
-    send_soon(&peer, b"x");
-    let result = waiting.join();
-    done.store(true, SeqCst);
-    busy.join().unwrap();
-    assert_eq!(result.unwrap(), Ok(1));
+fn a_runtime_without_a_poller_and_an_announced_call_wait_as_a_thread_does() {
+    let (stream, peer) = pair();
+    let bare = gmp_core::Builder::new(gmp::policy::Go::new())
+        .build()
+        .unwrap();
+    let (standard, read) = (runtime(), reader(&stream));
+    let goroutines = [
+        bare.spawn(reader(&stream)),
+        standard.spawn(|| gmp::syscall(read)),
+    ];
+    send_soon(&peer, b"xy");
+    assert_eq!(goroutines.map(|g| g.join().unwrap()), [Ok(1), Ok(1)]);
 }

@@ -1,33 +1,15 @@
 //! UDP, Unix sockets and other descriptors.
 
-mod common;
-
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
-use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use common::everywhere;
 use gmp::net::{Pollable, UdpSocket, UnixListener, UnixStream};
 use socket2::SockRef;
 
-const BRIEF: Duration = Duration::from_millis(5);
-
-/// A path in the temporary folder, removed on drop.
-struct Scratch(PathBuf);
-
-impl Scratch {
-    fn new(name: &str) -> Self {
-        Scratch(std::env::temp_dir().join(format!("gmp-{}-{name}", std::process::id())))
-    }
-}
-
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        let _ = fs::remove_file(&self.0);
-    }
-}
+use crate::BRIEF;
+use crate::common::everywhere;
 
 #[test]
 fn datagrams_keep_their_bounds_and_their_sender() {
@@ -64,18 +46,19 @@ fn datagrams_keep_their_bounds_and_their_sender() {
 #[test]
 fn unix_clients_get_through_a_short_backlog() {
     everywhere(|| {
-        let path = Scratch::new("backlog");
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("backlog");
         assert_eq!(
-            UnixStream::connect(&path.0).unwrap_err().kind(),
+            UnixStream::connect(&path).unwrap_err().kind(),
             ErrorKind::NotFound
         );
-        let listener = UnixListener::bind(&path.0).unwrap();
+        let listener = UnixListener::bind(&path).unwrap();
         // Other systems refuse a connect to a full backlog.
         if cfg!(target_os = "linux") {
             SockRef::from(&listener).listen(1).unwrap();
         }
         for _ in 0..8 {
-            let path = path.0.clone();
+            let path = path.clone();
             gmp::spawn(move || UnixStream::connect(path).unwrap().write_all(b"hi").unwrap());
         }
         gmp::sleep(BRIEF);
@@ -141,10 +124,11 @@ fn a_pipe_obeys_deadlines_and_is_handed_back_blocking() {
 #[test]
 fn a_regular_file_is_read_and_written_without_the_poller() {
     everywhere(|| {
-        let path = Scratch::new("file");
-        let mut file = Pollable::new(File::create(&path.0).unwrap()).unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("file");
+        let mut file = Pollable::new(File::create(&path).unwrap()).unwrap();
         file.write_all(b"on disk").unwrap();
-        let file = Pollable::new(File::open(&path.0).unwrap()).unwrap();
+        let file = Pollable::new(File::open(&path).unwrap()).unwrap();
         assert_eq!(io::read_to_string(file).unwrap(), "on disk");
     });
 }

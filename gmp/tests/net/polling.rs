@@ -1,0 +1,101 @@
+//! Somebody polls, whatever the goroutines do. The peers are plain threads with std's sockets.
+
+use std::io::{self, Read, Write};
+use std::os::unix::net::UnixStream as StdStream;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::thread;
+
+use gmp::net::UnixStream;
+use gmp::{JoinHandle, Runtime};
+
+use crate::common::{each_setup, until};
+use crate::once_waiting;
+
+/// Runs `then` on a goroutine once a byte is written to the stream returned.
+fn on_byte(
+    runtime: &Runtime,
+    then: impl FnOnce(UnixStream) + Send + 'static,
+) -> (StdStream, JoinHandle<()>) {
+    let (stream, peer) = StdStream::pair().unwrap();
+    let goroutine = runtime.spawn(move || {
+        let mut stream = UnixStream::from(stream);
+        stream.read_exact(&mut [0]).unwrap();
+        then(stream);
+    });
+    (peer, once_waiting(goroutine))
+}
+
+/// The poller wakes a goroutine, which repeats `step` for as long as another one echoes.
+fn echo_beside(runtime: Runtime, step: fn()) {
+    let [started, released] = [(); 2].map(|()| Arc::new(AtomicBool::new(false)));
+    let (has_started, is_released) = (started.clone(), released.clone());
+    let (mut trigger, hog) = on_byte(&runtime, move |_| {
+        has_started.store(true, SeqCst);
+        while !is_released.load(SeqCst) {
+            step();
+        }
+    });
+    let (mut peer, echo) = on_byte(&runtime, |s| _ = io::copy(&mut &s, &mut &s));
+    trigger.write_all(b"!").unwrap();
+    until(|| started.load(SeqCst));
+    peer.write_all(b"!").unwrap();
+    for byte in 0..3 {
+        let mut reply = [0xff];
+        peer.write_all(&[byte]).unwrap();
+        peer.read_exact(&mut reply).unwrap();
+        assert_eq!(reply, [byte]);
+    }
+    released.store(true, SeqCst);
+    drop(peer);
+    hog.join().and(echo.join()).unwrap();
+}
+
+#[test]
+fn an_idle_processor_takes_over_the_poller_from_a_thread_that_is_hogged() {
+    // With no monitor, nothing else could.
+    each_setup(|setup| {
+        let runtime = setup.build(|builder| builder.procs(2).no_monitor());
+        echo_beside(runtime, std::hint::spin_loop);
+    });
+}
+
+#[test]
+fn the_monitor_polls_while_the_only_processor_is_hogged() {
+    each_setup(|setup| echo_beside(setup.with_procs(1), std::hint::spin_loop));
+}
+
+#[test]
+fn the_monitor_polls_while_the_only_processor_is_never_idle() {
+    each_setup(|setup| echo_beside(setup.with_procs(1), gmp::yield_now));
+}
+
+#[test]
+fn a_blocked_thread_does_not_freeze_the_others() {
+    each_setup(|setup| echo_beside(setup.with_procs(1), || thread::sleep(10 * crate::BRIEF)));
+}
+
+#[test]
+fn goroutines_that_one_poll_finds_ready_spread_over_the_idle_processors() {
+    const PROCS: usize = 3;
+    each_setup(|setup| {
+        let runtime = setup.build(|builder| builder.procs(PROCS).no_monitor());
+        let (stream, mut peer) = UnixStream::pair().unwrap();
+        let shared = Arc::new((stream, AtomicUsize::new(0)));
+        let readers = [(); PROCS].map(|()| {
+            let shared = shared.clone();
+            once_waiting(runtime.spawn(move || {
+                let (stream, running) = &*shared;
+                (&*stream).read_exact(&mut [0]).unwrap();
+                // None lets go of its P until all have one.
+                running.fetch_add(1, SeqCst);
+                while running.load(SeqCst) < PROCS {
+                    thread::yield_now();
+                }
+            }))
+        });
+        peer.write_all(&[0; PROCS]).unwrap();
+        readers.into_iter().for_each(|g| g.join().unwrap());
+    });
+}
