@@ -36,6 +36,7 @@ struct Numbers {
     stealing: Stealing,
     time_slice: Duration,
     run_next: bool,
+    run_next_first: bool,
     local_yield: bool,
     join_runs_child: bool,
 }
@@ -52,15 +53,17 @@ impl<T: G> Go<T> {
                 stealing: Stealing::GO,
                 time_slice: Duration::from_millis(10),
                 run_next: true,
+                run_next_first: false,
                 local_yield: false,
                 join_runs_child: true,
             },
         }
     }
 
-    /// With [`local_yield`](Self::local_yield), which spares the global lock.
+    /// With [`local_yield`](Self::local_yield), which spares the global lock,
+    /// and [`run_next_first`](Self::run_next_first).
     pub fn tuned() -> Self {
-        Self::new().local_yield(true)
+        Self::new().local_yield(true).run_next_first(true)
     }
 
     /// Looks at the global queue first on every `slices`th slice; Go has 61.
@@ -137,6 +140,15 @@ impl<T: G> Go<T> {
         self
     }
 
+    /// Whether run-next comes before the periodic look at the global queue. In
+    /// Go it comes after, so now and then a G whose timer has fired waits for
+    /// a second hog's whole slice.
+    #[must_use]
+    pub fn run_next_first(mut self, enabled: bool) -> Self {
+        self.numbers.run_next_first = enabled;
+        self
+    }
+
     /// Whether a G that yields goes behind the others on its P, if there are
     /// any. In Go it always goes to the global queue.
     #[must_use]
@@ -199,8 +211,9 @@ impl<T: G> Policy<T> for Go<T> {
             },
         };
         (steps.timers())
+            .or_else(|| numbers.run_next_first.then(|| steps.run_next())?)
             .or_else(|| steps.global_check(numbers.global_every, || p.tick()))
-            .or_else(|| steps.run_next())
+            .or_else(|| (!numbers.run_next_first).then(|| steps.run_next())?)
             .or_else(|| steps.local())
             .or_else(|| steps.global_batch(numbers.global_batch))
             .or_else(|| steps.network())

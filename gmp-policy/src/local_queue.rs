@@ -15,6 +15,8 @@ pub struct LocalQueue<T> {
     discipline: Discipline,
     /// Stands in for the P's tick where run-next Gs must advance it too.
     searches: Cell<u64>,
+    /// The tick at which the global queue has its next turn.
+    global_turn: Cell<u64>,
 }
 
 /// Which G the holder takes. Thieves always take the oldest.
@@ -39,6 +41,7 @@ impl<T: G> LocalQueue<T> {
             capacity,
             discipline,
             searches: Cell::new(0),
+            global_turn: Cell::new(0),
         };
         (queue, thief)
     }
@@ -49,6 +52,16 @@ impl<T: G> LocalQueue<T> {
 
     pub(crate) fn count_search(&self) {
         self.searches.update(|searches| searches + 1);
+    }
+
+    /// True once for each multiple of `period` that `tick` has reached.
+    #[inline]
+    pub(crate) fn take_global_turn(&self, period: u64, tick: u64) -> bool {
+        let is_due = tick >= self.global_turn.get() && period != 0;
+        if is_due {
+            (self.global_turn).set((tick - tick % period).saturating_add(period));
+        }
+        is_due
     }
 
     #[inline]

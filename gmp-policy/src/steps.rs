@@ -89,13 +89,11 @@ where
     }
 
     /// One G from the global queue on every `period`th tick, so that Gs which
-    /// keep the local queue full cannot starve it.
+    /// keep the local queue full cannot starve it. A turn that an earlier step
+    /// took is made up for.
     #[inline]
     pub(crate) fn global_check(&self, period: u64, tick: impl FnOnce() -> u64) -> Option<T> {
-        if self.global.is_empty() || !is_turn(period, tick()) {
-            return None;
-        }
-        self.global_one()
+        (self.local.take_global_turn(period, tick())).then(|| self.global_one())?
     }
 
     /// The G that was woken or spawned last, while its data is in the cache.

@@ -80,8 +80,8 @@ pub(super) static PRESETS: &[Preset] = &[
     },
     Preset {
         name: "tuned",
-        about: "the default: go, but a G that yields stays on its P",
-        changes: "yielded=local",
+        about: "the default: go, but a G that yields stays on its P, and run-next comes first",
+        changes: "order=timers+run-next+global-check+local+global-batch+netpoll+steal,yielded=local",
         starvation_bound: Some(61),
     },
 ];
