@@ -4,8 +4,10 @@ use std::fmt;
 use std::time::Duration;
 
 use gmp_core::{BuildError, Mode, Monitor, Policy, Runnable, Runtime, Waker};
-use gmp_policy::Go;
+use gmp_policy::{Composed, Go};
 use gmp_sysmon::RuntimeMonitor;
+
+use crate::settings;
 
 /// Runs `work` as the first goroutine of a default runtime, then shuts that down.
 ///
@@ -30,66 +32,90 @@ where
 /// assert_eq!(runtime.run(|| 6 * 7), 42);
 /// # Ok::<(), gmp::BuildError>(())
 /// ```
+///
+/// What the code leaves open, the environment may set. Letter case and spaces
+/// round a value do not matter, and an empty variable is as good as unset.
+///
+/// | variable | stands in for | example |
+/// |---|---|---|
+/// | `GMP_PROCS` | [`procs`](Self::procs) | `4` |
+/// | `GMP_POLICY` | [`policy`](Self::policy), as a [`Spec`](crate::policy::Spec) | `go,steal=one` |
 #[must_use = "it starts nothing until `build`"]
-pub struct Builder<Pol = Go>(gmp_core::Builder<Pol>);
+pub struct Builder<Pol = Go> {
+    core: gmp_core::Builder<Pol>,
+    chosen: Chosen,
+}
+
+/// The choices that the code has made, and that the environment cannot change.
+#[derive(Clone, Copy, Default)]
+struct Chosen {
+    policy: bool,
+    procs: bool,
+}
 
 impl Builder {
     /// The default settings.
     pub fn new() -> Self {
-        Self(gmp_core::Builder::new(Go::tuned()).monitor(RuntimeMonitor::default()))
+        Self {
+            core: gmp_core::Builder::new(Go::tuned()).monitor(RuntimeMonitor::default()),
+            chosen: Chosen::default(),
+        }
     }
 }
 
 impl<Pol: Policy<Runnable>> Builder<Pol> {
-    /// Replaces the policy.
-    pub fn policy<New: Policy<Runnable>>(self, policy: New) -> Builder<New> {
-        Builder(self.0.policy(policy))
+    /// Replaces the policy, which is `GMP_POLICY` or else [`Go::tuned`].
+    pub fn policy<New: Policy<Runnable>>(mut self, policy: New) -> Builder<New> {
+        self.chosen.policy = true;
+        self.map(|core| core.policy(policy))
     }
 
     /// Replaces the monitor, which is a default [`RuntimeMonitor`].
     pub fn monitor(self, monitor: impl Monitor) -> Self {
-        Self(self.0.monitor(monitor))
+        self.map(|core| core.monitor(monitor))
     }
 
     /// Leaves the monitor out. A goroutine then keeps its P until it waits or
     /// yields, and [`syscall`](crate::syscall) always hands the P off.
     pub fn no_monitor(self) -> Self {
-        Self(self.0.no_monitor())
+        self.map(|core| core.no_monitor())
     }
 
     /// How many goroutines may run at once, up to [`MAX_PROCS`](crate::MAX_PROCS).
-    /// The default follows the CPUs that affinity and container quota allow.
-    pub fn procs(self, procs: usize) -> Self {
-        Self(self.0.procs(procs))
+    /// The default is `GMP_PROCS`, or else follows the CPUs that affinity and
+    /// container quota allow.
+    pub fn procs(mut self, procs: usize) -> Self {
+        self.chosen.procs = true;
+        self.map(|core| core.procs(procs))
     }
 
     /// The bytes reserved for each goroutine's stack, 256 KiB by default. Only
     /// the pages that it touches use memory.
     pub fn stack_size(self, bytes: usize) -> Self {
-        Self(self.0.stack_size(bytes))
+        self.map(|core| core.stack_size(bytes))
     }
 
     /// The most threads that run goroutines, 10,000 by default. At the limit
     /// work waits, and a goroutine that needs a thread to itself fails.
     pub fn max_threads(self, threads: usize) -> Self {
-        Self(self.0.max_threads(threads))
+        self.map(|core| core.max_threads(threads))
     }
 
     /// How long a thread beyond the Ps' needs sleeps before it ends; 10 s by default.
     pub fn spare_thread_timeout(self, timeout: Duration) -> Self {
-        Self(self.0.spare_thread_timeout(timeout))
+        self.map(|core| core.spare_thread_timeout(timeout))
     }
 
     /// How long shutdown waits with no goroutine ending before it leaks the
     /// rest; 1 s by default.
     pub fn shutdown_grace(self, grace: Duration) -> Self {
-        Self(self.0.shutdown_grace(grace))
+        self.map(|core| core.shutdown_grace(grace))
     }
 
     /// Demands a mode: `build` fails if it cannot be had. The default is private
     /// mode where that works, and threads mode elsewhere.
     pub fn mode(self, mode: Mode) -> Self {
-        Self(self.0.mode(mode))
+        self.map(|core| core.mode(mode))
     }
 
     /// Chooses [`Mode::Shared`].
@@ -99,17 +125,49 @@ impl<Pol: Policy<Runnable>> Builder<Pol> {
     /// anything that is tied to its thread across a call into gmp.
     pub unsafe fn share_thread_locals(self) -> Self {
         // SAFETY: the caller's promise.
-        Self(unsafe { self.0.share_thread_locals() })
+        self.map(|core| unsafe { core.share_thread_locals() })
     }
 
     /// Starts the runtime.
     ///
     /// # Errors
-    /// A setting is out of range, the mode cannot be had, or the system refuses
-    /// a thread or a descriptor.
+    /// A setting is out of range, a variable has a value that means nothing, the
+    /// mode cannot be had, or the system refuses a thread or a descriptor.
     pub fn build(self) -> Result<Runtime, BuildError> {
-        self.0.poller(gmp_netpoll::Poller::<Waker>::new()?).build()
+        let Self { mut core, chosen } = self;
+        if !chosen.procs
+            && let Some(procs) = settings::procs()?
+        {
+            core = core.procs(procs);
+        }
+        if !chosen.policy
+            && let Some(spec) = settings::policy()?
+        {
+            return start_composed(core.policy(spec.build()));
+        }
+        start(core)
     }
+
+    fn map<New>(
+        self,
+        change: impl FnOnce(gmp_core::Builder<Pol>) -> gmp_core::Builder<New>,
+    ) -> Builder<New> {
+        Builder {
+            core: change(self.core),
+            chosen: self.chosen,
+        }
+    }
+}
+
+fn start(core: gmp_core::Builder<impl Policy<Runnable>>) -> Result<Runtime, BuildError> {
+    core.poller(gmp_netpoll::Poller::<Waker>::new()?).build()
+}
+
+/// Not generic, so that this second scheduler is compiled once, here, and not
+/// in every crate that builds a runtime.
+#[inline(never)]
+fn start_composed(core: gmp_core::Builder<Composed>) -> Result<Runtime, BuildError> {
+    start(core)
 }
 
 impl Default for Builder {
@@ -120,6 +178,6 @@ impl Default for Builder {
 
 impl<Pol> fmt::Debug for Builder<Pol> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        self.core.fmt(f)
     }
 }

@@ -5,6 +5,7 @@ pub mod chan;
 pub mod context;
 pub mod net;
 mod scope;
+mod settings;
 pub mod sync;
 pub mod time;
 mod util;

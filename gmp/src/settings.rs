@@ -1,0 +1,35 @@
+//! Settings from the environment. `Builder::build` reads each one only if the
+//! code has left that choice open.
+
+use std::env;
+
+use gmp_core::{BuildError, MAX_PROCS};
+use gmp_policy::Spec;
+
+/// `GMP_PROCS`: the number of Ps.
+pub(crate) fn procs() -> Result<Option<usize>, BuildError> {
+    read("GMP_PROCS", |text| match text.parse() {
+        Ok(procs @ 1..=MAX_PROCS) => Ok(procs),
+        _ => Err(format!("it must be a whole number from 1 to {MAX_PROCS}")),
+    })
+}
+
+/// `GMP_POLICY`: a policy in its text form.
+pub(crate) fn policy() -> Result<Option<Spec>, BuildError> {
+    read("GMP_POLICY", str::parse)
+}
+
+/// Parses a variable without its outer spaces. An empty one is as good as unset.
+fn read<V, E: ToString>(
+    variable: &'static str,
+    parse: impl FnOnce(&str) -> Result<V, E>,
+) -> Result<Option<V>, BuildError> {
+    let value = env::var_os(variable).unwrap_or_default();
+    let value = value.to_string_lossy();
+    let text = Some(value.trim()).filter(|text| !text.is_empty());
+    (text.map(parse).transpose()).map_err(|reason| BuildError::Environment {
+        variable,
+        value: value.into_owned(),
+        reason: reason.to_string(),
+    })
+}
