@@ -7,6 +7,7 @@ mod context;
 mod counters;
 mod goroutine;
 mod host;
+mod jitter;
 mod join;
 mod local;
 pub mod monitor;
@@ -27,6 +28,8 @@ pub use config::{BuildError, MAX_PROCS, MAX_STACK_SIZE, MIN_STACK_SIZE, Mode};
 pub use context::trim_slots;
 pub use counters::Counters;
 pub use goroutine::Runnable;
+#[cfg(feature = "jitter")]
+pub use jitter::set_jitter;
 pub use join::{Aborted, JoinHandle};
 pub use local::goroutine_local;
 pub use monitor::Monitor;

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use crate::context::{Context, current_goroutine, with_context, with_goroutine};
 use crate::goroutine::{Entry, Request};
+use crate::jitter::jitter;
 use crate::join::Aborted;
 use crate::thread_lock::ThreadLock;
 
@@ -221,6 +222,7 @@ impl NoSuspend {
     /// Starts the guarded stretch. Guards nest.
     #[inline]
     pub fn new() -> Self {
+        jitter();
         count_no_suspend(1);
         Self(PhantomData)
     }
@@ -236,6 +238,7 @@ impl Drop for NoSuspend {
     #[inline]
     fn drop(&mut self) {
         count_no_suspend(-1);
+        jitter();
     }
 }
 

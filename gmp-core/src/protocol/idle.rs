@@ -39,7 +39,9 @@ use std::sync::PoisonError;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
-use super::sync::{Arc, AtomicBool, AtomicU64, AtomicUsize, Condvar, Mutex, MutexGuard, fence};
+use super::sync::{
+    Arc, AtomicBool, AtomicU64, AtomicUsize, Condvar, Mutex, MutexGuard, fence, jitter,
+};
 
 /// A deadline later than all others.
 pub(crate) const NEVER: u64 = u64::MAX;
@@ -155,6 +157,7 @@ impl<R: Rouse> Idle<R> {
     /// Call after queueing a G that any P may take.
     #[inline]
     pub(crate) fn wake_any(&self) {
+        jitter();
         fence(SeqCst); // Pairs with `release`.
         if self.spinners() == 0 && self.idle_count() != 0 {
             self.hand_idle(None);
@@ -237,6 +240,7 @@ impl<R: Rouse> Idle<R> {
         let needs_watcher = !giver.will_rest && lists.watcher == Watcher::Absent;
         drop(lists);
 
+        jitter();
         fence(SeqCst); // Pairs with `wake_any`.
         if has_work() {
             self.hand_idle(Some(p));
@@ -282,12 +286,14 @@ impl<R: Rouse> Idle<R> {
         self.watch_deadline.store(NEVER, Relaxed);
         fence(SeqCst); // Pairs with `timer_added`.
         let deadline = earliest_timer();
+        jitter();
         self.watch_deadline.store(deadline.max(1), Relaxed);
         deadline
     }
 
     /// Call after adding a timer that is the earliest of its P.
     pub(crate) fn timer_added(&self, deadline: u64) {
+        jitter();
         fence(SeqCst); // Pairs with `watch_until`.
         if deadline < self.watch_deadline.load(Relaxed) {
             self.rouse.interrupt_watcher();
@@ -336,6 +342,7 @@ impl<R: Rouse> Idle<R> {
         lists.idle = revived.into_iter().rev().chain(idle).collect();
         self.idle_count.store(lists.idle.len(), Relaxed);
         drop(lists);
+        jitter();
         surplus.into_iter().for_each(|p| self.hand(p));
         self.wake_any();
     }

@@ -31,7 +31,7 @@
 use std::marker::PhantomData;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use super::sync::{AtomicBool, AtomicU64, UnsafeCell, heavy_fence, light_fence};
+use super::sync::{AtomicBool, AtomicU64, UnsafeCell, heavy_fence, jitter, light_fence};
 
 const IDLE: u64 = 0;
 const HELD: u64 = 1;
@@ -121,6 +121,7 @@ impl<T> Lease<T> {
     #[inline]
     pub(crate) unsafe fn reclaim(&self, permit: Permit, grip: &Grip) -> Option<Held<'_, T>> {
         grip.0.store(true, Relaxed);
+        jitter();
         light_fence(); // Pairs with `retake`.
         // The Acquire pairs with `Held::transfer`.
         let kept = self.word.load(Acquire) == permit.0 || self.resist(permit, grip);
@@ -158,6 +159,7 @@ impl<T> Lease<T> {
         if grip.0.load(Relaxed) || self.has_taker.swap(true, Acquire) {
             return false;
         }
+        jitter();
         // The Acquire pairs with `Held::lend`.
         let retaken = self.shift(permit, [HELD; 2], RETAKING)
             && heavy_fence()
@@ -174,6 +176,7 @@ impl<T> Lease<T> {
     }
 
     fn end_tenure(&self, wanted: impl Fn(u64) -> bool) -> bool {
+        jitter();
         let end = |word| wanted(word).then(|| next_tenure(word, IDLE));
         self.word.fetch_update(AcqRel, Relaxed, end).is_ok()
     }

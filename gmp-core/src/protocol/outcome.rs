@@ -15,7 +15,7 @@
 use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use super::sync::{AtomicU64, UnsafeCell};
+use super::sync::{AtomicU64, UnsafeCell, jitter};
 
 const WAITER: u64 = 1;
 const DONE: u64 = 2;
@@ -86,6 +86,7 @@ impl<W> Outcome<W> {
         // An addition, which needs no loop on x86.
         let before = self.word.fetch_add(DONE, AcqRel);
         assert!(before & DONE == 0, "a G ended twice");
+        jitter();
         Delivery {
             waiter: self.waiter_after(before),
             unwanted: before & DETACHED != 0,
@@ -135,6 +136,7 @@ impl<W> Outcome<W> {
         }
         // SAFETY: `WAITER` is clear, so the cell is the joiner's.
         (self.waiter).with_mut(|cell| unsafe { cell.write(MaybeUninit::new(waiter)) });
+        jitter();
         let offer = |word| unless_settled(word, word | WAITER);
         let offered = self.word.fetch_update(AcqRel, Acquire, offer).is_ok();
         if !offered {

@@ -26,7 +26,7 @@
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use super::sync::{AtomicU8, AtomicU64, overwrite};
+use super::sync::{AtomicU8, AtomicU64, jitter, overwrite};
 
 const DEAD: u64 = 0;
 const OWNED: u64 = 1;
@@ -133,6 +133,7 @@ impl Status {
             self.shift_phase(QUEUED, RUNNING);
             return true;
         }
+        jitter();
         let claim = |word| (word & !MARKS == ticket.0).then_some(word & !(STATE | FRESH) | OWNED);
         self.word.fetch_update(Acquire, Relaxed, claim).is_ok()
     }
@@ -154,6 +155,7 @@ impl Status {
     /// `Running` to `Waiting`, or to `Runnable` if that uses up the token.
     #[inline]
     pub(crate) fn park(&self) -> Parked {
+        jitter();
         let park = |word| match word & TOKEN {
             0 => Some(word + WAITING - OWNED),
             _ => Some(open_after(word & !TOKEN)),
@@ -193,6 +195,7 @@ impl Status {
 
     #[inline(always)]
     fn wake_into(&self, woken: impl Fn(u64) -> u64) -> Option<u64> {
+        jitter();
         let wake = |word| match word & STATE {
             WAITING => Some(woken(word)),
             DEAD => None,
@@ -214,6 +217,7 @@ impl Status {
     pub(crate) fn finish(&self) {
         let before = self.word.load(Relaxed);
         expect_owned(before);
+        jitter();
         overwrite(&self.word, before & SERIAL, Release);
     }
 

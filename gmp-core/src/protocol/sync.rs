@@ -4,6 +4,7 @@ pub(super) use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize,
 pub(super) use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 
 pub(super) use crate::barrier::{heavy as heavy_fence, light as light_fence};
+pub(super) use crate::jitter::jitter;
 
 /// A store that may race with a read-modify-write. loom lets that one land after
 /// a store which it did not read, as no hardware may, so its models swap instead.

@@ -14,6 +14,7 @@ use super::{Scheduler, ThreadShortage};
 use crate::context::at_home;
 use crate::goroutine::{Entry, Runnable};
 use crate::host::Host;
+use crate::jitter::jitter;
 use crate::policy::{Policy, Reason, Wake};
 use crate::util::abort_on_panic;
 
@@ -22,6 +23,7 @@ impl<Pol: Policy<Runnable>> Host for Machine<'_, Pol> {
         if self.scheduler.is_closing() {
             return Some(g);
         }
+        jitter();
         self.queue_for_goroutine(g, Reason::Spawned);
         None
     }
@@ -117,6 +119,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
 
 impl<Pol: Policy<Runnable>> Scheduler<Pol> {
     pub(super) fn add_timer(&self, p: &Processor<Pol>, timer: Timer) {
+        jitter();
         let deadline = timer.deadline;
         if p.timers.add(timer) {
             self.idle.timer_added(deadline);

@@ -12,6 +12,7 @@ use crate::config::Mode;
 use crate::context::{Kind, Slot, SlotCache, at_home};
 use crate::goroutine::{self, Claimed, Entry, Placement, Request, Runnable, Tenant};
 use crate::host::Host;
+use crate::jitter::jitter;
 use crate::join::Aborted;
 use crate::policy::{Policy, Reason};
 use crate::util::{lock, warn};
@@ -78,6 +79,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         self.thread.clear_permit();
         thread.begin_slice();
         thread.set_permit(p.private.transfer(&self.thread.grip));
+        jitter();
         resume.expect("set before the G was queued")();
     }
 

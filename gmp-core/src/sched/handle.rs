@@ -10,6 +10,7 @@ use crate::config::{BuildError, Config, check_procs};
 use crate::counters::Counters;
 use crate::goroutine::{Entry, Runnable};
 use crate::host::Handle;
+use crate::jitter::jitter;
 use crate::policy::{Policy, Reason};
 use crate::poller::Poller;
 use crate::protocol::lease::Permit;
@@ -96,6 +97,7 @@ impl<Pol: Policy<Runnable>> Handle for Scheduler<Pol> {
         // SAFETY: a thread holds only permits that were given to it.
         let retaken = unsafe { p.lease.retake(permit, &thread.grip) };
         if retaken {
+            jitter();
             thread.void_permit(permit);
             thread.attention.store(true, Relaxed);
             self.hand_off(p);

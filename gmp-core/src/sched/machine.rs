@@ -13,6 +13,7 @@ use super::{Scheduler, Thread};
 use crate::context::{Home, HomeKit, at_home};
 use crate::goroutine::{Claimed, Entry, Nursery, Runnable};
 use crate::host::{Anchor, Handle};
+use crate::jitter::jitter;
 use crate::monitor::Worker;
 use crate::policy::{Policy, Reason};
 use crate::protocol::idle::{Bed, Duty, Giver};
@@ -158,10 +159,12 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         let deadline = scheduler.idle.watch_until(|| scheduler.earliest_timer());
         let mut ready = self.scratch.take();
         let mut collect = |waker| scheduler.collect(waker, &mut ready);
+        jitter();
         (scheduler.poller).wait(scheduler.time_until(deadline), &mut collect);
         let now = scheduler.now();
         scheduler.network.last_poll.store(now, Relaxed);
 
+        jitter();
         let found_work = !ready.is_empty() || deadline <= now;
         let mut p = scheduler
             .idle
@@ -178,6 +181,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     /// Takes up a P that `protocol::idle` or another M has assigned to us.
     fn acquire(&self, id: usize) -> Held<'s, Pol> {
         let shared = self.scheduler.processor(id);
+        jitter();
         let (private, permit) = shared.lease.acquire(&self.thread.grip);
         let mut p = Held { shared, private };
         self.last.set(shared);
@@ -203,6 +207,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             true => last.id,
             false => self.scheduler.idle.take(last.id)?,
         };
+        jitter();
         Some(at_home(|| self.acquire(id)))
     }
 
@@ -248,6 +253,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     /// Go's `handoffp`, and the end of its `findRunnable`.
     pub(super) fn give_up(&self, p: Held<'s, Pol>, will_rest: bool) {
         let (scheduler, shared) = (self.scheduler, p.shared);
+        jitter();
         let spinning = self.spinning.take();
         self.owed.set(Owed::NOTHING);
         self.coming.set(will_rest);

@@ -10,6 +10,7 @@ use super::Scheduler;
 use super::processor::{Held, Processor};
 use crate::goroutine::Runnable;
 use crate::host::Handle;
+use crate::jitter::jitter;
 use crate::policy::{Policy, Reason};
 use crate::protocol::lease::Grip;
 use crate::util::lock;
@@ -30,6 +31,7 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
         self.visible.fetch_max(procs, Release);
         self.procs.store(procs, Release);
         self.policy.resized(procs);
+        jitter();
         self.idle.resize(procs, existing);
         if procs < before {
             for thread in self.crew.threads() {
@@ -56,6 +58,7 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
             self.add_timer(self.processor(0), timer);
         }
         p.slots.flush();
+        jitter();
 
         let id = p.shared.id;
         let _resizing = lock(&self.follows_cpus);

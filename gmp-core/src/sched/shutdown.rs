@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use super::Scheduler;
 use crate::barrier;
 use crate::goroutine::{Runnable, Sighting, goroutines_of};
+use crate::jitter::jitter;
 use crate::join::Aborted;
 use crate::policy::Policy;
 
@@ -31,6 +32,7 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
         let unstarted: Vec<_> = unstarted.collect();
         if grace.is_some() {
             alive.iter().for_each(|g| g.interrupt());
+            jitter();
             alive.iter().for_each(|g| g.wake());
         }
         for g in unstarted {

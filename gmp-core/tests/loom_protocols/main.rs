@@ -31,6 +31,8 @@ mod sync {
 
     pub(crate) use crate::fences::{fence, heavy_fence, light_fence};
 
+    pub(crate) fn jitter() {}
+
     pub(crate) fn overwrite(word: &AtomicU64, value: u64, order: std::sync::atomic::Ordering) {
         word.swap(value, order);
     }
