@@ -1,4 +1,4 @@
-//! Cancellation: Go's tree of contexts, with deadlines and causes.
+//! Cancellation: Go's tree of contexts, with deadlines, causes and values.
 //!
 //! A [`Context`] *ends* when it is cancelled or its deadline passes, and with it end all that were
 //! derived from it. That stops no goroutine by itself: only the waits that name the context return.
@@ -23,6 +23,7 @@
 //! | a `select!` | the case `recv(context.done()) -> _` |
 //! | a sleep, a send, a receive | [`Context::sleep`], [`Context::send`], [`Context::recv`] |
 //! | a socket call | [`socket.with_context(&context)`](crate::net::Cancellable), [`connect_with_context`](crate::net::TcpStream::connect_with_context) |
+//! | several goroutines, when one fails | a [`Group`](crate::Group) |
 //! | a computation | [`Context::check`] |
 //!
 //! A context belongs to no runtime, and works on plain threads too. A pending deadline costs no
@@ -32,7 +33,9 @@
 
 mod error;
 mod tree;
+mod values;
 
+use std::any::Any;
 use std::error::Error;
 use std::fmt;
 use std::sync::Arc;
@@ -41,6 +44,7 @@ use std::time::{Duration, Instant};
 use self::error::Cause;
 pub use self::error::{Cancelled, RecvError, SendError};
 use self::tree::{Deadline, Node};
+use self::values::Values;
 use crate::chan::timer::Timer;
 use crate::chan::{Receiver, Sender, TryRecvError, TrySendError, never};
 use crate::select_biased;
@@ -54,6 +58,7 @@ pub struct Context {
     /// `None` for the background.
     node: Option<Arc<Node>>,
     done: Receiver<()>,
+    values: Values,
 }
 
 impl Context {
@@ -62,6 +67,7 @@ impl Context {
         Self {
             node: None,
             done: never(),
+            values: Values::NONE,
         }
     }
 
@@ -119,8 +125,40 @@ impl Context {
             // We have ended, so a child would be no different from us.
             return self.clone();
         }
-        let node = Some(node);
-        Self { node, done }
+        let (node, values) = (Some(node), self.values.clone());
+        Self { node, done, values }
+    }
+
+    /// The same context, carrying `value` for its descendants too. The type is the key, so use one
+    /// of your own; the new value hides any other of that type.
+    ///
+    /// ```
+    /// struct RequestId(u64);
+    ///
+    /// let request = gmp::context::Context::background().with_value(RequestId(7));
+    /// let (query, _canceller) = request.with_cancel();
+    /// assert_eq!(query.value::<RequestId>().unwrap().0, 7);
+    /// ```
+    #[must_use]
+    pub fn with_value<T: Any + Send + Sync>(&self, value: T) -> Context {
+        Self {
+            values: self.values.with(value),
+            ..self.clone()
+        }
+    }
+
+    /// The nearest value of this type that was given to [`with_value`](Self::with_value).
+    pub fn value<T: Any>(&self) -> Option<&T> {
+        self.values.get()
+    }
+
+    /// A context with these values that never ends, for clean-up that must outlast a request.
+    #[must_use]
+    pub fn without_cancel(&self) -> Context {
+        Self {
+            values: self.values.clone(),
+            ..Self::background()
+        }
     }
 
     /// The earliest of its own deadline and those of its ancestors.

@@ -142,3 +142,18 @@ fn a_deep_chain_is_cancelled_and_dropped_on_a_small_stack() {
         });
     });
 }
+
+#[test]
+fn values_reach_descendants_and_outlast_the_cancellation() {
+    let (root, canceller) = Context::background().with_value(1_u8).with_cancel();
+    let child = root.with_value("text").with_timeout(AGES).with_value(2_u8);
+    let detached = child.without_cancel();
+    canceller.cancel();
+    assert_eq!((root.value(), root.value::<&str>()), (Some(&1_u8), None));
+    for context in [&child, &child.with_cancel().0, &detached] {
+        assert_eq!(context.value(), Some(&2_u8));
+        assert_eq!(context.value(), Some(&"text"));
+    }
+    assert!(ending(&child).is_some());
+    assert_eq!((ending(&detached), detached.deadline()), (None, None));
+}
