@@ -3,6 +3,7 @@
 mod builder;
 pub mod chan;
 pub mod context;
+mod group;
 pub mod net;
 mod scope;
 mod settings;
@@ -17,6 +18,7 @@ pub use gmp_core::{
     in_goroutine, lock_os_thread, sleep, sleep_until, spawn, syscall, trim_slots,
     with_os_thread_locals, yield_now,
 };
+pub use group::{Group, GroupScope};
 pub use scope::{Scope, ScopedJoinHandle, scope};
 
 /// The policies that come with gmp, and the traits for writing another.

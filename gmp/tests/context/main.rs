@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod delayed;
+mod group;
 mod memory;
 mod timers;
 mod tree;
