@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 
 use gmp::chan::{bounded, unbounded};
 use gmp::context::{Cancelled, Context, RecvError, SendError};
-use gmp::{Aborted, select};
+use gmp::wait::Waker;
+use gmp::{Aborted, State, select};
 
-use crate::common::{each_setup, everywhere, watched};
+use crate::common::{each_setup, everywhere, until, watched};
 use crate::{AGES, BRIEF, waiting};
 
 /// Each waits until its context ends.
@@ -147,5 +148,26 @@ fn timeouts_on_both_sides_lose_and_double_no_message() {
             Vec::from_iter(open.flatten())
         });
         assert_eq!(received, sent.join().unwrap());
+    });
+}
+
+#[test]
+fn stray_wake_ups_end_no_wait() {
+    everywhere(|| {
+        for wait in WAITS {
+            let (context, canceller) = Context::background().with_cancel();
+            let (sender, wakers) = bounded(1);
+            let waiter = waiting(move || {
+                sender.send(Waker::current()).unwrap();
+                wait(&context)
+            });
+            let waker = wakers.recv().unwrap();
+            for _ in 0..3 {
+                waker.wake_by_ref();
+                until(|| waiter.state() == State::Waiting);
+            }
+            canceller.cancel_with("at last");
+            assert!(waiter.join().unwrap().cause().is_some());
+        }
     });
 }

@@ -8,6 +8,7 @@ mod limits;
 mod polling;
 mod runtimes;
 mod tcp;
+mod waits;
 
 use std::io::{Read, Write};
 use std::panic::{RefUnwindSafe, UnwindSafe};
