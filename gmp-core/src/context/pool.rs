@@ -7,7 +7,9 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, MutexGuard, Once};
 use std::time::Duration;
 
 use super::{Kind, Slot};
@@ -20,11 +22,6 @@ const MAX_COLD_BATCH: usize = 16;
 /// The address space of the slots of one kind that the trimmer leaves alone.
 const KEPT_BYTES: usize = 16 << 20;
 const TRIM_PERIOD: Duration = Duration::from_secs(2);
-
-static POOL: Mutex<Pool> = Mutex::new(Pool {
-    shelves: Vec::new(),
-    trimmer_running: false,
-});
 
 /// Held while slots are freed, so that `trim_slots` waits for the trimmer.
 static TRIMMING: Mutex<()> = Mutex::new(());
@@ -42,7 +39,40 @@ struct Shelf {
     unused: usize,
 }
 
+fn pool() -> MutexGuard<'static, Pool> {
+    static POOL: Mutex<Pool> = Mutex::new(Pool::EMPTY);
+    let mut pool = lock(&POOL);
+    if has_forked() {
+        // The child has no trimmer, and its glibc has forgotten our blocks: it
+        // would leave a library that it loads uninitialized in them. Leak them.
+        *pool = Pool::EMPTY;
+    }
+    pool
+}
+
+/// Whether this process is the child of a `fork` since the last call.
+fn has_forked() -> bool {
+    static FORKED: AtomicBool = AtomicBool::new(false);
+    static WATCHING: Once = Once::new();
+
+    extern "C" fn in_child() {
+        FORKED.store(true, Relaxed);
+    }
+
+    WATCHING.call_once(|| {
+        // SAFETY: the handler is async-signal-safe.
+        let code = unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+        assert_eq!(code, 0, "no memory for a fork handler");
+    });
+    FORKED.swap(false, Relaxed)
+}
+
 impl Pool {
+    const EMPTY: Self = Self {
+        shelves: Vec::new(),
+        trimmer_running: false,
+    };
+
     fn shelf(&mut self, kind: Kind) -> &mut Shelf {
         let index = self.shelves.iter().position(|shelf| shelf.kind == kind);
         let index = index.unwrap_or_else(|| {
@@ -65,7 +95,7 @@ impl Shelf {
 }
 
 fn borrow(kind: Kind, wanted: usize) -> Vec<Slot> {
-    let mut pool = lock(&POOL);
+    let mut pool = pool();
     let shelf = pool.shelf(kind);
     let left = shelf.slots.len().saturating_sub(wanted);
     shelf.unused = shelf.unused.min(left);
@@ -73,7 +103,7 @@ fn borrow(kind: Kind, wanted: usize) -> Vec<Slot> {
 }
 
 fn give_back(kind: Kind, slots: impl IntoIterator<Item = Slot>) {
-    let mut pool = lock(&POOL);
+    let mut pool = pool();
     let shelf = pool.shelf(kind);
     shelf.slots.extend(slots);
     if shelf.surplus() > 0 && !pool.trimmer_running {
@@ -85,12 +115,12 @@ fn give_back(kind: Kind, slots: impl IntoIterator<Item = Slot>) {
 
 fn trim_until_small() {
     loop {
-        for shelf in &mut lock(&POOL).shelves {
+        for shelf in &mut pool().shelves {
             shelf.unused = shelf.slots.len();
         }
         std::thread::sleep(TRIM_PERIOD);
         trim(|shelf| shelf.unused.min(shelf.surplus()));
-        let mut pool = lock(&POOL);
+        let mut pool = pool();
         if pool.shelves.iter().all(|shelf| shelf.surplus() == 0) {
             pool.trimmer_running = false;
             return;
@@ -102,7 +132,7 @@ fn trim_until_small() {
 /// that a new burst can still have the rest.
 fn trim(excess: impl Fn(&Shelf) -> usize) -> usize {
     let coldest = || {
-        let mut pool = lock(&POOL);
+        let mut pool = pool();
         let shelf = pool.shelves.iter_mut().find(|shelf| excess(shelf) > 0)?;
         shelf.unused = shelf.unused.saturating_sub(1);
         let slot = shelf.slots.pop_front();
@@ -117,11 +147,19 @@ fn trim(excess: impl Fn(&Shelf) -> usize) -> usize {
 
 /// Frees every pooled stack now, and returns how many there were.
 ///
-/// In private mode this runs the destructors of their thread-locals, so such a
-/// destructor must not call it. It leaves the few that each P of a live runtime
-/// keeps at hand. There is seldom a need for it: the pool shrinks by itself a
-/// few seconds after a burst.
+/// In private mode this waits for the destructors of their thread-locals; called
+/// from one of those, it does nothing. It leaves the few stacks that each P of a
+/// live runtime keeps at hand. There is seldom a need for it: the pool shrinks by
+/// itself a few seconds after a burst.
+///
+/// ```
+/// gmp_core::trim_slots();
+/// assert_eq!(gmp_core::trim_slots(), 0);
+/// ```
 pub fn trim_slots() -> usize {
+    if Slot::is_retiring_here() {
+        return 0;
+    }
     crate::blocking(|| trim(|shelf| shelf.slots.len()))
 }
 

@@ -17,6 +17,11 @@ use super::{CURRENT, Context, Side};
 use crate::goroutine::Tenant;
 use crate::util::abort_on_panic;
 
+thread_local! {
+    /// Set in a private block before its destructors run.
+    static RETIRING: Cell<bool> = const { Cell::new(false) };
+}
+
 /// Slots of one kind can stand in for each other.
 #[derive(Clone, Copy)]
 pub(crate) struct Kind {
@@ -36,8 +41,8 @@ impl PartialEq for Kind {
 struct Header {
     context: Context,
     coroutine: UnsafeCell<Coroutine<(), (), Infallible, Span>>,
-    /// `CURRENT` in the private block, once the slot has run.
-    private_current: Cell<Option<NonNull<Cell<*const Context>>>>,
+    /// The private block's `CURRENT` points here.
+    introduced: Cell<bool>,
     block: Option<Block>,
     stack: Stack,
 }
@@ -104,7 +109,7 @@ impl Slot {
                 stack_size: kind.stack_size,
             },
             coroutine: UnsafeCell::new(Coroutine::with_stack(span, main)),
-            private_current: Cell::new(None),
+            introduced: Cell::new(false),
             block,
             stack,
         };
@@ -120,9 +125,11 @@ impl Slot {
         let mut header = unsafe { self.0.read() };
         // SAFETY: a vacant slot's only frame is `serve`, with nothing to drop.
         unsafe { header.coroutine.get_mut().force_reset() };
-        if let Some(current) = header.private_current.get() {
-            // SAFETY: the cell is in the block, which is alive and not installed.
-            unsafe { current.as_ref() }.set(ptr::null());
+        if let Some((support, block)) = header.context.private.zip(header.block.as_mut()) {
+            support.visit(block, || {
+                CURRENT.set(ptr::null());
+                RETIRING.set(true);
+            });
         }
         // SAFETY: the block is not installed, and the stack below it is unused.
         if let Some(Err((_, error))) = header.block.map(|block| unsafe { block.retire() }) {
@@ -131,6 +138,12 @@ impl Slot {
         }
         // SAFETY: the coroutine and the block are gone.
         unsafe { header.stack.free() };
+    }
+
+    /// Whether the caller is a destructor that `destroy` waits for.
+    #[inline(never)]
+    pub(super) fn is_retiring_here() -> bool {
+        RETIRING.get()
     }
 
     #[inline]
@@ -163,13 +176,9 @@ impl Slot {
     #[inline(always)]
     pub(super) unsafe fn introduce_to_block(&self) {
         let header = self.header();
-        if header.private_current.get().is_none() {
-            super::opaquely(&mut || {
-                CURRENT.with(|current| {
-                    current.set(&header.context);
-                    header.private_current.set(Some(current.into()));
-                });
-            });
+        if !header.introduced.get() {
+            header.introduced.set(true);
+            super::opaquely(&mut || CURRENT.set(&header.context));
         }
     }
 

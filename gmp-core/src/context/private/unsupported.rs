@@ -29,6 +29,10 @@ impl Support {
         match self.0 {}
     }
 
+    pub(crate) fn visit<T>(self, _block: &mut Block, _work: impl FnOnce() -> T) -> T {
+        match self.0 {}
+    }
+
     /// # Safety
     ///
     /// Cannot be called.

@@ -5,7 +5,6 @@
 
 use std::cell::Cell;
 use std::ffi::CStr;
-use std::hint::black_box;
 use std::num::{NonZeroI32, NonZeroUsize};
 use std::ops::Range;
 use std::ptr::{self, NonNull};
@@ -221,19 +220,19 @@ fn examine(support: Support, block: &mut Block) -> Verdict {
     let home = support.current();
     let visits = [
         visit(),
-        on(support, block, visit),
-        on(support, block, visit),
+        support.visit(block, visit),
+        support.visit(block, visit),
         visit(),
     ];
     require(
         visits == [0, 0, 1, 1],
         "a block's thread-locals are not its own",
     )?;
-    on(support, block, || WITNESS.with(|_| ()));
+    support.visit(block, || WITNESS.with(|_| ()));
 
     // SAFETY: `pthread_self` has no preconditions.
     let identify = || (support.current(), unsafe { libc::pthread_self() });
-    let identity = on(support, block, identify);
+    let identity = support.visit(block, identify);
     require(
         identity == (block.pointer(), block.husk.thread) && support.current() == home,
         "glibc does not follow the thread pointer",
@@ -254,34 +253,15 @@ fn examine_rseq(support: Support, block: &mut Block) -> Verdict {
     // SAFETY: the survey found the offset within the block.
     let post = |block: &Block, cpu| unsafe { block.husk.field(offset.get()) }.swap(cpu, Relaxed);
     let mark = post(block, MARKER);
-    let posted = on(support, block, sched_getcpu);
+    let posted = support.visit(block, sched_getcpu);
     post(block, mark);
     require(
         posted == Ok(MARKER as usize),
         "sched_getcpu does not read the rseq area",
     )?;
-    let asked = on(support, block, sched_getcpu);
+    let asked = support.visit(block, sched_getcpu);
     require(
         asked.is_ok_and(|cpu| cpu < MARKER as usize),
         "sched_getcpu fails on a block",
     )
-}
-
-/// Calls `f`, which must not unwind, on this stack but with the thread-locals of `block`.
-#[inline(never)]
-pub(super) fn on<T>(support: Support, block: &mut Block, f: impl FnOnce() -> T) -> T {
-    /// Has `f` and its thread-locals to itself. As `extern "C"`, it aborts rather than unwind.
-    #[inline(never)]
-    extern "C" fn call<T, F: FnOnce() -> T>(f: &mut Option<F>, result: &mut Option<T>) {
-        *result = f.take().map(|f| f());
-    }
-    let (mut f, mut result) = (Some(f), None);
-    let home = support.current();
-    // SAFETY: the borrow is exclusive, and thread-locals are touched only behind an opaque call.
-    unsafe {
-        support.install(block.pointer());
-        black_box(call as extern "C" fn(&mut _, &mut _))(&mut f, &mut result);
-        support.install(home);
-    }
-    result.expect("the closure was called")
 }

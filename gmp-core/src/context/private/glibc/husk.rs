@@ -212,7 +212,14 @@ impl Pinned {
 
 impl Drop for Pinned {
     fn drop(&mut self) {
-        // It fails only if those CPUs were all taken away, and then the kernel has chosen others.
-        let _ = sched_setaffinity(THIS_THREAD, &self.0);
+        // The kernel remembers what a thread asked for, and keeps it to that when its cpuset grows.
+        // So ask for every CPU, and for fewer only if we had fewer than that gives.
+        let mut every_cpu = CpuSet::new();
+        (0..CpuSet::count()).for_each(|cpu| every_cpu.set(cpu).expect("the index is in range"));
+        let _ = sched_setaffinity(THIS_THREAD, &every_cpu);
+        if sched_getaffinity(THIS_THREAD) != Ok(self.0) {
+            // It fails only if those CPUs were all taken away, and then any other will do.
+            let _ = sched_setaffinity(THIS_THREAD, &self.0);
+        }
     }
 }

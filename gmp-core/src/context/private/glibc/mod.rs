@@ -7,6 +7,7 @@ mod tests;
 mod tid;
 mod x86_64;
 
+use std::hint::black_box;
 use std::io;
 use std::mem::ManuallyDrop;
 use std::num::NonZeroI32;
@@ -74,6 +75,25 @@ impl Support {
                 arch::ask_kernel_for_thread_pointer(to.0);
             }
         }
+    }
+
+    /// Calls `work` on this stack but with the thread-locals of `block`. It aborts if that panics.
+    #[inline(never)]
+    pub(crate) fn visit<T>(self, block: &mut Block, work: impl FnOnce() -> T) -> T {
+        /// Has `work` and its thread-locals to itself. As `extern "C"`, it cannot unwind.
+        #[inline(never)]
+        extern "C" fn call<T, F: FnOnce() -> T>(work: &mut Option<F>, result: &mut Option<T>) {
+            *result = work.take().map(|work| work());
+        }
+        let (mut work, mut result) = (Some(work), None);
+        let home = self.current();
+        // SAFETY: the borrow is exclusive, and thread-locals are touched only behind an opaque call.
+        unsafe {
+            self.install(block.pointer());
+            black_box(call as extern "C" fn(&mut _, &mut _))(&mut work, &mut result);
+            self.install(home);
+        }
+        result.expect("the closure was called")
     }
 
     /// Makes one block at the top of each region. The results are in the order of `regions`.

@@ -74,7 +74,7 @@ fn block() -> Block {
 }
 
 fn on<T>(block: &mut Block, f: impl FnOnce() -> T) -> T {
-    check::on(support(), block, f)
+    support().visit(block, f)
 }
 
 fn retire(block: Block) {
@@ -153,7 +153,7 @@ fn the_system_call_installs_a_block_as_the_instruction_does() {
             ..support()
         };
         let mut block = block();
-        let inside = check::on(slow, &mut block, || (NUMBER.replace(1), slow.current()));
+        let inside = slow.visit(&mut block, || (NUMBER.replace(1), slow.current()));
         assert_eq!(inside, (7, block.pointer()));
         assert_eq!((on(&mut block, || NUMBER.get()), NUMBER.get()), (1, 7));
     });
@@ -402,9 +402,14 @@ fn making_leaves_the_callers_signal_mask_and_cpus_as_they_were() {
                 sched_getaffinity(Pid::from_raw(0)),
             )
         };
-        let before = state();
-        retire(block());
-        assert_eq!(state(), before);
+        let mut one_cpu = CpuSet::new();
+        one_cpu.set(sched_getcpu().unwrap()).unwrap();
+        for cpus in [state().1.unwrap(), one_cpu] {
+            sched_setaffinity(Pid::from_raw(0), &cpus).unwrap();
+            let before = state();
+            retire(block());
+            assert_eq!(state(), before);
+        }
     });
 }
 
