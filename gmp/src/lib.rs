@@ -5,8 +5,10 @@ pub mod chan;
 pub mod context;
 mod group;
 pub mod net;
+pub mod os_thread;
 mod scope;
 mod settings;
+mod span;
 pub mod sync;
 pub mod time;
 mod util;
@@ -20,6 +22,7 @@ pub use gmp_core::{
 };
 pub use group::{Group, GroupScope};
 pub use scope::{Scope, ScopedJoinHandle, scope};
+pub use span::in_current_span;
 
 /// The policies that come with gmp, and the traits for writing another.
 pub mod policy {
