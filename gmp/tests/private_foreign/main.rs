@@ -1,0 +1,7 @@
+//! The tests of private mode that need `unsafe`, or a global allocator of their own.
+#![cfg(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu"))]
+
+mod allocator;
+mod process;
+#[path = "../private/support.rs"]
+mod support;
