@@ -111,8 +111,7 @@ fn check(server: SocketAddr) -> io::Result<()> {
     Ok(())
 }
 
-fn main() -> io::Result<()> {
-    let Arguments { address } = Arguments::parse();
+fn run(address: Option<SocketAddr>) -> io::Result<()> {
     gmp::run(move || {
         let listener = TcpListener::bind(address.unwrap_or(([127, 0, 0, 1], 0).into()))?;
         let bound = listener.local_addr()?;
@@ -124,4 +123,13 @@ fn main() -> io::Result<()> {
         serve(listener);
         Ok(())
     })
+}
+
+fn main() -> io::Result<()> {
+    run(Arguments::parse().address)
+}
+
+#[test]
+fn it_answers_good_requests_and_refuses_bad_ones() -> io::Result<()> {
+    run(None)
 }

@@ -57,6 +57,7 @@ fn ask(config: Arc<ClientConfig>, server: SocketAddr, message: &str) -> Result<S
     Ok(io::read_to_string(tls)?)
 }
 
+#[cfg_attr(test, test)]
 fn main() -> Result<()> {
     let (server_config, client_config) = configure()?;
     gmp::run(move || {
