@@ -137,6 +137,7 @@ fn check_echo(server: SocketAddr, seed: usize) -> io::Result<()> {
     Ok(())
 }
 
+#[cfg_attr(test, test)]
 fn main() -> io::Result<()> {
     let listener = TcpListener::bind("127.0.0.1:0")?;
     let address = listener.local_addr()?;

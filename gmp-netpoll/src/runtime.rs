@@ -29,16 +29,15 @@ impl<T: AsFd> Registration<Waker, T> {
     /// use gmp_netpoll::{Direction, Poller};
     ///
     /// let poller = Poller::new()?;
-    /// let builder = gmp_core::Builder::new(gmp_policy::Go::new());
-    /// let runtime = builder.poller(poller.clone()).build()?;
+    /// let polled = poller.clone();
+    /// std::thread::spawn(move || while polled.wait(None, gmp_core::Waker::wake).is_ok() {});
     ///
     /// let (socket, mut peer) = UnixStream::pair()?;
     /// socket.set_nonblocking(true)?;
     /// let socket = poller.register(socket)?;
-    /// let reader = runtime.spawn(move || socket.retry(Direction::Read, |mut s| s.read(&mut [0; 8])));
-    /// peer.write_all(b"hello")?;
-    /// assert_eq!(reader.join().unwrap()?, 5);
-    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// std::thread::spawn(move || peer.write_all(b"hello"));
+    /// assert_eq!(socket.retry(Direction::Read, |mut s| s.read(&mut [0; 8]))?, 5);
+    /// # Ok::<(), std::io::Error>(())
     /// ```
     ///
     /// # Errors

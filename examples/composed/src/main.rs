@@ -1,8 +1,6 @@
 //! A scheduler composed by hand. On its one P, a goroutine serves a socket beside one that hogs.
 
-use std::net::UdpSocket;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::{error::Error, hint, io, thread, time::Duration};
+use std::{error::Error, io, net::UdpSocket, sync::OnceLock, thread, time::Duration};
 
 use gmp_core::{Builder, Waker};
 use gmp_netpoll::{Direction, Poller, Registration};
@@ -19,6 +17,7 @@ fn shout_back(socket: &Registration<Waker, UdpSocket>) -> io::Result<()> {
     }
 }
 
+#[cfg_attr(test, test)]
 fn main() -> Result<(), Box<dyn Error>> {
     let poller = Poller::new()?;
     let runtime = Builder::new(Go::new().slice(Duration::from_millis(2)))
@@ -34,15 +33,12 @@ fn main() -> Result<(), Box<dyn Error>> {
     server.set_nonblocking(true)?;
     let server = poller.register(server)?;
     runtime.spawn(move || shout_back(&server));
-    static DONE: AtomicBool = AtomicBool::new(false);
     // Only the monitor can take the P from this one.
-    runtime.spawn(|| {
-        while !DONE.load(Relaxed) {
-            hint::spin_loop()
-        }
-    });
+    static DONE: OnceLock<()> = OnceLock::new();
+    runtime.spawn(|| while DONE.get().is_none() {});
 
     for word in ["policy", "monitor", "poller"] {
+        // Let the server park, so that the request has to come through the poller.
         while !poller.has_waiters() {
             thread::yield_now();
         }
@@ -51,7 +47,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         let len = client.recv(&mut reply)?;
         assert_eq!(reply[..len], *word.to_uppercase().as_bytes());
     }
-    DONE.store(true, Relaxed);
+    DONE.get_or_init(|| ());
     assert_eq!(runtime.shutdown(), Some(0), "no goroutine is leaked");
     println!("served 3 requests beside a goroutine that never yields");
     Ok(())
