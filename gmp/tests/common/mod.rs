@@ -1,15 +1,21 @@
 //! Runs a test under every policy and mode, or in a child process.
 #![allow(dead_code, reason = "each test binary uses a part")]
 
+#[cfg(target_os = "linux")]
+pub(crate) mod process;
+
 use std::io::Write;
 use std::panic::resume_unwind;
 use std::process::{Command, ExitStatus, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use gmp::policy::{GlobalFifo, Go};
-use gmp::{Builder, Mode, Runtime};
+use gmp::{Builder, JoinHandle, Mode, Runtime};
 
 /// Far longer than any test takes on a loaded machine.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(90);
@@ -34,18 +40,27 @@ impl Setup {
         self.build(|builder| builder.procs(procs))
     }
 
+    /// With no monitor to make up for a lost wake-up or an unfair choice.
+    pub(crate) fn unmonitored(self, procs: usize) -> Runtime {
+        self.build(|builder| builder.procs(procs).no_monitor())
+    }
+
     pub(crate) fn build(self, adjust: impl FnOnce(Builder) -> Builder) -> Runtime {
-        let builder = adjust(match self.mode {
-            // SAFETY: the tests that run everywhere keep no thread-local across a wait.
-            Mode::Shared => unsafe { Builder::new().share_thread_locals() },
-            mode => Builder::new().mode(mode),
-        });
+        let builder = adjust(builder_in(self.mode));
         let built = match self.policy {
             PolicyName::Default => builder.build(),
             PolicyName::Go => builder.policy(Go::new()).build(),
             PolicyName::GlobalFifo => builder.policy(GlobalFifo::new()).build(),
         };
         built.unwrap()
+    }
+}
+
+pub(crate) fn builder_in(mode: Mode) -> Builder {
+    match mode {
+        // SAFETY: the tests that run everywhere keep no thread-local across a wait.
+        Mode::Shared => unsafe { Builder::new().share_thread_locals() },
+        mode => Builder::new().mode(mode),
     }
 }
 
@@ -65,6 +80,14 @@ pub(crate) fn each_setup(test: impl Fn(Setup)) {
             println!("under {setup:?}");
             watched(&format!("{setup:?}"), || test(setup));
         }
+    }
+}
+
+/// For what no policy has a say in.
+pub(crate) fn each_mode(test: impl Fn(Mode)) {
+    for mode in modes() {
+        println!("in {mode} mode");
+        watched(&mode.to_string(), || test(mode));
     }
 }
 
@@ -104,6 +127,41 @@ pub(crate) fn until(mut condition: impl FnMut() -> bool) {
     }
 }
 
+/// A count that goroutines and threads share.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Count(Arc<AtomicUsize>);
+
+impl Count {
+    /// Returns the count before.
+    pub(crate) fn add(&self) -> usize {
+        self.0.fetch_add(1, SeqCst)
+    }
+
+    pub(crate) fn get(&self) -> usize {
+        self.0.load(SeqCst)
+    }
+
+    /// Waits without telling the runtime, and without starving other threads.
+    pub(crate) fn spin_until(&self, count: usize) {
+        while self.get() < count {
+            thread::yield_now();
+        }
+    }
+
+    /// `work`, with a reference of its own to this count.
+    pub(crate) fn lend<R, F: FnOnce(&Self) -> R>(&self, work: F) -> impl FnOnce() -> R + use<R, F> {
+        let count = self.clone();
+        move || work(&count)
+    }
+}
+
+/// Starts them all before it waits for any.
+#[track_caller]
+pub(crate) fn join_all<T: 'static>(handles: impl IntoIterator<Item = JoinHandle<T>>) -> Vec<T> {
+    let handles: Vec<_> = handles.into_iter().collect();
+    handles.into_iter().map(|g| g.join().unwrap()).collect()
+}
+
 /// How a child process ended, and all that it wrote.
 #[derive(Debug)]
 pub(crate) struct Ended {
@@ -114,6 +172,10 @@ pub(crate) struct Ended {
 /// Runs the calling test again in a process of its own, where it runs `body`.
 /// `case` tells apart several calls in one test. `None` in every child.
 pub(crate) fn in_child(case: &str, body: impl FnOnce()) -> Option<Ended> {
+    in_child_with(&[], case, body)
+}
+
+fn in_child_with(variables: &[(&str, &str)], case: &str, body: impl FnOnce()) -> Option<Ended> {
     if let Ok(wanted) = env::var(CHILD) {
         if wanted == case {
             body();
@@ -129,6 +191,7 @@ pub(crate) fn in_child(case: &str, body: impl FnOnce()) -> Option<Ended> {
     let mut child = Command::new(env::current_exe().unwrap())
         .args([&test, "--exact", "--nocapture", "--include-ignored"])
         .env(CHILD, case)
+        .envs(variables.iter().copied())
         .stdin(Stdio::null())
         .stdout(log.as_file().try_clone().unwrap())
         .stderr(log.as_file().try_clone().unwrap())
@@ -151,7 +214,12 @@ pub(crate) fn in_child(case: &str, body: impl FnOnce()) -> Option<Ended> {
 
 /// Runs `body` in a process of its own, which must succeed.
 pub(crate) fn alone(body: impl FnOnce()) {
-    if let Some(Ended { status, output }) = in_child("alone", body) {
+    alone_with(&[], body);
+}
+
+/// As [`alone`], with these environment variables.
+pub(crate) fn alone_with(variables: &[(&str, &str)], body: impl FnOnce()) {
+    if let Some(Ended { status, output }) = in_child_with(variables, "alone", body) {
         assert!(status.success(), "{status}:\n{output}");
     }
 }

@@ -1,0 +1,63 @@
+//! What Linux says of this process. For tests that run [`alone`](super::alone).
+
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use nix::time::ClockId;
+
+/// In private mode, `thread::current()` names the goroutine instead.
+pub(crate) fn kernel_thread() -> i32 {
+    nix::unistd::gettid().as_raw()
+}
+
+pub(crate) fn thread_exists(id: i32) -> bool {
+    Path::new(&format!("/proc/self/task/{id}")).exists()
+}
+
+/// How many threads have a name that starts with `prefix`.
+pub(crate) fn threads_named(prefix: &str) -> usize {
+    let tasks = fs::read_dir("/proc/self/task").unwrap();
+    let names = tasks.filter_map(|task| fs::read_to_string(task.ok()?.path().join("comm")).ok());
+    names.filter(|name| name.starts_with(prefix)).count()
+}
+
+/// How many threads run goroutines, in all runtimes.
+pub(crate) fn machines() -> usize {
+    threads_named("gmp-m")
+}
+
+/// Of all its threads together.
+pub(crate) fn cpu_time() -> Duration {
+    ClockId::CLOCK_PROCESS_CPUTIME_ID.now().unwrap().into()
+}
+
+/// Has the kernel answer these system calls with `errno`, on every thread from now on, as it
+/// does at a limit that only the whole machine could set. Each may have a third argument to match.
+pub(crate) fn fail_system_calls(calls: &[(libc::c_long, Option<libc::c_int>)], errno: i32) {
+    use seccompiler::{
+        BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+        SeccompRule,
+    };
+
+    let third_is = |value: libc::c_int| {
+        let equal =
+            SeccompCondition::new(2, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, value as u64);
+        SeccompRule::new(vec![equal.unwrap()]).unwrap()
+    };
+    let rules = (calls.iter()).map(|&(call, third)| (call, Vec::from_iter(third.map(third_is))));
+    let filter = SeccompFilter::new(
+        rules.collect(),
+        SeccompAction::Allow,
+        SeccompAction::Errno(errno as u32),
+        std::env::consts::ARCH.try_into().unwrap(),
+    );
+    let program = BpfProgram::try_from(filter.unwrap()).unwrap();
+    seccompiler::apply_filter_all_threads(&program).unwrap();
+}
+
+/// From now on the system refuses this process any more threads.
+pub(crate) fn refuse_threads() {
+    let calls = [(libc::SYS_clone, None), (libc::SYS_clone3, None)];
+    fail_system_calls(&calls, libc::EAGAIN);
+}
