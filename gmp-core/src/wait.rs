@@ -54,6 +54,7 @@ pub(crate) fn park_for(
 fn is_woken_already(context: &Context) -> bool {
     let woken = context.tenant.goroutine().status.take_token();
     unwind_if_interrupted(context);
+    checkpoint_in(context);
     woken
 }
 
@@ -127,6 +128,7 @@ pub fn sleep(duration: Duration) {
 /// Parks the goroutine until `deadline` has passed.
 #[track_caller]
 pub fn sleep_until(deadline: Instant) {
+    checkpoint();
     while Instant::now() < deadline {
         park_until("sleep", Some(deadline));
     }

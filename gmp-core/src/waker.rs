@@ -1,12 +1,14 @@
 //! Waking a goroutine, a plain thread or a future alike.
 
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread::{self, Thread};
 
 use crate::context::{Side, with_goroutine};
 use crate::goroutine::{Entry, Goroutine};
 use crate::policy::Reason;
+use crate::util::drop_despite_panics;
 
 /// Ends a [`park`](crate::park).
 ///
@@ -94,7 +96,9 @@ fn wake_thread(thread: Thread) {
 
 #[inline(never)]
 fn wake_future(waker: Arc<std::task::Waker>) {
-    waker.wake_by_ref();
+    // This is user code, and our callers may be half way through their work.
+    drop_despite_panics(catch_unwind(AssertUnwindSafe(|| waker.wake_by_ref())));
+    drop_despite_panics(waker);
 }
 
 /// Out of line, so that no caller keeps a thread-local's address across a park.
@@ -111,7 +115,8 @@ fn ready(g: Entry) {
     });
 }
 
-/// Lets a wait that is built on this crate serve a future.
+/// Lets a wait that is built on this crate serve a future. If that waker panics,
+/// only the panic hook learns of it.
 impl From<std::task::Waker> for Waker {
     fn from(waker: std::task::Waker) -> Self {
         Self(Target::Future(waker.into()))

@@ -45,6 +45,11 @@ impl Sighting {
         self.is_same().then(|| Entry::open(self.record, ticket))
     }
 
+    /// If it has not started, makes whichever M takes it drop its closure unrun.
+    pub(crate) fn forbid_start(self) {
+        self.record.status.interrupt(|| self.unstarted().is_some());
+    }
+
     /// Makes it unwind at its next wait, or when `wake` ends the current one.
     pub(crate) fn interrupt(self) {
         self.record.status.interrupt(|| self.is_same());

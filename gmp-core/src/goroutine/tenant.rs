@@ -9,6 +9,7 @@ use std::time::Instant;
 use super::task::{Body, Fate};
 use super::{Entry, Goroutine, Nursery, Stack};
 use crate::context::Slot;
+use crate::join::Aborted;
 use crate::local::Locals;
 use crate::protocol::status::{Parked, Ticket, Wait};
 use crate::sched::Thread;
@@ -76,8 +77,12 @@ impl Tenant {
     #[inline]
     pub(crate) fn run_goroutine(&self) {
         let body = self.body.take().expect("a G runs once");
+        let fate = match self.goroutine().status.is_interrupted() {
+            false => Fate::Run(&self.locals),
+            true => self.too_late_to_start(),
+        };
         // SAFETY: `move_in` had both from the G's claim.
-        let delivery = unsafe { body(self.goroutine(), Fate::Run(&self.locals)) };
+        let delivery = unsafe { body(self.goroutine(), fate) };
         let joiner = delivery.waiter.and_then(|joiner| joiner.wake_for_me());
         // An unwanted result's destructor, or a future's waker, may have added
         // values. They are not `Send`, so the slot must not keep them.
@@ -85,6 +90,13 @@ impl Tenant {
         self.successor.set(joiner);
         self.detached.set(delivery.unwanted);
         self.request.set(Request::Exit);
+    }
+
+    #[cold]
+    fn too_late_to_start(&self) -> Fate<'static> {
+        // The closure's destructors may wait without being unwound.
+        self.unwound.set(true);
+        Fate::Cancel(&Aborted::Shutdown)
     }
 
     /// `Running` to `Runnable`, with `thread` still on the stack. Async-signal-safe.

@@ -64,6 +64,8 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     fn pass_on(&self, mut p: Held<'s, Pol>, g: Claimed, thread: Option<&Thread>) {
         let id = p.shared.id;
         p.reserved = Some(g);
+        // The monitor times threads, so it cannot see a slice that moves between them.
+        p.slice.read_clock(self.scheduler.rules.time_slice);
         self.release(p);
         match thread {
             Some(thread) => thread.post(id),

@@ -17,8 +17,9 @@ use crate::host::Handle;
 use crate::policy::{Event, M, P, PeerOrder, Policy, Reason, Wake};
 use crate::protocol::idle::NEVER;
 
-/// A P fires its timers this often even if its policy never does.
-const TIMER_BACKSTOP_TICKS: u64 = 256;
+/// A P fires its timers this often even if its policy never does, and polls the
+/// network too if there is no monitor to do that.
+const BACKSTOP_TICKS: u64 = 256;
 /// How long the last look leaves a run-next G to its own P.
 const LAST_LOOK_GRACE: Duration = Duration::from_micros(3);
 
@@ -130,8 +131,8 @@ impl<'s, Pol: Policy<Runnable>> Search<'_, 's, Pol> {
     fn pick(&self, queues: &mut Pol::Local) -> Option<Runnable> {
         let scheduler = self.machine.scheduler;
         let policy = &scheduler.policy;
-        if self.tick.is_multiple_of(TIMER_BACKSTOP_TICKS) {
-            self.fire_timers(self.p.id, |g, why| policy.enqueue(Some(queues), g, why));
+        if self.tick.is_multiple_of(BACKSTOP_TICKS) {
+            self.backstop(queues);
         }
         // Orphans get every other slice, so they neither starve nor are starved.
         if self.tick.is_multiple_of(2)
@@ -141,6 +142,17 @@ impl<'s, Pol: Policy<Runnable>> Search<'_, 's, Pol> {
         }
         let picked = policy.next(queues, self, self);
         picked.or_else(|| self.last_look(queues))
+    }
+
+    /// For a P that never runs out of work, and so never takes a last look.
+    #[cold]
+    fn backstop(&self, queues: &mut Pol::Local) {
+        let scheduler = self.machine.scheduler;
+        let mut enqueue = |g, reason| scheduler.policy.enqueue(Some(queues), g, reason);
+        self.fire_timers(self.p.id, &mut enqueue);
+        if scheduler.monitor.is_none() {
+            self.poll_network(&mut enqueue);
+        }
     }
 
     /// Covers all that only the core can see, whatever the policy left out.

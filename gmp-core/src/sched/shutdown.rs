@@ -28,14 +28,14 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
         // Without it, a G that is spawned this instant may be left unstarted.
         let _ = barrier::heavy();
         let mut alive = goroutines_of(self.id);
-        let unstarted = alive.iter().filter_map(|g| g.unstarted()?.claim());
-        let unstarted: Vec<_> = unstarted.collect();
+        alive.iter().for_each(|g| g.forbid_start());
         if grace.is_some() {
             alive.iter().for_each(|g| g.interrupt());
             jitter();
             alive.iter().for_each(|g| g.wake());
         }
-        for g in unstarted {
+        // One at a time: a closure's destructor may wait for another's, which an M then runs.
+        for g in alive.iter().filter_map(|g| g.unstarted()?.claim()) {
             g.cancel(Aborted::Shutdown);
         }
         if let Some(grace) = grace {

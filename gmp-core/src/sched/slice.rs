@@ -47,9 +47,14 @@ impl Slice {
     pub(super) fn check(&mut self, max_streak: u32, length: Duration) {
         if self.streak >= max_streak.max(1) {
             self.streak = 0;
-            let now = Instant::now();
-            self.spent |= now - *self.first_seen.get_or_insert(now) >= length;
+            self.read_clock(length);
         }
+    }
+
+    /// Ends the slice if `length` has passed since its first reading.
+    pub(super) fn read_clock(&mut self, length: Duration) {
+        let now = Instant::now();
+        self.spent |= now - *self.first_seen.get_or_insert(now) >= length;
     }
 
     /// Run-next may begin a slice, so that a G woken by a timer beside a hog
