@@ -1,6 +1,7 @@
 //! Runs a test under every policy and mode, or in a child process.
 #![allow(dead_code, reason = "each test binary uses a part")]
 
+pub(crate) mod fixtures;
 #[cfg(target_os = "linux")]
 pub(crate) mod process;
 

@@ -32,20 +32,23 @@ pub(crate) fn cpu_time() -> Duration {
     ClockId::CLOCK_PROCESS_CPUTIME_ID.now().unwrap().into()
 }
 
-/// Has the kernel answer these system calls with `errno`, on every thread from now on, as it
-/// does at a limit that only the whole machine could set. Each may have a third argument to match.
-pub(crate) fn fail_system_calls(calls: &[(libc::c_long, Option<libc::c_int>)], errno: i32) {
+/// A system call and, to single some of its uses out, an argument's index and value.
+pub(crate) type Call = (libc::c_long, Option<(u8, u32)>);
+
+/// Has the kernel answer these system calls with `errno`, on every thread from now on, as an old
+/// kernel does, or one at a limit that only the whole machine could set.
+pub(crate) fn fail_system_calls(calls: &[Call], errno: i32) {
     use seccompiler::{
         BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
         SeccompRule,
     };
 
-    let third_is = |value: libc::c_int| {
-        let equal =
-            SeccompCondition::new(2, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, value as u64);
-        SeccompRule::new(vec![equal.unwrap()]).unwrap()
+    let has = |(index, value): (u8, u32)| {
+        let (length, equal) = (SeccompCmpArgLen::Dword, SeccompCmpOp::Eq);
+        let condition = SeccompCondition::new(index, length, equal, value.into());
+        SeccompRule::new(vec![condition.unwrap()]).unwrap()
     };
-    let rules = (calls.iter()).map(|&(call, third)| (call, Vec::from_iter(third.map(third_is))));
+    let rules = (calls.iter()).map(|&(call, argument)| (call, Vec::from_iter(argument.map(has))));
     let filter = SeccompFilter::new(
         rules.collect(),
         SeccompAction::Allow,

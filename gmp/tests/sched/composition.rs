@@ -149,8 +149,12 @@ fn a_panic_in_a_policy_aborts_with_a_message() {
     // On a plain thread, on a goroutine's stack, and on an M's.
     let cases: [(&str, fn(Runnable, Reason) -> Option<Runnable>); 3] = [
         ("outside", |_, _| panic!("bad policy")),
-        ("spawn", |g, _| (assert!(g.priority() == 0, "bad policy"), Some(g)).1),
-        ("yield", |g, why| (assert!(why != Reason::Yielded, "bad policy"), Some(g)).1),
+        ("spawn", |g, _| {
+            (assert!(g.priority() == 0, "bad policy"), Some(g)).1
+        }),
+        ("yield", |g, why| {
+            (assert!(why != Reason::Yielded, "bad policy"), Some(g)).1
+        }),
     ];
     for mode in crate::common::modes() {
         for (case, admit) in cases {

@@ -1,17 +1,17 @@
 //! An idle runtime uses no CPU, and a busy one keeps nothing of what is over.
 
 use std::alloc::{GlobalAlloc, Layout, System};
-use std::hint::black_box;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use gmp::policy::{Go, Runnable};
 use gmp::wait::{Waker, park_until};
 use nix::sys::resource::{UsageWho, getrusage};
 
 use crate::common::process::{cpu_time, threads_named};
-use crate::common::{alone, each_setup, join_all, until};
+use crate::common::{alone, builder_in, each_mode, each_setup, join_all, until};
 use crate::{HOUR, MILLISECOND, until_parked};
 
 struct Counting;
@@ -45,17 +45,17 @@ fn growth(steps: usize, step: impl Fn()) -> usize {
 
 #[test]
 fn the_queue_entries_that_join_leaves_behind_do_not_pile_up() {
-    const BALLAST: usize = 4096;
-    const STEPS: usize = 2500;
+    const STEPS: usize = 4000;
     alone(|| {
-        each_setup(|setup| {
+        each_mode(|mode| {
             // Nothing but a sweep removes an entry: there is no thief, and no end to the slice.
-            let grown = setup.unmonitored(1).run(|| {
-                let ballast = [0_u8; BALLAST];
-                let child = || gmp::spawn(move || black_box(&ballast).len());
-                growth(STEPS, || _ = join_all([child(), child()]))
+            let builder = builder_in(mode).policy(Go::new().slice(HOUR));
+            let grown = builder.procs(1).no_monitor().build().unwrap().run(|| {
+                let step = || _ = join_all([gmp::spawn(|| ()), gmp::spawn(|| ())]);
+                growth(STEPS / 4, step);
+                growth(STEPS, step)
             });
-            assert!(grown < STEPS * BALLAST / 4, "{grown} bytes");
+            assert!(grown < STEPS * size_of::<Runnable>() / 4, "{grown} bytes");
         });
     });
 }

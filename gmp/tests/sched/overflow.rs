@@ -46,7 +46,11 @@ fn install_earlier_handler() {
         unsafe { libc::_exit(EARLIER_HANDLER_RAN) }
     }
 
-    let action = SigAction::new(SigHandler::Handler(leave), SaFlags::empty(), SigSet::empty());
+    let action = SigAction::new(
+        SigHandler::Handler(leave),
+        SaFlags::empty(),
+        SigSet::empty(),
+    );
     // SAFETY: the handler only ends the process.
     unsafe { sigaction(Signal::SIGSEGV, &action) }.unwrap();
 }

@@ -154,7 +154,10 @@ fn a_goroutine_may_resize_its_own_runtime_and_a_bad_number_changes_nothing() {
             }
         });
         for procs in [0, MAX_PROCS + 1] {
-            assert!(matches!(runtime.set_procs(procs), Err(BuildError::Procs(_))));
+            assert!(matches!(
+                runtime.set_procs(procs),
+                Err(BuildError::Procs(_))
+            ));
         }
         assert_eq!(runtime.procs(), 2);
     });

@@ -81,19 +81,19 @@ fn a_goroutine_that_has_not_started_never_does_and_its_closure_is_dropped() {
 }
 
 #[test]
-fn the_closure_of_an_unstarted_goroutine_may_join_another_as_it_is_dropped() {
+fn the_closures_of_unstarted_goroutines_may_wait_for_each_other_as_they_are_dropped() {
     each_setup(|setup| {
         let runtime = setup.build(|b| b.procs(1).no_monitor().shutdown_grace(PATIENCE));
-        let (stage, (hand, handed)) = (Count::default(), mpsc::channel());
+        let stage = Count::default();
+        // It keeps the P until the first closure is being dropped.
         runtime.spawn(stage.lend(|stage| (stage.add(), stage.spin_until(2))));
         stage.spin_until(1);
-        let joins_on_drop = on_drop(stage.lend(move |stage| {
-            assert_eq!(aborted(handed.recv().unwrap()), Aborted::Shutdown);
-            stage.add();
-        }));
-        runtime.spawn(move || drop(joins_on_drop));
-        hand.send(runtime.spawn(|| ())).unwrap();
+        let pair = [(); 2].map(|()| {
+            let meet = on_drop(stage.lend(|stage| (stage.add(), until(|| stage.get() == 3)).1));
+            runtime.spawn(move || drop(meet))
+        });
         assert_eq!(runtime.shutdown(), Some(0));
+        assert_eq!(pair.map(aborted), [const { Aborted::Shutdown }; 2]);
     });
 }
 
@@ -182,7 +182,9 @@ fn one_that_blocks_or_computes_is_leaked_and_keeps_its_stack() {
                 let _guard = on_drop(|| {
                     stage.add();
                     stall(stage);
-                    report.send(std::hint::black_box(&on_stack).iter().sum()).unwrap();
+                    report
+                        .send(std::hint::black_box(&on_stack).iter().sum())
+                        .unwrap();
                 });
             }));
         }
@@ -196,7 +198,7 @@ fn one_that_blocks_or_computes_is_leaked_and_keeps_its_stack() {
 }
 
 #[test]
-fn shutdown_waits_for_as_long_as_goroutines_keep_ending() {
+fn dropping_waits_for_destructors_that_wait_for_each_other() {
     each_setup(|setup| {
         let runtime = patient(setup, 1);
         let drops = Count::default();
@@ -227,7 +229,10 @@ fn shutdown_leaking_unwinds_nothing() {
         let yielder = runtime.spawn(|| forever(gmp::yield_now));
         until(|| yielder.state() == gmp::State::Running);
         assert_eq!(runtime.shutdown_leaking(), Some(2));
-        assert_eq!([under_c, yielder].map(aborted), [const { Aborted::Leaked }; 2]);
+        assert_eq!(
+            [under_c, yielder].map(aborted),
+            [const { Aborted::Leaked }; 2]
+        );
         assert_eq!(drops.get(), 0);
     });
 }

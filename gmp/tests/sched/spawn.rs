@@ -29,7 +29,12 @@ fn many_threads_spawn_and_join_at_once_and_ids_are_unique() {
     each_setup(|setup| {
         let runtime = setup.with_procs(2);
         let spawn_some = || {
-            let family = || [gmp::current_id(), gmp::spawn(gmp::current_id).join().unwrap()];
+            let family = || {
+                [
+                    gmp::current_id(),
+                    gmp::spawn(gmp::current_id).join().unwrap(),
+                ]
+            };
             let handles = [(); 25].map(|()| runtime.spawn(family));
             let ids = handles.each_ref().map(|g| Some(g.id()));
             let families = join_all(handles);
@@ -38,7 +43,10 @@ fn many_threads_spawn_and_join_at_once_and_ids_are_unique() {
         };
         let ids: HashSet<_> = thread::scope(|scope| {
             let threads = [(); 4].map(|()| scope.spawn(spawn_some));
-            threads.into_iter().flat_map(|t| t.join().unwrap()).collect()
+            threads
+                .into_iter()
+                .flat_map(|t| t.join().unwrap())
+                .collect()
         });
         assert_eq!(ids.len(), 4 * 25 * 2);
     });

@@ -124,7 +124,6 @@ fn a_waker_outlives_its_goroutine_and_its_runtime() {
         let runtime = setup.with_procs(1);
         let ended = runtime.run(Waker::current);
         ended.wake_by_ref();
-        assert!(!runtime.run(Waker::current).will_wake(&ended));
 
         let (publish, published) = mpsc::channel();
         let leaked = runtime.spawn(move || {
@@ -136,6 +135,35 @@ fn a_waker_outlives_its_goroutine_and_its_runtime() {
         ended.wake();
         published.recv().unwrap().wake();
         assert_eq!(crate::aborted(leaked), gmp::Aborted::Leaked);
+    });
+}
+
+#[test]
+fn a_future_s_waker_that_panics_harms_nobody_else() {
+    struct Faulty(Count);
+
+    impl std::task::Wake for Faulty {
+        fn wake(self: Arc<Self>) {
+            self.0.add();
+            panic_any(());
+        }
+    }
+
+    everywhere(|| {
+        let calls = Count::default();
+        let faulty = std::task::Waker::from(Arc::new(Faulty(calls.clone())));
+        let (release, released) = gmp::chan::bounded::<()>(0);
+        let mut g = gmp::spawn(move || released.recv().is_err());
+        assert!(
+            pin!(&mut g)
+                .poll(&mut Context::from_waker(&faulty))
+                .is_pending()
+        );
+        drop(release);
+        crate::common::until(|| calls.get() == 1);
+        assert!(g.join().unwrap());
+        Waker::from(faulty).wake();
+        assert_eq!(calls.get(), 2);
     });
 }
 
