@@ -10,11 +10,12 @@ use crate::MILLISECOND;
 use crate::common::{Count, builder_in, each_mode, in_child, join_all};
 
 type Queue = Arc<Mutex<VecDeque<Runnable>>>;
+type Admit = fn(Runnable, Reason) -> Option<Runnable>;
 
 /// One queue, and no thought for timers, the network or spinning. `admit` may lose a goroutine.
 struct Careless {
     queue: Queue,
-    admit: fn(Runnable, Reason) -> Option<Runnable>,
+    admit: Admit,
 }
 
 impl Policy<Runnable> for Careless {
@@ -44,7 +45,7 @@ impl Policy<Runnable> for Careless {
     }
 }
 
-fn careless(mode: Mode, queue: Queue, admit: fn(Runnable, Reason) -> Option<Runnable>) -> Runtime {
+fn careless(mode: Mode, queue: Queue, admit: Admit) -> Runtime {
     let builder = builder_in(mode).policy(Careless { queue, admit });
     builder.procs(2).no_monitor().build().unwrap()
 }
@@ -147,7 +148,7 @@ fn a_panic_in_a_policy_aborts_with_a_message() {
     use std::os::unix::process::ExitStatusExt;
 
     // On a plain thread, on a goroutine's stack, and on an M's.
-    let cases: [(&str, fn(Runnable, Reason) -> Option<Runnable>); 3] = [
+    let cases: [(&str, Admit); 3] = [
         ("outside", |_, _| panic!("bad policy")),
         ("spawn", |g, _| {
             (assert!(g.priority() == 0, "bad policy"), Some(g)).1

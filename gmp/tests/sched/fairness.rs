@@ -78,8 +78,9 @@ fn nor_does_a_loop_of_spawn_and_join() {
 #[test]
 fn nor_does_a_chain_in_which_each_goroutine_spawns_the_next() {
     fn link(stop: Count, alive: gmp::chan::Sender<()>) {
-        if stop.get() == 0 {
-            gmp::spawn(|| link(stop, alive));
+        match stop.get() {
+            0 => drop(gmp::spawn(|| link(stop, alive))),
+            _ => drop(alive),
         }
     }
 
