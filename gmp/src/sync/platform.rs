@@ -10,3 +10,11 @@ pub(super) use gmp_core::{NoSuspend, Waker, checkpoint, park_until};
 pub(super) fn now() -> Instant {
     Instant::now()
 }
+
+/// How often a goroutine looks again at a taken lock before it parks.
+pub(super) const SPINS: u32 = 4;
+
+/// The pause before each of those looks.
+pub(super) fn pause() {
+    (0..30).for_each(|_| std::hint::spin_loop());
+}

@@ -33,16 +33,16 @@ impl<R> WaitList<R> {
     }
 
     pub(super) fn lock(&self) -> Locked<'_, R> {
+        let waiters = self.0.get().map_or_else(|| self.allocate(), Box::as_ref);
         Locked {
-            waiters: self.0.get().unwrap_or_else(|| self.allocate()).lock(),
+            waiters: waiters.lock(),
             wakeups: Wakeups(SmallVec::new()),
             list: self,
         }
     }
 
     #[cold]
-    #[expect(clippy::borrowed_box, reason = "it is what the cell lends")]
-    fn allocate(&self) -> &Box<ShortLock<Waiters<R>>> {
+    fn allocate(&self) -> &ShortLock<Waiters<R>> {
         let _no_suspend = NoSuspend::new();
         self.0.get_or_init(|| {
             Box::new(ShortLock::new(Waiters {
@@ -68,6 +68,17 @@ impl<'a, R> Locked<'a, R> {
 
     pub(super) fn is_empty(&self) -> bool {
         self.len() == 0
+    }
+
+    /// What the first waiter asks for.
+    pub(super) fn first(&mut self) -> Option<&mut R> {
+        Some(&mut self.waiters.by_ticket.first_entry()?.into_mut().1)
+    }
+
+    /// Wakes the first waiter, and leaves it in its place.
+    pub(super) fn wake_first(&mut self) {
+        let first = self.waiters.by_ticket.values().next();
+        (self.wakeups.0).extend(first.map(|(waker, _)| waker.clone()));
     }
 
     /// Removes the first waiter, if there is one, and wakes it.
@@ -130,12 +141,27 @@ pub(super) struct Place<'a, R, U: FnOnce(Locked<'a, R>, Served)> {
 impl<'a, R, U: FnOnce(Locked<'a, R>, Served)> Place<'a, R, U> {
     /// Parks until the caller is served. False if the deadline came first.
     #[track_caller]
-    pub(super) fn wait(mut self, reason: &'static str, deadline: Option<Instant>) -> bool {
+    pub(super) fn wait(self, reason: &'static str, deadline: Option<Instant>) -> bool {
+        self.wait_or_serve_self(reason, deadline, |_, _| false)
+    }
+
+    /// As [`Self::wait`], and calls `try_self` whenever the caller wakes unserved, with its request
+    /// and the number of other waiters. True ends the wait as if it had been served.
+    #[track_caller]
+    pub(super) fn wait_or_serve_self(
+        mut self,
+        reason: &'static str,
+        deadline: Option<Instant>,
+        mut try_self: impl FnMut(&mut R, usize) -> bool,
+    ) -> bool {
         loop {
             park_until(reason, deadline);
             let is_late = has_passed(deadline);
-            let list = self.list.lock();
-            if !list.waiters.by_ticket.contains_key(&self.ticket) {
+            let mut list = self.list.lock();
+            let others = list.len().saturating_sub(1);
+            let waiter = list.waiters.by_ticket.get_mut(&self.ticket);
+            if waiter.is_none_or(|(_, request)| try_self(request, others)) {
+                list.waiters.by_ticket.remove(&self.ticket);
                 self.undo = None;
                 return true;
             } else if is_late {
