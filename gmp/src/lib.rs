@@ -3,7 +3,9 @@
 mod builder;
 pub mod chan;
 pub mod context;
+mod future;
 mod group;
+mod local;
 pub mod net;
 pub mod os_thread;
 mod scope;
@@ -14,6 +16,7 @@ pub mod time;
 mod util;
 
 pub use builder::{Builder, run};
+pub use future::block_on;
 pub use gmp_core::{
     Aborted, BuildError, Counters, GoroutineBuilder, JoinHandle, MAX_PROCS, MAX_STACK_SIZE,
     MIN_STACK_SIZE, Mode, Runtime, SpawnError, State, ThreadLock, blocking, checkpoint, current_id,
@@ -21,6 +24,7 @@ pub use gmp_core::{
     with_os_thread_locals, yield_now,
 };
 pub use group::{Group, GroupScope};
+pub use local::{AccessError, LocalKey};
 pub use scope::{Scope, ScopedJoinHandle, scope};
 pub use span::in_current_span;
 

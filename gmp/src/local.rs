@@ -1,0 +1,256 @@
+//! Values that belong to one goroutine.
+//!
+//! The core keeps one value of each type for a goroutine, so the macro makes a type for each key.
+//! It also declares a thread-local, for use where there is no goroutine.
+
+use std::any::TypeId;
+use std::cell::{Cell, OnceCell, RefCell};
+use std::marker::PhantomData;
+use std::rc::Rc;
+use std::{fmt, thread};
+
+use gmp_core::goroutine_local;
+
+/// Declares [`LocalKey`]s, of which each goroutine has its own value.
+///
+/// The syntax is that of [`thread_local!`]. A value is made at its first use, and dropped when its
+/// goroutine ends, before `join` or the scope returns. A new goroutine inherits none. On a plain
+/// thread the values belong to the thread.
+///
+/// A real thread-local does not do this in any mode: later goroutines reuse it, as tasks do a pool's.
+///
+/// ```
+/// use std::cell::{Cell, RefCell};
+///
+/// gmp::goroutine_local! {
+///     static REQUEST: Cell<u32> = const { Cell::new(0) };
+///     static STEPS: RefCell<Vec<&'static str>> = RefCell::default();
+/// }
+///
+/// gmp::run(|| {
+///     REQUEST.set(7);
+///     STEPS.with_borrow_mut(|steps| steps.push("parsed"));
+///     assert_eq!(gmp::spawn(|| REQUEST.get()).join().unwrap(), 0);
+///     assert_eq!((REQUEST.get(), STEPS.take()), (7, vec!["parsed"]));
+/// });
+/// ```
+///
+/// No reference to a value can get out:
+///
+/// ```compile_fail
+/// gmp::goroutine_local!(static NAME: String = String::new());
+/// let escaped: &String = NAME.with(|name| name);
+/// ```
+#[macro_export]
+macro_rules! goroutine_local {
+    // `expr` matches `const { .. }` too.
+    ($($(#[$attribute:meta])* $visibility:vis static $name:ident: $type:ty = $init:expr);* $(;)?) => {$(
+        $(#[$attribute])*
+        $visibility static $name: $crate::LocalKey<$type> = {
+            enum __GmpKey {}
+            ::std::thread_local! {
+                static __GMP_OF_THREAD: ::core::cell::OnceCell<$type> =
+                    const { ::core::cell::OnceCell::new() };
+            }
+            $crate::LocalKey::__new::<__GmpKey>(|| $init, &__GMP_OF_THREAD)
+        };
+    )*};
+}
+
+/// The key to a value of which each goroutine has its own. [`goroutine_local!`] declares one.
+///
+/// A goroutine's values are dropped in the reverse of the order in which they were made. Their
+/// destructors run in the goroutine, and may wait and use other keys.
+pub struct LocalKey<T: 'static> {
+    init: fn() -> T,
+    of_goroutine: fn(&mut dyn FnMut() -> T) -> Option<Found<T>>,
+    of_thread: &'static thread::LocalKey<OnceCell<T>>,
+}
+
+type Found<T> = Result<Rc<dyn AsRef<T>>, AccessError>;
+
+/// A goroutine-local value was used during or after its destruction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the goroutine-local value is being dropped, or has been")]
+#[non_exhaustive]
+pub struct AccessError;
+
+impl<T: 'static> LocalKey<T> {
+    #[doc(hidden)]
+    pub const fn __new<Key: 'static>(
+        init: fn() -> T,
+        of_thread: &'static thread::LocalKey<OnceCell<T>>,
+    ) -> Self {
+        Self {
+            init,
+            of_goroutine: find::<Key, T>,
+            of_thread,
+        }
+    }
+
+    /// Lends this goroutine's value to `access`, which may wait.
+    ///
+    /// # Panics
+    /// If the value is being dropped, or has been.
+    #[track_caller]
+    pub fn with<F: FnOnce(&T) -> R, R>(&'static self, access: F) -> R {
+        alive(self.try_with(access))
+    }
+
+    /// Like [`with`](Self::with), for a destructor that may run after this value's.
+    ///
+    /// # Errors
+    /// The value is being dropped, or has been.
+    pub fn try_with<F: FnOnce(&T) -> R, R>(&'static self, access: F) -> Result<R, AccessError> {
+        self.try_with_init(self.init, access)
+    }
+
+    fn try_with_init<R>(
+        &'static self,
+        mut init: impl FnMut() -> T,
+        access: impl FnOnce(&T) -> R,
+    ) -> Result<R, AccessError> {
+        match (self.of_goroutine)(&mut init) {
+            Some(found) => Ok(access((*found?).as_ref())),
+            None => self.try_with_thread(init, access),
+        }
+    }
+
+    /// Out of line, so that no caller keeps a thread-local's address across a wait.
+    #[inline(never)]
+    fn try_with_thread<R>(
+        &'static self,
+        init: impl FnOnce() -> T,
+        access: impl FnOnce(&T) -> R,
+    ) -> Result<R, AccessError> {
+        let accessed = (self.of_thread).try_with(|cell| access(cell.get_or_init(init)));
+        accessed.map_err(|_| AccessError)
+    }
+
+    /// Makes the value from `new` if there is none yet, and else passes both to `replace`.
+    #[track_caller]
+    fn store<V>(&'static self, new: V, wrap: fn(V) -> T, replace: fn(&T, V) -> V) {
+        let new = Cell::new(Some(new));
+        let init = || wrap(new.take().expect("a value is made once"));
+        alive(self.try_with_init(init, |old| new.take().map(|new| replace(old, new))));
+    }
+}
+
+#[track_caller]
+fn alive<R>(accessed: Result<R, AccessError>) -> R {
+    match accessed {
+        Ok(result) => result,
+        Err(error) => panic!("{error}"),
+    }
+}
+
+impl<T: 'static> LocalKey<Cell<T>> {
+    /// Sets the value, without running the initialiser.
+    #[track_caller]
+    pub fn set(&'static self, value: T) {
+        self.store(value, Cell::new, Cell::replace);
+    }
+
+    /// A copy of the value.
+    #[track_caller]
+    pub fn get(&'static self) -> T
+    where
+        T: Copy,
+    {
+        self.with(Cell::get)
+    }
+
+    /// Takes the value, and leaves the default.
+    #[track_caller]
+    pub fn take(&'static self) -> T
+    where
+        T: Default,
+    {
+        self.with(Cell::take)
+    }
+
+    /// Sets the value, and returns the old one.
+    #[track_caller]
+    pub fn replace(&'static self, value: T) -> T {
+        self.with(|cell| cell.replace(value))
+    }
+}
+
+/// Each of these panics if the value is borrowed in a way that rules it out.
+impl<T: 'static> LocalKey<RefCell<T>> {
+    /// Lends the value to `access`.
+    #[track_caller]
+    pub fn with_borrow<F: FnOnce(&T) -> R, R>(&'static self, access: F) -> R {
+        self.with(|cell| access(&cell.borrow()))
+    }
+
+    /// Lends the value to `access`, which may change it.
+    #[track_caller]
+    pub fn with_borrow_mut<F: FnOnce(&mut T) -> R, R>(&'static self, access: F) -> R {
+        self.with(|cell| access(&mut cell.borrow_mut()))
+    }
+
+    /// Sets the value, without running the initialiser.
+    #[track_caller]
+    pub fn set(&'static self, value: T) {
+        self.store(value, RefCell::new, RefCell::replace);
+    }
+
+    /// Takes the value, and leaves the default.
+    #[track_caller]
+    pub fn take(&'static self) -> T
+    where
+        T: Default,
+    {
+        self.with(RefCell::take)
+    }
+
+    /// Sets the value, and returns the old one.
+    #[track_caller]
+    pub fn replace(&'static self, value: T) -> T {
+        self.with(|cell| cell.replace(value))
+    }
+}
+
+impl<T: 'static> fmt::Debug for LocalKey<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LocalKey").finish_non_exhaustive()
+    }
+}
+
+/// The current goroutine's value for `Key`. `None` if there is no goroutine.
+fn find<Key: 'static, T: 'static>(init: &mut dyn FnMut() -> T) -> Option<Found<T>> {
+    let dropped = goroutine_local(DroppedKeys::default)?;
+    if dropped.0.borrow().contains(&TypeId::of::<Key>()) {
+        return Some(Err(AccessError));
+    }
+    let keyed = goroutine_local(|| Keyed::<Key, T> {
+        value: init(),
+        dropped,
+        key: PhantomData,
+    })?;
+    Some(Ok(keyed))
+}
+
+/// Keeps a destructor from making a dropped value anew, which could go on for ever. It is made
+/// before any value, and so outlasts them all.
+#[derive(Default)]
+struct DroppedKeys(RefCell<Vec<TypeId>>);
+
+struct Keyed<Key: 'static, T> {
+    value: T,
+    dropped: Rc<DroppedKeys>,
+    key: PhantomData<Key>,
+}
+
+impl<Key, T> AsRef<T> for Keyed<Key, T> {
+    fn as_ref(&self) -> &T {
+        &self.value
+    }
+}
+
+impl<Key, T> Drop for Keyed<Key, T> {
+    fn drop(&mut self) {
+        self.dropped.0.borrow_mut().push(TypeId::of::<Key>());
+    }
+}
