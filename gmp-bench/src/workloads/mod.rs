@@ -6,6 +6,7 @@ mod channels;
 mod crowd;
 mod fairness;
 mod http;
+mod mutex;
 mod probe;
 mod retake;
 mod tasks;
@@ -26,6 +27,7 @@ pub const ALL: &[Workload] = &[
     tasks::YIELD,
     channels::PINGPONG,
     channels::MPMC,
+    mutex::MUTEX,
     timers::SLEEP_COLD,
     timers::SLEEP_WARM,
     timers::TIMER_LATE,
