@@ -123,7 +123,13 @@ impl<T: 'static> LocalKey<T> {
         init: impl FnOnce() -> T,
         access: impl FnOnce(&T) -> R,
     ) -> Result<R, AccessError> {
-        let accessed = (self.of_thread).try_with(|cell| access(cell.get_or_init(init)));
+        let accessed = self.of_thread.try_with(|cell| {
+            // Made outside `get_or_init`, since `init` may itself set the value.
+            access(cell.get().unwrap_or_else(|| {
+                let value = init();
+                cell.get_or_init(|| value)
+            }))
+        });
         accessed.map_err(|_| AccessError)
     }
 
@@ -226,9 +232,10 @@ fn find<Key: 'static, T: 'static>(init: &mut dyn FnMut() -> T) -> Option<Found<T
     }
     let keyed = goroutine_local(|| Keyed::<Key, T> {
         value: init(),
-        dropped,
+        dropped: OnceCell::new(),
         key: PhantomData,
     })?;
+    keyed.dropped.get_or_init(|| dropped);
     Some(Ok(keyed))
 }
 
@@ -239,7 +246,8 @@ struct DroppedKeys(RefCell<Vec<TypeId>>);
 
 struct Keyed<Key: 'static, T> {
     value: T,
-    dropped: Rc<DroppedKeys>,
+    /// Unset in a value that was not kept, because its initialiser had set another.
+    dropped: OnceCell<Rc<DroppedKeys>>,
     key: PhantomData<Key>,
 }
 
@@ -251,6 +259,8 @@ impl<Key, T> AsRef<T> for Keyed<Key, T> {
 
 impl<Key, T> Drop for Keyed<Key, T> {
     fn drop(&mut self) {
-        self.dropped.0.borrow_mut().push(TypeId::of::<Key>());
+        if let Some(dropped) = self.dropped.get() {
+            dropped.0.borrow_mut().push(TypeId::of::<Key>());
+        }
     }
 }
