@@ -1,14 +1,13 @@
 //! `select!` and `Select`.
 
-mod common;
-
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
-use common::everywhere;
 use gmp::chan::*;
+
+use crate::common::everywhere;
 
 const SHORT: Duration = Duration::from_millis(2);
 
