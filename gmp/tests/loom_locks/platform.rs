@@ -1,0 +1,86 @@
+//! Stands in for `src/sync/platform.rs`.
+
+use std::cell::Cell;
+use std::ops::Deref;
+use std::sync::{Arc, LazyLock, OnceLock};
+use std::time::{Duration, Instant};
+
+use loom::sync::Notify;
+pub use loom::sync::{Mutex, MutexGuard};
+
+/// loom's, made at its first use so that `new` can be `const`. To loom that is a write, so a model
+/// uses each lock once before it starts a thread.
+pub struct AtomicU64(u64, OnceLock<loom::sync::atomic::AtomicU64>);
+
+impl AtomicU64 {
+    pub const fn new(value: u64) -> Self {
+        Self(value, OnceLock::new())
+    }
+}
+
+impl Deref for AtomicU64 {
+    type Target = loom::sync::atomic::AtomicU64;
+
+    fn deref(&self) -> &Self::Target {
+        self.1.get_or_init(|| self.0.into())
+    }
+}
+
+static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+
+// All the threads of a model run on one real thread, and so share these.
+thread_local! {
+    static CLOCK: Cell<Instant> = Cell::new(*START);
+    static TICK: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+}
+
+loom::thread_local! {
+    static TOKEN: Arc<Notify> = Arc::default();
+}
+
+/// From now on, each look at the clock moves it on by `tick`.
+pub fn reset_clock(tick: Duration) {
+    CLOCK.set(*START);
+    TICK.set(tick);
+}
+
+pub fn now() -> Instant {
+    CLOCK.replace(CLOCK.get() + TICK.get())
+}
+
+#[derive(Clone)]
+pub struct Waker(Arc<Notify>);
+
+impl Waker {
+    pub fn current() -> Self {
+        Self(TOKEN.with(Arc::clone))
+    }
+
+    pub fn wake(self) {
+        self.0.notify();
+    }
+}
+
+/// A deadline passes at once; loom moves the other threads' steps before and after it. A wait
+/// without one may return spuriously.
+pub fn park_until(_reason: &'static str, deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) => CLOCK.set(deadline.max(CLOCK.get())),
+        None => TOKEN.with(Arc::clone).wait(),
+    }
+}
+
+pub struct NoSuspend;
+
+impl NoSuspend {
+    pub fn new() -> Self {
+        Self
+    }
+}
+
+pub fn checkpoint() {}
+
+/// A spin only repeats the first try.
+pub const SPINS: u32 = 0;
+
+pub fn pause() {}
