@@ -3,12 +3,28 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod barrier;
+mod condvar;
+mod crowd;
+mod future;
+mod local;
+mod mutex;
+mod once;
+mod properties;
+mod rw_lock;
 mod scope;
+mod semaphore;
+mod shutdown;
+mod wait_group;
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use gmp::{Aborted, JoinHandle, State};
+
+/// Longer than a mutex's waiter takes to starve.
+const SHORT: Duration = Duration::from_millis(2);
 
 /// Adds one to its counter when it is dropped.
 struct CountsDrop<'a>(&'a AtomicUsize);
@@ -29,6 +45,11 @@ fn leak<T>(value: T) -> &'static T {
 fn parked<T>(goroutine: JoinHandle<T>) -> JoinHandle<T> {
     common::until(|| goroutine.state() == State::Waiting);
     goroutine
+}
+
+/// Panics without a message, which the harness could not capture from a goroutine.
+fn fail<T>() -> T {
+    std::panic::resume_unwind(Box::new("failed"))
 }
 
 fn park_for_ever() {

@@ -1,15 +1,12 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::time::Duration;
 use std::{mem, thread};
 
 use gmp::chan::bounded;
 use gmp::{Aborted, Builder, GoroutineBuilder, Mode, Scope, ScopedJoinHandle, SpawnError, scope};
 
 use crate::common::{PATIENCE, alone, each_setup, everywhere, until};
-use crate::{CountsDrop, aborted, leak, panic_of, park_for_ever, parked};
-
-const A_MOMENT: Duration = Duration::from_millis(2);
+use crate::{CountsDrop, SHORT, aborted, leak, panic_of, park_for_ever, parked};
 
 #[test]
 fn children_and_grandchildren_borrow_and_are_joined() {
@@ -20,7 +17,7 @@ fn children_and_grandchildren_borrow_and_are_joined() {
                 scope.spawn(move || {
                     for cell in row {
                         scope.spawn(move || {
-                            gmp::sleep(A_MOMENT);
+                            gmp::sleep(SHORT);
                             *cell = 1;
                         });
                     }
@@ -40,7 +37,7 @@ fn a_sibling_can_join_after_the_body_has_returned() {
             let (seen, first) = (&mut seen, scope.spawn(gmp::current_id));
             scope.spawn(move || {
                 until(|| first.is_finished());
-                gmp::sleep(A_MOMENT);
+                gmp::sleep(SHORT);
                 *seen = Some(Some(first.id()) == first.join().unwrap());
             });
         });
@@ -58,7 +55,7 @@ fn a_panicking_parent_waits_and_keeps_its_payload() {
                 let finished = &finished;
                 scope.spawn(move || {
                     parent.recv().unwrap_err();
-                    gmp::sleep(A_MOMENT);
+                    gmp::sleep(SHORT);
                     finished.store(true, SeqCst);
                     panic!("the child");
                 });
@@ -115,7 +112,7 @@ fn the_destructor_of_a_forgotten_result_may_spawn_join_and_panic() {
         fn drop(&mut self) {
             let drops = self.drops;
             mem::forget(self.scope.spawn(move || {
-                gmp::sleep(A_MOMENT);
+                gmp::sleep(SHORT);
                 CountsDrop(drops)
             }));
             assert!(self.younger.take().unwrap().join().is_err());
@@ -255,12 +252,12 @@ fn a_plain_thread_hears_that_its_childs_runtime_shut_down() {
 
 #[test]
 fn a_leaked_child_holds_back_a_plain_thread_for_as_long_as_it_runs() {
-    let runtime = Builder::new().shutdown_grace(A_MOMENT).build().unwrap();
+    let runtime = Builder::new().shutdown_grace(SHORT).build().unwrap();
     let (started, go_on, leaked) = <[AtomicBool; 3]>::default().into();
     let finished = AtomicBool::new(false);
     let wait = |flag: &AtomicBool| {
         while !flag.load(SeqCst) {
-            thread::sleep(A_MOMENT);
+            thread::sleep(SHORT);
         }
     };
     thread::scope(|threads| {
@@ -279,7 +276,7 @@ fn a_leaked_child_holds_back_a_plain_thread_for_as_long_as_it_runs() {
             assert!(finished.load(SeqCst));
         });
         until(|| leaked.load(SeqCst));
-        thread::sleep(10 * A_MOMENT);
+        thread::sleep(10 * SHORT);
         go_on.store(true, SeqCst);
         parent.join().unwrap();
     });
@@ -289,7 +286,7 @@ fn a_leaked_child_holds_back_a_plain_thread_for_as_long_as_it_runs() {
 fn a_leaked_child_leaks_its_parent_with_the_frame_intact() {
     alone(|| {
         each_setup(|setup| {
-            let build = || setup.build(|builder| builder.procs(2).shutdown_grace(A_MOMENT));
+            let build = || setup.build(|builder| builder.procs(2).shutdown_grace(SHORT));
             let (runtime, other) = (build(), leak(build()));
             let (drops, started) = (leak(AtomicUsize::new(0)), leak(AtomicUsize::new(0)));
             let stubborn = move || {
