@@ -2,12 +2,14 @@
 #![forbid(unsafe_code)]
 
 mod composed;
+pub mod conformance;
 mod custom;
 mod global_fifo;
 mod global_queue;
 mod go;
 mod local_queue;
 mod ranked;
+pub mod sim;
 mod spec;
 mod steps;
 

@@ -1,4 +1,10 @@
 //! The policies: as text, against fakes, under the kit, simulated and live.
 
+mod fakes;
+mod global_fifo;
+mod go;
+mod kit;
 mod live;
+mod sim;
+mod steps;
 mod text;

@@ -2,7 +2,7 @@
 
 use gmp_policy::{Spec, SpecError, Step};
 
-fn spec(text: &str) -> Spec {
+pub(crate) fn spec(text: &str) -> Spec {
     text.parse()
         .unwrap_or_else(|error| panic!("{text}: {error}"))
 }

@@ -1,0 +1,304 @@
+//! One search on a virtual P: the policy's order, then the core's last look.
+
+use std::cell::{Cell, RefCell};
+use std::time::{Duration, Instant};
+
+use gmp_core::policy::{Event, G, M, P, PeerOrder, Policy, Reason, Wake};
+
+use super::Driver;
+use super::idle::Owed;
+use super::world::{Phase, World};
+use crate::sim::{Fault, VirtualG};
+
+// The core's own numbers.
+const TIMER_BACKSTOP_TICKS: u64 = 256;
+const LAST_LOOK_GRACE: Duration = Duration::from_micros(3);
+const MIN_STALE: usize = 128;
+const NAP: Duration = Duration::from_micros(50);
+
+impl<Pol: Policy<VirtualG>> Driver<Pol> {
+    pub(super) fn find_runnable(&mut self, p: usize) -> Result<(), Fault> {
+        if p >= self.world.procs {
+            self.retire(p);
+            return Ok(());
+        }
+        let (phase, delay) = loop {
+            self.prepare(p);
+            let (search, local) = self.search_on(p, Sight::All);
+            let picked = search.pick(local);
+            let (took_next, saw_peer_next) = (search.took_next.get(), search.saw_peer_next.get());
+            let Some(entry) = picked else {
+                break match saw_peer_next {
+                    true => (Phase::Searching, NAP),
+                    false => (Phase::Leaving, Duration::ZERO),
+                };
+            };
+            if let Some(g) = self.claim(entry)? {
+                if self.world.ps[p].slice.give_to(took_next == Some(g)) {
+                    self.world.ps[p].slice_began = self.world.time();
+                }
+                break (Phase::Found(g), Duration::ZERO);
+            }
+        };
+        if phase == Phase::Leaving {
+            self.world.log(|| format!("P{p} finds nothing"));
+        }
+        self.world.report.searching += Duration::from_nanos(self.world.spent);
+        self.world.proceed(p, phase, delay);
+        Ok(())
+    }
+
+    /// Ends the slice if it is over, and sweeps the queues if that is due.
+    fn prepare(&mut self, p: usize) {
+        self.world.spend(self.world.costs.search);
+        let asked = self.is_asked(p);
+        let processor = &mut self.world.ps[p];
+        processor.slice.before_search(self.policy.streak(), asked);
+        if !processor.slice.allows_run_next()
+            && let Some((entry, reason)) = processor.next.take()
+        {
+            self.enqueue_and_owe(p, entry, reason);
+        }
+        let processor = &mut self.world.ps[p];
+        if processor.stale_allowance == 0 {
+            processor.stale_allowance = MIN_STALE.max(self.policy.sweep(&mut self.locals[p]));
+            processor.owed = Owed::Several;
+        }
+    }
+
+    /// A live entry that a spinner on `p` finds in the policy's queues. This
+    /// takes it out, so only a run that is about to fail may find one.
+    pub(super) fn find_as_spinner(&mut self, p: usize) -> Option<VirtualG> {
+        let (search, local) = self.search_on(p, Sight::QueuesOnly);
+        let entries = std::iter::from_fn(|| search.policy.next(local, &search, &search));
+        { entries }.find(|entry| !entry.is_stale())
+    }
+
+    fn search_on(&mut self, id: usize, sight: Sight) -> (Search<'_, Pol>, &mut Pol::Local) {
+        let search = Search {
+            id,
+            sight,
+            policy: &self.policy,
+            remotes: &self.remotes,
+            slot_is_open: sight == Sight::All && self.world.ps[id].slice.allows_run_next(),
+            world: RefCell::new(&mut self.world),
+            took_next: Cell::new(None),
+            tried_peers_next: Cell::new(false),
+            saw_peer_next: Cell::new(false),
+        };
+        (search, &mut self.locals[id])
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Sight {
+    All,
+    /// An audit's search: a spinner that sees no timer, socket or run-next slot,
+    /// and wakes nobody.
+    QueuesOnly,
+}
+
+struct Search<'a, Pol: Policy<VirtualG>> {
+    id: usize,
+    sight: Sight,
+    policy: &'a Pol,
+    remotes: &'a [Pol::Remote],
+    world: RefCell<&'a mut World>,
+    slot_is_open: bool,
+    took_next: Cell<Option<usize>>,
+    tried_peers_next: Cell<bool>,
+    saw_peer_next: Cell<bool>,
+}
+
+impl<Pol: Policy<VirtualG>> Search<'_, Pol> {
+    fn pick(&self, local: &mut Pol::Local) -> Option<VirtualG> {
+        if self.tick().is_multiple_of(TIMER_BACKSTOP_TICKS) {
+            self.fire_timers(self.id, |g, why| self.policy.enqueue(Some(local), g, why));
+        }
+        (self.policy.next(local, self, self)).or_else(|| self.last_look(local))
+    }
+
+    fn last_look(&self, local: &mut Pol::Local) -> Option<VirtualG> {
+        let mut enqueue = |g, reason| self.policy.enqueue(Some(local), g, reason);
+        let spinning = self.is_spinning();
+        let woke_any = self.fire_timers(self.id, &mut enqueue)
+            || spinning && self.peers().any(|p| self.fire_timers(p, &mut enqueue))
+            || self.poll_network(&mut enqueue);
+        match self.take_next() {
+            None if woke_any => self.policy.next(local, self, self),
+            None if spinning && !self.tried_peers_next.get() => {
+                (self.peers()).find_map(|peer| self.steal_next(peer, LAST_LOOK_GRACE))
+            }
+            found => found,
+        }
+    }
+
+    /// Pays for a look at `p`, unless that is its own.
+    fn probe(&self, p: usize) {
+        if p != self.id {
+            let world = &mut **self.world.borrow_mut();
+            world.report.probes += 1;
+            world.spend(world.costs.probe);
+        }
+    }
+
+    /// Queues the Gs that `due` collects. True if there were any.
+    fn admit(
+        &self,
+        due: impl FnOnce(&mut World) -> Vec<usize>,
+        reason: Reason,
+        mut enqueue: impl FnMut(VirtualG, Reason) -> Wake,
+    ) -> bool {
+        if self.sight == Sight::QueuesOnly {
+            return false;
+        }
+        let woken = due(&mut self.world.borrow_mut());
+        for &g in &woken {
+            let entry = self.world.borrow_mut().make_runnable(g);
+            let queued = match self.slot_is_open && self.policy.uses_run_next(reason) {
+                true => self.world.borrow_mut().put_next(self.id, entry, reason),
+                false => Some((entry, reason)),
+            };
+            if let Some((entry, reason)) = queued {
+                let (g, shared_before) = (entry.index(), self.policy.global_len());
+                let wake = enqueue(entry, reason);
+                let went_global = self.policy.global_len() > shared_before;
+                let mut world = self.world.borrow_mut();
+                world.note_enqueue(Some(self.id), g, reason, wake, went_global);
+                world.owe(self.id, g, wake);
+            }
+        }
+        !woken.is_empty()
+    }
+}
+
+impl<Pol: Policy<VirtualG>> P for Search<'_, Pol> {
+    type G = VirtualG;
+    type Remote = Pol::Remote;
+
+    fn id(&self) -> usize {
+        self.id
+    }
+
+    fn count(&self) -> usize {
+        self.world.borrow().procs
+    }
+
+    fn tick(&self) -> u64 {
+        self.world.borrow().ps[self.id].slice.tick
+    }
+
+    fn peers(&self) -> impl Iterator<Item = usize> {
+        let mut world = self.world.borrow_mut();
+        PeerOrder::new(self.id, world.visible, world.random.u64(..))
+    }
+
+    fn is_idle(&self, peer: usize) -> bool {
+        self.probe(peer);
+        matches!(
+            self.world.borrow().ps[peer].phase,
+            Phase::Idle | Phase::Handed
+        )
+    }
+
+    fn remote(&self, peer: usize) -> &Pol::Remote {
+        self.probe(peer);
+        &self.remotes[peer]
+    }
+
+    fn take_next(&self) -> Option<VirtualG> {
+        let next = &mut self.world.borrow_mut().ps[self.id].next;
+        let (entry, _) = next.take_if(|_| self.slot_is_open)?;
+        self.took_next.set(Some(entry.index()));
+        Some(entry)
+    }
+
+    fn steal_next(&self, peer: usize, grace: Duration) -> Option<VirtualG> {
+        self.tried_peers_next.set(true);
+        if self.sight == Sight::QueuesOnly
+            || self.is_idle(peer)
+            || self.world.borrow().ps[peer].next.is_none()
+        {
+            return None;
+        }
+        self.pause(grace);
+        self.saw_peer_next.set(self.is_spinning());
+        let (entry, _) = {
+            // A peer that acts during the grace is taken to change its slot.
+            let mut world = self.world.borrow_mut();
+            let (now, owner) = (world.time(), &mut world.ps[peer]);
+            let is_busy = matches!(owner.phase, Phase::Running(_)) && owner.next_turn > now;
+            owner.next.take_if(|_| is_busy)?
+        };
+        self.note(Event::Stole { from: peer });
+        Some(entry)
+    }
+
+    fn fire_timers(&self, owner: usize, enqueue: impl FnMut(VirtualG, Reason) -> Wake) -> bool {
+        self.probe(owner);
+        self.admit(|world| world.due_timers(owner), Reason::Timer, enqueue)
+    }
+
+    fn poll_network(&self, enqueue: impl FnMut(VirtualG, Reason) -> Wake) -> bool {
+        self.admit(World::ready_sockets, Reason::Io, enqueue)
+    }
+
+    fn announce(&self, wake: Wake) {
+        match wake {
+            _ if self.sight == Sight::QueuesOnly => {}
+            Wake::Any => self.world.borrow_mut().ps[self.id].owed = Owed::Several,
+            wake => self.world.borrow_mut().wake(wake),
+        }
+    }
+
+    fn note(&self, event: Event) {
+        let world = &mut **self.world.borrow_mut();
+        match event {
+            Event::Stole { from } => {
+                world.log(|| format!("P{} steals from P{from}", self.id));
+                world.report.steals += 1;
+                world.spend(world.costs.steal);
+            }
+            Event::StealFailed => world.report.failed_steals += 1,
+            Event::TookGlobal => {
+                world.report.global_takes += 1;
+                world.use_global();
+            }
+            _ => {}
+        }
+    }
+
+    fn now(&self) -> Instant {
+        // Reading the clock takes time, so a loop that waits for it ends.
+        self.pause(Duration::from_nanos(1));
+        let world = self.world.borrow();
+        world.instant(world.time())
+    }
+
+    fn pause(&self, duration: Duration) {
+        self.world.borrow_mut().spend(duration);
+    }
+}
+
+impl<Pol: Policy<VirtualG>> M for Search<'_, Pol> {
+    fn is_spinning(&self) -> bool {
+        self.sight == Sight::QueuesOnly || self.world.borrow().ps[self.id].spinning
+    }
+
+    fn start_spinning(&self) {
+        if !self.is_spinning() {
+            let mut world = self.world.borrow_mut();
+            world.ps[self.id].spinning = true;
+            world.spinners += 1;
+        }
+    }
+
+    fn spinners(&self) -> usize {
+        self.world.borrow().spinners + usize::from(self.sight == Sight::QueuesOnly)
+    }
+
+    fn busy_processors(&self) -> usize {
+        let world = self.world.borrow();
+        world.procs - world.idle.len() + usize::from(self.sight == Sight::QueuesOnly)
+    }
+}

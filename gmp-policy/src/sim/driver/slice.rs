@@ -1,0 +1,44 @@
+//! A virtual P's time slice.
+//!
+//! The core also reads the clock after each streak, in case there is no monitor.
+//! The model always has one, which asks sooner.
+
+#[derive(Default)]
+pub(super) struct Slice {
+    pub(super) tick: u64,
+    /// Gs that have inherited it since the last streak ended.
+    pub(super) heirs: u32,
+    pub(super) spent: bool,
+    began_from_run_next: bool,
+}
+
+impl Slice {
+    /// Whether the next G may run without a search.
+    pub(super) fn allows_shortcut(&self, streak: u32) -> bool {
+        !self.spent && self.heirs < streak
+    }
+
+    /// The run-next slot may begin a slice, but not two in a row.
+    pub(super) fn allows_run_next(&self) -> bool {
+        !self.spent || !self.began_from_run_next
+    }
+
+    pub(super) fn before_search(&mut self, streak: u32, asked: bool) {
+        if self.heirs >= streak.max(1) {
+            self.heirs = 0;
+        }
+        self.spent |= asked;
+    }
+
+    /// Accounts for the G that a search found. True if it begins a new slice.
+    pub(super) fn give_to(&mut self, from_run_next: bool) -> bool {
+        let begins = self.spent || !from_run_next;
+        if begins {
+            (self.tick, self.heirs) = (self.tick + 1, 0);
+            (self.spent, self.began_from_run_next) = (false, from_run_next);
+        } else {
+            self.heirs += 1;
+        }
+        begins
+    }
+}

@@ -1,0 +1,92 @@
+//! Runs a policy on virtual Ps, in virtual time, on one thread.
+//!
+//! The policy is the source that the live runtime runs. Round it stands a model
+//! of the core that follows the same protocol: the run-next slot and its streaks,
+//! `join` hand-offs and stale entries, spinners and owed wake-ups, the last look,
+//! timers, the poller, preemption and resizing. A seed always gives the same run,
+//! provided that the policy takes its chance from `P::peers` and its time from
+//! `P::now`.
+//!
+//! ```
+//! use std::time::Duration;
+//! use gmp_policy::Go;
+//! use gmp_policy::sim::{Scenario, Script, Simulation};
+//!
+//! let task = Script::new().work(Duration::from_micros(500));
+//! let main = Script::new().repeat(1000, Script::new().spawn(task));
+//! let report = Simulation::new(64).seed(1).run(Go::new(), &Scenario::of(main))?;
+//! assert_eq!(report.goroutines, 1001);
+//! assert!(report.steals > 0 && report.elapsed < Duration::from_millis(20));
+//! # Ok::<(), gmp_policy::sim::Error>(())
+//! ```
+//!
+//! Each call into the policy happens at one instant, and its [`Costs`] are paid
+//! afterwards. So a search never sees a G that arrives while it goes on, and
+//! races inside a policy's own code do not show.
+
+pub(crate) mod driver;
+mod entry;
+mod replay;
+mod report;
+pub(crate) mod script;
+
+use gmp_core::Policy;
+
+use self::driver::{Driver, Scrutiny};
+pub use self::entry::VirtualG;
+pub use self::report::{Check, Costs, Error, Fault, Report, Waits};
+use self::script::Cue;
+pub use self::script::{Scenario, Script};
+
+/// The most Ps that a simulation can have.
+pub const MAX_PROCS: usize = 1024;
+
+/// A virtual machine to run policies on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use = "it does nothing until `run`"]
+pub struct Simulation {
+    pub(crate) procs: usize,
+    pub(crate) seed: u64,
+    pub(crate) costs: Costs,
+}
+
+impl Simulation {
+    /// One with this many Ps, seed 0 and the default costs.
+    pub fn new(procs: usize) -> Self {
+        Self {
+            procs,
+            seed: 0,
+            costs: Costs::default(),
+        }
+    }
+
+    /// Decides the order of victims, and of events that fall on the same instant.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.seed = seed;
+        self
+    }
+
+    /// Replaces the cost model.
+    pub fn costs(mut self, costs: Costs) -> Self {
+        self.costs = costs;
+        self
+    }
+
+    /// Plays `scenario` until nothing more can happen.
+    ///
+    /// # Errors
+    /// A number of Ps is out of range, or the policy lost or stranded a G.
+    pub fn run(&self, policy: impl Policy<VirtualG>, scenario: &Scenario) -> Result<Report, Error> {
+        let resizes = scenario.cues.iter().filter_map(|(_, cue)| match cue {
+            Cue::Resize(procs) => Some(*procs),
+            _ => None,
+        });
+        let mut sizes = resizes.chain([self.procs]);
+        if let Some(procs) = sizes.find(|procs| !(1..=MAX_PROCS).contains(procs)) {
+            return Err(Error::Procs(procs));
+        }
+        let mut driver = Driver::new(policy, self, Scrutiny::default());
+        driver.play(scenario)?;
+        Ok(driver.report())
+    }
+}

@@ -1,0 +1,259 @@
+//! Go's order against the fakes: as written by hand, and as put together from steps.
+
+/// The tests. In them `go!(method(value), "key=value")` says one change in both forms.
+macro_rules! suite {
+    () => {
+        use std::sync::Arc;
+        use std::sync::atomic::Ordering::Relaxed;
+        use std::time::Duration;
+
+        use gmp_core::policy::{Event, Policy, Reason, Wake};
+
+        use crate::fakes::{FakeG, Rig, g};
+
+        fn rig(procs: usize) -> Rig<impl Policy<FakeG>> {
+            Rig::new(go!(), procs)
+        }
+
+        #[test]
+        fn the_order_is_run_next_local_global_network_peers() {
+            let mut rig = rig(2);
+            rig.spawn_on(1, [6]);
+            rig.ready_sockets.replace(vec![5]);
+            rig.inject([4]);
+            rig.spawn_on(0, [2]);
+            rig.slots[0].due.replace(vec![3]);
+            rig.slots[0].next.set(Some(1));
+            rig.slots[1].next.set(Some(7));
+            assert_eq!(rig.drain(0), [1, 2, 3, 4, 5, 6, 7]);
+        }
+
+        #[test]
+        fn a_p_with_work_fires_its_timers_and_touches_nothing_else() {
+            let mut rig = rig(2);
+            rig.slots[0].next.set(Some(1));
+            rig.slots[0].due.replace(vec![2, 3]);
+            assert_eq!(rig.next(0), Some(1));
+            assert_eq!(rig.lengths(), (vec![2, 0], 0));
+            let trace = &rig.trace;
+            assert!(trace.polls == 0 && trace.probed.is_empty() && !trace.spun);
+        }
+
+        #[test]
+        fn one_global_g_goes_first_on_every_61st_tick() {
+            fn turns(policy: impl Policy<FakeG>) -> Vec<u64> {
+                let mut rig = Rig::new(policy, 1);
+                rig.inject(100..110);
+                let is_turn = |&tick: &u64| {
+                    rig.tick = tick;
+                    rig.slots[0].next.set(Some(0));
+                    let found = rig.next(0);
+                    assert_eq!(rig.lengths().0, [0]);
+                    found != Some(0)
+                };
+                (1..130).filter(is_turn).collect()
+            }
+            assert_eq!(turns(go!()), [61, 122]);
+            assert_eq!(turns(go!(global_every(50), "global-every=50")), [50, 100]);
+            assert_eq!(turns(go!(global_every(0), "global-every=never")), []);
+        }
+
+        #[test]
+        fn a_full_queue_sends_its_older_half_and_the_newcomer_to_the_global_one() {
+            let mut rig = rig(1);
+            rig.spawn_on(0, 0..256);
+            assert_eq!(rig.lengths(), (vec![256], 0));
+            rig.spawn_on(0, [256]);
+            assert_eq!(rig.lengths(), (vec![128], 129));
+            let expected = (128..256).chain(0..128).chain([256]);
+            assert_eq!(rig.drain(0), Vec::from_iter(expected));
+
+            let mut rig = Rig::new(go!(local_capacity(4), "queue-size=4"), 1);
+            rig.spawn_on(0, 0..5);
+            assert_eq!(rig.lengths(), (vec![2], 3));
+        }
+
+        #[test]
+        fn a_batch_is_a_fair_share_and_128_at_most() {
+            for (queued, procs, batch) in [(1, 1, 1), (10, 1, 10), (100, 4, 26), (999, 2, 128)] {
+                let mut rig = rig(procs);
+                rig.inject(0..queued as u64);
+                assert_eq!(rig.next(0), Some(0));
+                let (locals, global) = rig.lengths();
+                assert_eq!((locals[0], global), (batch - 1, queued - batch));
+                assert_eq!(rig.trace.events, [Event::TookGlobal]);
+                // An M that was going to sleep may have missed the Gs on their way.
+                assert_eq!(rig.trace.announced.contains(&Wake::Any), batch > 1);
+            }
+            let mut rig = Rig::new(go!(global_batch(3), "global-batch=3"), 1);
+            rig.inject(0..10);
+            rig.next(0);
+            assert_eq!(rig.lengths(), (vec![2], 7));
+        }
+
+        #[test]
+        fn a_thief_takes_the_older_half_and_no_g_is_lost() {
+            for queued in 1..=256 {
+                let mut rig = rig(2);
+                rig.spawn_on(1, 0..queued as u64);
+                assert_eq!(rig.next(0), Some(0));
+                assert_eq!(rig.trace.events, [Event::Stole { from: 1 }]);
+                let half = usize::div_ceil(queued, 2);
+                assert_eq!(rig.lengths(), (vec![half - 1, queued - half], 0));
+                assert_eq!(rig.drain(0), Vec::from_iter(1..queued as u64));
+            }
+        }
+
+        #[test]
+        fn a_thief_goes_round_four_times_in_the_order_that_it_is_given() {
+            let mut rig = rig(4);
+            assert_eq!(rig.next(1), None);
+            assert_eq!(rig.trace.probed, [3, 2, 0].repeat(4));
+            assert_eq!(rig.trace.events, [Event::StealFailed; 12]);
+
+            let mut rig = Rig::new(go!(steal_passes(2), "passes=2"), 4);
+            assert_eq!(rig.next(1), None);
+            assert_eq!(rig.trace.probed, [3, 2, 0].repeat(2));
+        }
+
+        #[test]
+        fn only_the_last_pass_takes_a_peers_timers_and_then_its_run_next() {
+            let mut rig = rig(3);
+            rig.slots[2].next.set(Some(3));
+            rig.slots[2].due.replace(vec![2]);
+            rig.spawn_on(1, [1]);
+            assert_eq!((rig.next(0), rig.trace.probed.len()), (Some(1), 2));
+            assert_eq!((rig.next(0), rig.trace.probed.len()), (Some(2), 6));
+            assert_eq!((rig.next(0), rig.trace.probed.len()), (Some(3), 7));
+            assert_eq!(rig.trace.graces, [Duration::from_micros(3)]);
+
+            let grace = Duration::from_micros(9);
+            let mut rig = Rig::new(go!(run_next_grace(grace), "steal-next=9us"), 2);
+            rig.next(0);
+            assert_eq!(rig.trace.graces, [grace]);
+        }
+
+        #[test]
+        fn spinners_are_limited_to_half_the_busy_ps() {
+            fn steals(policy: impl Policy<FakeG>, others: usize, busy: usize) -> bool {
+                let mut rig = Rig::new(policy, 16);
+                (rig.other_spinners, rig.busy) = (others, busy);
+                rig.spawn_on(1, [1]);
+                let found = rig.next(0).is_some();
+                assert_eq!(rig.trace.spun, found);
+                assert_eq!(rig.trace.probed.is_empty(), !found);
+                found
+            }
+            assert!(steals(go!(), 0, 1) && steals(go!(), 3, 8) && steals(go!(), 4, 9));
+            assert!(!steals(go!(), 1, 2) && !steals(go!(), 4, 8));
+            assert!(steals(go!(spinner_percent(100), "spin-limit=100%"), 7, 8));
+            assert!(!steals(go!(spinner_percent(0), "spin-limit=0%"), 0, 8));
+        }
+
+        #[test]
+        fn a_spinner_steals_whatever_the_limit() {
+            let mut rig = rig(2);
+            (rig.spinning, rig.other_spinners) = (true, 2);
+            rig.spawn_on(1, [1]);
+            assert_eq!(rig.next(0), Some(1));
+        }
+
+        #[test]
+        fn a_g_that_gives_way_or_comes_from_outside_goes_to_the_global_queue() {
+            use Reason::{Evicted, Io, Preempted, Spawned, Syscall, Timer, Woken, Yielded};
+            let mut rig = rig(1);
+            for reason in [Spawned, Woken, Io, Timer] {
+                rig.enqueue(Some(0), g(0), reason);
+            }
+            assert_eq!(rig.lengths(), (vec![4], 0));
+            for reason in [Yielded, Preempted] {
+                rig.enqueue(Some(0), g(0), reason);
+            }
+            for reason in [Spawned, Woken, Io, Syscall, Evicted] {
+                rig.enqueue(None, g(0), reason);
+            }
+            assert_eq!(rig.lengths(), (vec![4], 7));
+        }
+
+        #[test]
+        fn a_local_yield_needs_another_g_to_get_behind() {
+            let mut rig = Rig::new(go!(local_yield(true), "yielded=local"), 1);
+            rig.enqueue(Some(0), g(3), Reason::Yielded);
+            rig.spawn_on(0, [1]);
+            rig.enqueue(Some(0), g(2), Reason::Yielded);
+            assert_eq!(rig.lengths(), (vec![2], 1));
+            assert_eq!(rig.drain(0), [1, 2, 3]);
+        }
+
+        #[test]
+        fn work_is_left_while_any_queue_holds_a_g() {
+            for place in [None, Some(0), Some(2)] {
+                let mut rig = rig(3);
+                assert!(!rig.has_work(0));
+                rig.enqueue(place, g(1), Reason::Woken);
+                assert!(rig.has_work(0));
+                assert_eq!(rig.next(0), Some(1));
+                assert!(!rig.has_work(0));
+            }
+        }
+
+        #[test]
+        fn a_removed_p_gives_up_its_own_gs_in_order() {
+            let mut rig = rig(2);
+            rig.spawn_on(1, 1..4);
+            rig.spawn_on(0, [4]);
+            rig.inject([5]);
+            assert_eq!(rig.evict(1), [1, 2, 3]);
+            assert_eq!(rig.lengths(), (vec![1, 0], 1));
+        }
+
+        #[test]
+        fn a_sweep_drops_stale_entries_and_keeps_the_order() {
+            let mut rig = rig(1);
+            let stale = g(0).stale;
+            for (id, place) in [Some(0), Some(0), None, None].into_iter().enumerate() {
+                let mut joined = g(99);
+                joined.stale = Arc::clone(&stale);
+                rig.enqueue(place, g(id as u64), Reason::Spawned);
+                rig.enqueue(place, joined, Reason::Spawned);
+            }
+            stale.store(true, Relaxed);
+            assert_eq!(rig.policy.sweep(&mut rig.locals[0]), 4);
+            assert_eq!(rig.drain(0), [0, 1, 2, 3]);
+        }
+
+        #[test]
+        fn the_core_is_told_the_rules() {
+            fn rules(policy: impl Policy<FakeG>) -> (Vec<Reason>, bool, u128) {
+                use Reason::{Io, Preempted, Spawned, Timer, Woken, Yielded};
+                let mut next = vec![Spawned, Woken, Yielded, Preempted, Io, Timer];
+                next.retain(|&reason| policy.uses_run_next(reason));
+                let slice = policy.time_slice().as_millis();
+                (next, policy.join_runs_child(), slice)
+            }
+            let next = vec![Reason::Spawned, Reason::Woken, Reason::Timer];
+            assert_eq!(rules(go!()), (next, true, 10));
+            assert_eq!(rules(go!(run_next(false), "run-next=off")).0, []);
+            assert!(!rules(go!(join_hand_off(false), "join=wait")).1);
+            assert_eq!(rules(go!(slice(Duration::from_millis(2)), "slice=2ms")).2, 2);
+        }
+    };
+}
+
+mod by_hand {
+    macro_rules! go {
+        ($($method:ident($value:expr), $text:literal)?) => {
+            gmp_policy::Go::<FakeG>::new()$(.$method($value))?
+        };
+    }
+    suite!();
+}
+
+mod from_steps {
+    macro_rules! go {
+        ($($method:ident($value:expr), $text:literal)?) => {
+            crate::text::spec(concat!("go,", $($text)?)).build::<FakeG>()
+        };
+    }
+    suite!();
+}
