@@ -235,7 +235,10 @@ macro_rules! suite {
             assert_eq!(rules(go!()), (next, true, 10));
             assert_eq!(rules(go!(run_next(false), "run-next=off")).0, []);
             assert!(!rules(go!(join_hand_off(false), "join=wait")).1);
-            assert_eq!(rules(go!(slice(Duration::from_millis(2)), "slice=2ms")).2, 2);
+            assert_eq!(
+                rules(go!(slice(Duration::from_millis(2)), "slice=2ms")).2,
+                2
+            );
         }
     };
 }

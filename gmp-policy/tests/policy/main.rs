@@ -5,6 +5,7 @@ mod global_fifo;
 mod go;
 mod kit;
 mod live;
+mod replay;
 mod sim;
 mod steps;
 mod text;
