@@ -54,11 +54,13 @@ impl<T: G> LocalQueue<T> {
         self.searches.update(|searches| searches + 1);
     }
 
-    /// True once for each multiple of `period` that `tick` has reached.
+    /// True once for each multiple of `period` that `tick` has reached. With a
+    /// period of 1 it always is: a P that found nothing wakes at the same tick,
+    /// and may have no other step for the global queue.
     #[inline]
     pub(crate) fn take_global_turn(&self, period: u64, tick: u64) -> bool {
         let is_due = tick >= self.global_turn.get() && period != 0;
-        if is_due {
+        if is_due && period > 1 {
             (self.global_turn).set((tick - tick % period).saturating_add(period));
         }
         is_due

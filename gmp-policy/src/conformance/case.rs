@@ -72,6 +72,7 @@ impl Case {
     pub(super) fn scrutiny(&self) -> Scrutiny {
         Scrutiny {
             doubts_no_work: true,
+            sweeps_early: true,
             wait_per_g: self.wait_per_g,
             ..Scrutiny::default()
         }
@@ -148,7 +149,7 @@ impl Dice {
         }
     }
 
-    /// Enough Gs at once to overflow a queue, and enough joins to bring on a sweep.
+    /// Enough Gs at once to overflow a queue, and joins that leave stale entries there.
     fn burst(&mut self) -> Script {
         let (child, gs) = (self.hints(), self.0.u64(130..600));
         let spawn = Script::new().spawn(self.extend(child, 0));

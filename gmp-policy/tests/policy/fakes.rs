@@ -83,7 +83,7 @@ pub(crate) struct Rig<Pol: Policy<FakeG>> {
 impl<Pol: Policy<FakeG>> Rig<Pol> {
     pub(crate) fn new(policy: Pol, procs: usize) -> Self {
         let (locals, remotes) = (0..procs).map(|id| policy.add_processor(id)).unzip();
-        Self {
+        let mut rig = Self {
             policy,
             locals,
             remotes,
@@ -94,7 +94,10 @@ impl<Pol: Policy<FakeG>> Rig<Pol> {
             other_spinners: 0,
             busy: procs,
             trace: Trace::default(),
-        }
+        };
+        // The first search of a P has the global queue's first turn.
+        (0..procs).for_each(|p| assert_eq!(rig.next(p), None));
+        rig
     }
 
     pub(crate) fn enqueue(&mut self, p: Option<usize>, g: FakeG, reason: Reason) {

@@ -59,6 +59,26 @@ macro_rules! suite {
         }
 
         #[test]
+        fn a_turn_of_the_global_queue_that_run_next_took_is_made_up_for() {
+            let mut rig = Rig::new(
+                go!(
+                    run_next_first(true),
+                    "order=run-next+global-check+local+global-batch"
+                ),
+                1,
+            );
+            rig.inject(100..110);
+            rig.spawn_on(0, 1..200);
+            let is_turn = |&tick: &u64| {
+                rig.tick = tick;
+                rig.slots[0].next.set((tick == 61).then_some(0));
+                rig.next(0);
+                rig.trace.events == [Event::TookGlobal]
+            };
+            assert_eq!(Vec::from_iter((1..130).filter(is_turn)), [62, 122]);
+        }
+
+        #[test]
         fn a_full_queue_sends_its_older_half_and_the_newcomer_to_the_global_one() {
             let mut rig = rig(1);
             rig.spawn_on(0, 0..256);

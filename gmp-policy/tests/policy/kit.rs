@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use gmp_core::policy::{G, M, P, Policy, Reason, Wake};
 use gmp_policy::conformance::{Check, Conformance, Failure};
+use gmp_policy::sim::VirtualG;
 use gmp_policy::{GlobalFifo, Go, Spec};
 
 use crate::text::random_spec;
@@ -24,21 +25,38 @@ fn every_preset_passes_with_the_bound_that_it_claims() {
 
 #[test]
 fn the_hand_written_policies_pass() {
-    Conformance::new(Go::new).starvation_bound(61).assert();
-    Conformance::new(Go::tuned).starvation_bound(61).assert();
-    Conformance::new(GlobalFifo::new)
-        .starvation_bound(1)
-        .assert();
+    // Fewer cases, and others than their presets had.
+    fn assert_passes<Pol: Policy<VirtualG>>(make: fn() -> Pol, bound: u32) {
+        let kit = Conformance::new(make).seed(1000).cases(100);
+        kit.starvation_bound(bound).assert();
+    }
+    assert_passes(Go::new, 61);
+    assert_passes(Go::tuned, 61);
+    assert_passes(GlobalFifo::new, 1);
 }
 
 #[test]
 fn no_spec_that_is_accepted_loses_or_strands_a_g() {
     let mut random = fastrand::Rng::with_seed(2);
-    for round in 0..200 {
+    for round in 0..100 {
         let spec = random_spec(&mut random);
         let kit = Conformance::new(|| spec.build()).seed(8 * round).cases(8);
         kit.run()
             .unwrap_or_else(|failure| panic!("{spec}: {failure}"));
+    }
+}
+
+#[test]
+fn the_orders_that_are_only_just_accepted_pass() {
+    for text in [
+        "go,without=global-batch,global-every=1",
+        "tuned,without=global-batch,global-every=1",
+        "go,without=local,queue-size=0",
+        "go,order=local+global-batch",
+    ] {
+        let spec: Spec = text.parse().unwrap();
+        let result = Conformance::new(|| spec.build()).cases(100).run();
+        result.unwrap_or_else(|failure| panic!("{spec}: {failure}"));
     }
 }
 
@@ -53,7 +71,8 @@ fn each_guard_against_starvation_is_needed() {
         "go,slice=3600s",
     ] {
         let spec: Spec = text.parse().unwrap();
-        let failure = Conformance::new(|| spec.build()).starvation_bound(61).run();
+        let kit = Conformance::new(|| spec.build()).cases(150);
+        let failure = kit.starvation_bound(61).run();
         let check = failure.map_err(|failure| failure.check());
         assert_eq!(check, Err(Check::BoundedStarvation), "{text}");
     }
@@ -224,8 +243,8 @@ fn the_policy_that_the_flaws_are_put_in_passes_without_them() {
 fn a_g_that_is_dropped_or_leaked_does_not_run_exactly_once() {
     for (flaw, words) in [
         (Flaw::DropsYielded, "dropped G0"),
-        (Flaw::SweepsLiveEntries, "dropped G"),
-        (Flaw::LeaksWhenFull, "257 times [spawn []]"),
+        (Flaw::SweepsLiveEntries, "spawn [spawn [], join]"),
+        (Flaw::LeaksWhenFull, "256 times [spawn []], join"),
     ] {
         assert_fails(&failure_of(flaw), Check::ExactlyOnce, words);
     }

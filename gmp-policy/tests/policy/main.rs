@@ -7,5 +7,8 @@ mod kit;
 mod live;
 mod replay;
 mod sim;
+mod starvation;
 mod steps;
 mod text;
+mod twins;
+mod watched;

@@ -43,7 +43,7 @@ fn run_for_free(procs: usize, text: &str, scenario: &Scenario) -> Report {
 }
 
 /// Some of every action, and two resizes.
-fn medley() -> Scenario {
+pub(crate) fn medley() -> Scenario {
     let leaf = work(us(7)).yield_now().sleep(us(30)).signal(0).io(us(11));
     let inner = spawning(30, leaf).join().join().block(us(40)).wait(0);
     let main = spawning(20, inner).spawn(work(ms(25))).join();
@@ -64,20 +64,6 @@ fn a_seed_always_gives_the_same_report_and_another_seed_another() {
 }
 
 #[test]
-fn a_preset_decides_as_its_hand_written_twin_does() {
-    fn assert_twins<Pol: Policy<VirtualG>>(name: &str, twin: fn() -> Pol) {
-        for (seed, procs) in (0..).zip([1, 2, 5, 64]) {
-            let simulation = Simulation::new(procs).seed(seed);
-            let composed = simulation.run(spec(name).build(), &medley()).unwrap();
-            assert_eq!(simulation.run(twin(), &medley()), Ok(composed), "{name}");
-        }
-    }
-    assert_twins("go", Go::new);
-    assert_twins("tuned", Go::tuned);
-    assert_twins("global-fifo", GlobalFifo::new);
-}
-
-#[test]
 fn time_is_the_sum_of_the_costs() {
     let costs = Costs::default();
     let report = run(1, GlobalFifo::new(), work(us(5)).yield_now());
@@ -92,7 +78,8 @@ fn time_is_the_sum_of_the_costs() {
 
 #[test]
 fn work_spreads_over_1024_ps() {
-    let report = run(MAX_PROCS, Go::new(), spawning(1024, work(ms(100))));
+    let policy = Go::new().slice(ms(1000));
+    let report = run(MAX_PROCS, policy, spawning(1024, work(ms(100))));
     assert_eq!(report.imbalance, 1.0);
     // Each thread is woken by the one before it.
     assert!((ms(120)..ms(200)).contains(&report.elapsed), "{report:?}");
@@ -105,7 +92,7 @@ fn without_stealing_one_p_does_it_all() {
     assert_eq!((alone.imbalance, alone.steals), (4.0, 0));
     assert_eq!(alone.elapsed, ms(2));
     let shared = run_for_free(4, "go,run-next=off", &scenario);
-    assert_eq!((shared.imbalance, shared.elapsed), (1.0, us(500)));
+    assert_eq!((shared.imbalance, shared.elapsed.as_micros()), (1.0, 500));
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::time::Duration;
 use gmp_core::policy::Policy;
 
 use super::Driver;
-use super::world::{Phase, World};
+use super::world::{Phase, World, nanos};
 use crate::sim::{Check, Fault, VirtualG};
 
 /// How hard a run is looked at. The default has only the checks that leave the
@@ -14,6 +14,8 @@ use crate::sim::{Check, Fault, VirtualG};
 pub(crate) struct Scrutiny {
     /// Each "no" from `has_work` is put to the test of a search.
     pub(crate) doubts_no_work: bool,
+    /// One stale entry is worth a sweep, so that a short case has some.
+    pub(crate) sweeps_early: bool,
     /// The longest that a G may wait, for each G alive. The run ends after twice that.
     pub(crate) wait_per_g: Option<Duration>,
     pub(crate) max_events: Option<u64>,
@@ -48,24 +50,29 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
         if world.runnable > 0 && world.idle.len() + world.retired == world.ps.len() {
             return self.explain_sleep();
         }
-        let Some(longest) = self.scrutiny.longest_wait(world) else {
-            return Ok(());
-        };
-        let waited = |g: usize| {
-            Some(Duration::from_nanos(
-                world.now - world.gs[g].runnable_since?,
-            ))
-        };
-        match (0..world.gs.len()).find(|&g| waited(g) > Some(longest)) {
-            Some(g) => fault(
-                Check::BoundedStarvation,
-                format!(
-                    "G{g} has waited longer than {longest:?}, which is the bound with {} Gs alive",
-                    world.most_alive
-                ),
-            ),
-            None => Ok(()),
+        match self.scrutiny.longest_wait(world) {
+            Some(longest) if world.now > self.none_starves_until => self.audit_waits(longest),
+            _ => Ok(()),
         }
+    }
+
+    fn audit_waits(&mut self, longest: Duration) -> Result<(), Fault> {
+        let World {
+            gs,
+            now,
+            most_alive,
+            ..
+        } = &self.world;
+        let waiting = (gs.iter().enumerate()).filter_map(|(g, it)| Some((it.runnable_since?, g)));
+        let (since, g) = waiting.min().unwrap_or((*now, 0));
+        self.none_starves_until = since.saturating_add(nanos(longest));
+        if *now <= self.none_starves_until {
+            return Ok(());
+        }
+        let detail = format!(
+            "G{g} has waited longer than {longest:?}, which is the bound with {most_alive} Gs alive"
+        );
+        fault(Check::BoundedStarvation, detail)
     }
 
     /// Every P sleeps although a G is runnable. Where it turns up shows why.

@@ -132,19 +132,17 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
         let shortcut =
             self.world.ps[p].slice.allows_shortcut(self.policy.streak()) && !self.is_asked(p);
         if let Some(Successor::Child(_)) = successor {
-            let allowance = &mut self.world.ps[p].stale_allowance;
-            *allowance = allowance.saturating_sub(1);
+            self.world.ps[p].gone_stale += 1;
         }
-        let (mut heir, passed_over) = match successor {
+        let (heir, passed_over) = match successor {
+            None if shortcut => (self.world.ps[p].next.take().map(|(entry, _)| entry), None),
             Some(Successor::Child(child)) if shortcut => (Some(child), None),
             Some(Successor::Joiner(g)) if shortcut && self.policy.uses_run_next(Reason::Woken) => {
                 (Some(g), None)
             }
             other => (None, other),
         };
-        if shortcut && heir.is_none() {
-            heir = self.world.ps[p].next.take().map(|(entry, _)| entry);
-        }
+        self.world.ps[p].slice.heirs += u32::from(heir.is_some());
         let heir = heir.and_then(VirtualG::claim);
         match passed_over {
             Some(Successor::Child(child)) => self.put_next(p, child, Reason::Spawned),
@@ -154,7 +152,6 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
         let Some(heir) = heir else {
             return self.world.proceed(p, Phase::Searching, Duration::ZERO);
         };
-        self.world.ps[p].slice.heirs += 1;
         self.world.settle(p, None);
         self.world.start_running(p, heir);
     }

@@ -50,7 +50,7 @@ impl World {
     }
 
     /// A spinner that has found a G wakes its successor.
-    pub(super) fn stop_spinning(&mut self, p: usize) {
+    fn stop_spinning(&mut self, p: usize) {
         if std::mem::take(&mut self.ps[p].spinning) {
             self.spinners -= 1;
             self.wake_any();

@@ -35,6 +35,8 @@ pub(crate) struct Driver<Pol: Policy<VirtualG>> {
     remotes: Vec<Pol::Remote>,
     world: World,
     scrutiny: Scrutiny,
+    /// Spares the audit a walk over all Gs after each event.
+    none_starves_until: u64,
 }
 
 impl<Pol: Policy<VirtualG>> Driver<Pol> {
@@ -45,6 +47,7 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
             remotes: Vec::new(),
             world: World::new(simulation, scrutiny.keeps_history),
             scrutiny,
+            none_starves_until: 0,
         }
     }
 
@@ -225,7 +228,7 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
 
     /// Moves all that a surplus P holds to the others.
     fn retire(&mut self, p: usize) {
-        self.world.stop_spinning(p);
+        self.world.settle(p, None);
         let next = self.world.ps[p].next.take().map(|(entry, _)| entry);
         let evicted = self.policy.evict(&mut self.locals[p]);
         self.world

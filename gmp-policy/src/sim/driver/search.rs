@@ -60,8 +60,14 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
             self.enqueue_and_owe(p, entry, reason);
         }
         let processor = &mut self.world.ps[p];
-        if processor.stale_allowance == 0 {
-            processor.stale_allowance = MIN_STALE.max(self.policy.sweep(&mut self.locals[p]));
+        let least = if self.scrutiny.sweeps_early {
+            1
+        } else {
+            MIN_STALE
+        };
+        if processor.gone_stale >= least.max(processor.kept_by_sweep) {
+            processor.kept_by_sweep = self.policy.sweep(&mut self.locals[p]);
+            processor.gone_stale = 0;
             processor.owed = Owed::Several;
         }
     }

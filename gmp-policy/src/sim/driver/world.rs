@@ -57,7 +57,9 @@ pub(super) struct Processor {
     pub(super) has_acted: bool,
     pub(super) spinning: bool,
     pub(super) owed: Owed,
-    pub(super) stale_allowance: usize,
+    /// Entries that have gone stale since the last sweep, and those that it kept.
+    pub(super) gone_stale: usize,
+    pub(super) kept_by_sweep: usize,
     pub(super) timers: Alarms,
     pub(super) worked: u64,
     /// Searches in a row that `has_work` sent it on in vain, and `changes` then.
