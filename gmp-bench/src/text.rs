@@ -1,5 +1,6 @@
 //! Wording and progress, shared by the library and the command.
 
+use comfy_table::{CellAlignment, Table, presets};
 use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
 
 /// A value with about three digits that matter.
@@ -14,6 +15,17 @@ pub fn figure(value: f64) -> String {
 /// Such as "1 P" or "2 Ps".
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// A table whose columns are numbers from the third on.
+pub fn table(header: &[&str]) -> Table {
+    let mut table = Table::new();
+    table.load_style(presets::UTF8_FULL_CONDENSED);
+    table.set_header(header);
+    for column in table.column_iter_mut().skip(2) {
+        column.set_cell_alignment(CellAlignment::Right);
+    }
+    table
 }
 
 /// A bar on standard error, drawn only between runs so as not to disturb them.

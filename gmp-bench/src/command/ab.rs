@@ -11,6 +11,7 @@ use gmp_bench::{Comparison, Lab, Workload, workloads};
 use serde::Serialize;
 
 use crate::RuntimeArgs;
+use crate::choice::Choice;
 use crate::setup;
 
 /// More Bs than this would be unreadable, and take many minutes.
@@ -19,10 +20,10 @@ const MAX_RIVALS: usize = 16;
 #[derive(Debug, Args)]
 pub(crate) struct AbArgs {
     /// The baseline, such as `go`
-    a: Spec,
+    a: Choice,
     /// The policy to judge, such as `go,steal=one`, or several
     #[arg(required = true)]
-    b: Vec<Spec>,
+    b: Vec<Choice>,
     #[command(flatten)]
     trial: TrialArgs,
 }
@@ -92,10 +93,12 @@ pub(crate) fn sweep(args: &SweepArgs) -> Result<()> {
         !values.is_empty(),
         "{key:?} needs values, as in `sweep global-every 7,61,never`"
     );
-    let variants = values.iter().map(|value| args.policy.with(key, value));
-    let variants = variants.collect::<Result<Vec<_>, _>>()?;
+    let variants = values
+        .iter()
+        .map(|value| Ok((&args.policy.with(key, value)?).into()));
+    let variants = variants.collect::<Result<Vec<_>>>()?;
 
-    let comparison = &args.trial.compare(&args.policy, &variants)?;
+    let comparison = &args.trial.compare(&(&args.policy).into(), &variants)?;
     let json = Sweep {
         comparison,
         key,
@@ -105,7 +108,7 @@ pub(crate) fn sweep(args: &SweepArgs) -> Result<()> {
 }
 
 impl TrialArgs {
-    fn compare(&self, baseline: &Spec, rivals: &[Spec]) -> Result<Comparison> {
+    fn compare(&self, baseline: &Choice, rivals: &[Choice]) -> Result<Comparison> {
         ensure!(
             rivals.len() <= MAX_RIVALS,
             "at most {MAX_RIVALS} policies can be judged at once, not {}",

@@ -28,7 +28,13 @@ pub(crate) fn policies() -> anyhow::Result<String> {
         }
     }
     lines.push(
-        "\nAny of these keys may follow a name, as in go,steal=one,global-every=31:\n".into(),
+        "\n`ab`, `run` and `peers` also take two names that no key may follow:\n\n\
+         default       what a program gets that names none: GMP_POLICY, or tuned written by hand\n\
+         go-by-hand    go written by hand, not put together from steps"
+            .into(),
+    );
+    lines.push(
+        "\nAny of these keys may follow a preset, as in go,steal=one,global-every=31:\n".into(),
     );
     let go: Spec = "go".parse()?;
     for key in Spec::keys() {

@@ -1,21 +1,23 @@
 //! The `gmp-bench` command.
 
 mod ab;
+mod choice;
 mod lists;
 mod peers;
 mod race;
 mod scores;
 mod setup;
+mod sim;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
-use gmp::policy::Spec;
 use gmp_bench::text::figure;
 use gmp_bench::{Workload, workloads};
 
+use choice::Choice;
 use setup::{ModeName, Named, Setup};
 
 /// Races gmp's scheduling policies. With no command: five short workloads under
@@ -39,6 +41,8 @@ enum Command {
     Policies,
     /// Runs one workload once in this process, as for a profiler
     Run(RunArgs),
+    /// Runs policies on up to 1024 virtual Ps, and counts what they do
+    Sim(sim::SimArgs),
     /// Varies one parameter of a policy, and judges each value against that policy
     Sweep(ab::SweepArgs),
     /// Lists the workloads
@@ -64,8 +68,8 @@ struct RunArgs {
     #[arg(long, value_parser = setup::positive)]
     size: Option<usize>,
     /// The scheduling policy, such as `go,steal=one`
-    #[arg(long, default_value = "tuned")]
-    policy: Spec,
+    #[arg(long, default_value = "default")]
+    policy: Choice,
     #[command(flatten)]
     runtime: RuntimeArgs,
     /// Prints the raw readings as one line of JSON
@@ -74,11 +78,11 @@ struct RunArgs {
 }
 
 impl RuntimeArgs {
-    fn with(self, policy: &Spec) -> Setup {
+    fn with(self, policy: impl Into<Choice>) -> Setup {
         Setup {
             mode: self.mode,
             procs: self.procs,
-            policy: policy.clone(),
+            policy: policy.into(),
         }
     }
 }
@@ -92,6 +96,7 @@ fn main() -> ExitCode {
         Some(Command::Peers(args)) => peers::compare(&args).and_then(print),
         Some(Command::Policies) => lists::policies().and_then(print),
         Some(Command::Run(args)) => run_once(&args).and_then(print),
+        Some(Command::Sim(args)) => sim::simulate(&args).and_then(print),
         Some(Command::Sweep(args)) => ab::sweep(&args),
         Some(Command::Workloads) => print(lists::workloads()),
     };

@@ -5,9 +5,11 @@ use std::ffi::OsStr;
 use anyhow::Result;
 use clap::ValueEnum;
 use clap::builder::{EnumValueParser, PossibleValue, TypedValueParser};
-use gmp::policy::Spec;
+use gmp::policy::Go;
 use gmp::{Builder, Mode, Runtime};
 use gmp_bench::text::counted;
+
+use crate::choice::Choice;
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub(crate) enum ModeName {
@@ -21,7 +23,7 @@ pub(crate) enum ModeName {
 pub(crate) struct Setup {
     pub(crate) mode: Option<ModeName>,
     pub(crate) procs: Option<usize>,
-    pub(crate) policy: Spec,
+    pub(crate) policy: Choice,
 }
 
 impl Setup {
@@ -31,8 +33,7 @@ impl Setup {
         self.build_on(Builder::new().max_threads(2 * gmp_bench::THREAD_LIMIT as usize))
     }
 
-    pub(crate) fn build_on(&self, builder: Builder) -> Result<Runtime> {
-        let mut builder = builder.policy(self.policy.build());
+    pub(crate) fn build_on(&self, mut builder: Builder) -> Result<Runtime> {
         if let Some(procs) = self.procs {
             builder = builder.procs(procs);
         }
@@ -44,7 +45,11 @@ impl Setup {
             // of them holds anything from a thread-local across a wait.
             Some(ModeName::Shared) => unsafe { builder.share_thread_locals() },
         };
-        Ok(builder.build()?)
+        Ok(match &self.policy {
+            Choice::Default => builder.build(),
+            Choice::GoByHand => builder.policy(Go::new()).build(),
+            Choice::Composed(spec) => builder.policy(spec.build()).build(),
+        }?)
     }
 }
 

@@ -2,12 +2,12 @@
 
 use std::fmt;
 
-use comfy_table::{CellAlignment, Table, presets};
+use comfy_table::Table;
 use indicatif::HumanCount;
 use serde::{Deserialize, Serialize};
 
 use super::Verdict;
-use crate::text::{counted, figure};
+use crate::text::{counted, figure, table};
 
 pub(super) const FORMAT_VERSION: u32 = 1;
 pub(super) const RATIO_MEANING: &str = "B's cost over A's: below 1, B is better";
@@ -192,17 +192,6 @@ impl fmt::Display for Comparison {
             self.causes(),
         )
     }
-}
-
-/// A table whose columns are numbers from the third on.
-fn table(header: &[&str]) -> Table {
-    let mut table = Table::new();
-    table.load_style(presets::UTF8_FULL_CONDENSED);
-    table.set_header(header);
-    for column in table.column_iter_mut().skip(2) {
-        column.set_cell_alignment(CellAlignment::Right);
-    }
-    table
 }
 
 /// A ratio with two digits that matter, or more.

@@ -3,6 +3,7 @@
 mod ab;
 mod command;
 mod lab;
+mod sim;
 mod workloads;
 
 /// The pieces of text in an SVG, which must be well formed.

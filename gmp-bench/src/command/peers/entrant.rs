@@ -8,6 +8,7 @@ use clap::ValueEnum;
 use gmp_bench::{Workload, workloads};
 
 use super::child::gist;
+use crate::choice::Choice;
 use crate::scores::Failure;
 use crate::setup::{Setup, name_of};
 
@@ -140,8 +141,8 @@ impl Entrant {
                 (mode, Err(Failure::new("missing", error)))
             }
         };
-        let name = match setup.policy.to_string().as_str() {
-            "tuned" => format!("gmp {mode}"),
+        let name = match &setup.policy {
+            Choice::Default => format!("gmp {mode}"),
             policy => format!("gmp {mode}, {policy}"),
         };
         Self {

@@ -9,11 +9,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use gmp::policy::Spec;
 use gmp_bench::text::{counted, progress_bar};
 use gmp_bench::{Metric, Outcome, Workload, available_memory, workloads};
 use nix::sys::resource::{Resource, setrlimit};
 
+use crate::choice::Choice;
 use crate::scores::{self, Failure, Row};
 use crate::setup::{self, ModeName, Named, Setup};
 use child::{Child, Limits};
@@ -36,8 +36,8 @@ pub(crate) struct PeersArgs {
     #[arg(long, value_delimiter = ',', value_parser = Named::<ModeName>::new())]
     mode: Vec<ModeName>,
     /// A policy for gmp, such as `go,steal=one`; repeat it for more columns
-    #[arg(long, default_value = "tuned")]
-    policy: Vec<Spec>,
+    #[arg(long, default_value = "default")]
+    policy: Vec<Choice>,
     /// The rivals, a column each
     #[arg(long, value_delimiter = ',', default_value = "go,tokio,may,crossbeam")]
     #[arg(value_parser = Named::<Peer>::new())]
@@ -124,7 +124,7 @@ fn entrants(args: &PeersArgs, chosen: &[&Workload]) -> Result<Vec<Entrant>> {
     }
     let mut entrants = Vec::new();
     for mode in modes {
-        let gmp = |policy: &Spec| {
+        let gmp = |policy: &Choice| {
             Entrant::gmp(
                 &this_program,
                 Setup {

@@ -1,0 +1,131 @@
+//! `sim`: policies on virtual Ps, and on request the same scripts on real ones.
+
+mod models;
+mod report;
+
+use std::thread::available_parallelism;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use gmp::Counters;
+use gmp::policy::Spec;
+use gmp::policy::sim::{Costs, MAX_PROCS, Scenario, Simulation};
+
+use self::models::Model;
+use self::report::{Counts, Row, Simulated};
+use crate::{RuntimeArgs, setup};
+
+/// A live count is the median of this many runs.
+const LIVE_RUNS: usize = 5;
+/// Far above any real cost. Beyond it, a run would be mostly spinners' naps.
+const MAX_COST: Duration = Duration::from_millis(1);
+
+#[derive(Debug, Args)]
+pub(crate) struct SimArgs {
+    /// The policy, such as `go,steal=one`; repeat it to compare several
+    #[arg(long, default_value = "tuned")]
+    policy: Vec<Spec>,
+    /// The number of virtual Ps, up to 1024
+    #[arg(long, default_value = "64", value_parser = procs)]
+    procs: usize,
+    /// The same seed always gives the same output
+    #[arg(long, default_value = "1", value_parser = |text: &str| text.trim().parse::<u64>())]
+    seed: u64,
+    /// The rows, by the names under the tables [default: all]
+    #[arg(long, value_delimiter = ',', value_parser = models::find)]
+    workload: Vec<&'static Model>,
+    /// Changes the cost model, in nanoseconds, as in `wake-latency=50000`
+    #[arg(long, value_name = "NAME=NS", value_delimiter = ',')]
+    cost: Vec<String>,
+    /// Also plays each workload on real Ps, and shows their counts
+    #[arg(long)]
+    live: bool,
+    /// Prints JSON in place of the tables
+    #[arg(long)]
+    json: bool,
+}
+
+pub(crate) fn simulate(args: &SimArgs) -> Result<String> {
+    let costs = costs(&args.cost)?;
+    if args.live {
+        let (procs, cores) = (args.procs, available_parallelism()?.get());
+        ensure!(
+            procs <= cores,
+            "the model gives each of the {procs} Ps a core, so --live needs --procs {cores} or less here"
+        );
+    }
+    let models = match args.workload.is_empty() {
+        true => Vec::from_iter(models::ALL),
+        false => args.workload.clone(),
+    };
+    let simulation = Simulation::new(args.procs).seed(args.seed).costs(costs);
+    let mut rows = Vec::new();
+    for model in models {
+        let scenario = (model.scenario)(args.procs as u64);
+        for spec in &args.policy {
+            let report = simulation.run(spec.build(), &scenario);
+            let report = report.with_context(|| format!("{} under {spec}", model.name))?;
+            let live = args.live.then(|| live_counts(spec, args.procs, &scenario));
+            rows.push(Row::new(model, spec, &report, live.transpose()?));
+        }
+    }
+    let simulated = Simulated::new(args.procs, args.seed, &costs, rows);
+    Ok(match args.json {
+        true => serde_json::to_string_pretty(&simulated)?,
+        false => simulated.to_string(),
+    })
+}
+
+fn live_counts(spec: &Spec, procs: usize, scenario: &Scenario) -> Result<Counts> {
+    let (mode, procs) = (None, Some(procs));
+    let setup = RuntimeArgs { mode, procs }.with(spec);
+    let run = |_| {
+        let runtime = setup.build()?;
+        // The first play makes the threads and stacks, which the model has for free.
+        scenario.replay(&runtime)?;
+        let before = runtime.counters();
+        scenario.replay(&runtime)?;
+        Ok((before, runtime.counters()))
+    };
+    let runs = (0..LIVE_RUNS).map(run).collect::<Result<Vec<_>>>()?;
+    let median = |count: fn(&Counters) -> u64| {
+        let counts = runs
+            .iter()
+            .map(|(before, after)| count(after) - count(before));
+        gmp_bench::median(counts.map(|count| count as f64)) as u64
+    };
+    Ok(Counts {
+        steals: median(|counters| counters.steals),
+        failed_steals: median(|counters| counters.failed_steals),
+        global_takes: median(|counters| counters.global_takes),
+        wake_ups: median(|counters| counters.wake_ups),
+    })
+}
+
+fn procs(text: &str) -> Result<usize> {
+    let procs = setup::positive(text)?;
+    ensure!(procs <= MAX_PROCS, "the most is {MAX_PROCS}");
+    Ok(procs)
+}
+
+fn costs(changes: &[String]) -> Result<Costs> {
+    let mut costs = Costs::default();
+    let names = Vec::from_iter(costs.iter().map(|(name, _)| name.replace('_', "-"))).join(", ");
+    for change in changes.iter().filter(|change| !change.trim().is_empty()) {
+        let (name, nanos) = change.split_once('=').unwrap_or((change, ""));
+        let field = name.trim().to_lowercase().replace('-', "_");
+        let (_, cost) = (costs.iter_mut().find(|(known, _)| *known == field))
+            .with_context(|| format!("no cost is named {name:?}; there are {names}"))?;
+        let digits = nanos.to_lowercase();
+        let time = digits.trim().trim_end_matches("ns").trim().parse().ok();
+        *cost = (time
+            .map(Duration::from_nanos)
+            .filter(|time| *time <= MAX_COST))
+        .with_context(|| {
+            let most = MAX_COST.as_nanos();
+            format!("{name:?} cannot be {nanos:?}; it takes 0 to {most} nanoseconds")
+        })?;
+    }
+    Ok(costs)
+}

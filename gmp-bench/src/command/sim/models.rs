@@ -1,0 +1,141 @@
+//! The workloads, as scripts for the simulator. Their tasks are fewer and longer
+//! than the real ones, so that there is something to share among many Ps.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use gmp::policy::sim::{Scenario, Script};
+
+#[derive(Debug)]
+pub(super) struct Model {
+    pub(super) name: &'static str,
+    pub(super) about: &'static str,
+    /// Takes the number of Ps.
+    pub(super) scenario: fn(u64) -> Scenario,
+}
+
+pub(super) const ALL: &[Model] = &[
+    Model {
+        name: "skynet",
+        about: "a 10-ary tree of joins, with 10,000 leaves of 10 µs",
+        scenario: |_| {
+            let level = |child, _| spawn_each(10, child).repeat(10, Script::new().join());
+            Scenario::of((0..4).fold(work(10), level))
+        },
+    },
+    Model {
+        name: "yield",
+        about: "4 tasks per P each compute 50 steps of 10 µs, and yield after each",
+        scenario: |procs| Scenario::of(spawn_each(4 * procs, steps(50, 10))),
+    },
+    Model {
+        name: "pingpong",
+        about: "two tasks wake each other 5,000 times, with 1 µs of work between",
+        scenario: |_| {
+            let ping = Script::new().repeat(5_000, work(1).signal(0).wait(1));
+            let pong = Script::new().repeat(5_000, work(1).wait(0).signal(1));
+            Scenario::of(Script::new().spawn(ping).spawn(pong))
+        },
+    },
+    Model {
+        name: "fan-out",
+        about: "one producer spawns 25 waves of 200 tasks of 20 µs, and waits for each wave",
+        scenario: |_| Scenario::of(Script::new().repeat(25, wave(200, 20))),
+    },
+    Model {
+        name: "bursts",
+        about: "10 bursts of 8 tasks of 10 µs per P, each after 500 µs of idleness",
+        scenario: |procs| {
+            let burst = Script::new().sleep(us(500)).repeat(1, wave(8 * procs, 10));
+            Scenario::of(Script::new().repeat(10, burst))
+        },
+    },
+    Model {
+        name: "urgent",
+        about: "an urgent task naps and asks 2 helpers, while 16 tasks per P compute 10 steps of 50 µs",
+        scenario: urgent,
+    },
+    Model {
+        name: "starved-global",
+        about: "20 urgent tasks come from outside, to Ps whose own queues do not empty",
+        scenario: starved_global,
+    },
+    Model {
+        name: "deadlines",
+        about: "for 10 ms, 15 requests of 50 µs per P arrive each ms, due in 0.25-1.25 ms",
+        scenario: deadlines,
+    },
+];
+
+pub(super) fn find(text: &str) -> Result<&'static Model> {
+    let name = text.trim().to_lowercase().replace('_', "-");
+    ALL.iter()
+        .find(|model| model.name == name)
+        .with_context(|| {
+            let names = Vec::from_iter(ALL.iter().map(|model| model.name)).join(", ");
+            format!("the simulator has no workload named {text:?}; it has {names}")
+        })
+}
+
+fn us(micros: u64) -> Duration {
+    Duration::from_micros(micros)
+}
+
+fn work(micros: u64) -> Script {
+    Script::new().work(us(micros))
+}
+
+fn steps(count: u64, micros: u64) -> Script {
+    Script::new().repeat(count, work(micros).yield_now())
+}
+
+fn spawn_each(count: u64, child: Script) -> Script {
+    Script::new().repeat(count, Script::new().spawn(child))
+}
+
+/// It does not join its tasks, since a join would run them and bypass the policy.
+fn wave(tasks: u64, micros: u64) -> Script {
+    spawn_each(tasks, work(micros).signal(0)).repeat(tasks, Script::new().wait(0))
+}
+
+fn urgent(procs: u64) -> Scenario {
+    const ROUNDS: u64 = 20;
+    let each_round = |body| Script::new().priority(10).repeat(ROUNDS, body);
+    let helper = |question| each_round(Script::new().wait(question).signal(0));
+    let ask = Script::new()
+        .sleep(us(200))
+        .signal(1)
+        .signal(2)
+        .wait(0)
+        .wait(0);
+    let urgent = Script::new()
+        .spawn(helper(1))
+        .spawn(helper(2))
+        .spawn(each_round(ask));
+    Scenario::of(urgent.repeat(1, spawn_each(16 * procs, steps(10, 50))))
+}
+
+/// In each gang, the second of two wake-ups pushes the first out of the run-next
+/// slot and into the P's queue. The visitors are urgent so that their waits show.
+fn starved_global(procs: u64) -> Scenario {
+    let rounds = |body| Script::new().repeat(100, body);
+    let gang = |main: Script, gang: u32| {
+        let (a, b, back) = (3 * gang, 3 * gang + 1, 3 * gang + 2);
+        (main.spawn(rounds(work(20).wait(a).signal(back))))
+            .spawn(rounds(work(20).wait(b)))
+            .spawn(rounds(work(20).signal(a).signal(b).wait(back)))
+    };
+    let gangs = (0..2 * procs as u32).fold(Script::new(), gang);
+    (1..=20).fold(Scenario::of(gangs), |scenario, visitor| {
+        scenario.spawn_at(us(500 * visitor), Script::new().priority(1))
+    })
+}
+
+fn deadlines(procs: u64) -> Scenario {
+    let mut random = fastrand::Rng::with_seed(1);
+    (0..10).fold(Scenario::default(), |scenario, period| {
+        let mut request = || work(50).deadline(us(random.u64(250..1_250)));
+        let clump = (0..15 * procs).fold(Script::new(), |clump, _| clump.spawn(request()));
+        scenario.spawn_at(us(1_000 * period), clump)
+    })
+}
