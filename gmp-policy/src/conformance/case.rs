@@ -52,11 +52,11 @@ impl Case {
         let procs = if dice.one_in(4) { 2 } else { 1 };
         let mut scenario = Scenario::default();
         for gang in 0..dice.0.u32(procs..=2) {
-            let mut main = Script::new();
-            if dice.one_in(2) {
-                main = main.spawn(dice.hints());
-            }
-            let (hints, hogs) = (dice.hints(), dice.hogs(SEMAPHORES * gang));
+            // One victim waits on the P, under the hogs, and one comes from outside.
+            let mut main = Script::new().spawn(dice.hints());
+            // So that any few seeds in a row meet every kind.
+            let kind = if gang == 0 { seed } else { dice.0.u64(..) };
+            let (hints, hogs) = (dice.hints(), dice.hogs(kind, SEMAPHORES * gang));
             for body in hogs {
                 main = main.spawn(hints.clone().repeat(FOR_EVER, body));
             }
@@ -159,11 +159,11 @@ impl Dice {
 
     /// The loops of Gs that together never leave a P without work. They may use
     /// the semaphores from `first` up.
-    fn hogs(&mut self, first: u32) -> Vec<Script> {
+    fn hogs(&self, kind: u64, first: u32) -> Vec<Script> {
         let (a, b, c) = (first, first + 1, first + 2);
         let work = Script::new().work(self.1 * 3 / 10);
         let answer = |from, to| Script::new().wait(from).work(self.1 * 3 / 10).signal(to);
-        match self.0.u32(..6) {
+        match kind % 6 {
             // Only preemption stops it.
             0 => vec![Script::new().work(self.1)],
             1 => vec![work.clone().yield_now(), work.yield_now()],
