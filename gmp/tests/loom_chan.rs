@@ -55,6 +55,13 @@ mod sync {
         }
     }
 
+    /// The models poll a future by hand, so nobody listens to its waker.
+    impl From<std::task::Waker> for Waker {
+        fn from(_: std::task::Waker) -> Self {
+            Self(Arc::default())
+        }
+    }
+
     /// A deadline passes at once; loom moves the other threads' steps before and after it. A wait
     /// without one may return spuriously.
     pub fn park_until(_reason: &'static str, deadline: Option<Instant>) {

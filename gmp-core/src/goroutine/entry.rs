@@ -57,7 +57,7 @@ impl Entry {
     }
 
     /// Makes the G ours, unless this entry is stale.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn claim(self) -> Option<Claimed> {
         (self.goroutine.status.claim(self.ticket)).then_some(Claimed(self.goroutine))
     }

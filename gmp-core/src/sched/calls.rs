@@ -62,16 +62,19 @@ impl<Pol: Policy<Runnable>> Host for Machine<'_, Pol> {
 impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     #[inline(always)]
     fn queue_for_goroutine(&self, g: Entry, reason: Reason) {
-        abort_on_panic(|| {
-            let Some(mut p) = self.reclaim() else {
-                return g.send_to_runtime(reason);
-            };
-            self.queue(&mut p, g, reason);
-            self.lend(p);
-            if self.owed.take() != Owed::NOTHING {
-                self.scheduler.idle.wake_any();
-            }
-        });
+        abort_on_panic(
+            #[inline(always)]
+            || {
+                let Some(mut p) = self.reclaim() else {
+                    return g.send_to_runtime(reason);
+                };
+                self.queue(&mut p, g, reason);
+                self.lend(p);
+                if self.owed.take() != Owed::NOTHING {
+                    self.wake_peer();
+                }
+            },
+        );
     }
 
     /// Queues a runnable G of any runtime. The wake-up for it is only owed.

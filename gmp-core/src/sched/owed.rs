@@ -5,6 +5,7 @@
 //! the debt or gives up the P, which looks for work anyway.
 
 use super::machine::Machine;
+use crate::barrier;
 use crate::goroutine::{Goroutine, Runnable};
 use crate::policy::{Policy, Wake};
 
@@ -39,6 +40,16 @@ impl<Pol: Policy<Runnable>> Machine<'_, Pol> {
         if self.spinning.get() {
             self.stop_spinning();
         } else if owed != Owed::NOTHING && Some(owed) != picked.map(Owed::one) {
+            self.wake_peer();
+        }
+    }
+
+    /// Wakes a P for a G that is queued on ours. A lone P has none to wake, and
+    /// spares itself the fence.
+    #[inline(always)]
+    pub(super) fn wake_peer(&self) {
+        barrier::light(); // Pairs with `resize`.
+        if self.scheduler.visible() > 1 {
             self.scheduler.idle.wake_any();
         }
     }

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::Scheduler;
 use super::processor::{Held, Processor};
+use crate::barrier;
 use crate::goroutine::Runnable;
 use crate::host::Handle;
 use crate::jitter::jitter;
@@ -31,6 +32,10 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
         self.visible.fetch_max(procs, Release);
         self.procs.store(procs, Release);
         self.policy.resized(procs);
+        if before == 1 {
+            // Pairs with `wake_peer`. Should it fail, a G just queued waits for its own P.
+            let _ = barrier::heavy();
+        }
         jitter();
         self.idle.resize(procs, existing);
         if procs < before {

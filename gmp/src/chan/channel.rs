@@ -2,14 +2,14 @@
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
-use std::task::Poll;
+use std::task::{self, Poll};
 
 use super::error::{RecvError, RecvTimeoutError, SendError, SendTimeoutError};
 use super::lock::{Guard, Lock};
 use super::state::{Miss, Selectable, Side, State, UNBOUNDED};
-use super::sync::{AtomicUsize, Ordering, checkpoint};
+use super::sync::{AtomicUsize, Ordering, Waker, checkpoint};
 use super::waiter::{Line, Outcome, Waiter};
-use super::wake::{Patience, Wake, Wakeups};
+use super::wake::{Patience, Wakeups};
 
 /// What the handles of one channel share.
 pub(super) struct Channel<T> {
@@ -66,8 +66,8 @@ impl<T> Channel<T> {
                 (Err((_, unsent)), _) => unsent,
             };
             let waiter = pin!(Waiter::transferring(&self.state, Side::Send, Some(unsent)));
-            enqueue(waiter.as_ref(), state, Line::Senders, Wake::current());
-            drop(wakeups);
+            enqueue(waiter.as_ref(), state, Line::Senders, Waker::current());
+            wakeups.flush();
             match waiter.wait("chan send", patience.deadline()) {
                 Some(Outcome::Done) => return Ok(()),
                 Some(Outcome::Retry) => message = waiter.take_message(),
@@ -91,8 +91,8 @@ impl<T> Channel<T> {
                 (Err(Miss::Blocked), _) => Line::Receivers,
             };
             let waiter = pin!(Waiter::transferring(&self.state, Side::Recv, None));
-            enqueue(waiter.as_ref(), state, line, Wake::current());
-            drop(wakeups);
+            enqueue(waiter.as_ref(), state, line, Waker::current());
+            wakeups.flush();
             match waiter.wait("chan receive", patience.deadline()) {
                 Some(Outcome::Done) => return Ok(waiter.take_message()),
                 Some(Outcome::Retry) => {}
@@ -103,7 +103,7 @@ impl<T> Channel<T> {
 
     pub(super) async fn send_async(&self, mut message: T) -> Result<(), SendError<T>> {
         loop {
-            let wake = current_task().await;
+            let task = current_task().await;
             let mut waiter = pin!(None);
             {
                 let mut wakeups = Wakeups::default();
@@ -115,7 +115,7 @@ impl<T> Channel<T> {
                 };
                 waiter.set(Some(Waiter::transferring(&self.state, Side::Send, unsent)));
                 let waiter = waiter.as_ref().as_pin_ref().expect("just set");
-                enqueue(waiter, state, Line::Senders, wake);
+                enqueue(waiter, state, Line::Senders, task.into());
             }
             let mut waiter = waiter.as_pin_mut().expect("just set");
             match outcome(waiter.as_mut()).await {
@@ -129,7 +129,7 @@ impl<T> Channel<T> {
     /// future is dropped.
     pub(super) async fn recv_async(&self) -> Result<T, RecvError> {
         loop {
-            let wake = current_task().await;
+            let task = current_task().await;
             let waiter = pin!(Waiter::reserving(&self.state, Side::Recv));
             {
                 let mut wakeups = Wakeups::default();
@@ -140,7 +140,7 @@ impl<T> Channel<T> {
                     Err(Miss::Promised) => Line::Promised,
                     Err(Miss::Blocked) => Line::Receivers,
                 };
-                enqueue(waiter.as_ref(), state, line, wake);
+                enqueue(waiter.as_ref(), state, line, task.into());
             }
             if outcome(waiter).await == Outcome::Done {
                 return Ok(self.state.lock().commit_recv());
@@ -155,13 +155,13 @@ fn enqueue<S: Selectable, M>(
     waiter: Pin<&Waiter<S, M>>,
     mut state: Guard<S>,
     line: Line,
-    wake: Wake,
+    waker: Waker,
 ) {
-    waiter.enqueue(&mut state, line, Some(wake));
+    waiter.enqueue(&mut state, line, Some(waker));
 }
 
-fn current_task() -> impl Future<Output = Wake> {
-    poll_fn(|context| Poll::Ready(Wake::Task(context.waker().clone())))
+fn current_task() -> impl Future<Output = task::Waker> {
+    poll_fn(|context| Poll::Ready(context.waker().clone()))
 }
 
 /// Takes the waiter by `&mut`, which keeps the future `Send`.

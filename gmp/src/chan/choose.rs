@@ -16,10 +16,10 @@ use smallvec::SmallVec;
 
 use super::lock::{Guard, Lock};
 use super::state::{Miss, Selectable, Side};
-use super::sync::{checkpoint, fresh_seed, now};
+use super::sync::{Waker, checkpoint, fresh_seed, now};
 use super::timer::Timer;
 use super::waiter::{AnyChannel, CaseWaiters, Line, Outcome, Waiter, Want};
-use super::wake::{Patience, Selection, Wake, Wakeups};
+use super::wake::{Patience, Selection, Wakeups};
 
 /// A list with one item for each case. Most selects are small enough not to allocate. Hot paths
 /// fill one in place, since moving it just after the writes stalls the processor.
@@ -207,10 +207,10 @@ fn wait_for_any<'a>(
 #[track_caller]
 fn wait_for_promise<'a>(mut locked: Locked<'a>, channel: &'a Lock<Erased<'a>>) -> bool {
     let waiter = pin!(Waiter::reserving(channel, Side::Recv));
-    let wake = Some(Wake::current());
+    let waker = Some(Waker::current());
     waiter
         .as_ref()
-        .enqueue(locked.guard(channel), Line::Promised, wake);
+        .enqueue(locked.guard(channel), Line::Promised, waker);
     drop(locked);
     waiter.wait("select", None) == Some(Outcome::Done)
 }

@@ -11,7 +11,7 @@ use slab::Slab;
 
 use super::lock::Lock;
 use super::sync::{Waker, checkpoint, now, park_until};
-use super::wake::{Patience, Wake, Wakeups};
+use super::wake::{Patience, Wakeups};
 
 /// What follows a message.
 #[derive(Clone, Copy)]
@@ -41,7 +41,7 @@ impl Schedule {
     fn move_to(&mut self, due: Option<Instant>, wakeups: &mut Wakeups) {
         if due.is_some_and(|new| self.due.is_none_or(|old| new < old)) {
             for (_, sleeper) in &self.sleepers {
-                wakeups.push(Wake::Parked(sleeper.clone()));
+                wakeups.push(sleeper.clone());
             }
         }
         self.due = due;

@@ -24,8 +24,8 @@ use smallvec::SmallVec;
 
 use super::lock::{Guard, Lock};
 use super::state::{Selectable, Side, State};
-use super::sync::{AtomicU8, Cell, Ordering, park_until};
-use super::wake::{Selection, Wake, Wakeups, has_passed};
+use super::sync::{AtomicU8, Cell, Ordering, Waker, park_until};
+use super::wake::{Selection, Wakeups, has_passed};
 
 /// The queues of a channel.
 #[derive(Clone, Copy, PartialEq)]
@@ -65,7 +65,7 @@ struct Node {
     want: Want,
     /// Zero, or an [`Outcome`].
     outcome: AtomicU8,
-    wake: Cell<Option<Wake>>,
+    waker: Cell<Option<Waker>>,
     /// The select that this waiter is a case of, and its number there.
     case: Option<(NonNull<Selection>, usize)>,
     /// The waiter's `Cell<Option<M>>`. With [`Want::Transfer`], `M` is the channel's message type.
@@ -217,14 +217,14 @@ impl<T> Partner<'_, T> {
     #[inline]
     pub(super) fn finish(self, outcome: Outcome, wakeups: &mut Wakeups) {
         let node = self.node();
-        let wake = match node.case() {
-            Some((select, _)) => Some(select.wake()),
-            None => node.wake.take(),
+        let waker = match node.case() {
+            Some((select, _)) => Some(select.waker()),
+            None => node.waker.take(),
         };
         // Our last touch of the node. Pairs with the load in `Waiter::outcome`.
         node.outcome.store(outcome as u8, Ordering::Release);
-        if let Some(wake) = wake {
-            wakeups.push(wake);
+        if let Some(waker) = waker {
+            wakeups.push(waker);
         }
     }
 
@@ -278,7 +278,7 @@ impl<'a, S: Selectable + ?Sized, M> Waiter<'a, S, M> {
             line: Cell::new(None),
             want,
             outcome: AtomicU8::new(0),
-            wake: Cell::new(None),
+            waker: Cell::new(None),
             case: None,
             message: Cell::new(NonNull::dangling()),
             _pinned: PhantomPinned,
@@ -293,15 +293,20 @@ impl<'a, S: Selectable + ?Sized, M> Waiter<'a, S, M> {
         }
     }
 
-    /// Joins `line`. A case of a select needs no `wake` of its own.
-    #[inline]
-    pub(super) fn enqueue(self: Pin<&Self>, state: &mut Guard<S>, line: Line, wake: Option<Wake>) {
+    /// Joins `line`. A case of a select needs no waker of its own.
+    #[inline(always)]
+    pub(super) fn enqueue(
+        self: Pin<&Self>,
+        state: &mut Guard<S>,
+        line: Line,
+        waker: Option<Waker>,
+    ) {
         assert!(state.address() == self.home.address(), "the wrong channel");
         assert!(
             !self.lent.get() && self.outcome().is_none(),
             "a used waiter"
         );
-        self.node.wake.set(wake);
+        self.node.waker.set(waker);
         self.node.message.set(NonNull::from(&self.message).cast());
         self.lent.set(true);
         // SAFETY: a waiter that is not lent is in no list. It is pinned, and `Drop` unlinks it.
@@ -321,7 +326,7 @@ impl<'a, S: Selectable + ?Sized, M> Waiter<'a, S, M> {
     }
 
     /// Parks until there is an outcome, or until the deadline takes the waiter out of its queue.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub(super) fn wait(&self, why: &'static str, mut deadline: Option<Instant>) -> Option<Outcome> {
         loop {
@@ -342,9 +347,9 @@ impl<'a, S: Selectable + ?Sized, M> Waiter<'a, S, M> {
         if let Some(outcome) = self.outcome() {
             return Poll::Ready(outcome);
         }
-        let fresh = Wake::Task(context.waker().clone());
+        let fresh = Waker::from(context.waker().clone());
         let state = self.home.lock();
-        let stale = self.node.wake.replace(Some(fresh));
+        let stale = self.node.waker.replace(Some(fresh));
         let outcome = self.outcome();
         drop(state);
         drop(stale);

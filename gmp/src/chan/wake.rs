@@ -1,56 +1,43 @@
 //! Whom to wake, and when to stop waiting.
 
 use std::mem::ManuallyDrop;
-use std::task;
 use std::time::{Duration, Instant};
 
 use super::sync::{AtomicUsize, Ordering, Waker, now, park_until};
 
-/// The way to wake one waiter.
-pub(super) enum Wake {
-    /// A goroutine or a plain thread.
-    Parked(Waker),
-    /// A future. Cloning, waking and dropping its waker run user code, so never under a lock.
-    Task(task::Waker),
-}
-
-impl Wake {
-    #[inline]
-    pub(super) fn current() -> Self {
-        Self::Parked(Waker::current())
-    }
-
-    #[inline(never)]
-    fn wake(self) {
-        match self {
-            Self::Parked(waker) => waker.wake(),
-            Self::Task(waker) => waker.wake(),
-        }
-    }
-}
-
 /// Wake-ups gathered under a lock and made on drop. Declare it before the lock's guard, so that
-/// it is dropped after it.
+/// it is dropped after it: waking or dropping a future's waker runs user code.
 #[derive(Default)]
 pub(super) struct Wakeups {
     // Nearly every operation wakes one waiter at most, and so allocates nothing.
-    // `drop` empties both, and stays small enough to inline without their drop glue.
-    first: ManuallyDrop<Option<Wake>>,
-    others: ManuallyDrop<Option<Vec<Wake>>>,
+    // `flush` empties both, and stays small enough to inline without their drop glue.
+    first: ManuallyDrop<Option<Waker>>,
+    others: ManuallyDrop<Option<Vec<Waker>>>,
 }
 
 impl Wakeups {
     #[inline]
-    pub(super) fn push(&mut self, wake: Wake) {
+    pub(super) fn push(&mut self, waker: Waker) {
         match *self.first {
-            None => *self.first = Some(wake),
-            Some(_) => self.push_other(wake),
+            None => *self.first = Some(waker),
+            Some(_) => self.push_other(waker),
+        }
+    }
+
+    /// Makes the wake-ups now. Unlike `drop(self)`, this moves nothing.
+    #[inline]
+    pub(super) fn flush(&mut self) {
+        if let Some(first) = self.first.take() {
+            wake(first);
+            if self.others.is_some() {
+                self.wake_others();
+            }
         }
     }
 
     #[cold]
-    fn push_other(&mut self, wake: Wake) {
-        self.others.get_or_insert_default().push(wake);
+    fn push_other(&mut self, waker: Waker) {
+        self.others.get_or_insert_default().push(waker);
     }
 
     #[cold]
@@ -59,19 +46,20 @@ impl Wakeups {
             .take()
             .into_iter()
             .flatten()
-            .for_each(Wake::wake);
+            .for_each(Waker::wake);
     }
+}
+
+/// Out of line, to keep every send and receive small.
+#[inline(never)]
+fn wake(waker: Waker) {
+    waker.wake();
 }
 
 impl Drop for Wakeups {
     #[inline]
     fn drop(&mut self) {
-        if let Some(first) = self.first.take() {
-            first.wake();
-            if self.others.is_some() {
-                self.wake_others();
-            }
-        }
+        self.flush();
     }
 }
 
@@ -153,8 +141,8 @@ impl Selection {
             .is_ok()
     }
 
-    pub(super) fn wake(&self) -> Wake {
-        Wake::Parked(self.waker.clone())
+    pub(super) fn waker(&self) -> Waker {
+        self.waker.clone()
     }
 
     /// Parks until a case wins and returns it, or gives up at the deadline, which may move.
