@@ -41,8 +41,8 @@ impl PartialEq for Kind {
 struct Header {
     context: Context,
     coroutine: UnsafeCell<Coroutine<(), (), Infallible, Span>>,
-    /// The private block's `CURRENT` points here.
-    introduced: Cell<bool>,
+    /// Where the private block keeps `CURRENT`, once that points here. Never followed.
+    introduced_at: Cell<*const u8>,
     block: Option<Block>,
     stack: Stack,
 }
@@ -109,7 +109,7 @@ impl Slot {
                 stack_size: kind.stack_size,
             },
             coroutine: UnsafeCell::new(Coroutine::with_stack(span, main)),
-            introduced: Cell::new(false),
+            introduced_at: Cell::new(ptr::null()),
             block,
             stack,
         };
@@ -169,6 +169,20 @@ impl Slot {
         self.header().block.as_ref()
     }
 
+    /// Asks at once for all that a resume will touch. After a long wait none of
+    /// it is cached, and the misses would come one after another.
+    #[inline]
+    pub(crate) fn prefetch(&self) {
+        const LINE: usize = 64;
+        const NEWEST_FRAMES: usize = 8 * LINE;
+        let header = self.0.as_ptr().cast::<u8>();
+        let first = header.wrapping_sub(NEWEST_FRAMES);
+        for line in (0..(NEWEST_FRAMES + size_of::<Header>()).div_ceil(LINE)).rev() {
+            prefetch(first.wrapping_add(line * LINE));
+        }
+        prefetch(self.header().introduced_at.get());
+    }
+
     /// Makes this slot current in its own block.
     ///
     /// # Safety
@@ -176,9 +190,13 @@ impl Slot {
     #[inline(always)]
     pub(super) unsafe fn introduce_to_block(&self) {
         let header = self.header();
-        if !header.introduced.get() {
-            header.introduced.set(true);
-            super::opaquely(&mut || CURRENT.set(&header.context));
+        if header.introduced_at.get().is_null() {
+            super::opaquely(&mut || {
+                CURRENT.with(|current| {
+                    current.set(&header.context);
+                    header.introduced_at.set(current.as_ptr().cast());
+                });
+            });
         }
     }
 
@@ -226,6 +244,16 @@ fn serve(header: &Header, yielder: &Yielder<(), ()>) -> Infallible {
             context.set_side(Side::Runtime as u8);
         });
         yielder.suspend(());
+    }
+}
+
+#[inline(always)]
+fn prefetch(_address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch is a hint that never faults, and SSE is always there.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(_address.cast());
     }
 }
 

@@ -56,6 +56,12 @@ impl Entry {
         !self.goroutine.status.honours(self.ticket)
     }
 
+    /// Whether the G has only just stopped running, as after a yield.
+    #[inline]
+    pub(crate) fn is_warm(&self) -> bool {
+        self.ticket == Ticket::SOLE
+    }
+
     /// Makes the G ours, unless this entry is stale.
     #[inline(always)]
     pub(crate) fn claim(self) -> Option<Claimed> {
@@ -163,6 +169,13 @@ impl Claimed {
             Stack::Left(_) => Placement::Anywhere(self.into_slot(processor)),
             Stack::Unstarted(_) => Placement::Unstarted(self),
             _ => Placement::Bound(self),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn prefetch(&self) {
+        if let Stack::Left(slot) = self.stack() {
+            slot.prefetch();
         }
     }
 

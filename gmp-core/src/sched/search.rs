@@ -65,9 +65,13 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             drop(Runnable::new(g)); // This sends it home.
             return Outcome::Stale;
         }
+        let is_warm = g.is_warm();
         let Some(g) = g.claim() else {
             return Outcome::Stale;
         };
+        if !is_warm {
+            g.prefetch();
+        }
         if slice.give_to(from_run_next) {
             self.thread.begin_slice();
         }
