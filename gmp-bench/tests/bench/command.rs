@@ -127,12 +127,18 @@ mod peers {
     }
 
     #[test]
-    fn a_program_far_from_its_checkout_says_how_to_get_the_peers() {
-        let arguments = [&SKYNET_OF_TEN[..], &["--sources", "gone"]].concat();
-        assert_has(
-            &table(None, &arguments),
-            &[" ms ┆", "Go: its sources are not in gone", "--sources"],
-        );
+    fn the_program_carries_the_peers_and_unpacks_a_workspace_that_cargo_reads() {
+        let directory = tempfile::tempdir().unwrap();
+        let mut command = bench(&["peers", "--peer", "go", "--rounds", "1", "--build-dir"]);
+        let command = command.arg(directory.path()).env("PATH", "");
+        stdout_of(command.args(SKYNET_OF_TEN));
+
+        let sources = directory.path().join("sources");
+        assert!(sources.join("go/main.go").is_file());
+        let mut cargo = std::process::Command::new(env!("CARGO"));
+        cargo.args(["metadata", "--no-deps", "--format-version=1"]);
+        let members = stdout_of(cargo.current_dir(sources));
+        assert_has(&members, &["peer-tokio", "peer-may", "peer-crossbeam"]);
     }
 
     #[test]

@@ -85,7 +85,7 @@ impl Peer {
                 .arg(directory)
                 .current_dir(sources);
         }
-        let program = run_build(build, sources).map(|()| program);
+        let program = run_build(build).map(|()| program);
         Entrant {
             name: self.title(),
             peer: Some(self),
@@ -95,16 +95,7 @@ impl Peer {
     }
 }
 
-fn run_build(mut build: Command, sources: &Path) -> Result<(), Failure> {
-    if !sources.join("go/go.mod").is_file() {
-        return Err(Failure::new(
-            "missing",
-            format!(
-                "its sources are not in {}; clone gmp, and pass its `gmp-bench/peers` as --sources",
-                sources.display()
-            ),
-        ));
-    }
+fn run_build(mut build: Command) -> Result<(), Failure> {
     let tool = build.get_program().display().to_string();
     match build.output() {
         Ok(output) if output.status.success() => Ok(()),

@@ -3,6 +3,7 @@
 mod child;
 mod entrant;
 mod load;
+mod sources;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -18,8 +19,6 @@ use crate::scores::{self, Failure, Row};
 use crate::setup::{self, ModeName, Named, Setup};
 use child::{Child, Limits};
 use entrant::{Entrant, Peer, has_twins};
-
-const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/peers");
 
 #[derive(Debug, Args)]
 pub(crate) struct PeersArgs {
@@ -54,9 +53,6 @@ pub(crate) struct PeersArgs {
     /// Where the peers are built [default: in cargo's target directory, or ~/.cache/gmp-bench]
     #[arg(long)]
     build_dir: Option<PathBuf>,
-    /// The folder `gmp-bench/peers` of a checkout [default: the one this program was built from]
-    #[arg(long)]
-    sources: Option<PathBuf>,
 }
 
 pub(crate) fn compare(args: &PeersArgs) -> Result<String> {
@@ -117,7 +113,8 @@ fn entrants(args: &PeersArgs, chosen: &[&Workload]) -> Result<Vec<Entrant>> {
         Some(directory) => std::path::absolute(directory)?,
         None => default_build_dir(&this_program).context("pass --build-dir")?,
     };
-    let sources = args.sources.as_deref().unwrap_or(SOURCES.as_ref());
+    let sources = build_dir.join("sources");
+    sources::unpack(&sources)?;
     let mut modes = Vec::from_iter(args.mode.iter().copied().map(Some));
     if modes.is_empty() {
         modes.push(None);
@@ -141,7 +138,7 @@ fn entrants(args: &PeersArgs, chosen: &[&Workload]) -> Result<Vec<Entrant>> {
         args.peer
             .iter()
             .filter(takes_part)
-            .map(|peer| peer.build(sources, &build_dir)),
+            .map(|peer| peer.build(&sources, &build_dir)),
     );
     Ok(entrants)
 }
