@@ -2,6 +2,8 @@
 
 use std::fmt;
 use std::num::NonZeroUsize;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Once};
 use std::time::Duration;
 
@@ -9,6 +11,7 @@ use crate::config::{
     BuildError, Config, MAX_PROCS, MAX_STACK_SIZE, MIN_STACK_SIZE, Mode, check_procs,
 };
 use crate::context::{Kind, Support, at_home};
+use crate::host::Handle;
 use crate::monitor::Monitor;
 use crate::policy::Policy;
 use crate::poller::{NoNetwork, Poller};
@@ -34,6 +37,7 @@ struct Settings {
     sharing_is_promised: bool,
     spare_thread_timeout: Duration,
     shutdown_grace: Duration,
+    detects_deadlock: bool,
 }
 
 impl<Pol: Policy<Runnable>> Builder<Pol> {
@@ -49,6 +53,7 @@ impl<Pol: Policy<Runnable>> Builder<Pol> {
                 sharing_is_promised: false,
                 spare_thread_timeout: Duration::from_secs(10),
                 shutdown_grace: Duration::from_secs(1),
+                detects_deadlock: true,
             },
             monitor: None,
             poller: None,
@@ -117,6 +122,13 @@ impl<Pol: Policy<Runnable>> Builder<Pol> {
         self
     }
 
+    /// Whether [`Runtime::run`] panics when no goroutine can ever run again, as
+    /// it does by default.
+    pub fn detect_deadlock(mut self, on: bool) -> Self {
+        self.settings.detects_deadlock = on;
+        self
+    }
+
     /// Demands a mode: `build` fails if it cannot be had. The default is private
     /// mode where that works, and threads mode elsewhere. Shared mode is chosen
     /// through [`share_thread_locals`](Self::share_thread_locals).
@@ -152,6 +164,11 @@ impl<Pol: Policy<Runnable>> Builder<Pol> {
         };
         let policy = self.policy;
         let scheduler = at_home(|| abort_on_panic(|| Scheduler::start(policy, parts)))?;
+        let (runtime, procs, mode) = (scheduler.id(), scheduler.procs(), scheduler.config().mode);
+        tracing::debug!(target: "gmp", runtime, procs, %mode, "runtime started");
+        (self.settings.procs)
+            .into_iter()
+            .for_each(warn_if_beyond_cpus);
         Ok(Runtime::new(scheduler))
     }
 }
@@ -189,6 +206,7 @@ impl Settings {
             max_threads: self.max_threads,
             spare_thread_timeout: self.spare_thread_timeout,
             shutdown_grace: self.shutdown_grace,
+            detects_deadlock: self.detects_deadlock,
         })
     }
 }
@@ -201,6 +219,19 @@ fn warn_of_fallback(reason: &'static str) -> &'static str {
         ));
     });
     reason
+}
+
+pub(crate) fn warn_if_beyond_cpus(procs: usize) {
+    static WARNED: AtomicBool = AtomicBool::new(false);
+    if procs == 1 || WARNED.load(Relaxed) {
+        return;
+    }
+    let cpus = default_procs();
+    if procs > cpus && !WARNED.swap(true, Relaxed) {
+        crate::util::warn(format_args!(
+            "{procs} Ps, but affinity and CPU quota allow only {cpus} to run at once"
+        ));
+    }
 }
 
 /// The number of Ps when the user sets none.

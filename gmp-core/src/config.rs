@@ -90,6 +90,7 @@ pub(crate) struct Config {
     pub(crate) max_threads: usize,
     pub(crate) spare_thread_timeout: Duration,
     pub(crate) shutdown_grace: Duration,
+    pub(crate) detects_deadlock: bool,
 }
 
 impl Config {

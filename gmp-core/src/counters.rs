@@ -17,6 +17,14 @@ pub struct Counters {
     pub global_takes: u64,
     /// Times a P was given to a thread that had none.
     pub wake_ups: u64,
+    /// Times a thread in an announced call gave up its P, or the monitor took it.
+    pub hand_offs: u64,
+    /// Preemption's first step: times a goroutine was asked to yield.
+    pub asks: u64,
+    /// Its second: times a P was taken from a goroutine that computed, or blocked unannounced.
+    pub retakes: u64,
+    /// Its third: times a thread that computed without a P was put to sleep.
+    pub suspensions: u64,
 }
 
 /// One P's share. Only its holder counts, so no count needs a read-modify-write.
@@ -26,6 +34,7 @@ pub(crate) struct Tally {
     failed_steals: AtomicU64,
     global_takes: AtomicU64,
     wake_ups: AtomicU64,
+    slices: AtomicU64,
 }
 
 impl Tally {
@@ -40,6 +49,15 @@ impl Tally {
 
     pub(crate) fn note_wake_up(&self) {
         count(&self.wake_ups);
+    }
+
+    #[inline]
+    pub(crate) fn note_slices(&self, slices: u64) {
+        self.slices.store(slices, Relaxed);
+    }
+
+    pub(crate) fn slices(&self) -> u64 {
+        self.slices.load(Relaxed)
     }
 
     pub(crate) fn add_to(&self, total: &mut Counters) {

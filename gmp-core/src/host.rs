@@ -8,6 +8,7 @@ use std::time::Duration;
 use crate::config::{BuildError, Config};
 use crate::context::at_home;
 use crate::counters::Counters;
+use crate::diag::{Metrics, Observer};
 use crate::goroutine::Entry;
 use crate::policy::Reason;
 use crate::poller::Poller;
@@ -38,6 +39,10 @@ pub(crate) trait Handle: Send + Sync {
     fn poller(&self) -> &Arc<dyn Poller>;
     fn procs(&self) -> usize;
     fn counters(&self) -> Counters;
+    fn metrics(&self) -> Metrics;
+    fn observer(&self) -> &Observer;
+    /// Whether every P is idle, with no timer and no I/O to wait for.
+    fn is_at_rest(&self) -> bool;
     fn set_procs(&self, procs: usize) -> Result<(), BuildError>;
 
     fn id(&self) -> u64;
@@ -89,6 +94,15 @@ pub(crate) fn find_runtime(id: u64) -> Option<Arc<dyn Handle>> {
         let directory = DIRECTORY.read().unwrap_or_else(PoisonError::into_inner);
         directory.get(&id)?.0.upgrade()
     })
+}
+
+/// Every runtime of the process, oldest first.
+pub(crate) fn runtimes() -> Vec<Arc<dyn Handle>> {
+    let list = || {
+        let directory = DIRECTORY.read().unwrap_or_else(PoisonError::into_inner);
+        directory.values().filter_map(|r| r.0.upgrade()).collect()
+    };
+    at_home(|| abort_on_panic(list))
 }
 
 /// As [`Anchor::call`], by id.

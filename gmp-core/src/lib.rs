@@ -5,6 +5,7 @@ mod builder;
 mod config;
 mod context;
 mod counters;
+pub mod diag;
 mod goroutine;
 mod host;
 mod jitter;

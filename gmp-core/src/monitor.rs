@@ -14,6 +14,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use crate::context::with_context;
+use crate::diag::Step;
 use crate::goroutine::Entry;
 use crate::host::Anchor;
 use crate::policy::Reason;
@@ -67,7 +68,9 @@ impl Watched {
     }
 
     /// Polls the network and queues what is ready, if nobody has for `period`.
+    /// Call it in each round: it also moves the clock by which a dump times waits.
     pub fn poll_if_neglected(&self, period: Duration) {
+        crate::diag::clock::advance();
         self.runtime
             .call(|runtime| runtime.poll_if_neglected(period));
     }
@@ -139,6 +142,8 @@ impl Worker {
 
     /// Makes its goroutine yield at the next runtime call or checkpoint.
     pub fn ask_to_yield(&self) {
+        let processor = self.thread.permit().map(|permit| permit.processor());
+        (self.runtime).call(|r| r.observer().preempt(processor, self.thread.id, Step::Ask));
         self.thread.attention.store(true, Relaxed);
     }
 
@@ -187,6 +192,11 @@ impl Worker {
         // hold the allocator's, and whoever resumes it takes this one.
         let resume: Box<dyn FnOnce() + Send> = Box::new(resume);
         let _unused = lock(&suspension.resume).replace(resume);
+        let processor = entry.goroutine().last_processor();
+        (self.runtime).call(|r| {
+            r.observer()
+                .preempt(processor, self.thread.id, Step::Suspend)
+        });
         entry.send_to_runtime(Reason::Preempted);
     }
 

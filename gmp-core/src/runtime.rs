@@ -26,6 +26,7 @@ use crate::util::abort_on_panic;
 pub struct Runtime {
     scheduler: Arc<dyn Handle>,
     ended: bool,
+    companions: Vec<Box<dyn Send + Sync>>,
 }
 
 impl Runtime {
@@ -33,6 +34,7 @@ impl Runtime {
         Self {
             scheduler,
             ended: false,
+            companions: Vec::new(),
         }
     }
 
@@ -40,17 +42,35 @@ impl Runtime {
         &*self.scheduler
     }
 
+    pub(crate) fn shared_handle(&self) -> &Arc<dyn Handle> {
+        &self.scheduler
+    }
+
+    /// Keeps `companion`, such as the guard of a thread that reports on this
+    /// runtime, and drops it after shutdown.
+    pub fn keep(&mut self, companion: impl Send + Sync + 'static) {
+        self.companions.push(Box::new(companion));
+    }
+
     /// Runs `work` on a new goroutine, and waits for its result.
     ///
     /// # Panics
-    /// If `work` does, or if its goroutine cannot start.
+    /// If `work` does, or if its goroutine cannot start. Also, with a
+    /// [dump](crate::diag::dump), on a deadlock: when every goroutine is parked
+    /// with no timer and no I/O to wait for, and every other thread of the process
+    /// is a runtime's, is in `run`, or is [ignored](crate::diag::ignore_this_thread).
+    /// That check needs Linux.
     #[track_caller]
     pub fn run<F, T>(&self, work: F) -> T
     where
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
-        match self.spawn(work).join() {
+        let mut handle = self.spawn(work);
+        if self.scheduler.config().detects_deadlock {
+            crate::diag::await_or_report(&mut handle.0);
+        }
+        match handle.join() {
             Ok(result) => result,
             Err(payload) => match payload.downcast::<Aborted>() {
                 Ok(aborted) => panic!("{aborted}"),
@@ -96,7 +116,10 @@ impl Runtime {
     /// # Errors
     /// The number is out of range.
     pub fn set_procs(&self, procs: usize) -> Result<(), BuildError> {
-        at_home(|| abort_on_panic(|| self.scheduler.set_procs(procs)))
+        at_home(|| abort_on_panic(|| self.scheduler.set_procs(procs)))?;
+        tracing::debug!(target: "gmp", runtime = self.scheduler.id(), procs, "runtime resized");
+        crate::builder::warn_if_beyond_cpus(procs);
+        Ok(())
     }
 
     /// Shuts down as dropping does, and returns how many goroutines were
@@ -116,6 +139,7 @@ impl Runtime {
         if std::mem::replace(&mut self.ended, true) {
             return None;
         }
+        tracing::debug!(target: "gmp", runtime = self.scheduler.id(), "runtime shutting down");
         let grace = grace.filter(|_| cfg!(panic = "unwind"));
         let scheduler = Arc::clone(&self.scheduler);
         if !scheduler.owns_current_thread() {

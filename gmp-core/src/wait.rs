@@ -45,6 +45,7 @@ pub(crate) fn park_for(
         return;
     }
     context.tenant.wait.set(Some((reason, place)));
+    context.tenant.bookmark.set();
     context.tenant.successor.set(successor());
     switch(&context, park_request(&context, deadline), None);
     unwind_if_interrupted(&context);
@@ -93,6 +94,7 @@ pub fn park_with(reason: &'static str, deadline: Option<Instant>, commit: impl F
             })
         };
         context.tenant.wait.set(Some((reason, place)));
+        context.tenant.bookmark.set();
         switch(context, park_request(context, deadline), Some(&mut errand));
         context.tenant.deadline.set(None);
         if let Some(payload) = panic {

@@ -164,6 +164,7 @@ impl Host for Scheduler {
     }
 
     fn chores(&self, now: Instant) -> Option<Instant> {
+        gmp_core::diag::ignore_this_thread();
         self.runtime.poll_if_neglected(POLL_PERIOD);
         let mut counted = lock(&self.cpus_counted);
         if now - *counted >= CPU_COUNT_PERIOD {

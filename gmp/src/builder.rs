@@ -7,12 +7,13 @@ use gmp_core::{BuildError, Mode, Monitor, Policy, Runnable, Runtime, Waker};
 use gmp_policy::{Composed, Go};
 use gmp_sysmon::RuntimeMonitor;
 
+use crate::diag::Diagnostics;
 use crate::settings;
 
 /// Runs `work` as the first goroutine of a default runtime, then shuts that down.
 ///
 /// # Panics
-/// If `work` does, or if the runtime cannot be built.
+/// If `work` does, if the runtime cannot be built, or on a [deadlock](Runtime::run).
 #[track_caller]
 pub fn run<F, T>(work: F) -> T
 where
@@ -40,6 +41,7 @@ where
 /// |---|---|---|
 /// | `GMP_PROCS` | [`procs`](Self::procs) | `4` |
 /// | `GMP_POLICY` | [`policy`](Self::policy), as a [`Spec`](crate::policy::Spec) | `go,steal=one` |
+/// | `GMP_DEBUG` | [`diagnostics`](Self::diagnostics), key by key | `schedtrace=1000,sigquit=1` |
 #[must_use = "it starts nothing until `build`"]
 pub struct Builder<Pol = Go> {
     core: gmp_core::Builder<Pol>,
@@ -51,6 +53,7 @@ pub struct Builder<Pol = Go> {
 struct Chosen {
     policy: bool,
     procs: bool,
+    diagnostics: Diagnostics,
 }
 
 impl Builder {
@@ -112,6 +115,12 @@ impl<Pol: Policy<Runnable>> Builder<Pol> {
         self.map(|core| core.shutdown_grace(grace))
     }
 
+    /// What the runtime reports without being asked.
+    pub fn diagnostics(mut self, diagnostics: Diagnostics) -> Self {
+        self.chosen.diagnostics = diagnostics;
+        self
+    }
+
     /// Demands a mode: `build` fails if it cannot be had. The default is private
     /// mode where that works, and threads mode elsewhere.
     pub fn mode(self, mode: Mode) -> Self {
@@ -134,18 +143,21 @@ impl<Pol: Policy<Runnable>> Builder<Pol> {
     /// A setting is out of range, a variable has a value that means nothing, the
     /// mode cannot be had, or the system refuses a thread or a descriptor.
     pub fn build(self) -> Result<Runtime, BuildError> {
-        let Self { mut core, chosen } = self;
+        let Self { core, chosen } = self;
+        let diagnostics = settings::diagnostics(chosen.diagnostics)?;
+        let mut core = core.detect_deadlock(diagnostics.detects_deadlock());
         if !chosen.procs
             && let Some(procs) = settings::procs()?
         {
             core = core.procs(procs);
         }
-        if !chosen.policy
-            && let Some(spec) = settings::policy()?
-        {
-            return start_composed(core.policy(spec.build()));
-        }
-        start(core)
+        let spec = (!chosen.policy).then(settings::policy).transpose()?;
+        let mut runtime = match spec.flatten() {
+            Some(spec) => start_composed(core.policy(spec.build()))?,
+            None => start(core)?,
+        };
+        diagnostics.start(&mut runtime)?;
+        Ok(runtime)
     }
 
     fn map<New>(

@@ -3,6 +3,7 @@
 mod builder;
 pub mod chan;
 pub mod context;
+pub mod diag;
 mod future;
 mod group;
 mod local;
@@ -16,6 +17,7 @@ pub mod time;
 mod util;
 
 pub use builder::{Builder, run};
+pub use diag::dump;
 pub use future::block_on;
 pub use gmp_core::{
     Aborted, BuildError, Counters, GoroutineBuilder, JoinHandle, MAX_PROCS, MAX_STACK_SIZE,

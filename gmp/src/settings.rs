@@ -6,6 +6,8 @@ use std::env;
 use gmp_core::{BuildError, MAX_PROCS};
 use gmp_policy::Spec;
 
+use crate::diag::Diagnostics;
+
 /// `GMP_PROCS`: the number of Ps.
 pub(crate) fn procs() -> Result<Option<usize>, BuildError> {
     read("GMP_PROCS", |text| match text.parse() {
@@ -17,6 +19,11 @@ pub(crate) fn procs() -> Result<Option<usize>, BuildError> {
 /// `GMP_POLICY`: a policy in its text form.
 pub(crate) fn policy() -> Result<Option<Spec>, BuildError> {
     read("GMP_POLICY", str::parse)
+}
+
+/// `GMP_DEBUG`: those diagnostics that `chosen` leaves open.
+pub(crate) fn diagnostics(chosen: Diagnostics) -> Result<Diagnostics, BuildError> {
+    Ok(read("GMP_DEBUG", |text| chosen.or_parse(text))?.unwrap_or(chosen))
 }
 
 /// Parses a variable without its outer spaces. An empty one is as good as unset.

@@ -28,7 +28,7 @@ pub(crate) use self::pool::SlotCache;
 pub use self::pool::trim_slots;
 pub(crate) use self::private::Support;
 pub(crate) use self::relay::{Baton, Home, HomeKit, Relay};
-pub(crate) use self::slot::{Kind, Slot};
+pub(crate) use self::slot::{Kind, Slot, slot_count};
 use crate::goroutine::{Nursery, Tenant};
 use crate::host::Host;
 use crate::sched::Thread;

@@ -6,7 +6,7 @@ use std::io;
 use std::ops::Range;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU8, AtomicU32};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicUsize};
 
 use corosensei::stack::StackPointer;
 use corosensei::{Coroutine, Yielder};
@@ -20,6 +20,13 @@ use crate::util::abort_on_panic;
 thread_local! {
     /// Set in a private block before its destructors run.
     static RETIRING: Cell<bool> = const { Cell::new(false) };
+}
+
+static SLOTS: AtomicUsize = AtomicUsize::new(0);
+
+/// How many slots the process has.
+pub(crate) fn slot_count() -> usize {
+    SLOTS.load(Relaxed)
 }
 
 /// Slots of one kind can stand in for each other.
@@ -115,12 +122,14 @@ impl Slot {
         };
         // SAFETY: the address is aligned and in our stack, above the span.
         unsafe { header.write(contents) };
+        SLOTS.fetch_add(1, Relaxed);
         Self(header)
     }
 
     /// Frees a vacant slot. This runs its thread-locals' destructors.
     pub(super) fn destroy(self) {
         assert!(self.tenant().is_vacant(), "freed a stack under a G");
+        SLOTS.fetch_sub(1, Relaxed);
         // SAFETY: we own the header, and nothing reads it after this.
         let mut header = unsafe { self.0.read() };
         // SAFETY: a vacant slot's only frame is `serve`, with nothing to drop.
@@ -149,6 +158,11 @@ impl Slot {
     #[inline]
     pub(crate) fn tenant(&self) -> &Tenant {
         &self.context().tenant
+    }
+
+    /// The addresses that its frames may be at.
+    pub(crate) fn frames(&self) -> Range<usize> {
+        self.context().guard.end..self.0.addr().get()
     }
 
     #[inline]

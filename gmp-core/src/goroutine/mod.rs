@@ -18,12 +18,13 @@ mod runnable;
 mod sighting;
 mod task;
 mod tenant;
+mod visit;
 
 use std::cell::UnsafeCell;
 use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicPtr, AtomicU64};
 
 pub(crate) use self::entry::{Claimed, Entry, EntryCell, Placement};
@@ -50,8 +51,8 @@ pub(crate) struct Goroutine {
     stack: UnsafeCell<Stack>,
     runtime_id: AtomicU64,
     hints: Hints,
-    /// Written only while neither a G nor its joiner uses the record.
-    options: UnsafeCell<Option<Box<Options>>>,
+    /// Null or a box. Written only while neither a G nor its joiner uses the record.
+    options: AtomicPtr<Options>,
     outcome: Outcome<Waker>,
     spawned_at: AtomicPtr<Location<'static>>,
     /// The closure, and later the result.
@@ -88,9 +89,13 @@ impl Goroutine {
         self.runtime_id.load(Relaxed)
     }
 
-    fn spawned_at(&self) -> Option<&'static Location<'static>> {
+    pub(crate) fn last_processor(&self) -> Option<usize> {
+        self.hints.last_processor()
+    }
+
+    pub(crate) fn spawned_at(&self) -> Option<&'static Location<'static>> {
         // SAFETY: it is null, or was made from a `'static` reference.
-        unsafe { self.spawned_at.load(Relaxed).as_ref() }
+        unsafe { self.spawned_at.load(Acquire).as_ref() }
     }
 
     /// # Safety
@@ -98,7 +103,7 @@ impl Goroutine {
     #[inline]
     unsafe fn options(&self) -> Option<&Options> {
         // SAFETY: the caller's promise.
-        unsafe { &*self.options.get() }.as_deref()
+        unsafe { self.options.load(Relaxed).as_ref() }
     }
 
     fn describe(&self, options: Option<&Options>, f: &mut fmt::Formatter<'_>) -> fmt::Result {

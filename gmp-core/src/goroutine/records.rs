@@ -11,6 +11,7 @@ use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::ptr::NonNull;
 use std::sync::Mutex;
+use std::sync::atomic::Ordering::Relaxed;
 
 use nix::sys::mman::{self, MapFlags, MmapAdvise, ProtFlags};
 
@@ -228,8 +229,10 @@ impl Goroutine {
     /// Neither the G nor its joiner uses the record any more.
     #[inline]
     unsafe fn clear_options(&self) {
-        // SAFETY: the caller's promise.
-        unsafe { *self.options.get() = None };
+        if !self.options.load(Relaxed).is_null() {
+            // SAFETY: the caller's promise.
+            unsafe { self.free_options() };
+        }
     }
 }
 

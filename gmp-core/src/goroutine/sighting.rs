@@ -1,8 +1,10 @@
 //! Looking at Gs from outside, while they run, end and are replaced.
 
+use std::ops::Range;
+use std::panic::Location;
 use std::sync::atomic::Ordering::Acquire;
 
-use super::{Entry, Goroutine, records};
+use super::{Entry, Goroutine, Tenant, records};
 use crate::{State, Waker};
 
 /// A G that was seen alive by somebody who does not own it.
@@ -14,17 +16,40 @@ pub(crate) struct Sighting {
 
 /// Every G of a runtime that began before the call and has not ended.
 pub(crate) fn goroutines_of(runtime_id: u64) -> Vec<Sighting> {
-    let sight = |record: &'static Goroutine| Sighting {
-        record,
-        id: record.id(),
-    };
     // The Acquire pairs with `create`: if the id still holds, the runtime is that G's.
     let is_ours = |g: &Sighting| g.record.runtime_id.load(Acquire) == runtime_id && g.is_same();
-    let seen = records::all().map(sight);
+    let seen = records::all().map(Sighting::of);
     seen.filter(|g| g.is_alive() && is_ours(g)).collect()
 }
 
 impl Sighting {
+    pub(super) fn of(record: &'static Goroutine) -> Self {
+        let id = record.id();
+        Self { record, id }
+    }
+
+    pub(crate) fn id(self) -> u64 {
+        self.id
+    }
+
+    // These four may tell of a later G, unless `is_alive` holds after them.
+
+    pub(crate) fn name(self) -> Option<String> {
+        self.record.copy_name()
+    }
+
+    pub(crate) fn spawned_at(self) -> Option<&'static Location<'static>> {
+        self.record.spawned_at()
+    }
+
+    pub(crate) fn last_processor(self) -> Option<usize> {
+        self.record.last_processor()
+    }
+
+    pub(crate) fn visit<R>(self, read: impl FnOnce(&Tenant, Range<usize>) -> R) -> Option<R> {
+        self.record.visit(read)
+    }
+
     pub(crate) fn state(self) -> State {
         let state = self.record.status.state();
         if self.is_same() { state } else { State::Dead }

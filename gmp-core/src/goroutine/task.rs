@@ -4,10 +4,10 @@ use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::mem::{self, MaybeUninit};
 use std::panic::{AssertUnwindSafe, Location, catch_unwind};
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::Ordering::Release;
 use std::{ptr, thread};
 
-use super::{Entry, Goroutine, Options, Stack};
+use super::{Entry, Goroutine, Options, Sighting, Stack};
 use crate::context::{Context, with_goroutine};
 use crate::join::Aborted;
 use crate::local::Locals;
@@ -126,15 +126,17 @@ where
 {
     let goroutine = birth.record;
     goroutine.hints.begin(options.as_deref());
-    (goroutine.spawned_at).store(ptr::from_ref(spawned_at).cast_mut(), Relaxed);
     // SAFETY: a free record is ours until `begin`, and its cells own nothing.
     unsafe {
         goroutine.outcome.begin(birth.id);
-        goroutine.options.get().write(options);
         goroutine.stack.get().write(Stack::Unstarted(end::<F, T>));
         goroutine.payload.put(closure);
     }
-    // Pairs with `goroutines_of`.
+    // All three pair with a `Sighting`: who reads this G's sees that the id has changed.
+    (goroutine.spawned_at).store(ptr::from_ref(spawned_at).cast_mut(), Release);
+    if let Some(options) = options {
+        goroutine.options.store(Box::into_raw(options), Release);
+    }
     goroutine.runtime_id.store(birth.runtime_id, Release);
     let ticket = goroutine.status.begin();
     let joiner = Joiner {
@@ -164,6 +166,10 @@ impl<T> Joiner<T> {
     pub(crate) fn name(&self) -> Option<&str> {
         // SAFETY: we are the joiner.
         unsafe { self.goroutine.options() }?.name.as_deref()
+    }
+
+    pub(crate) fn sighting(&self) -> Sighting {
+        Sighting::of(self.goroutine)
     }
 
     pub(crate) fn state(&self) -> State {

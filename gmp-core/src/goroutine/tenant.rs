@@ -9,6 +9,7 @@ use std::time::Instant;
 use super::task::{Body, Fate};
 use super::{Entry, Goroutine, Nursery, Stack};
 use crate::context::Slot;
+use crate::diag::Bookmark;
 use crate::join::Aborted;
 use crate::local::Locals;
 use crate::protocol::status::{Parked, Ticket, Wait};
@@ -36,6 +37,7 @@ pub(crate) struct Tenant {
     pub(crate) successor: Cell<Option<Entry>>,
     /// Why and where it waits.
     pub(crate) wait: Cell<Option<(&'static str, &'static Location<'static>)>>,
+    pub(crate) bookmark: Bookmark,
     pub(crate) deadline: Cell<Option<Instant>>,
     body: Cell<Option<Body>>,
     /// Its joiner left before it ended, so it is the last to use its record.
@@ -57,6 +59,11 @@ impl Tenant {
     #[inline]
     pub(crate) fn goroutine(&self) -> &'static Goroutine {
         self.goroutine.get().expect("the slot is occupied")
+    }
+
+    pub(crate) fn name(&self) -> Option<&str> {
+        // SAFETY: whoever has the tenant owns its G.
+        unsafe { self.goroutine().options() }?.name.as_deref()
     }
 
     pub(crate) fn wants_own_thread(&self) -> bool {

@@ -95,6 +95,10 @@ impl<T> Lease<T> {
         matches!(self.word.load(Relaxed) & STATE, IDLE | DEAD)
     }
 
+    pub(crate) fn is_in_syscall(&self) -> bool {
+        self.word.load(Relaxed) & STATE == SYSCALL
+    }
+
     pub(crate) fn is_dead(&self) -> bool {
         self.word.load(Relaxed) & STATE == DEAD
     }

@@ -24,6 +24,7 @@
 //! of them comes first. If `park` does, `wake` finds `WAITING` and gets the
 //! ticket. If `wake` does, it leaves a token, and `park` gets the ticket.
 
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use super::sync::{AtomicU8, AtomicU64, jitter, overwrite};
@@ -87,6 +88,8 @@ pub(crate) struct Status {
     word: AtomicU64,
     /// Only the owner writes this. Apart from `word` it costs a plain store.
     phase: AtomicU8,
+    /// For the latency histogram. It is here because it fits in the padding.
+    pub(crate) ready_at: AtomicU32,
 }
 
 impl Status {
@@ -111,8 +114,9 @@ impl Status {
         self.word.load(Relaxed) & !MARKS == ticket.0 || ticket == Ticket::SOLE
     }
 
+    /// Every wake-up changes the serial number, and a visit does not.
     pub(crate) fn is_in(&self, wait: Wait) -> bool {
-        self.word.load(Relaxed) & !MARKS == wait.0
+        self.word.load(Relaxed) & SERIAL == wait.0 & SERIAL
     }
 
     /// `Dead` to `Runnable`, for a new G. Publishes it to whoever claims it.
@@ -207,9 +211,19 @@ impl Status {
 
     /// `Waiting` to `Runnable`, unless something else has ended this wait.
     pub(crate) fn end_wait(&self, wait: Wait) -> Option<Ticket> {
-        let wake = |word| (word & !MARKS == wait.0).then(|| open_after(word));
-        let before = self.word.fetch_update(AcqRel, Relaxed, wake);
-        before.ok().map(ticket_after)
+        let wake = |word: u64| match word & !MARKS {
+            now if now == wait.0 => Some(open_after(word)),
+            visited if visited == wait.0 + OWNED - WAITING => Some(word | TOKEN),
+            _ => None,
+        };
+        let before = self.word.fetch_update(AcqRel, Relaxed, wake).ok()?;
+        (before & STATE == WAITING).then(|| ticket_after(before))
+    }
+
+    /// Makes the caller the owner of a waiting G, whose wait goes on. `park` ends the visit.
+    pub(crate) fn begin_visit(&self) -> bool {
+        let visit = |word| (word & STATE == WAITING).then(|| word + OWNED - WAITING);
+        self.word.fetch_update(Acquire, Relaxed, visit).is_ok()
     }
 
     /// `Running` to `Dead`. A mark that this overwrites has nobody left to reach.

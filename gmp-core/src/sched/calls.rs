@@ -34,8 +34,10 @@ impl<Pol: Policy<Runnable>> Host for Machine<'_, Pol> {
 
     fn enter_syscall(&self, known_to_block: bool) {
         self.thread.cross_syscall_boundary();
+        self.observe_syscall();
         if known_to_block || self.scheduler.monitor.is_none() {
             if let Some(p) = self.reclaim() {
+                (self.scheduler.observer).hand_off(p.shared.id, self.thread.id);
                 at_home(|| abort_on_panic(|| self.give_up(p, false)));
             }
         } else {
@@ -46,6 +48,7 @@ impl<Pol: Policy<Runnable>> Host for Machine<'_, Pol> {
 
     fn exit_syscall(&self) -> bool {
         self.thread.cross_syscall_boundary();
+        self.observe_syscall();
         let (p, permit) = self.lent();
         p.lease.exit_syscall(permit)
     }
@@ -68,6 +71,9 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
                 let Some(mut p) = self.reclaim() else {
                     return g.send_to_runtime(reason);
                 };
+                if self.scheduler.observer.is_on() {
+                    self.observe_ready(g.goroutine(), reason);
+                }
                 self.queue(&mut p, g, reason);
                 self.lend(p);
                 if self.owed.take() != Owed::NOTHING {

@@ -233,6 +233,7 @@ pub(super) fn start<Pol: Policy<Runnable>>(scheduler: &Arc<Scheduler<Pol>>) -> i
 }
 
 fn make_threads<Pol: Policy<Runnable>>(scheduler: &Arc<Scheduler<Pol>>) {
+    crate::diag::ignore_this_thread();
     let (mut retry_at, mut warned) = (Instant::now(), false);
     while let Some(for_locker) = scheduler.crew.await_request(retry_at) {
         let Err(error) = add_machine(scheduler, for_locker) else {

@@ -77,12 +77,14 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     /// longer wake itself and may hold any lock, so nothing here may block.
     fn resume_suspended(&self, thread: &Thread, p: Held<'s, Pol>, g: Claimed) {
         let resume = lock(&thread.suspension.resume).take();
+        let report = self.scheduler.observe_resumption(p.shared, g.goroutine());
         g.leave_to_its_thread(p.shared.id);
         self.thread.clear_permit();
         thread.begin_slice();
         thread.set_permit(p.private.transfer(&self.thread.grip));
         jitter();
         resume.expect("set before the G was queued")();
+        report();
     }
 
     /// Puts a G that has not started on a slot.
@@ -130,7 +132,10 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         let mut run = Run { m: self, p: None };
         self.lend(p);
         self.thread.runs_goroutine.store(true, Relaxed);
-        let stopped = self.home.relay(slot, self, &mut run);
+        let stopped = match self.scheduler.observer.is_on() {
+            false => self.home.relay(slot, self, &mut run),
+            true => self.relay_observed(slot, &mut run),
+        };
         self.thread.runs_goroutine.store(false, Relaxed);
         if self.is_locked() {
             self.review_lock(stopped.tenant());

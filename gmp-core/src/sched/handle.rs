@@ -8,6 +8,7 @@ use super::{Scheduler, Thread, machine};
 use crate::builder::default_procs;
 use crate::config::{BuildError, Config, check_procs};
 use crate::counters::Counters;
+use crate::diag::{Metrics, Observer};
 use crate::goroutine::{Entry, Runnable};
 use crate::host::Handle;
 use crate::jitter::jitter;
@@ -34,7 +35,20 @@ impl<Pol: Policy<Runnable>> Handle for Scheduler<Pol> {
     fn counters(&self) -> Counters {
         let mut total = Counters::default();
         (0..self.processors.len()).for_each(|id| self.processor(id).tally.add_to(&mut total));
+        self.observer.add_to(&mut total);
         total
+    }
+
+    fn metrics(&self) -> Metrics {
+        self.survey()
+    }
+
+    fn observer(&self) -> &Observer {
+        &self.observer
+    }
+
+    fn is_at_rest(&self) -> bool {
+        self.expects_nothing()
     }
 
     fn set_procs(&self, procs: usize) -> Result<(), BuildError> {
@@ -100,6 +114,7 @@ impl<Pol: Policy<Runnable>> Handle for Scheduler<Pol> {
             jitter();
             thread.void_permit(permit);
             thread.attention.store(true, Relaxed);
+            self.observe_retake(p.id, thread);
             self.hand_off(p);
         }
         retaken

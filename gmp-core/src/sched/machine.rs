@@ -11,6 +11,7 @@ use super::processor::{Held, Processor};
 use super::search::Outcome;
 use super::{Scheduler, Thread};
 use crate::context::{Home, HomeKit, at_home};
+use crate::diag::{Enrolment, clock};
 use crate::goroutine::{Claimed, Entry, Nursery, Runnable};
 use crate::host::{Anchor, Handle};
 use crate::jitter::jitter;
@@ -58,6 +59,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     /// The whole life of an M's thread.
     pub(super) fn main(scheduler: &'s Scheduler<Pol>, thread: Arc<Thread>, kit: HomeKit) {
         RUNTIME.set(Some(scheduler.id));
+        let _enrolment = Enrolment::of_machine();
         sharpen_timers();
         scheduler.crew.report_for_duty();
         let machine = Self {
@@ -172,6 +174,9 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             .map(|p| self.acquire(p));
         self.coming.set(p.is_none());
         for g in ready.drain(..) {
+            if p.is_some() && scheduler.observer.is_on() {
+                self.observe_ready(g.goroutine(), Reason::Io);
+            }
             self.queue_if_held(p.as_mut(), g, Reason::Io);
         }
         self.scratch.set(ready);
@@ -184,6 +189,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         jitter();
         let (private, permit) = shared.lease.acquire(&self.thread.grip);
         let mut p = Held { shared, private };
+        clock::advance();
         self.last.set(shared);
         self.thread.set_permit(permit);
         self.thread.begin_slice();

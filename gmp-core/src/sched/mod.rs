@@ -15,6 +15,7 @@ mod crew;
 mod execute;
 mod handle;
 mod machine;
+mod observed;
 mod owed;
 mod processor;
 mod resize;
@@ -23,6 +24,7 @@ mod search;
 mod shortcut;
 mod shutdown;
 mod slice;
+mod survey;
 mod table;
 mod thread;
 mod timers;
@@ -46,6 +48,7 @@ pub(crate) use self::thread::Thread;
 use crate::Waker;
 use crate::builder::default_procs;
 use crate::config::Config;
+use crate::diag::Observer;
 use crate::goroutine::{Entry, Runnable};
 use crate::host::{Anchor, Handle};
 use crate::monitor::{Monitor, Watched};
@@ -91,6 +94,7 @@ pub(crate) struct Scheduler<Pol: Policy<Runnable>> {
     closing: AtomicBool,
     /// No more Gs may be run.
     stopped: AtomicBool,
+    observer: Observer,
 }
 
 #[derive(Default)]
@@ -166,6 +170,7 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
             has_orphans: AtomicBool::new(false),
             closing: AtomicBool::new(false),
             stopped: AtomicBool::new(false),
+            observer: Observer::new(),
         }
     }
 
@@ -227,6 +232,9 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
 
     /// Queues a G on behalf of a thread that holds no P.
     fn inject(&self, g: Entry, reason: Reason) {
+        if self.observer.is_on() {
+            self.observe_ready(None, g.goroutine(), reason, None);
+        }
         match self.policy.enqueue(None, Runnable::new(g), reason) {
             Wake::Nobody => self.idle.wake_any(),
             wake => self.wake(wake),

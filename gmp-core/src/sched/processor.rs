@@ -9,6 +9,7 @@ use super::slice::Slice;
 use super::timers::Timers;
 use crate::context::{Kind, SlotCache};
 use crate::counters::Tally;
+use crate::diag::Buckets;
 use crate::goroutine::{Claimed, Entry, EntryCell, Runnable};
 use crate::policy::{Policy, Reason};
 use crate::protocol::lease::{self, Lease};
@@ -20,6 +21,7 @@ pub(super) struct Processor<Pol: Policy<Runnable>> {
     /// entry, so the holder fills and empties the slot with plain stores.
     pub(super) next: EntryCell,
     pub(super) tally: Tally,
+    pub(super) latency: Box<Buckets>,
     pub(super) remote: CachePadded<Pol::Remote>,
     pub(super) timers: CachePadded<Timers>,
 }
@@ -55,6 +57,7 @@ impl<Pol: Policy<Runnable>> Processor<Pol> {
             lease: Lease::new(id, private),
             next: EntryCell::default(),
             tally: Tally::default(),
+            latency: Buckets::new(),
             remote: remote.into(),
             timers: Timers::new().into(),
         }

@@ -12,6 +12,7 @@ use super::owed::Owed;
 use super::processor::{Held, MIN_STALE, Private, Processor};
 use super::table::Pinned;
 use super::timers::Timers;
+use crate::diag::{EventKind, clock};
 use crate::goroutine::{Claimed, Entry, Runnable};
 use crate::host::Handle;
 use crate::policy::{Event, M, P, PeerOrder, Policy, Reason, Wake};
@@ -74,6 +75,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         }
         if slice.give_to(from_run_next) {
             self.thread.begin_slice();
+            p.shared.tally.note_slices(slice.tick());
         }
         Outcome::Found(g)
     }
@@ -151,6 +153,7 @@ impl<'s, Pol: Policy<Runnable>> Search<'_, 's, Pol> {
     /// For a P that never runs out of work, and so never takes a last look.
     #[cold]
     fn backstop(&self, queues: &mut Pol::Local) {
+        clock::advance();
         let scheduler = self.machine.scheduler;
         let mut enqueue = |g, reason| scheduler.policy.enqueue(Some(queues), g, reason);
         self.fire_timers(self.p.id, &mut enqueue);
@@ -214,6 +217,9 @@ impl<'s, Pol: Policy<Runnable>> Search<'_, 's, Pol> {
         wake(&mut woken);
         let any = !woken.is_empty();
         for g in woken.drain(..) {
+            if machine.scheduler.observer.is_on() {
+                machine.observe_ready(g.goroutine(), reason);
+            }
             let queued = match next {
                 Some(next_reason) => {
                     machine.owe(g.goroutine(), Wake::Any);
@@ -309,6 +315,10 @@ impl<Pol: Policy<Runnable>> P for Search<'_, '_, Pol> {
     #[inline]
     fn note(&self, event: Event) {
         self.p.tally.note(event);
+        if let Event::Stole { from } = event {
+            let observer = &self.machine.scheduler.observer;
+            observer.record(Some(self.p.id), || EventKind::Steal { from });
+        }
     }
 
     fn now(&self) -> Instant {

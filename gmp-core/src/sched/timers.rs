@@ -76,6 +76,15 @@ impl Timers {
         self.publish(&heap);
     }
 
+    pub(super) fn len(&self) -> usize {
+        lock(&self.heap).timers.len()
+    }
+
+    /// Whether any timer's G is still in the wait that it is for.
+    pub(super) fn can_fire(&self) -> bool {
+        (lock(&self.heap).timers.iter()).any(|t| t.goroutine.status.is_in(t.wait))
+    }
+
     pub(super) fn take_all(&self) -> Vec<Timer> {
         let mut heap = lock(&self.heap);
         let timers = std::mem::take(&mut heap.timers).into_vec();

@@ -104,6 +104,26 @@ fn a_g_that_parks_in_a_loop_sees_what_each_waker_did() {
 }
 
 #[test]
+fn a_visit_loses_neither_a_wake_up_nor_a_timer() {
+    for by_timer in [false, true] {
+        loom::model(move || {
+            let g = Goroutine::running();
+            let wait = g.fall_asleep();
+            let visit = |g: &Goroutine| g.status.begin_visit() && g.park();
+            let wake = move |g: &Goroutine| {
+                assert!(g.status.is_in(wait), "its timer would be purged");
+                g.run(match by_timer {
+                    true => g.status.end_wait(wait),
+                    false => g.status.wake(),
+                })
+            };
+            let (ran_by_visitor, ran_by_waker) = race(&g, visit, wake);
+            assert_ne!(ran_by_visitor, ran_by_waker);
+        });
+    }
+}
+
+#[test]
 fn a_timer_and_a_waker_end_one_wait_once() {
     loom::model(|| {
         let g = Goroutine::running();

@@ -1,0 +1,167 @@
+//! Dumps and metrics as text.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display, Formatter};
+use std::time::Duration;
+
+use super::{Dump, Group, Member, Metrics, ProcessorInfo, ProcessorState, ThreadInfo, ThreadState};
+use crate::State;
+
+impl Display for Dump {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if self.runtimes.is_empty() {
+            return writeln!(f, "no gmp runtime");
+        }
+        for (index, metrics) in self.runtimes.iter().enumerate() {
+            if index > 0 {
+                writeln!(f)?;
+            }
+            write!(f, "{metrics}")?;
+            for group in self.groups.iter().filter(|g| g.runtime == metrics.runtime) {
+                writeln!(f)?;
+                group.fmt(f)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A summary, and a line for each P and each thread.
+impl Display for Metrics {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let counts = &self.goroutines;
+        writeln!(
+            f,
+            "runtime {}: {} on {}, {}, {} mode, up {:.1?}",
+            self.runtime,
+            counted(self.processors.len(), "P"),
+            counted(self.cpus, "CPU"),
+            counted(self.threads.len(), "M"),
+            self.mode,
+            self.uptime,
+        )?;
+        writeln!(
+            f,
+            "{}: {} runnable, {} running, {} waiting, {} in a system call",
+            counted(counts.total(), "goroutine"),
+            counts.runnable,
+            counts.running,
+            counts.waiting,
+            counts.in_syscall,
+        )?;
+        writeln!(f, "  global queue: {}", self.global_queue)?;
+        (self.processors.iter()).try_for_each(|p| writeln!(f, "  {p}"))?;
+        self.threads.iter().try_for_each(|m| writeln!(f, "  {m}"))
+    }
+}
+
+impl Display for ProcessorInfo {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let state = match self.state {
+            ProcessorState::Idle => "idle",
+            ProcessorState::Held => "held",
+            ProcessorState::Syscall => "in a system call",
+        };
+        write!(f, "P{}: {state}, queue {}", self.id, self.queue)?;
+        if let Some(next) = self.run_next {
+            write!(f, ", run-next G{next}")?;
+        }
+        write!(f, ", timers {}, slices {}", self.timers, self.slices)
+    }
+}
+
+impl Display for ThreadInfo {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let state = match self.state {
+            ThreadState::Idle => "idle",
+            ThreadState::Searching => "searching",
+            ThreadState::Running => "running",
+            ThreadState::Syscall => "in a system call",
+            ThreadState::Detached => "blocked, computing or suspended without a P",
+        };
+        write!(f, "M{}: {state}", self.id)?;
+        if let Some(processor) = self.processor {
+            write!(f, " on P{processor}")?;
+        }
+        f.write_str(if self.is_locked { ", locked" } else { "" })
+    }
+}
+
+impl Display for Group {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ", counted(self.members.len(), "goroutine"))?;
+        match (self.wait, self.state) {
+            (Some(wait), _) => {
+                let (reason, waited) = (wait.reason.escape_debug(), Waited(&self.members));
+                writeln!(f, "waiting [{reason}] {waited}\n  waits at {}", wait.place)?;
+            }
+            (None, State::Runnable) if !self.has_started => writeln!(f, "runnable, not started")?,
+            (None, State::Runnable) => writeln!(f, "runnable")?,
+            (None, State::Syscall) => writeln!(f, "in a system call")?,
+            (None, _) => writeln!(f, "running")?,
+        }
+        writeln!(f, "  spawned at {}", self.spawned_at)?;
+        (self.backtrace.iter()).try_for_each(|frame| writeln!(f, "    {frame}"))?;
+        if f.alternate() || matches!(self.state, State::Running | State::Syscall) {
+            return self.members.iter().try_for_each(|g| writeln!(f, "  {g}"));
+        }
+        let mut by_name: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for member in &self.members {
+            by_name.entry(&member.name).or_default().push(member.id);
+        }
+        let mut namesakes = Vec::from_iter(by_name);
+        namesakes.sort_unstable_by_key(|(_, ids)| ids[0]);
+        for (name, ids) in namesakes {
+            write!(f, "  G{}", Ranges(&ids))?;
+            (name.iter()).try_for_each(|name| write!(f, " {name:?}"))?;
+            writeln!(f)?;
+        }
+        Ok(())
+    }
+}
+
+impl Display for Member {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "G{}", self.id)?;
+        (self.name.iter()).try_for_each(|name| write!(f, " {name:?}"))?;
+        (self.waited.iter()).try_for_each(|&time| write!(f, " for {}", seconds(time)))?;
+        (self.last_processor.iter()).try_for_each(|p| write!(f, ", last on P{p}"))
+    }
+}
+
+/// The shortest and the longest wait in a group.
+struct Waited<'a>(&'a [Member]);
+
+impl Display for Waited<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let waits = || self.0.iter().filter_map(|member| member.waited);
+        let [least, most] = [waits().min(), waits().max()].map(|w| seconds(w.unwrap_or_default()));
+        match least == most {
+            true => write!(f, "for {most}"),
+            false => write!(f, "for {least} to {most}"),
+        }
+    }
+}
+
+/// Sorted numbers, as in `1-3,7`.
+struct Ranges<'a>(&'a [u64]);
+
+impl Display for Ranges<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        for (index, run) in self.0.chunk_by(|a, b| a + 1 == *b).enumerate() {
+            write!(f, "{}{}", if index > 0 { "," } else { "" }, run[0])?;
+            if let [_, .., last] = run {
+                write!(f, "-{last}")?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn seconds(time: Duration) -> String {
+    format!("{:.2}s", time.as_secs_f64())
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

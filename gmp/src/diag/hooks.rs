@@ -1,0 +1,47 @@
+//! What belongs to the whole process: the panic hook, and SIGQUIT.
+
+use std::io::{self, Write};
+use std::sync::{Mutex, Once};
+use std::{panic, thread};
+
+use signal_hook::iterator::Signals;
+
+use super::stderr::Stderr;
+use super::{describe_current, dump, ignore_this_thread};
+use crate::util::locked;
+
+/// Puts a line that names the goroutine before whatever the present hook prints.
+pub(super) fn name_goroutines_in_panics() {
+    static INSTALLED: Once = Once::new();
+    // A thread that is panicking may not set a hook.
+    if thread::panicking() {
+        return;
+    }
+    INSTALLED.call_once(|| {
+        let previous = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            if let Some(goroutine) = describe_current() {
+                let line = format!("\ngmp: panic in {goroutine}:\n");
+                let _ = io::stderr().write_all(line.as_bytes());
+            }
+            previous(panic);
+        }));
+    });
+}
+
+pub(super) fn dump_on_sigquit() -> io::Result<()> {
+    static INSTALLED: Mutex<bool> = Mutex::new(false);
+    locked(&INSTALLED, |installed| {
+        if !*installed {
+            let (stderr, mut signals) = (Stderr::open()?, Signals::new([libc::SIGQUIT])?);
+            (thread::Builder::new().name("gmp-sigquit".into())).spawn(move || {
+                ignore_this_thread();
+                for _ in signals.forever() {
+                    stderr.print(&format!("SIGQUIT\n{}", dump()));
+                }
+            })?;
+            *installed = true;
+        }
+        Ok(())
+    })
+}

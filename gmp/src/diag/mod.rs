@@ -1,0 +1,23 @@
+//! Seeing inside a runtime. `docs/diagnosing.md` is the guide.
+//!
+//! | question | answer |
+//! |---|---|
+//! | What is each goroutine waiting for? | [`dump`] |
+//! | How loaded is it? | [`Metrics`], or a [line](Diagnostics::schedtrace) each period |
+//! | What ran when, and why? | [`write_timeline`], or [events](Diagnostics::events) for `tracing` |
+//! | Did a test leave goroutines behind? | [`assert_no_leaks`] |
+
+mod events;
+mod hooks;
+mod leaks;
+mod periodic;
+mod schedtrace;
+mod stderr;
+mod switches;
+mod timeline;
+
+pub use gmp_core::diag::*;
+
+pub use self::leaks::assert_no_leaks;
+pub use self::switches::Diagnostics;
+pub use self::timeline::write_timeline;

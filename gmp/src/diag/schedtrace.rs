@@ -1,0 +1,72 @@
+//! Go's `schedtrace`: a line about the scheduler, each period.
+
+use std::fmt::{self, Display, Formatter};
+use std::io;
+use std::time::Duration;
+
+use super::periodic::Periodic;
+use super::stderr::Stderr;
+use super::{Dump, Inspector, Metrics, ProcessorInfo, ProcessorState, ThreadState};
+
+pub(super) fn start(runtime: Inspector, period: Duration, detail: bool) -> io::Result<Periodic> {
+    let stderr = Stderr::open()?;
+    Periodic::start("gmp-schedtrace", period, move || {
+        let text = match detail {
+            false => runtime.metrics().map(|metrics| Line(&metrics).to_string()),
+            true => runtime.dump().map(|dump| Detail(&dump).to_string()),
+        };
+        stderr.print(&text.unwrap_or_default());
+    })
+}
+
+struct Line<'a>(&'a Metrics);
+
+impl Display for Line<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Self(metrics) = self;
+        let (ps, ms, gs) = (&metrics.processors, &metrics.threads, metrics.goroutines);
+        let idle_ps = (ps.iter().filter(|p| p.state == ProcessorState::Idle)).count();
+        let idle_ms = ms.iter().filter(|m| m.state == ThreadState::Idle).count();
+        let needs_spinner = gs.runnable > 0 && idle_ps == 0 && metrics.spinners == 0;
+        let each = |value: fn(&ProcessorInfo) -> u64| -> String {
+            ps.iter().map(|p| format!("{} ", value(p))).collect()
+        };
+        writeln!(
+            f,
+            "SCHED {}ms: procs={} idleprocs={idle_ps} threads={} spinningthreads={} \
+             needspinning={} idlethreads={idle_ms} runqueue={} [ {}] schedticks=[ {}] \
+             cpus={} goroutines={} runnable={}",
+            metrics.uptime.as_millis(),
+            ps.len(),
+            ms.len(),
+            metrics.spinners,
+            u8::from(needs_spinner),
+            metrics.global_queue,
+            each(|p| p.queue as u64),
+            each(|p| p.slices),
+            metrics.cpus,
+            gs.total(),
+            gs.runnable,
+        )
+    }
+}
+
+struct Detail<'a>(&'a Dump);
+
+impl Display for Detail<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        for metrics in &self.0.runtimes {
+            Line(metrics).fmt(f)?;
+            (metrics.processors.iter()).try_for_each(|p| writeln!(f, "  {p}"))?;
+            (metrics.threads.iter()).try_for_each(|m| writeln!(f, "  {m}"))?;
+        }
+        for group in &self.0.groups {
+            let state = match group.wait {
+                Some(wait) => format!("waiting [{}]", wait.reason.escape_debug()),
+                None => format!("{:?}", group.state).to_lowercase(),
+            };
+            (group.members.iter()).try_for_each(|g| writeln!(f, "  {g}: {state}"))?;
+        }
+        Ok(())
+    }
+}
