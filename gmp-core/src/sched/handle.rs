@@ -140,7 +140,15 @@ impl<Pol: Policy<Runnable>> Handle for Scheduler<Pol> {
         let last_poll = self.network.last_poll.load(Relaxed);
         if Duration::from_nanos(self.now().saturating_sub(last_poll)) >= period {
             let mut ready = Vec::new();
-            self.poll_network(&mut ready);
+            // One batch a period would cap the rate of I/O beside a hog. None is queued
+            // meanwhile, so none waits again and is found twice.
+            loop {
+                let found = ready.len();
+                self.poll_network(&mut ready);
+                if ready.len() == found {
+                    break;
+                }
+            }
             ready.into_iter().for_each(|g| self.inject(g, Reason::Io));
         }
     }

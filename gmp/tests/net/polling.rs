@@ -1,16 +1,19 @@
 //! Somebody polls, whatever the goroutines do. The peers are plain threads with std's sockets.
 
+use std::any::Any;
 use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream as StdStream;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, OnceLock};
 use std::thread;
+use std::time::Duration;
 
+use gmp::monitor::{Monitor, Watched, Worker};
 use gmp::net::UnixStream;
-use gmp::{JoinHandle, Runtime};
+use gmp::{Builder, JoinHandle, Runtime, State};
 
-use crate::common::{each_setup, until};
+use crate::common::{alone, each_setup, until};
 use crate::once_waiting;
 
 /// Runs `then` on a goroutine once a byte is written to the stream returned.
@@ -97,5 +100,58 @@ fn goroutines_that_one_poll_finds_ready_spread_over_the_idle_processors() {
         });
         peer.write_all(&[0; PROCS]).unwrap();
         readers.into_iter().for_each(|g| g.join().unwrap());
+    });
+}
+
+/// A monitor that does nothing, and leaves its view of the runtime to the test.
+struct ByHand(Arc<OnceLock<Watched>>);
+
+impl Monitor for ByHand {
+    fn start(&self, runtime: Watched) -> io::Result<()> {
+        self.0.get_or_init(|| runtime);
+        Ok(())
+    }
+
+    fn attach(&self, _: Worker) -> Box<dyn Any> {
+        Box::new(())
+    }
+
+    fn wake(&self) {}
+
+    fn stop(&self) {}
+}
+
+#[test]
+fn one_poll_of_the_monitor_finds_more_than_one_batch_of_events() {
+    static HOGGED: AtomicBool = AtomicBool::new(false);
+    alone(|| {
+        let watched = Arc::new(OnceLock::new());
+        let builder = Builder::new().procs(1).monitor(ByHand(watched.clone()));
+        let runtime = builder.build().unwrap();
+        let poll = || watched.wait().poll_if_neglected(Duration::ZERO);
+        let (mut decoy_peer, decoy) = on_byte(&runtime, drop);
+        let (peers, readers): (Vec<_>, Vec<_>) = (0..300).map(|_| on_byte(&runtime, drop)).unzip();
+        runtime.spawn(|| {
+            HOGGED.store(true, SeqCst);
+            while HOGGED.load(SeqCst) {
+                thread::yield_now();
+            }
+        });
+        until(|| HOGGED.load(SeqCst));
+
+        // A thread may still be blocked in the poller. It leaves with the first event.
+        decoy_peer.write_all(b"!").unwrap();
+        until(|| {
+            poll();
+            decoy.state() == State::Runnable
+        });
+        for mut peer in &peers {
+            peer.write_all(b"!").unwrap();
+        }
+        poll();
+        let found = readers.iter().filter(|g| g.state() == State::Runnable);
+        let found = found.count();
+        HOGGED.store(false, SeqCst);
+        assert_eq!(found, readers.len());
     });
 }
