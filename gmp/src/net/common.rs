@@ -3,6 +3,7 @@
 use std::io::{self, ErrorKind, IoSlice};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::fd::AsFd;
+use std::time::Duration;
 
 use gmp_netpoll::Direction::{Read, Write};
 use socket2::SockRef;
@@ -14,6 +15,9 @@ pub(super) const MAX_BACKLOG: i32 = i32::MAX;
 
 /// `IOV_MAX` on Linux, macOS and FreeBSD. More slices than that would be an error.
 const MAX_SLICES: usize = 1024;
+
+/// A shorter timeout would reach the kernel as zero, which means none.
+const FINEST_TIMEOUT: Duration = Duration::from_micros(1);
 
 /// Takes over a std socket. These calls fail only on a descriptor that is no socket, and then so
 /// does every operation, with the same error.
@@ -30,8 +34,9 @@ pub(super) fn adopt<T: AsFd + 'static>(io: T) -> Source<T> {
 pub(super) fn release<T: AsFd + 'static>(source: Source<T>) -> T {
     let socket = SockRef::from(source.io());
     let _ = socket.set_nonblocking(source.is_nonblocking());
-    let _ = socket.set_read_timeout(source.timeout(Read));
-    let _ = socket.set_write_timeout(source.timeout(Write));
+    let timeout = |direction| source.timeout(direction).map(|t| t.max(FINEST_TIMEOUT));
+    let _ = socket.set_read_timeout(timeout(Read));
+    let _ = socket.set_write_timeout(timeout(Write));
     source.into_io()
 }
 

@@ -43,7 +43,8 @@
 //! Each socket converts from and to its std twin and `OwnedFd` with `From`, keeping its timeouts.
 //! A socket that comes in waits, whatever its mode was. Underneath, the descriptor is non-blocking,
 //! and the kernel shares that flag among duplicates: do not use a std socket and a gmp socket that
-//! are clones of each other. For other options, use `socket2::SockRef::from(&socket)`.
+//! are clones of each other. For options other than timeouts and that flag, use
+//! `socket2::SockRef::from(&socket)`.
 
 #![deny(unsafe_code)]
 

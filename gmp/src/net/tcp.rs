@@ -93,6 +93,9 @@ impl Iterator for Incoming<'_> {
 impl FusedIterator for Incoming<'_> {}
 
 /// A [`std::net::TcpStream`] whose waits park the goroutine.
+///
+/// It takes a short read to mean that the socket is empty, which holds for plain TCP. Wrap a socket
+/// of another kind, or one under kernel TLS, in a [`Pollable`](super::Pollable) instead.
 pub struct TcpStream(Source<std::net::TcpStream>);
 
 impl TcpStream {

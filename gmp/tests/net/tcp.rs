@@ -345,3 +345,14 @@ fn conversions_keep_the_connection_and_its_timeouts() {
         assert_eq!(reader.join().unwrap(), Ok(1));
     });
 }
+
+#[test]
+fn a_timeout_finer_than_the_kernel_keeps_is_not_lost_in_a_conversion() {
+    let (stream, _peer) = pair();
+    let timeout = Some(Duration::from_nanos(1));
+    stream.set_read_timeout(timeout).unwrap();
+    stream.set_write_timeout(timeout).unwrap();
+    let stream = std::net::TcpStream::from(Arc::into_inner(stream).unwrap());
+    assert!(stream.read_timeout().unwrap().is_some());
+    assert!(stream.write_timeout().unwrap().is_some());
+}
