@@ -8,6 +8,7 @@ mod race;
 mod scores;
 mod setup;
 mod sim;
+mod stress;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -43,6 +44,8 @@ enum Command {
     Run(RunArgs),
     /// Runs policies on up to 1024 virtual Ps, and counts what they do
     Sim(sim::SimArgs),
+    /// Runs a seeded random mix of all that gmp does, and checks every result
+    Stress(stress::StressArgs),
     /// Varies one parameter of a policy, and judges each value against that policy
     Sweep(ab::SweepArgs),
     /// Lists the workloads
@@ -97,6 +100,7 @@ fn main() -> ExitCode {
         Some(Command::Policies) => lists::policies().and_then(print),
         Some(Command::Run(args)) => run_once(&args).and_then(print),
         Some(Command::Sim(args)) => sim::simulate(&args).and_then(print),
+        Some(Command::Stress(args)) => stress::stress(&args).and_then(print),
         Some(Command::Sweep(args)) => ab::sweep(&args),
         Some(Command::Workloads) => print(lists::workloads()),
     };

@@ -41,8 +41,8 @@ impl Setup {
             None => builder,
             Some(ModeName::Private) => builder.mode(Mode::Private),
             Some(ModeName::Threads) => builder.mode(Mode::Threads),
-            // SAFETY: this command runs only the catalogue's workloads, and none
-            // of them holds anything from a thread-local across a wait.
+            // SAFETY: this command runs only the catalogue's workloads and the
+            // scenes of `stress`, and none holds anything from a thread-local across a wait.
             Some(ModeName::Shared) => unsafe { builder.share_thread_locals() },
         };
         Ok(match &self.policy {

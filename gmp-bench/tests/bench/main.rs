@@ -4,6 +4,7 @@ mod ab;
 mod command;
 mod lab;
 mod sim;
+mod stress;
 mod workloads;
 
 /// The pieces of text in an SVG, which must be well formed.

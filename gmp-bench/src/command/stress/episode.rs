@@ -1,0 +1,223 @@
+//! One runtime's life, drawn from a seed: its settings, its scenes and its end.
+
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, thread};
+
+use anyhow::Result;
+use fastrand::Rng;
+use gmp::monitor::{Config, RuntimeMonitor};
+use gmp::policy::Spec;
+use gmp::{Builder, GoroutineBuilder, Mode, Runtime};
+use gmp_bench::text::counted;
+
+use super::scenes::{self, Scene};
+use super::stage::Stage;
+use super::watchdog::Watchdog;
+use super::{StressArgs, ledger};
+use crate::choice::Choice;
+use crate::setup::{ModeName, Setup, name_of};
+
+/// Several times what an episode needs, and still no burden to the system.
+const MAX_THREADS: usize = 2_000;
+
+pub(super) struct Episode {
+    seed: u64,
+    dice: Rng,
+    setup: Setup,
+    mode: ModeName,
+    procs: usize,
+    monitor: Monitor,
+    scenes: Vec<&'static Scene>,
+    ending: Ending,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Monitor {
+    /// Nothing comes to the rescue of a lost wake-up.
+    Absent,
+    Standard,
+    /// Retakes and suspends as often as it can.
+    Eager,
+}
+
+#[derive(Clone, Copy)]
+struct Ending {
+    /// `None` lets the scenes finish.
+    after: Option<Duration>,
+    /// One of the runtime's own goroutines drops it.
+    from_within: bool,
+}
+
+/// The modes that this platform has.
+pub(super) fn modes() -> Result<Vec<ModeName>> {
+    let mut modes = vec![ModeName::Shared, ModeName::Threads];
+    if Builder::new().build()?.mode() == Mode::Private {
+        modes.push(ModeName::Private);
+    }
+    Ok(modes)
+}
+
+impl Episode {
+    /// Consecutive seeds go through every pair of policy and mode.
+    pub(super) fn draw(seed: u64, modes: &[ModeName], args: &StressArgs) -> Result<Self> {
+        let mut dice = Rng::with_seed(seed);
+        // The default is written by hand, and so is other code than any preset.
+        let policies = Spec::presets().len() + 1;
+        let turn = (seed % (policies * modes.len()) as u64) as usize;
+        let mode = modes[turn / policies];
+        let policy = match Spec::presets().get(turn % policies) {
+            Some(preset) => Choice::from(&vary(preset.spec(), &mut dice)?),
+            None => Choice::Default,
+        };
+        let procs = pick(&mut dice, &[1, 1, 2, 2, 2, 3, 4, 8]);
+        let monitors = [Monitor::Absent, Monitor::Standard, Monitor::Eager];
+        let offered = match args.scene.is_empty() {
+            true => Vec::from_iter(scenes::ALL),
+            false => args.scene.clone(),
+        };
+        // Often one or two: in a crowd, the next wake-up makes up for a lost one.
+        let count = pick(&mut dice, &[1, 1, 2, 2, 3, 5, 8]);
+        let cut_after = Duration::from_micros(dice.u64(..1 << 13) >> dice.u32(..4));
+        Ok(Self {
+            seed,
+            setup: Setup {
+                mode: Some(mode),
+                procs: Some(procs),
+                policy: args.policy.clone().unwrap_or(policy),
+            },
+            mode,
+            procs,
+            monitor: pick(&mut dice, &monitors),
+            scenes: Vec::from_iter((0..count).map(|_| pick(&mut dice, &offered))),
+            ending: Ending {
+                after: (dice.u8(..4) == 0).then_some(cut_after),
+                from_within: dice.u8(..4) == 0,
+            },
+            dice,
+        })
+    }
+
+    /// Reads the seed back from what `Display` wrote.
+    pub(super) fn seed_in(line: &str) -> Option<&str> {
+        Some(line.strip_prefix("seed ")?.split_once(':')?.0)
+    }
+
+    pub(super) fn play(mut self, watchdog: &Watchdog) -> Result<()> {
+        ledger::open();
+        #[cfg(feature = "jitter")]
+        gmp_core::set_jitter((self.dice.u8(..8) != 0).then(|| fastrand::u64(..)));
+        let runtime = self.build()?;
+        let neighbour = self.dice.bool().then(|| self.build()).transpose()?;
+        watchdog.watch(self.seed, &runtime);
+        let mut stage = Stage {
+            dice: self.dice.fork(),
+            runtime: Arc::downgrade(&runtime),
+            neighbour: neighbour.as_ref().map(Arc::downgrade).unwrap_or_default(),
+            mode: runtime.mode(),
+            has_monitor: self.monitor != Monitor::Absent,
+            fewest_procs: self.dice.usize(1..=self.procs),
+        };
+
+        watchdog.awaiting("the scenes");
+        let mut playing = Vec::new();
+        for scene in &self.scenes {
+            let builder = GoroutineBuilder::new().name(scene.name);
+            playing.push(builder.spawn_on(&runtime, stage.counted(scene.play))?);
+        }
+        if let Some(time) = self.ending.after {
+            thread::sleep(time);
+        } else {
+            playing.drain(..).for_each(|scene| scene.join().unwrap());
+            watchdog.awaiting("detached goroutines");
+            await_zero(ledger::unspent);
+        }
+
+        watchdog.awaiting("the shutdown");
+        ledger::expect_shutdown();
+        if self.ending.from_within {
+            let (sender, receiver) = gmp::chan::bounded(1);
+            runtime.spawn(move || shut_down(receiver.recv().unwrap()));
+            sender.send(runtime).unwrap();
+        } else {
+            shut_down(runtime);
+        }
+        // Each may have ended in any way, but must have ended.
+        playing.into_iter().for_each(|scene| drop(scene.join()));
+        watchdog.awaiting("the last drops");
+        await_zero(ledger::undropped);
+        watchdog.awaiting("the second runtime's shutdown");
+        neighbour.into_iter().for_each(shut_down);
+        Ok(())
+    }
+
+    fn build(&mut self) -> Result<Arc<Runtime>> {
+        let spare = Duration::from_micros(pick(&mut self.dice, &[100, 1_000, 10_000_000]));
+        let builder = (Builder::new().max_threads(MAX_THREADS))
+            .spare_thread_timeout(spare)
+            // A goroutine that does not end is a hang to report, not one to leak.
+            .shutdown_grace(Duration::from_secs(3600));
+        let soon = Duration::from_micros(50);
+        let eager = Config::default().grace(soon).busy_sleep(soon);
+        let builder = match self.monitor {
+            Monitor::Absent => builder.no_monitor(),
+            Monitor::Standard => builder,
+            Monitor::Eager => builder.monitor(RuntimeMonitor::new(eager.self_wake(20 * soon))),
+        };
+        self.setup.build_on(builder).map(Arc::new)
+    }
+}
+
+/// Often leaves a preset alone; else makes its rare paths common.
+fn vary(mut spec: Spec, dice: &mut Rng) -> Result<Spec> {
+    if dice.bool() {
+        spec = spec.with("slice", pick(dice, &["50us", "200us", "1ms"]))?;
+    }
+    if dice.u8(..4) == 0 && spec.get("queue-size")? != "0" {
+        spec = spec.with("queue-size", pick(dice, &["2", "8"]))?;
+    }
+    if dice.u8(..4) == 0 {
+        spec = spec.with("steal", "one")?.with("passes", "1")?;
+    }
+    Ok(spec)
+}
+
+fn pick<T: Copy>(dice: &mut Rng, choices: &[T]) -> T {
+    choices[dice.usize(..choices.len())]
+}
+
+/// If a scene holds the runtime this instant, it is that scene which drops it.
+fn shut_down(runtime: Arc<Runtime>) {
+    let leaked = Arc::into_inner(runtime).and_then(Runtime::shutdown);
+    assert_eq!(leaked.unwrap_or(0), 0, "goroutines were leaked");
+}
+
+/// Polls, since a wake-up from the ledger would be one more for the runtime.
+fn await_zero(count: fn() -> u64) {
+    while count() != 0 {
+        thread::sleep(Duration::from_micros(100));
+    }
+}
+
+impl fmt::Display for Episode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (mode, procs) = (name_of(&self.mode), counted(self.procs, "P"));
+        let monitor = match self.monitor {
+            Monitor::Absent => "no",
+            Monitor::Standard => "standard",
+            Monitor::Eager => "eager",
+        };
+        let scenes = Vec::from_iter(self.scenes.iter().map(|scene| scene.name)).join(", ");
+        write!(f, "seed {}: {}; ", self.seed, self.setup.policy)?;
+        write!(f, "{mode} mode, {procs}, {monitor} monitor; {scenes}; ")?;
+        match self.ending.after {
+            Some(time) => write!(f, "shutdown after {time:?}")?,
+            None => write!(f, "shutdown at the end")?,
+        }
+        f.write_str(if self.ending.from_within {
+            ", from within"
+        } else {
+            ""
+        })
+    }
+}

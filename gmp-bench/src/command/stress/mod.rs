@@ -1,0 +1,148 @@
+//! `stress`: a seeded random mix of all that gmp does, with every result checked.
+//!
+//! A run is a series of *episodes*, each with its own seed and runtime, in which
+//! a few *scenes* play at once. They run in a child process, so that even after
+//! a crash there is somebody left to name the seed.
+
+mod episode;
+mod ledger;
+mod scenes;
+mod stage;
+mod watchdog;
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
+use gmp_bench::footprint;
+use indicatif::HumanCount;
+
+use self::episode::Episode;
+use self::scenes::Scene;
+use self::watchdog::Watchdog;
+use crate::choice::Choice;
+use crate::setup::{self, ModeName, Named};
+
+/// An episode needs a few megabytes, so only a leak or a runaway gets here.
+const MEMORY_LIMIT: u64 = 2 << 30;
+/// In multiples of `--patience`: when to kill a child whose watchdog is stuck too.
+const LAST_RESORT: usize = 6;
+
+#[derive(Debug, Args)]
+pub(crate) struct StressArgs {
+    /// The seed of the first episode; the next ones count up from it [default: random]
+    #[arg(long, value_parser = seed)]
+    seed: Option<u64>,
+    /// How long to go on starting episodes
+    #[arg(long, default_value = "10", value_parser = setup::positive)]
+    seconds: usize,
+    /// Plays the first episode again and again, to bring back a failure
+    #[arg(long)]
+    repeat: bool,
+    /// Only this mode [default: each in turn]
+    #[arg(long, value_parser = Named::<ModeName>::new())]
+    mode: Option<ModeName>,
+    /// Only this policy [default: each preset in turn]
+    #[arg(long)]
+    policy: Option<Choice>,
+    /// Only these scenes [default: all]
+    #[arg(long, value_delimiter = ',', value_parser = scenes::find)]
+    scene: Vec<&'static Scene>,
+    /// The seconds without progress that count as a hang
+    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = setup::positive)]
+    patience: usize,
+    /// Plays in this process, as for a debugger, and prints each episode as it begins
+    #[arg(long)]
+    in_process: bool,
+}
+
+pub(crate) fn stress(args: &StressArgs) -> Result<String> {
+    match args.in_process {
+        true => play(args),
+        false => supervise(args),
+    }
+}
+
+fn play(args: &StressArgs) -> Result<String> {
+    let first = args.seed.unwrap_or_else(|| fastrand::u32(..).into());
+    let modes = args
+        .mode
+        .map_or_else(episode::modes, |mode| Ok(vec![mode]))?;
+    let watchdog = Watchdog::start(args.patience);
+    let (start, mut played) = (Instant::now(), 0);
+    while start.elapsed().as_secs() < args.seconds as u64 {
+        let seed = first.wrapping_add(if args.repeat { 0 } else { played });
+        let episode = Episode::draw(seed, &modes, args)?;
+        println!("{episode}");
+        episode.play(&watchdog)?;
+        played += 1;
+    }
+    let [goroutines, messages, values] = ledger::totals().map(HumanCount);
+    Ok(format!(
+        "passed {} episodes from seed {first}, {}: {goroutines} goroutines, {messages} messages, \
+         {values} other values",
+        HumanCount(played),
+        match cfg!(feature = "jitter") {
+            true => "with delays at the racy points",
+            false => "with no delays (build with `--features jitter` for those)",
+        },
+    ))
+}
+
+fn supervise(args: &StressArgs) -> Result<String> {
+    let mut child = Command::new(std::env::current_exe()?)
+        .args(std::env::args_os().skip(1))
+        .arg("--in-process")
+        .stdout(Stdio::piped())
+        .spawn()
+        .context("cannot start the child process")?;
+    let mut last_line = String::new();
+    let watched = watch(&mut child, args.patience, &mut last_line);
+    if watched.is_err() {
+        child.kill()?;
+    }
+    let status = child.wait()?;
+    let cause = match watched {
+        Ok(()) if status.success() => return Ok(last_line),
+        Ok(()) => status.to_string(),
+        Err(cause) => cause.to_string(),
+    };
+    match Episode::seed_in(&last_line) {
+        Some(seed) => bail!(
+            "failed ({cause}) in {last_line}\n\
+             A seed fixes the mix but not the timing. To play it until it fails again, \
+             run the same command with `--seed {seed} --repeat`."
+        ),
+        None => bail!("failed ({cause}) outside any episode"),
+    }
+}
+
+/// Follows the child's output to its end, or until the child must be killed.
+fn watch(child: &mut Child, patience: usize, last_line: &mut String) -> Result<()> {
+    let output = BufReader::new(child.stdout.take().expect("it was piped"));
+    let (sender, lines) = mpsc::channel();
+    thread::spawn(move || (output.lines().map_while(Result::ok)).try_for_each(|l| sender.send(l)));
+    let mut silent_seconds = 0;
+    loop {
+        match lines.recv_timeout(Duration::from_secs(1)) {
+            Ok(line) => (*last_line, silent_seconds) = (line, 0),
+            Err(RecvTimeoutError::Timeout) => silent_seconds += 1,
+            Err(RecvTimeoutError::Disconnected) => return Ok(()),
+        }
+        ensure!(
+            silent_seconds / LAST_RESORT < patience,
+            "killed after {silent_seconds} s in one episode"
+        );
+        // A child that has just ended has no footprint to read.
+        let bytes = footprint(&child.id().to_string()).unwrap_or(0);
+        ensure!(bytes < MEMORY_LIMIT, "killed at {} MiB", bytes >> 20);
+    }
+}
+
+fn seed(text: &str) -> Result<u64> {
+    Ok(text.trim().parse()?)
+}

@@ -1,0 +1,120 @@
+//! Timers that fire, move and are withdrawn; and cancellation.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use gmp::chan::{after, bounded, tick};
+use gmp::context::Context;
+use gmp::time::{Timer, spawn_after};
+
+use crate::stress::ledger::{Kind, Token};
+use crate::stress::stage::{Guest, OrShutdown, Stage};
+
+/// Longer than any episode.
+const HOUR: Duration = Duration::from_secs(3600);
+
+/// No timer is lost or early, among many that no longer matter.
+pub(super) fn sleep(stage: &mut Stage) {
+    let sleepers = stage.crowd(1..6, |stage| {
+        for _ in 0..stage.number(1..20) {
+            let (start, length) = (Instant::now(), stage.moment());
+            match stage.number(0..4) {
+                0 => _ = tick(length).recv(),
+                1 => gmp::select! {
+                    recv(after(length)) -> _ => {}
+                    recv(after(HOUR)) -> _ => unreachable!("an hour early"),
+                },
+                _ => gmp::sleep(length),
+            }
+            assert!(start.elapsed() >= length, "woke early");
+
+            // A wait that ends before its time leaves a dead timer behind.
+            let (sender, receiver) = bounded(1);
+            if gmp::in_goroutine() {
+                stage.spawn(move |_| sender.send(Token::new(Kind::Message)).or_shutdown());
+                let timeout = if stage.one_in(2) {
+                    stage.moment()
+                } else {
+                    HOUR
+                };
+                let received = receiver.recv_timeout(timeout).or_else(|_| receiver.recv());
+                received.or_shutdown().spend();
+            }
+        }
+    });
+    sleepers.into_iter().for_each(Guest::join);
+}
+
+/// After a stop or a reset, no message from before arrives.
+pub(super) fn timer(stage: &mut Stage) {
+    let timer = Arc::new(Timer::new(stage.moment()));
+    for _ in 0..stage.number(1..20) {
+        timer.reset(stage.moment());
+        gmp::sleep(stage.moment());
+        match stage.one_in(2) {
+            true => assert!(timer.stop(), "nobody had received it"),
+            false => assert!(timer.reset(HOUR), "nobody had received it"),
+        }
+        let stale = timer.receiver().recv_timeout(stage.moment());
+        assert!(stale.is_err(), "a stale timer fired");
+
+        // The reset must reach a receiver that may be waiting already.
+        let (theirs, due) = (Arc::clone(&timer), Instant::now() + stage.moment());
+        let receiver = stage.spawn(move |_| theirs.receiver().recv().unwrap());
+        stage.dawdle();
+        timer.reset_at(due);
+        assert_eq!(receiver.join().or_shutdown(), due, "a stale timer fired");
+        assert!(Instant::now() >= due, "it fired early");
+    }
+}
+
+/// A delayed function runs once, unless `stop` says that it will not.
+pub(super) fn delayed(stage: &mut Stage) {
+    for _ in 0..stage.number(1..15) {
+        let (sender, ran) = bounded(1);
+        let token = Token::new(Kind::Value);
+        let function = move || {
+            token.spend();
+            _ = sender.send(());
+        };
+        let delayed = spawn_after(stage.moment(), function);
+        gmp::sleep(stage.moment());
+        if stage.one_in(2) {
+            delayed.reset(stage.moment());
+        }
+        let stopped = stage.one_in(2) && delayed.stop();
+        drop(delayed);
+        match stopped {
+            true => assert!(ran.recv().is_err(), "a stopped function ran"),
+            false => ran.recv().or_shutdown(),
+        }
+    }
+}
+
+/// Cancelling a context ends every wait under it, even as its tree grows.
+pub(super) fn cancel(stage: &mut Stage) {
+    let (root, canceller) = Context::background().with_cancel();
+    let waiters = stage.crowd(1..7, move |stage| {
+        while root.check().is_ok() {
+            let (child, _canceller) = root.with_cancel();
+            let timeout = if stage.one_in(2) {
+                stage.moment()
+            } else {
+                HOUR
+            };
+            let context = child.with_timeout(timeout);
+            let (sender, receiver) = bounded(0);
+            match stage.number(0..5) {
+                0 => _ = context.sleep(HOUR).unwrap_err(),
+                1 => _ = context.recv(&receiver).unwrap_err(),
+                2 => _ = context.send(&sender, Token::new(Kind::Value)).unwrap_err(),
+                3 => _ = context.done().recv(),
+                _ => _ = context.wait(),
+            }
+            assert!(context.check().is_err(), "a wait ended before its context");
+        }
+    });
+    (0..8).for_each(|_| stage.dawdle());
+    canceller.cancel();
+    waiters.into_iter().for_each(Guest::join);
+}

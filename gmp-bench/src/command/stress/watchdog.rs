@@ -1,0 +1,75 @@
+//! Ends the process at the first failed check or hang.
+
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+use std::{panic, process, thread};
+
+use gmp::Runtime;
+
+use super::ledger;
+
+/// It counts looks, not time, so that a process which was stopped has not hung.
+const LOOKS_PER_SECOND: usize = 10;
+
+pub(super) struct Watchdog(Arc<Mutex<Watched>>);
+
+#[derive(Default)]
+struct Watched {
+    seed: u64,
+    runtime: Weak<Runtime>,
+    awaited: &'static str,
+}
+
+impl Watchdog {
+    pub(super) fn start(patience: usize) -> Self {
+        // The scenes' own panics pass the hook by. Any other is a failure, even
+        // where a `join` or a shutdown would swallow it.
+        let report = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            report(panic);
+            process::exit(1);
+        }));
+        let watched = Arc::<Mutex<Watched>>::default();
+        let watchdog = Self(Arc::clone(&watched));
+        thread::spawn(move || {
+            await_hang(patience);
+            watched.lock().unwrap().report(patience);
+            process::exit(1);
+        });
+        watchdog
+    }
+
+    pub(super) fn watch(&self, seed: u64, runtime: &Arc<Runtime>) {
+        let mut watched = self.0.lock().unwrap();
+        (watched.seed, watched.runtime) = (seed, Arc::downgrade(runtime));
+    }
+
+    /// Says what the episode waits for from now on.
+    pub(super) fn awaiting(&self, what: &'static str) {
+        self.0.lock().unwrap().awaited = what;
+    }
+}
+
+fn await_hang(patience: usize) {
+    let (mut seen, mut looks) = (ledger::progress(), 0);
+    while looks / LOOKS_PER_SECOND < patience {
+        thread::sleep(Duration::from_secs(1) / LOOKS_PER_SECOND as u32);
+        let now = ledger::progress();
+        looks = if now == seen { looks + 1 } else { 0 };
+        seen = now;
+    }
+}
+
+impl Watched {
+    fn report(&self, patience: usize) {
+        eprintln!(
+            "hang in seed {}: no progress for {patience} s, awaiting {}; \
+             {} goroutines or messages have yet to run or arrive, and {} values to be dropped",
+            self.seed,
+            self.awaited,
+            ledger::unspent(),
+            ledger::undropped(),
+        );
+        eprintln!("{:?}", self.runtime.upgrade());
+    }
+}
