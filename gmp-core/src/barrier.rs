@@ -34,7 +34,22 @@ fn real_fence() {
 #[must_use]
 pub(crate) fn heavy() -> bool {
     fence(SeqCst);
-    !UNEVEN.load(Relaxed) || kernel::fence_all()
+    let fenced = !UNEVEN.load(Relaxed) || kernel::fence_all();
+    if !fenced {
+        report_refusal();
+    }
+    fenced
+}
+
+/// Not through `tracing`: the caller may be the monitor, which runs no user code.
+#[cold]
+fn report_refusal() {
+    static REPORTED: Once = Once::new();
+    REPORTED.call_once(|| {
+        crate::util::report(format_args!(
+            "`membarrier` is now refused, so a goroutine that spins or blocks unannounced keeps its P"
+        ));
+    });
 }
 
 #[cfg(target_os = "linux")]

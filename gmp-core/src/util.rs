@@ -50,6 +50,6 @@ pub(crate) fn warn(message: std::fmt::Arguments<'_>) {
 }
 
 /// Unlike `eprintln!`, does not panic if standard error is closed.
-fn report(message: std::fmt::Arguments<'_>) {
+pub(crate) fn report(message: std::fmt::Arguments<'_>) {
     let _ = writeln!(std::io::stderr(), "gmp: {message}");
 }

@@ -136,3 +136,8 @@ fn main() -> io::Result<()> {
     sysmon.stop();
     Ok(())
 }
+
+#[test]
+fn runs() -> io::Result<()> {
+    main()
+}

@@ -92,3 +92,8 @@ fn hogs_take_turns(pool: &Pool) {
         pool.suspensions.load(Relaxed),
     );
 }
+
+#[test]
+fn runs() -> io::Result<()> {
+    main()
+}

@@ -15,6 +15,12 @@ pub(crate) fn thread_exists(id: i32) -> bool {
     Path::new(&format!("/proc/self/task/{id}")).exists()
 }
 
+/// Whether that thread has a core or waits for one.
+pub(crate) fn is_running(id: i32) -> bool {
+    let status = fs::read_to_string(format!("/proc/self/task/{id}/status"));
+    status.unwrap().contains("State:\tR")
+}
+
 /// How many threads have a name that starts with `prefix`.
 pub(crate) fn threads_named(prefix: &str) -> usize {
     let tasks = fs::read_dir("/proc/self/task").unwrap();
