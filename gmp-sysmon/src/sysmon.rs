@@ -107,6 +107,8 @@ impl<W: Send + Sync + 'static> Sysmon<W> {
     }
 
     /// Has the calling thread watched until the guard is dropped.
+    ///
+    /// With suspension, this also unblocks the monitor's signal in that thread.
     pub fn register(&self, worker: impl Into<Arc<W>>) -> Registration<W> {
         let worker = worker.into();
         let slot = Arc::new(Slot {
@@ -114,7 +116,8 @@ impl<W: Send + Sync + 'static> Sysmon<W> {
             thread: Thread::current(),
             suspension: Arc::new(Suspension::new()),
         });
-        let listing = self.suspension.map(|(_, upcast)| {
+        let listing = self.suspension.map(|(signal, upcast)| {
+            signal.unblock();
             Listing::new(Target {
                 worker: upcast(Arc::clone(&worker)),
                 suspension: Arc::clone(&slot.suspension),

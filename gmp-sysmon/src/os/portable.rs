@@ -94,6 +94,10 @@ impl Signal {
         ))
     }
 
+    pub(crate) fn unblock(self) {
+        match self {}
+    }
+
     pub(crate) fn send(self, _: &Thread) -> bool {
         match self {}
     }

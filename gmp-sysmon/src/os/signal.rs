@@ -53,6 +53,17 @@ impl Signal {
         Ok(Self(number))
     }
 
+    /// Lets the signal reach the calling thread, whatever mask that inherited.
+    pub(crate) fn unblock(self) {
+        // SAFETY: a set holds only integers, and the calls are given valid places.
+        unsafe {
+            let mut set: libc::sigset_t = mem::zeroed();
+            libc::sigemptyset(&raw mut set);
+            libc::sigaddset(&raw mut set, self.0);
+            libc::pthread_sigmask(libc::SIG_UNBLOCK, &raw const set, ptr::null_mut());
+        }
+    }
+
     /// Returns whether the signal was sent.
     pub(crate) fn send(self, thread: &Thread) -> bool {
         // SAFETY: takes no pointers, and reaches only this process, where we handle the signal.

@@ -99,14 +99,3 @@ fn nor_do_stray_copies_of_the_monitor_s_own_signal() {
         });
     });
 }
-
-#[test]
-fn with_every_signal_blocked_hogs_still_lose_their_p() {
-    alone_in_each_mode(|builder| {
-        // As a program does that takes its signals with `sigwait`.
-        SigSet::all().thread_block().unwrap();
-        let runtime = builder.build().unwrap();
-        runtime.run(exercise);
-        assert_eq!(runtime.shutdown(), Some(0));
-    });
-}

@@ -1,7 +1,6 @@
 //! The default number of Ps follows the CPUs that the process may use.
 
 use std::fs;
-use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::thread::available_parallelism;
 use std::time::Duration;
@@ -54,45 +53,33 @@ fn the_default_follows_affinity_and_a_number_that_was_set_stays() {
     });
 }
 
-/// Covers the cgroup files with our own, for this thread and those that it starts.
-fn mock_cgroups() -> PathBuf {
-    const ROOT: &str = "/sys/fs/cgroup";
+/// Puts this process in a cgroup v2 that is only files, as this thread and those that it starts
+/// see it. Returns the file that holds the quota.
+fn mock_cgroup() -> &'static str {
+    // Its first command keeps the others from reaching any other mount namespace.
+    const SCRIPT: &str = "set -e
+        mount --make-rprivate /
+        mount -n -t tmpfs mock /sys/fs/cgroup
+        cd /sys/fs/cgroup
+        echo cpu >cgroup.controllers
+        echo 0::/ >membership
+        mount -n --bind membership /proc/$PPID/cgroup";
     unshare(CloneFlags::CLONE_NEWNS).unwrap();
-    // The first keeps the second from reaching any other namespace.
-    for arguments in [
-        &["--make-rprivate", "/"][..],
-        &["-n", "-t", "tmpfs", "mock", ROOT],
-    ] {
-        assert!(
-            Command::new("mount")
-                .args(arguments)
-                .status()
-                .unwrap()
-                .success()
-        );
-    }
-    let membership = fs::read_to_string("/proc/self/cgroup").unwrap();
-    let group = Path::new(ROOT).join(membership.strip_prefix("0::/").unwrap().trim());
-    fs::create_dir_all(&group).unwrap();
-    for level in group
-        .ancestors()
-        .take_while(|level| level.starts_with(ROOT))
-    {
-        fs::write(level.join("cgroup.controllers"), "cpu").unwrap();
-    }
-    group.join("cpu.max")
+    let status = Command::new("sh").args(["-c", SCRIPT]).status();
+    assert!(status.unwrap().success());
+    "/sys/fs/cgroup/cpu.max"
 }
 
 #[test]
-#[ignore = "needs cgroup v2, two CPUs, and the right to make a mount namespace"]
+#[ignore = "needs two CPUs, and the right to make a mount namespace"]
 fn the_default_follows_the_container_s_quota() {
     alone_with(&[("GMP_PROCS", "")], || {
-        let quota = mock_cgroups();
+        let quota = mock_cgroup();
         let runtime = Builder::new().build().unwrap();
         let cpus = runtime.procs();
         assert!(cpus >= 2);
         for (limit, expected) in [("50000 100000", 1), ("max 100000", cpus)] {
-            fs::write(&quota, limit).unwrap();
+            fs::write(quota, limit).unwrap();
             until_procs(&runtime, expected, &[]);
         }
     });

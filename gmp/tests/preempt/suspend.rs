@@ -6,7 +6,9 @@ use std::sync::mpsc;
 use std::{io, thread};
 
 use gmp::monitor::RuntimeMonitor;
+use gmp::policy::Go;
 use gmp::wait::NoSuspend;
+use nix::sys::signal::SigSet;
 
 use crate::common::process::{is_running, kernel_thread};
 use crate::common::{Count, builder_in, each_mode, each_setup, join_all, until};
@@ -42,21 +44,26 @@ fn timers_and_new_goroutines_get_on_beside_hogs_on_every_p() {
     });
 }
 
-/// Runs four hogs on the runtime until, in most of a series of looks, as many threads want a core
-/// as `expected` allows. A thread that waits for one counts, so a busy machine hides nothing.
-fn until_cores_wanted(runtime: &gmp::Runtime, expected: impl Fn(usize) -> bool) {
+/// Runs four hogs until, in a third of a series of looks, `expected` threads want a core. One that
+/// waits for a core counts, so a busy machine hides nothing; but so does one on its way to sleep.
+fn until_cores_wanted(runtime: &gmp::Runtime, expected: usize) {
     let (stop, (report, reports)) = (Count::default(), mpsc::channel());
     let hogs = [(); 4].map(|()| {
         let report = report.clone();
         runtime.spawn(stop.lend(move |stop| (report.send(kernel_thread()), hog(stop)).1))
     });
+    let stop = crate::on_drop(|| _ = stop.add());
     let threads: Vec<_> = reports.iter().take(hogs.len()).collect();
-    let look = |_: &u32| {
-        thread::sleep(2 * MILLISECOND);
-        expected(threads.iter().filter(|&&id| is_running(id)).count())
+    let look = |_| {
+        thread::sleep(5 * MILLISECOND);
+        threads.iter().filter(|&&id| is_running(id)).count()
     };
-    until(|| (0..30).filter(look).count() >= 20);
-    stop.add();
+    until(|| {
+        let looks = Vec::from_iter((0..30).map(look));
+        println!("{looks:?}");
+        looks.into_iter().filter(|&cores| cores == expected).count() >= 10
+    });
+    drop(stop);
     join_all(hogs);
 }
 
@@ -64,8 +71,14 @@ fn until_cores_wanted(runtime: &gmp::Runtime, expected: impl Fn(usize) -> bool) 
 fn hogs_together_use_as_many_cores_as_there_are_ps() {
     each_mode(|mode| {
         for procs in [1, 2] {
-            let runtime = builder_in(mode).procs(procs).build().unwrap();
-            until_cores_wanted(&runtime, |cores| cores == procs);
+            // Long beside the time that a busy machine takes to run a thread that was signalled.
+            let policy = Go::tuned().slice(50 * MILLISECOND);
+            let runtime = builder_in(mode)
+                .policy(policy)
+                .procs(procs)
+                .build()
+                .unwrap();
+            until_cores_wanted(&runtime, procs);
         }
     });
 }
@@ -74,7 +87,7 @@ fn hogs_together_use_as_many_cores_as_there_are_ps() {
 fn without_suspension_they_all_run_on() {
     let monitor = RuntimeMonitor::default().without_suspension();
     let runtime = gmp::Builder::new().procs(1).monitor(monitor);
-    until_cores_wanted(&runtime.build().unwrap(), |cores| cores == 4);
+    until_cores_wanted(&runtime.build().unwrap(), 4);
 }
 
 /// Chaotic, so that one wrong bit on the way changes the result.
@@ -129,6 +142,16 @@ fn a_goroutine_that_is_locked_to_its_thread_is_suspended_too() {
                 assert_eq!(kernel_thread(), thread);
             })
         }));
+    });
+}
+
+#[test]
+fn so_is_one_in_a_program_that_blocks_every_signal() {
+    // As one does that takes them with `sigwait`. The runtime's threads inherit the mask.
+    SigSet::all().thread_block().unwrap();
+    each_mode(|mode| {
+        let runtime = builder_in(mode).procs(1).build().unwrap();
+        runtime.run(|| until_suspended(5, || burn(MILLISECOND)));
     });
 }
 

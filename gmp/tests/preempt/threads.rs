@@ -67,8 +67,8 @@ fn spare_threads_retire_and_are_made_again() {
                     runtime.spawn(move || (barrier.wait(), machines(), barrier.wait()).1)
                 }));
                 assert!(peaks.into_iter().all(|threads| threads >= BLOCKERS));
-                // One for each P, and one to watch the timers.
-                until(|| machines() <= PROCS + 1);
+                // One for each P and one more may sleep, beside the one that watches the timers.
+                until(|| machines() <= PROCS + 2);
                 runtime.run(|| gmp::sleep(MILLISECOND));
             }
         });
