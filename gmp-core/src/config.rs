@@ -17,8 +17,8 @@ pub const MAX_STACK_SIZE: usize = 1 << 30;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Mode {
-    /// Its own, which follow it from thread to thread. Needs x86-64 Linux with
-    /// glibc 2.34 or later.
+    /// Its own, which follow it from thread to thread. Needs Linux on x86-64 or
+    /// aarch64, with glibc 2.34 or later.
     Private,
     /// Those of whichever thread runs it. The cheapest, and `unsafe` to choose.
     Shared,

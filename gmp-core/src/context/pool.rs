@@ -153,8 +153,11 @@ fn trim(excess: impl Fn(&Shelf) -> usize) -> usize {
 /// itself a few seconds after a burst.
 ///
 /// ```
-/// gmp_core::trim_slots();
-/// assert_eq!(gmp_core::trim_slots(), 0);
+/// let runtime = gmp_core::Builder::new(gmp_policy::Go::new()).build()?;
+/// runtime.run(|| ());
+/// drop(runtime);
+/// assert!(gmp_core::trim_slots() > 0);
+/// # Ok::<(), gmp_core::BuildError>(())
 /// ```
 pub fn trim_slots() -> usize {
     if Slot::is_retiring_here() {

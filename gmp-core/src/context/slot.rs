@@ -66,7 +66,7 @@ unsafe impl Send for Slot {}
 impl Slot {
     /// Makes between one and `wanted` slots.
     pub(super) fn make(kind: Kind, wanted: usize) -> io::Result<Vec<Self>> {
-        let size = kind.stack_size + kind.private.map_or(0, Support::overhead);
+        let size = (kind.private).map_or(kind.stack_size, |it| it.region_len(kind.stack_size));
         let mut stacks = vec![Stack::new(size)?];
         stacks.extend((1..wanted).map_while(|_| Stack::new(size).ok()));
         let Some(support) = kind.private else {

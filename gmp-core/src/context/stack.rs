@@ -25,7 +25,7 @@ use crate::util::lock;
 const MIN_GUARD: usize = 12 << 10;
 const MAX_SLAB: usize = 32 << 20;
 
-static PAGE: LazyLock<usize> = LazyLock::new(|| {
+pub(super) static PAGE: LazyLock<usize> = LazyLock::new(|| {
     let size = nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE);
     size.ok().flatten().expect("POSIX requires a page size") as usize
 });

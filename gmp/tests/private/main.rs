@@ -3,7 +3,8 @@
 //! Most tests run twice, each time in a process of its own: in private mode, where
 //! their goroutines must change kernel thread, and after the self-check has failed,
 //! where they must not. What needs `unsafe` is in `private_foreign`.
-#![cfg(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu"))]
+#![cfg(all(target_os = "linux", target_env = "gnu"))]
+#![cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 #![forbid(unsafe_code)]
 
 mod fallback;

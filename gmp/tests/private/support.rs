@@ -18,6 +18,8 @@ use seccompiler::{
 
 /// Names the case that a child process runs.
 const CASE: &str = "GMP_TEST_CASE";
+/// Set under qemu, which has no seccomp to make the self-check fail with.
+const NO_SECCOMP: &str = "GMP_TEST_NO_SECCOMP";
 const FALLBACK: &str = "fallback";
 /// Far longer than any test takes on a loaded machine.
 const PATIENCE_SECONDS: u32 = 150;
@@ -63,8 +65,11 @@ pub(crate) fn in_the_fallback(body: impl FnOnce()) -> Option<String> {
 
 /// Returns what each of the two children wrote.
 pub(crate) fn both_ways(body: impl Fn()) -> Vec<String> {
-    let outputs = [in_private_mode(&body), in_the_fallback(&body)];
-    outputs.into_iter().flatten().collect()
+    let mut outputs = Vec::from_iter(in_private_mode(&body));
+    if env::var_os(NO_SECCOMP).is_none() {
+        outputs.extend(in_the_fallback(&body));
+    }
+    outputs
 }
 
 /// Runs `body` as a goroutine, [`both_ways`].
@@ -81,7 +86,7 @@ pub(crate) fn refuse(call: i64, comparison: SeccompCmpOp, argument: i32) {
         rules.into(),
         SeccompAction::Allow,
         refusal,
-        TargetArch::x86_64,
+        TargetArch::try_from(env::consts::ARCH).unwrap(),
     );
     seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
 }

@@ -2,9 +2,9 @@
 
 use std::cell::Cell;
 use std::ffi::c_int;
-use std::fs;
 use std::process::Command;
 use std::sync::{Arc, OnceLock};
+use std::{env, fs};
 
 use libloading::Library;
 use nix::sys::wait::{WaitStatus, waitpid};
@@ -26,7 +26,7 @@ fn load_counter(tls_model: &str) -> Next {
         "__thread int n = 41; int next(void) { return ++n; }",
     )
     .unwrap();
-    let mut cc = Command::new("cc");
+    let mut cc = Command::new(env::var_os("CC").unwrap_or("cc".into()));
     cc.args(["-shared", "-fPIC", &format!("-ftls-model={tls_model}")]);
     assert!(
         cc.arg(source)

@@ -1,6 +1,6 @@
 //! Private thread-locals: to Rust and to libc, a G is a thread.
 //!
-//! A *block* is glibc's thread control block with the thread-locals beneath it. All code finds its
+//! A *block* is glibc's thread control block with the thread-locals beside it. All code finds its
 //! block through one register, the *thread pointer*. Give each G a block, switch that register with
 //! the stack, and whatever a G borrows from a thread-local stays its own on any kernel thread.
 //!
@@ -17,6 +17,8 @@
 //! stack_top    -> | the G's stack ...     |
 //! region.start -> |                       |
 //! ```
+//!
+//! On aarch64 the first two change places, and the thread pointer is between them.
 //!
 //! 1. **Make.** `pthread_create` builds the block in the region. The new thread saves its registers
 //!    and ends its kernel thread behind glibc's back. To glibc it is a thread that is slow to run.
@@ -38,11 +40,11 @@
 //! | the exit word, on which `pthread_join` waits | The first kernel thread disowns it and the retiring one adopts it, so it is cleared once, after the destructors. |
 //! | the thread id, by which glibc's locks know their owner | The kernel will reuse the real one, so the block gets one that no thread and no other block has. It keeps it through its destructors, which may release such locks. |
 //! | the rseq area, where the kernel posts the current CPU | No kernel thread updates it, so it is marked unregistered and `sched_getcpu` asks the kernel. Threads created from a block inherit that mark, and are otherwise ordinary. |
-//! | the stack protector's canary and the pointer guard | glibc copies them into every block, so a frame or `jmp_buf` may outlive an install. |
+//! | the stack protector's canary and the pointer guard | glibc copies them into every block, or keeps them in globals, so a frame or `jmp_buf` may outlive an install. |
 //! | malloc's cache and arena | They hang off thread-locals, not off the kernel thread, and retiring releases them. |
 //! | signal handlers | An install is one register write, so a handler sees one whole block or the other. |
 //! | shadow stacks | The retiring thread returns from a call that it never made, which they forbid. The self-check refuses them. |
-//! | `fork` | The child's one thread goes on with the installed block, and glibc forgets all others. The child must not install or retire those. |
+//! | `fork` | The child's one thread goes on with the installed block, and glibc forgets all others. The pool leaks those, so a new runtime there makes its own. |
 //!
 //! Calls that give the thread id to the kernel find no such thread, and fail or hang: affinity and
 //! signals by `pthread_t`, robust and priority-inheritance mutexes, `setuid` and its kin. Nor may
@@ -51,7 +53,7 @@
 
 #[cfg(all(
     target_os = "linux",
-    target_arch = "x86_64",
+    any(target_arch = "x86_64", target_arch = "aarch64"),
     target_env = "gnu",
     target_pointer_width = "64",
     not(target_feature = "crt-static")
@@ -61,7 +63,7 @@ mod platform;
 
 #[cfg(not(all(
     target_os = "linux",
-    target_arch = "x86_64",
+    any(target_arch = "x86_64", target_arch = "aarch64"),
     target_env = "gnu",
     target_pointer_width = "64",
     not(target_feature = "crt-static")

@@ -11,10 +11,10 @@ pub(crate) struct Support(Infallible);
 
 impl Support {
     pub(crate) fn get() -> Result<Support, &'static str> {
-        Err("private thread-locals need x86-64 Linux and a dynamically linked glibc")
+        Err("private thread-locals need Linux on x86-64 or aarch64, and a dynamically linked glibc")
     }
 
-    pub(crate) fn overhead(self) -> usize {
+    pub(crate) fn region_len(self, _stack_size: usize) -> usize {
         match self.0 {}
     }
 

@@ -17,6 +17,7 @@ use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 
 use super::husk::{self, Husk};
 use super::{Block, Support, arch, tid};
+use crate::context::stack::PAGE;
 
 type Verdict<T = ()> = Result<T, &'static str>;
 
@@ -83,40 +84,62 @@ unsafe fn survey(region: &Range<usize>, version: (u32, u32)) -> Verdict<Support>
         )
     };
     let husk = made.into_iter().flatten().next().ok_or(NO_THREAD)?;
-    require(
-        region.start < husk.saved_frame
-            && husk.saved_frame < husk.pointer
-            && husk.pointer < region.end,
-        "glibc did not put the control block at the top of the given stack",
-    )?;
-    let control_len = u16::try_from(region.end - husk.pointer)
-        .map_err(|_| "glibc's control block is implausibly large or far from the stack's top")?;
+    let control = find_control_block(&husk, region)?;
     require(
         husk.exit_word != 0,
         "the kernel does not answer PR_GET_TID_ADDRESS",
     )?;
-    require(
-        (husk.pointer..region.end).contains(&husk.exit_word),
-        "the word that pthread_join waits on is outside the control block",
-    )?;
+    let exit_word_offset = offset_in(&husk, husk.exit_word)
+        .filter(|offset| control.contains(offset))
+        .ok_or("the word that pthread_join waits on is outside the control block")?;
     // Each of these can fail with the husk still fit to be finished.
     let guards = same_guards(&husk);
-    let tid_offset = find_tid(&husk, control_len);
+    let tid_offset = find_tid(&husk, control);
     let cpu_id_offset = find_cpu_id(&husk, region, version);
     // SAFETY: the husk was never installed, and the kernel told its exit word.
     unsafe { husk.finish() }.map_err(|_| NO_CLONE)?;
     guards?;
     Ok(Support {
-        direct_write: arch::can_write_thread_pointer(),
+        writer: arch::Writer::detect(),
         tid_offset: tid_offset?,
-        exit_word_offset: (husk.exit_word - husk.pointer) as u16,
+        exit_word_offset,
         cpu_id_offset: cpu_id_offset?,
-        overhead: (region.end - husk.saved_frame).next_multiple_of(arch::PAGE) as u32,
+        overhead: (region.end - husk.saved_frame).next_multiple_of(*PAGE) as u32,
     })
 }
 
 pub(super) const NO_THREAD: &str = "no thread could be created for the self-check";
 const NO_CLONE: &str = "the kernel refused the thread that retires a block";
+
+fn offset_in(husk: &Husk, address: usize) -> Option<i16> {
+    i16::try_from(address.checked_signed_diff(husk.pointer)?).ok()
+}
+
+/// The offsets of the control block. It starts where its `pthread_t` points, and ends at the thread
+/// pointer if it lies below that, and else with the region.
+fn find_control_block(husk: &Husk, region: &Range<usize>) -> Verdict<Range<i16>> {
+    let start = husk.thread as usize;
+    require(
+        [
+            region.start,
+            husk.saved_frame,
+            start,
+            husk.pointer,
+            region.end,
+        ]
+        .is_sorted()
+            && (start | husk.pointer).is_multiple_of(8),
+        "glibc did not put the control block at the top of the given stack",
+    )?;
+    let end = if start < husk.pointer {
+        husk.pointer
+    } else {
+        region.end
+    };
+    let offsets = offset_in(husk, start).zip(offset_in(husk, end));
+    (offsets.map(|(start, end)| start..end))
+        .ok_or("glibc's control block is implausibly large or far from the stack's top")
+}
 
 fn same_guards(husk: &Husk) -> Verdict {
     // SAFETY: the ABI puts both words in every control block, and they never change.
@@ -137,9 +160,9 @@ pub(super) fn recorded_tid(husk: &Husk) -> Option<i32> {
 }
 
 /// Finds the field that holds the thread's id and whose change glibc notices.
-fn find_tid(husk: &Husk, control_len: u16) -> Verdict<u16> {
+fn find_tid(husk: &Husk, control: Range<i16>) -> Verdict<i16> {
     let tid = recorded_tid(husk).ok_or("glibc noticed that a kernel thread had ended")?;
-    let is_tid = |&offset: &u16| {
+    let is_tid = |&offset: &i16| {
         // SAFETY: the offset is aligned and within the control block.
         let field = unsafe { husk.field(offset.into()) };
         field
@@ -151,7 +174,7 @@ fn find_tid(husk: &Husk, control_len: u16) -> Verdict<u16> {
                 noticed
             }
     };
-    (0..control_len)
+    control
         .step_by(4)
         .find(is_tid)
         .ok_or("the thread id is not in the control block")

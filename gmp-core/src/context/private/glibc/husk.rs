@@ -17,10 +17,21 @@ use nix::sys::signal::{SigSet, SigmaskHow};
 use nix::unistd::Pid;
 
 use super::arch;
+use crate::context::stack::PAGE;
 
 /// The most kernel threads that one call to [`make`] starts before it waits for them. Larger
 /// batches are no faster.
 pub(super) const BATCH: usize = 16;
+
+/// What `pthread_create` asks for, less `CLONE_PARENT_SETTID`: the block keeps its id.
+pub(super) const CLONE_FLAGS: i32 = libc::CLONE_VM
+    | libc::CLONE_FS
+    | libc::CLONE_FILES
+    | libc::CLONE_SYSVSEM
+    | libc::CLONE_SIGHAND
+    | libc::CLONE_THREAD
+    | libc::CLONE_SETTLS
+    | libc::CLONE_CHILD_CLEARTID;
 
 const THIS_THREAD: Pid = Pid::from_raw(0);
 
@@ -89,7 +100,7 @@ pub(super) unsafe fn make(
 }
 
 fn validate(region: &Range<usize>, min_len: usize) -> io::Result<()> {
-    let problem = if !(region.start | region.end).is_multiple_of(arch::PAGE) {
+    let problem = if !(region.start | region.end).is_multiple_of(*PAGE) {
         "the stack is not page-aligned"
     } else if region.len() < min_len {
         "the stack is too small to hold the program's thread-locals"

@@ -1,11 +1,13 @@
 //! Private blocks on glibc. The safety argument is at the head of the parent module.
 
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+mod arch;
 mod check;
 mod husk;
 #[cfg(test)]
 mod tests;
 mod tid;
-mod x86_64;
 
 use std::hint::black_box;
 use std::io;
@@ -17,24 +19,23 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use self::husk::Husk;
 use self::tid::Tid;
-use self::x86_64 as arch;
 use super::ThreadPointer;
 
 /// `RSEQ_CPU_ID_REGISTRATION_FAILED`: readers of the rseq area must ask the kernel instead.
 const RSEQ_UNREGISTERED: i32 = -2;
 
 /// The least stack on which glibc's exit path and small destructors may be left to run.
-const MIN_STACK: usize = 2 * arch::PAGE;
+const MIN_STACK: usize = 8 << 10;
 
 /// Proof that the self-check passed, and what it learned. Offsets are from the thread pointer.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Support {
-    /// Whether user code may write the thread pointer without a system call.
-    direct_write: bool,
-    tid_offset: u16,
-    exit_word_offset: u16,
+    writer: arch::Writer,
+    tid_offset: i16,
+    exit_word_offset: i16,
     /// The rseq area's `cpu_id`, if glibc has such an area.
     cpu_id_offset: Option<NonZeroI32>,
+    /// The bytes, in whole pages, that a block takes from the top of its region.
     overhead: u32,
 }
 
@@ -45,9 +46,9 @@ impl Support {
         *VERDICT.get_or_init(check::run)
     }
 
-    /// The bytes, in whole pages, that a block takes from the top of its region.
-    pub(crate) fn overhead(self) -> usize {
-        self.overhead as usize
+    /// How long a region must be to hold a block and this much stack.
+    pub(crate) fn region_len(self, stack_size: usize) -> usize {
+        libc::PTHREAD_STACK_MIN.max(stack_size + self.overhead as usize)
     }
 
     /// The block that is installed on this kernel thread.
@@ -67,14 +68,8 @@ impl Support {
     ///   reaches thread-locals (`errno` too) only through calls that cannot be inlined.
     #[inline(always)]
     pub(crate) unsafe fn install(self, to: ThreadPointer) {
-        // SAFETY: the caller vouches for `to`, and the self-check for `direct_write`.
-        unsafe {
-            if self.direct_write {
-                arch::write_thread_pointer(to.0);
-            } else {
-                arch::ask_kernel_for_thread_pointer(to.0);
-            }
-        }
+        // SAFETY: the caller's promise.
+        unsafe { self.writer.write(to.0) };
     }
 
     /// Calls `work` on this stack but with the thread-locals of `block`. It aborts if that panics.
@@ -100,7 +95,7 @@ impl Support {
     ///
     /// It blocks the kernel thread, which meanwhile stays on its CPU and takes no signals, and waits
     /// for each [`husk::BATCH`] new threads to end before it starts more. A region is refused unless
-    /// its ends are page-aligned and it has two pages beyond [`overhead`](Self::overhead). A region
+    /// its ends are page-aligned and it has room for [`MIN_STACK`] beneath the block. A region
     /// whose result is an error is free again.
     ///
     /// # Safety
@@ -116,7 +111,7 @@ impl Support {
             return regions.iter().map(|_| Err(tid::exhausted())).collect();
         };
         // SAFETY: the caller vouches for the regions.
-        let husks = unsafe { husk::make(regions, self.overhead() + MIN_STACK, arch::abandon) };
+        let husks = unsafe { husk::make(regions, self.region_len(MIN_STACK), arch::abandon) };
         husks
             .into_iter()
             .zip(tids)
@@ -126,7 +121,7 @@ impl Support {
 
     /// Cuts a husk's last ties to the kernel thread that it was made on.
     fn adopt(self, mut husk: Husk, tid: Tid) -> Block {
-        husk.exit_word = husk.pointer + usize::from(self.exit_word_offset);
+        husk.exit_word = (husk.pointer).wrapping_add_signed(self.exit_word_offset.into());
         // SAFETY: the self-check found both fields, and no kernel thread runs on the husk.
         unsafe {
             husk.field(self.tid_offset.into()).store(tid.get(), Relaxed);

@@ -15,9 +15,9 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, fork, gettid};
 
-use super::arch::PAGE;
 use super::check::{self, recorded_tid};
 use super::{Block, Support, husk, tid};
+use crate::context::stack::PAGE;
 
 const REGION_LEN: usize = 256 << 10;
 
@@ -146,10 +146,11 @@ fn thread_locals_follow_the_block_to_another_kernel_thread() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
 fn the_system_call_installs_a_block_as_the_instruction_does() {
     isolated(|| {
         let slow = Support {
-            direct_write: false,
+            writer: super::arch::Writer::SystemCall,
             ..support()
         };
         let mut block = block();
@@ -235,9 +236,9 @@ fn dirty_regions_are_reused_without_leaking_memory_or_threads() {
                     assert_eq!(on(&mut block, || NUMBER.replace(0)), 7);
                     at_retirement(&mut block, || ());
                     retire(block);
-                    let top = ptr::with_exposed_provenance_mut::<u8>(region.end - 4 * PAGE);
+                    let top = ptr::with_exposed_provenance_mut::<u8>(region.end - 4 * *PAGE);
                     // SAFETY: the region is free again.
-                    unsafe { top.write_bytes(0xA5, 4 * PAGE) };
+                    unsafe { top.write_bytes(0xA5, 4 * *PAGE) };
                 }
             }
             // SAFETY: it has no preconditions.
@@ -259,9 +260,9 @@ fn a_block_leaves_room_for_a_parked_g_in_two_pages() {
         let region = regions(1).remove(0);
         let block = make(std::slice::from_ref(&region)).remove(0);
         assert!(block.stack_top().is_multiple_of(16));
-        assert!(region.end - block.stack_top() <= support().overhead());
-        assert!(region.end - block.stack_top() + 1536 <= 2 * PAGE);
-        let mut pages = [0u8; REGION_LEN / PAGE];
+        assert!(region.end - block.stack_top() <= support().overhead as usize);
+        assert!(region.end - block.stack_top() + 1536 <= 2 * *PAGE);
+        let mut pages = vec![0u8; REGION_LEN / *PAGE];
         let start = ptr::with_exposed_provenance_mut(region.start);
         // SAFETY: there is one byte for each page.
         let code = unsafe { libc::mincore(start, REGION_LEN, pages.as_mut_ptr()) };
@@ -274,7 +275,7 @@ fn a_block_leaves_room_for_a_parked_g_in_two_pages() {
 fn a_bad_region_is_refused_and_its_neighbours_are_not() {
     isolated(|| {
         let mut regions = regions(4);
-        regions[1].start = regions[1].end - support().overhead();
+        regions[1].start = regions[1].end - support().overhead as usize;
         regions[2].end -= 8;
         let made = try_make(&regions);
         let error = |i: usize| made[i].as_ref().unwrap_err().to_string();
@@ -331,7 +332,7 @@ fn a_library_loaded_later_has_its_thread_locals_in_every_block() {
                 "__thread int n = 41; int next(void) { return ++n; }",
             )
             .unwrap();
-            let mut cc = Command::new("cc");
+            let mut cc = Command::new(env::var_os("CC").unwrap_or("cc".into()));
             cc.args(["-shared", "-fPIC", &format!("-ftls-model={model}"), "-o"]);
             assert!(cc.arg(&library).arg(&source).status().unwrap().success());
             let path = CString::new(library.to_str().unwrap()).unwrap();

@@ -1,13 +1,11 @@
-//! All that depends on the instruction set.
+//! All that depends on the instruction set, for x86-64. `aarch64.rs` is its twin.
 
 use std::arch::{asm, naked_asm};
 use std::ffi::c_void;
 use std::io;
 use std::mem::offset_of;
 
-use super::husk::Report;
-
-pub(super) const PAGE: usize = 4096;
+use super::husk::{CLONE_FLAGS, Report};
 
 /// Where compiled code reads the stack protector's canary, and glibc its pointer guard.
 pub(super) const GUARD_OFFSETS: [usize; 2] = [0x28, 0x30];
@@ -17,11 +15,6 @@ const ARCH_SET_FS: usize = 0x1002;
 const ARCH_SHSTK_STATUS: usize = 0x5005;
 const ARCH_SHSTK_SHSTK: u64 = 1 << 0;
 const HWCAP2_FSGSBASE: u64 = 1 << 1;
-
-pub(super) fn can_write_thread_pointer() -> bool {
-    // SAFETY: `getauxval` has no preconditions.
-    unsafe { libc::getauxval(libc::AT_HWCAP2) & HWCAP2_FSGSBASE != 0 }
-}
 
 pub(super) fn has_shadow_stack() -> bool {
     let mut features = 0u64;
@@ -41,13 +34,38 @@ pub(super) fn thread_pointer() -> usize {
     pointer
 }
 
-/// # Safety
-///
-/// As for `Support::install`, and [`can_write_thread_pointer`] holds.
-#[inline(always)]
-pub(super) unsafe fn write_thread_pointer(to: usize) {
-    // SAFETY: the caller's promise. Without `nomem`, this is a compiler barrier.
-    unsafe { asm!("wrfsbase {}", in(reg) to, options(nostack, preserves_flags)) };
+/// How the thread pointer is written.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Writer {
+    Instruction,
+    /// Before Linux 5.9, and under valgrind.
+    SystemCall,
+}
+
+impl Writer {
+    pub(super) fn detect() -> Self {
+        // SAFETY: `getauxval` has no preconditions.
+        match unsafe { libc::getauxval(libc::AT_HWCAP2) } & HWCAP2_FSGSBASE {
+            0 => Self::SystemCall,
+            _ => Self::Instruction,
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for `Support::install`.
+    #[inline(always)]
+    pub(super) unsafe fn write(self, to: usize) {
+        // SAFETY: the caller's promise. Without `nomem`, the instruction is a compiler barrier.
+        unsafe {
+            match self {
+                Self::Instruction => {
+                    asm!("wrfsbase {}", in(reg) to, options(nostack, preserves_flags))
+                }
+                Self::SystemCall => ask_kernel_for_thread_pointer(to),
+            }
+        }
+    }
 }
 
 /// # Safety
@@ -55,7 +73,7 @@ pub(super) unsafe fn write_thread_pointer(to: usize) {
 /// As for `Support::install`.
 #[cold]
 #[inline(never)]
-pub(super) unsafe fn ask_kernel_for_thread_pointer(to: usize) {
+unsafe fn ask_kernel_for_thread_pointer(to: usize) {
     let result: i64;
     // SAFETY: the caller's promise. The call is raw because libc's wrapper touches `errno`.
     unsafe {
@@ -138,15 +156,6 @@ pub(super) unsafe fn resume(
     saved_frame: usize,
     exit_word: usize,
 ) -> io::Result<()> {
-    // What `pthread_create` asks for, less `CLONE_PARENT_SETTID`: the block keeps its id.
-    const FLAGS: i32 = libc::CLONE_VM
-        | libc::CLONE_FS
-        | libc::CLONE_FILES
-        | libc::CLONE_SYSVSEM
-        | libc::CLONE_SIGHAND
-        | libc::CLONE_THREAD
-        | libc::CLONE_SETTLS
-        | libc::CLONE_CHILD_CLEARTID;
     let result: i64;
     // SAFETY: to this thread it is a plain system call. The new one starts on the saved frame,
     // undoes the pushes of `abandon` and returns null to glibc; it never comes back to Rust here.
@@ -164,7 +173,7 @@ pub(super) unsafe fn resume(
             "ret",
             "2:",
             inlateout("rax") libc::SYS_clone => result,
-            in("rdi") FLAGS as usize,
+            in("rdi") CLONE_FLAGS as usize,
             in("rsi") saved_frame,
             in("rdx") 0usize,
             in("r10") exit_word,

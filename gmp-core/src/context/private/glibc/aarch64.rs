@@ -1,0 +1,159 @@
+//! All that depends on the instruction set, for aarch64. `x86_64.rs` is its twin.
+
+use std::arch::{asm, naked_asm};
+use std::ffi::c_void;
+use std::io;
+use std::mem::offset_of;
+
+use super::husk::{CLONE_FLAGS, Report};
+
+/// The stack protector's canary and glibc's pointer guard are globals here.
+pub(super) const GUARD_OFFSETS: [usize; 0] = [];
+
+// From the kernel's `linux/prctl.h`.
+const PR_GET_SHADOW_STACK_STATUS: usize = 74;
+const PR_SHADOW_STACK_ENABLE: u64 = 1 << 0;
+
+pub(super) fn has_shadow_stack() -> bool {
+    let (mut status, unused) = (0u64, 0usize);
+    let (option, answer) = (PR_GET_SHADOW_STACK_STATUS, &raw mut status);
+    // SAFETY: the kernel writes one word, or refuses if it knows no shadow stacks.
+    unsafe { libc::syscall(libc::SYS_prctl, option, answer, unused, unused, unused) };
+    status & PR_SHADOW_STACK_ENABLE != 0
+}
+
+#[inline(always)]
+pub(super) fn thread_pointer() -> usize {
+    let pointer;
+    // SAFETY: it reads a register. The read is not `pure`, so it is never merged with one from
+    // before an install.
+    unsafe {
+        asm!("mrs {}, tpidr_el0", out(reg) pointer, options(nostack, preserves_flags, readonly))
+    };
+    pointer
+}
+
+/// How the thread pointer is written: user code may always do that itself.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Writer;
+
+impl Writer {
+    pub(super) fn detect() -> Self {
+        Self
+    }
+
+    /// # Safety
+    ///
+    /// As for `Support::install`.
+    #[inline(always)]
+    pub(super) unsafe fn write(self, to: usize) {
+        // SAFETY: the caller's promise. Without `nomem`, this is a compiler barrier.
+        unsafe { asm!("msr tpidr_el0, {}", in(reg) to, options(nostack, preserves_flags)) };
+    }
+}
+
+/// A start routine that ends its kernel thread and leaves glibc's thread unfinished. It returns, on
+/// another kernel thread, when [`resume`] is called.
+///
+/// Its argument is a [`Report`] that lives until the kernel clears `running`. (It is not marked
+/// unsafe only because `pthread_create` takes a safe function.)
+#[unsafe(naked)]
+pub(super) extern "C" fn abandon(report: *mut c_void) -> *mut c_void {
+    naked_asm!(
+        "bti c",
+        "stp x29, x30, [sp, #-160]!",
+        "stp x19, x20, [sp, #16]",
+        "stp x21, x22, [sp, #32]",
+        "stp x23, x24, [sp, #48]",
+        "stp x25, x26, [sp, #64]",
+        "stp x27, x28, [sp, #80]",
+        "stp d8, d9, [sp, #96]",
+        "stp d10, d11, [sp, #112]",
+        "stp d12, d13, [sp, #128]",
+        "stp d14, d15, [sp, #144]",
+        "mov x1, sp",
+        "str x1, [x0, #{saved_frame}]",
+        "mrs x1, tpidr_el0",
+        "str x1, [x0, #{pointer}]",
+        // The reports come before the kernel's store to `running`, whatever that is ordered by.
+        "dmb ish",
+        // At exit, have the kernel clear our word and not glibc's.
+        "add x0, x0, #{running}",
+        "mov x8, #{set_tid_address}",
+        "svc #0",
+        "mov x0, #0",
+        "mov x8, #{exit}",
+        "svc #0",
+        "udf #0",
+        saved_frame = const offset_of!(Report, saved_frame),
+        pointer = const offset_of!(Report, pointer),
+        running = const offset_of!(Report, running),
+        set_tid_address = const libc::SYS_set_tid_address,
+        exit = const libc::SYS_exit,
+    )
+}
+
+/// [`abandon`], but first asks the kernel which word glibc wants cleared at exit.
+#[unsafe(naked)]
+pub(super) extern "C" fn report_exit_word_and_abandon(report: *mut c_void) -> *mut c_void {
+    naked_asm!(
+        "bti c",
+        "mov x9, x0",
+        "mov x0, #{get_tid_address}",
+        "add x1, x9, #{exit_word}",
+        "mov x8, #{prctl}",
+        "svc #0",
+        "mov x0, x9",
+        "b {abandon}",
+        exit_word = const offset_of!(Report, exit_word),
+        get_tid_address = const libc::PR_GET_TID_ADDRESS,
+        prctl = const libc::SYS_prctl,
+        abandon = sym abandon,
+    )
+}
+
+/// Starts a kernel thread on the block at `pointer` that returns from [`abandon`]. When it has
+/// ended, the kernel clears `exit_word`.
+///
+/// # Safety
+///
+/// `abandon` saved that frame on that block, and nothing else uses the block or its stack.
+pub(super) unsafe fn resume(
+    pointer: usize,
+    saved_frame: usize,
+    exit_word: usize,
+) -> io::Result<()> {
+    let result: i64;
+    // SAFETY: to this thread it is a plain system call. The new one starts on the saved frame,
+    // undoes the stores of `abandon` and returns null to glibc; it never comes back to Rust here.
+    unsafe {
+        asm!(
+            "svc #0",
+            "cbnz x0, 2f",
+            "ldp d14, d15, [sp, #144]",
+            "ldp d12, d13, [sp, #128]",
+            "ldp d10, d11, [sp, #112]",
+            "ldp d8, d9, [sp, #96]",
+            "ldp x27, x28, [sp, #80]",
+            "ldp x25, x26, [sp, #64]",
+            "ldp x23, x24, [sp, #48]",
+            "ldp x21, x22, [sp, #32]",
+            "ldp x19, x20, [sp, #16]",
+            "ldp x29, x30, [sp], #160",
+            "ret",
+            "2:",
+            in("x8") libc::SYS_clone,
+            inlateout("x0") i64::from(CLONE_FLAGS) => result,
+            in("x1") saved_frame,
+            in("x2") 0usize,
+            in("x3") pointer,
+            in("x4") exit_word,
+            options(nostack),
+        );
+    }
+    if result < 0 {
+        Err(io::Error::from_raw_os_error(-result as i32))
+    } else {
+        Ok(())
+    }
+}
