@@ -62,6 +62,28 @@ impl Drop for Exit<'_> {
 /// is too much, as with crossbeam-epoch or arc-swap under tens of thousands of
 /// goroutines, call the library through this. There is no current goroutine in
 /// `work`: a wait there blocks the thread. In other modes, only that holds.
+///
+/// ```
+/// let runtime = gmp_core::Builder::new(gmp_policy::Go::new()).build()?;
+/// runtime.run(|| {
+///     gmp_core::with_os_thread_locals(|| {
+///         crossbeam_epoch::pin().flush();
+///         assert!(!gmp_core::in_goroutine());
+///     });
+/// });
+/// # Ok::<(), gmp_core::BuildError>(())
+/// ```
+///
+/// Nothing that is tied to either side's thread-locals may cross to the other:
+///
+/// ```compile_fail,E0277
+/// let guard = gmp_core::with_os_thread_locals(|| std::io::stdout().lock());
+/// ```
+///
+/// ```compile_fail,E0277
+/// let counted = std::rc::Rc::new(());
+/// gmp_core::with_os_thread_locals(|| drop(counted));
+/// ```
 pub fn with_os_thread_locals<R: Send>(work: impl FnOnce() -> R + Send) -> R {
     at_home(|| catch_unwind(AssertUnwindSafe(work))).unwrap_or_else(|panic| resume_unwind(panic))
 }
