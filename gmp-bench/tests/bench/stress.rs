@@ -29,7 +29,7 @@ fn a_hang_is_reported_with_its_seed() {
     let output = bench(&[]).args(arguments.split(' ')).output().unwrap();
     assert!(!output.status.success());
     let report = String::from_utf8_lossy(&output.stderr);
-    assert_has(&report, &["hang in seed ", "--repeat"]);
+    assert_has(&report, &["hang in seed ", "\"hogs\"", "--repeat"]);
 }
 
 #[test]

@@ -105,11 +105,12 @@ impl Episode {
 
     pub(super) fn play(mut self, watchdog: &Watchdog) -> Result<()> {
         ledger::open();
+        watchdog.watch(self.seed);
+        watchdog.awaiting("a new runtime");
         #[cfg(feature = "jitter")]
         gmp_core::set_jitter((self.dice.u8(..8) != 0).then(|| fastrand::u64(..)));
         let runtime = self.build()?;
         let neighbour = self.dice.bool().then(|| self.build()).transpose()?;
-        watchdog.watch(self.seed, &runtime);
         let mut stage = Stage {
             dice: self.dice.fork(),
             runtime: Arc::downgrade(&runtime),

@@ -29,8 +29,8 @@ use crate::setup::{self, ModeName, Named};
 
 /// An episode needs a few megabytes, so only a leak or a runaway gets here.
 const MEMORY_LIMIT: u64 = 2 << 30;
-/// In multiples of `--patience`: when to kill a child whose watchdog is stuck too.
-const LAST_RESORT: usize = 6;
+/// The seconds beyond `--patience` after which a child's watchdog counts as stuck too.
+const LAST_RESORT: usize = 60;
 
 #[derive(Debug, Args)]
 pub(crate) struct StressArgs {
@@ -134,7 +134,7 @@ fn watch(child: &mut Child, patience: usize, last_line: &mut String) -> Result<(
             Err(RecvTimeoutError::Disconnected) => return Ok(()),
         }
         ensure!(
-            silent_seconds / LAST_RESORT < patience,
+            silent_seconds < patience.saturating_add(LAST_RESORT),
             "killed after {silent_seconds} s in one episode"
         );
         // A child that has just ended has no footprint to read.

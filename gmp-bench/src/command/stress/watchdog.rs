@@ -1,10 +1,8 @@
 //! Ends the process at the first failed check or hang.
 
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{panic, process, thread};
-
-use gmp::Runtime;
 
 use super::ledger;
 
@@ -16,7 +14,6 @@ pub(super) struct Watchdog(Arc<Mutex<Watched>>);
 #[derive(Default)]
 struct Watched {
     seed: u64,
-    runtime: Weak<Runtime>,
     awaited: &'static str,
 }
 
@@ -39,9 +36,8 @@ impl Watchdog {
         watchdog
     }
 
-    pub(super) fn watch(&self, seed: u64, runtime: &Arc<Runtime>) {
-        let mut watched = self.0.lock().unwrap();
-        (watched.seed, watched.runtime) = (seed, Arc::downgrade(runtime));
+    pub(super) fn watch(&self, seed: u64) {
+        self.0.lock().unwrap().seed = seed;
     }
 
     /// Says what the episode waits for from now on.
@@ -70,6 +66,6 @@ impl Watched {
             ledger::unspent(),
             ledger::undropped(),
         );
-        eprintln!("{:?}", self.runtime.upgrade());
+        eprintln!("{}", gmp::dump());
     }
 }

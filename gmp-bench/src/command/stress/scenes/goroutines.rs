@@ -1,17 +1,21 @@
 //! Spawning, joining, panicking and parking.
 
+use std::cell::Cell;
+use std::cmp::Ordering;
+use std::io;
 use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use gmp::JoinHandle;
-use gmp::sync::{Mutex, WaitGroup};
+use gmp::context::Context;
+use gmp::sync::{Mutex, Semaphore, WaitGroup};
 use gmp::wait::{Waker, park_until};
+use gmp::{Group, JoinHandle};
 
 use crate::stress::ledger::{Kind, Token};
-use crate::stress::stage::{OrShutdown, Stage};
+use crate::stress::stage::{Guest, OrShutdown, Stage};
 
 /// Fork and join, in any order and by every kind of joiner.
 pub(super) fn tree(stage: &mut Stage) {
@@ -77,6 +81,49 @@ pub(super) fn scope(stage: &mut Stage) {
         stage.dawdle();
     });
     assert_eq!(cells, [5; 12]);
+}
+
+/// Never more members than the limit, and an error ends them all.
+pub(super) fn group(stage: &mut Stage) {
+    let (limit, members) = (stage.number(1..5), stage.number(1..20));
+    let (places, failing) = (&Semaphore::new(limit), stage.number(0..2 * members));
+    let result = Group::new(&Context::background())
+        .limit(limit)
+        .run(|group| {
+            for member in 0..members {
+                let (mut stage, token) = (stage.fork(), Token::new(Kind::Value));
+                group.spawn(move |group| {
+                    token.spend();
+                    let _place = places.try_acquire().expect("the limit was passed");
+                    stage.dawdle();
+                    match member.cmp(&failing) {
+                        Ordering::Less => Ok(()),
+                        Ordering::Equal => Err(io::Error::other("on purpose")),
+                        Ordering::Greater => Err(group.context().wait().into()),
+                    }
+                })?;
+            }
+            io::Result::Ok(())
+        });
+    match result {
+        Ok(()) => assert!(failing >= members, "an error was lost"),
+        Err(error) if error.to_string() == "on purpose" => {}
+        other => other.or_shutdown(),
+    }
+}
+
+/// A goroutine-local value is new in each goroutine, and is dropped with it.
+pub(super) fn locals(stage: &mut Stage) {
+    gmp::goroutine_local!(static HELD: Cell<Option<Token>> = Cell::new(None));
+
+    let hold = |stage: &mut Stage| {
+        let inherited = HELD.replace(Some(Token::new(Kind::Message)));
+        assert!(inherited.is_none(), "saw another's value");
+        (0..8).for_each(|_| stage.dawdle());
+        let mine = HELD.replace(Some(Token::new(Kind::Value)));
+        mine.expect("lost its value").spend();
+    };
+    stage.crowd(1..12, hold).into_iter().for_each(Guest::join);
 }
 
 /// A panic ends its goroutine alone, even one that waits as it unwinds.

@@ -8,6 +8,7 @@
 mod channels;
 mod goroutines;
 mod locks;
+mod observers;
 mod sockets;
 mod threads;
 mod timers;
@@ -30,6 +31,8 @@ pub(super) static ALL: &[Scene] = &[
     scene("tree", goroutines::tree),
     scene("burst", goroutines::burst),
     scene("scope", goroutines::scope),
+    scene("group", goroutines::group),
+    scene("locals", goroutines::locals),
     scene("panics", goroutines::panics),
     scene("leftovers", goroutines::leftovers),
     scene("park", goroutines::park),
@@ -53,6 +56,7 @@ pub(super) static ALL: &[Scene] = &[
     scene("locked", threads::locked),
     scene("thread-locals", threads::thread_locals),
     scene("resize", threads::resize),
+    scene("dump", observers::dump),
 ];
 
 pub(super) fn find(name: &str) -> Result<&'static Scene> {
