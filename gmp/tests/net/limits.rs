@@ -33,12 +33,8 @@ fn count_threads() -> usize {
 fn runtime() -> Runtime {
     let private = Builder::new().procs(2).mode(Mode::Private).build();
     // SAFETY: these tests keep no thread-local across a wait.
-    let shared = |_| {
-        unsafe { Builder::new().share_thread_locals() }
-            .procs(2)
-            .build()
-    };
-    private.or_else(shared).unwrap()
+    let shared = unsafe { Builder::new().share_thread_locals() }.procs(2);
+    private.or_else(|_| shared.build()).unwrap()
 }
 
 /// Echoes on one goroutine per connection. Returns the bytes echoed and the most threads seen.
