@@ -98,7 +98,10 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             Err(limit) => {
                 // The closure's destructors may block, so first free the P.
                 self.give_up(p, false);
-                fail_to_start(g, limit);
+                match self.scheduler.is_closing() {
+                    true => g.cancel(Aborted::Shutdown),
+                    false => fail_to_start(g, limit),
+                }
                 None
             }
         }

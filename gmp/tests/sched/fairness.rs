@@ -3,14 +3,14 @@
 use gmp::chan::bounded;
 
 use crate::MILLISECOND;
-use crate::common::{Count, each_setup, join_all};
+use crate::common::{Count, Setup, each_setup, join_all, watched};
 
 /// Runs until the count is no longer zero.
 type Traffic = fn(&Count);
 
 /// Sleepers, and goroutines from outside, must get their turn beside `traffic`.
 fn others_get_on_beside(traffic: Traffic) {
-    each_setup(|setup| {
+    let test = |setup: Setup| {
         let runtime = setup.unmonitored(1);
         let stop = Count::default();
         runtime.run(stop.lend(move |stop| {
@@ -19,6 +19,13 @@ fn others_get_on_beside(traffic: Traffic) {
             assert!(!traffic.is_finished());
         }));
         runtime.run(stop.lend(Count::add));
+    };
+    // Side by side, since the global queue's turn may be 61 slices away.
+    std::thread::scope(|scope| {
+        each_setup(|setup| {
+            let what = format!("{:?} {setup:?}", std::thread::current().name());
+            scope.spawn(move || watched(&what, || test(setup)));
+        });
     });
 }
 

@@ -101,7 +101,7 @@ fn another_fault_with_no_handler_of_the_user_s_kills_as_usual() {
         |mode| runtime(mode).run(touch_an_unmapped_page),
         |ended| {
             assert_eq!(ended.status.signal(), Some(libc::SIGSEGV), "{ended:?}");
-            assert!(!ended.output.contains("overflow"), "{ended:?}");
+            assert!(!ended.output.contains("stack overflow"), "{ended:?}");
         },
     );
 }

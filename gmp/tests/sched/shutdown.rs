@@ -226,8 +226,9 @@ fn shutdown_leaking_unwinds_nothing() {
         let guard = counted(&drops);
         let under_c = runtime.spawn(move || (guard, callback()).1);
         until_parked(&under_c);
-        let yielder = runtime.spawn(|| forever(gmp::yield_now));
-        until(|| yielder.state() == gmp::State::Running);
+        let started = Count::default();
+        let yielder = runtime.spawn(started.lend(|s| (s.add(), forever(gmp::yield_now)).1));
+        until(|| started.get() == 1);
         assert_eq!(runtime.shutdown_leaking(), Some(2));
         assert_eq!(
             [under_c, yielder].map(aborted),
@@ -235,6 +236,24 @@ fn shutdown_leaking_unwinds_nothing() {
         );
         assert_eq!(drops.get(), 0);
     });
+}
+
+#[test]
+fn a_goroutine_that_is_just_starting_does_not_blame_a_limit_for_the_shutdown() {
+    for delay in 0..100 {
+        let builder = gmp::Builder::new().mode(gmp::Mode::Threads).procs(1);
+        let runtime = builder.build().unwrap();
+        let g = runtime.spawn(|| ());
+        while g.state() == gmp::State::Runnable {
+            thread::yield_now();
+        }
+        (0..delay).for_each(|_| std::hint::spin_loop());
+        runtime.shutdown_leaking();
+        if let Err(payload) = g.join() {
+            let why = payload.downcast::<Aborted>().unwrap();
+            assert!(matches!(*why, Aborted::Shutdown | Aborted::Leaked), "{why}");
+        }
+    }
 }
 
 #[test]
