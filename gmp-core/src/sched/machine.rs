@@ -195,6 +195,9 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         self.thread.begin_slice();
         if p.reserved.is_none() {
             p.slice.end();
+        } else if p.slice.is_spent() && self.scheduler.monitor.is_some() {
+            // As the monitor would have asked, had the slice stayed on one thread.
+            self.thread.attention.store(true, Relaxed);
         }
         if let Some(monitor) = &self.scheduler.monitor {
             fence(SeqCst); // `Monitor::wake` promises it.

@@ -32,6 +32,10 @@ impl Slice {
         self.streak += 1;
     }
 
+    pub(super) fn is_spent(&self) -> bool {
+        self.spent
+    }
+
     pub(super) fn end(&mut self) {
         self.spent = true;
     }

@@ -123,7 +123,7 @@ fn a_chain_of_run_next_goroutines_shares_one_slice() {
             (players, turns.get() - before)
         }));
         join_all(players);
-        // After a streak of 64, the P would look at the clock by itself.
+        // A slice is four turns. The rest is room for a monitor that waits for a core.
         assert!(waited < 64, "waited for {waited} turns");
     });
 }

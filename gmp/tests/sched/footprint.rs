@@ -1,6 +1,7 @@
 //! An idle runtime uses no CPU, and a busy one keeps nothing of what is over.
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
@@ -49,10 +50,15 @@ fn the_queue_entries_that_join_leaves_behind_do_not_pile_up() {
     alone(|| {
         each_mode(|mode| {
             // Nothing but a sweep removes an entry: there is no thief, and no end to the slice.
-            let builder = builder_in(mode).policy(Go::new().slice(HOUR));
-            let grown = builder.procs(1).no_monitor().build().unwrap().run(|| {
-                let step = || _ = join_all([gmp::spawn(|| ()), gmp::spawn(|| ())]);
-                growth(STEPS / 4, step);
+            let policy = Go::new().slice(HOUR).local_capacity(usize::MAX);
+            let builder = builder_in(mode).policy(policy).procs(1).no_monitor();
+            let runtime = Arc::new(builder.build().unwrap());
+            let own = Arc::clone(&runtime);
+            let grown = runtime.run(move || {
+                // For the local queue, the run-next slot and the global queue.
+                let step =
+                    || _ = join_all([gmp::spawn(|| ()), gmp::spawn(|| ()), own.spawn(|| ())]);
+                growth(STEPS / 8, step);
                 growth(STEPS, step)
             });
             assert!(grown < STEPS * size_of::<Runnable>() / 4, "{grown} bytes");
