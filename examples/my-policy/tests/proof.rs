@@ -1,0 +1,42 @@
+use std::time::Duration;
+
+use gmp::policy::Go;
+use gmp::policy::conformance::Conformance;
+use gmp::policy::sim::{Scenario, Script, Simulation};
+use my_policy::WaitersFirst;
+
+#[test]
+fn it_runs_goroutines() {
+    let builder = gmp::Builder::new().policy(WaitersFirst::default());
+    let answer = builder.build().unwrap().run(|| gmp::spawn(|| 6 * 7).join());
+    assert_eq!(answer.unwrap(), 42);
+}
+
+#[test]
+fn it_conforms() {
+    let kit = Conformance::new(WaitersFirst::default);
+    kit.starvation_bound(8).assert();
+}
+
+#[test]
+fn a_woken_g_waits_less_than_under_go_on_64_ps() {
+    let step = Script::new().work(Duration::from_micros(50)).yield_now();
+    let batch = Script::new().spawn(Script::new().repeat(20, step));
+    // Its priority only makes the report count its waits apart.
+    let client = Script::new().priority(1).repeat(9, Script::new().wait(0));
+    let main = Script::new().spawn(client).repeat(512, batch);
+    let request = |scenario: Scenario, n| scenario.signal_at(Duration::from_micros(700 * n), 0);
+    let scenario = (1..=9).fold(Scenario::of(main), request);
+
+    let mine = Simulation::new(64).run(WaitersFirst::default(), &scenario);
+    let go = Simulation::new(64).run(Go::new(), &scenario);
+    let [mine, go] = [mine, go].map(|report| report.unwrap().urgent_waits.unwrap().p50);
+    assert!(mine * 10 < go, "{mine:?} against {go:?}");
+}
+
+#[test]
+fn the_tutorial_shows_this_code() {
+    let tutorial = include_str!("../../../docs/policies.md");
+    assert!(tutorial.contains(include_str!("../src/lib.rs")));
+    assert!(tutorial.contains(include_str!("../benches/race.rs")));
+}
