@@ -9,6 +9,7 @@ use gmp_core::policy::{G, M, P, Policy, Reason, Wake};
 use crate::custom::{CustomStep, CustomSteps, Position, Sealed, Search};
 use crate::global_queue::GlobalQueue;
 use crate::local_queue::{Discipline, LocalQueue, Thief};
+use crate::order::{Entry, Order};
 use crate::spec::settings::{Place, RunNext, Settings};
 use crate::steps::Steps;
 use crate::{Spec, SpecError, Step};
@@ -17,16 +18,10 @@ use crate::{Spec, SpecError, Step};
 /// [`insert`](Self::insert).
 pub struct Composed<T = Runnable, Custom = ()> {
     global: GlobalQueue<T>,
-    order: Vec<Entry>,
+    order: Order,
     custom: Custom,
     rules: Rules,
     spec: Spec,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Entry {
-    BuiltIn(Step),
-    Custom(u8),
 }
 
 /// What follows from several settings together, worked out once.
@@ -76,7 +71,7 @@ impl<T: G> Composed<T> {
                 Some(ranking) => GlobalQueue::ranked(ranking, settings.ageing),
                 None => GlobalQueue::new(),
             },
-            order: settings.steps().map(Entry::BuiltIn).collect(),
+            order: Order::new(settings.steps().map(Entry::BuiltIn).collect()),
             custom: (),
             rules: Rules::of(settings),
             spec: spec.clone(),
@@ -90,24 +85,25 @@ impl<T: G, Custom: CustomSteps<T>> Composed<T, Custom> {
     /// # Errors
     /// `position` names a step that the order does not have.
     pub fn insert<New: CustomStep<T>>(
-        mut self,
+        self,
         position: Position,
         step: New,
     ) -> Result<Composed<T, (Custom, New)>, SpecError> {
+        let mut entries = self.order.entries().to_vec();
         let index_of = |step| {
-            let index = (self.order.iter()).position(|&entry| entry == Entry::BuiltIn(step));
+            let index = (entries.iter()).position(|&entry| entry == Entry::BuiltIn(step));
             index.ok_or(SpecError::NoSuchStep(step))
         };
         let index = match position {
             Position::First => 0,
             Position::Before(step) => index_of(step)?,
             Position::After(step) => index_of(step)? + 1,
-            Position::Last => self.order.len(),
+            Position::Last => entries.len(),
         };
-        self.order.insert(index, Entry::Custom(Custom::COUNT));
+        entries.insert(index, Entry::Custom(Custom::COUNT));
         Ok(Composed {
             global: self.global,
-            order: self.order,
+            order: Order::new(entries),
             custom: (self.custom, step),
             rules: self.rules,
             spec: self.spec,
@@ -117,6 +113,21 @@ impl<T: G, Custom: CustomSteps<T>> Composed<T, Custom> {
     /// The spec that it was built from.
     pub fn spec(&self) -> &Spec {
         &self.spec
+    }
+
+    /// The part of a search that comes after its opening.
+    #[inline(never)]
+    fn search_on(
+        &self,
+        local: &LocalQueue<T>,
+        p: &impl P<G = T, Remote = Thief<T>>,
+        m: &impl M,
+    ) -> Option<T> {
+        let search = Searching::new(self, local, p, m);
+        self.order.rest().iter().find_map(|&entry| match entry {
+            Entry::BuiltIn(step) => search.run(step),
+            Entry::Custom(index) => self.custom.find_in(index, &search),
+        })
     }
 
     #[inline]
@@ -155,7 +166,7 @@ impl<T: G, Custom: CustomSteps<T>> Policy<T> for Composed<T, Custom> {
         self.place(local.as_deref(), g, reason)
     }
 
-    #[inline]
+    #[inline(always)]
     fn next(
         &self,
         local: &mut LocalQueue<T>,
@@ -165,16 +176,8 @@ impl<T: G, Custom: CustomSteps<T>> Policy<T> for Composed<T, Custom> {
         if self.rules.capped {
             local.count_search();
         }
-        let search = Searching {
-            policy: self,
-            local,
-            p,
-            m,
-        };
-        self.order.iter().find_map(|&entry| match entry {
-            Entry::BuiltIn(step) => search.run(step),
-            Entry::Custom(index) => self.custom.find_in(index, &search),
-        })
+        let search = Searching::new(self, local, p, m);
+        (self.order.open(&search)).or_else(|| self.search_on(local, p, m))
     }
 
     fn has_work<'a>(&self, own: &Thief<T>, mut peers: impl Iterator<Item = &'a Thief<T>>) -> bool {
@@ -233,7 +236,22 @@ struct Searching<'a, T, Custom, Proc, Mach> {
     m: &'a Mach,
 }
 
-impl<T: G, Custom: CustomSteps<T>, Proc: P, Mach> Searching<'_, T, Custom, Proc, Mach> {
+impl<'a, T: G, Custom: CustomSteps<T>, Proc: P, Mach> Searching<'a, T, Custom, Proc, Mach> {
+    #[inline]
+    fn new(
+        policy: &'a Composed<T, Custom>,
+        local: &'a LocalQueue<T>,
+        p: &'a Proc,
+        m: &'a Mach,
+    ) -> Self {
+        Self {
+            policy,
+            local,
+            p,
+            m,
+        }
+    }
+
     #[inline]
     fn steps(&self) -> Steps<'_, T, Proc, Mach, impl Fn(T, Reason) -> Wake + Copy> {
         let (policy, local) = (self.policy, self.local);
@@ -272,7 +290,7 @@ where
         self.m
     }
 
-    #[inline]
+    #[inline(always)]
     fn run(&self, step: Step) -> Option<T> {
         let settings = self.policy.spec.settings();
         match step {
@@ -307,7 +325,7 @@ impl<T, Custom> fmt::Debug for Composed<T, Custom> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Composed")
             .field("spec", &self.spec)
-            .field("order", &self.order)
+            .field("order", &self.order.entries())
             .finish_non_exhaustive()
     }
 }

@@ -191,7 +191,7 @@ impl<T: G> Policy<T> for Go<T> {
         Wake::Any
     }
 
-    #[inline]
+    #[inline(always)]
     fn next(
         &self,
         local: &mut LocalQueue<T>,

@@ -8,6 +8,7 @@ mod global_fifo;
 mod global_queue;
 mod go;
 mod local_queue;
+mod order;
 mod ranked;
 pub mod sim;
 mod spec;

@@ -136,6 +136,7 @@ where
 
     /// Part of another P's queue. Only the last pass also goes for what its
     /// owner would soon run with a warm cache: due timers and run-next.
+    #[inline(never)]
     pub(crate) fn steal(&self, how: &Stealing) -> Option<T> {
         if !self.start_spinning(how) {
             return None;
