@@ -25,8 +25,10 @@ fn a_woken_g_waits_less_than_under_go_on_64_ps() {
     // Its priority only makes the report count its waits apart.
     let client = Script::new().priority(1).repeat(9, Script::new().wait(0));
     let main = Script::new().spawn(client).repeat(512, batch);
-    let request = |scenario: Scenario, n| scenario.signal_at(Duration::from_micros(700 * n), 0);
-    let scenario = (1..=9).fold(Scenario::of(main), request);
+    let mut scenario = Scenario::of(main);
+    for request in 1..=9 {
+        scenario = scenario.signal_at(Duration::from_micros(700) * request, 0);
+    }
 
     let mine = Simulation::new(64).run(WaitersFirst::default(), &scenario);
     let go = Simulation::new(64).run(Go::new(), &scenario);

@@ -3,7 +3,7 @@
 mod models;
 mod report;
 
-use std::thread::available_parallelism;
+use std::thread::{self, available_parallelism};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -18,6 +18,8 @@ use crate::{RuntimeArgs, setup};
 
 /// A live count is the median of this many runs.
 const LIVE_RUNS: usize = 5;
+/// A simulation starts with every P idle.
+const UNTIL_ALL_SLEEP: Duration = Duration::from_millis(5);
 /// Far above any real cost. Beyond it, a run would be mostly spinners' naps.
 const MAX_COST: Duration = Duration::from_millis(1);
 
@@ -84,6 +86,7 @@ fn live_counts(spec: &Spec, procs: usize, scenario: &Scenario) -> Result<Counts>
         let runtime = setup.build()?;
         // The first play makes the threads and stacks, which the model has for free.
         scenario.replay(&runtime)?;
+        thread::sleep(UNTIL_ALL_SLEEP);
         let before = runtime.counters();
         scenario.replay(&runtime)?;
         Ok((before, runtime.counters()))

@@ -35,6 +35,7 @@ impl World {
     ) -> Option<(VirtualG, Reason)> {
         self.log(|| format!("P{p} puts {entry:?} in its run-next slot ({reason:?})"));
         self.owe(p, entry.index(), Wake::Any);
+        self.ps[p].fills += 1;
         let displaced = self.ps[p].next.replace((entry, reason));
         displaced.filter(|(entry, _)| !entry.is_stale())
     }

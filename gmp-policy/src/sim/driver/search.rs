@@ -26,9 +26,12 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
             self.prepare(p);
             let (search, local) = self.search_on(p, Sight::All);
             let picked = search.pick(local);
-            let (took_next, saw_peer_next) = (search.took_next.get(), search.saw_peer_next.get());
+            let (took_next, fills) = (search.took_next.get(), search.peer_fills.get());
             let Some(entry) = picked else {
-                break match saw_peer_next {
+                // A spinner naps, and stays one, while a peer's run-next slot keeps changing.
+                let (fills, processor) = (fills.unwrap_or(0), &mut self.world.ps[p]);
+                let changed = std::mem::replace(&mut processor.peer_fills, fills) != fills;
+                break match changed && fills != 0 && processor.spinning {
                     true => (Phase::Searching, NAP),
                     false => (Phase::Leaving, Duration::ZERO),
                 };
@@ -89,8 +92,7 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
             slot_is_open: sight == Sight::All && self.world.ps[id].slice.allows_run_next(),
             world: RefCell::new(&mut self.world),
             took_next: Cell::new(None),
-            tried_peers_next: Cell::new(false),
-            saw_peer_next: Cell::new(false),
+            peer_fills: Cell::new(None),
         };
         (search, &mut self.locals[id])
     }
@@ -112,8 +114,8 @@ struct Search<'a, Pol: Policy<VirtualG>> {
     world: RefCell<&'a mut World>,
     slot_is_open: bool,
     took_next: Cell<Option<usize>>,
-    tried_peers_next: Cell<bool>,
-    saw_peer_next: Cell<bool>,
+    /// A digest of the peers' run-next slots, if any was tried.
+    peer_fills: Cell<Option<u64>>,
 }
 
 impl<Pol: Policy<VirtualG>> Search<'_, Pol> {
@@ -132,7 +134,7 @@ impl<Pol: Policy<VirtualG>> Search<'_, Pol> {
             || self.poll_network(&mut enqueue);
         match self.take_next() {
             None if woke_any => self.policy.next(local, self, self),
-            None if spinning && !self.tried_peers_next.get() => {
+            None if spinning && self.peer_fills.get().is_none() => {
                 (self.peers()).find_map(|peer| self.steal_next(peer, LAST_LOOK_GRACE))
             }
             found => found,
@@ -220,15 +222,14 @@ impl<Pol: Policy<VirtualG>> P for Search<'_, Pol> {
     }
 
     fn steal_next(&self, peer: usize, grace: Duration) -> Option<VirtualG> {
-        self.tried_peers_next.set(true);
-        if self.sight == Sight::QueuesOnly
-            || self.is_idle(peer)
-            || self.world.borrow().ps[peer].next.is_none()
-        {
+        let fills = self.peer_fills.get().unwrap_or(0);
+        self.peer_fills.set(Some(fills));
+        if self.sight == Sight::QueuesOnly || self.is_idle(peer) {
             return None;
         }
+        (self.peer_fills).set(Some(fills + self.world.borrow().ps[peer].fills));
+        self.world.borrow().ps[peer].next.as_ref()?;
         self.pause(grace);
-        self.saw_peer_next.set(self.is_spinning());
         let (entry, _) = {
             // A peer that acts during the grace is taken to change its slot.
             let mut world = self.world.borrow_mut();

@@ -51,6 +51,10 @@ pub(super) struct Processor {
     pub(super) phase: Phase,
     pub(super) next_turn: u64,
     pub(super) next: Option<(VirtualG, Reason)>,
+    /// How often the run-next slot has been filled.
+    pub(super) fills: u64,
+    /// The sum of that over the busy peers, at its last search that found nothing.
+    pub(super) peer_fills: u64,
     pub(super) slice: Slice,
     pub(super) slice_began: u64,
     /// Its G has done something since it got the P, and so may be preempted.
