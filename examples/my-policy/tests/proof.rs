@@ -1,8 +1,8 @@
 use std::time::Duration;
 
-use gmp::policy::Go;
 use gmp::policy::conformance::Conformance;
 use gmp::policy::sim::{Scenario, Script, Simulation};
+use gmp::policy::{Go, Spec};
 use my_policy::WaitersFirst;
 
 #[test]
@@ -36,9 +36,18 @@ fn a_woken_g_waits_less_than_under_go_on_64_ps() {
     assert!(mine * 10 < go, "{mine:?} against {go:?}");
 }
 
+const PAGE: &str = include_str!("../../../docs/policies.md");
+
 #[test]
 fn the_tutorial_shows_this_code() {
-    let tutorial = include_str!("../../../docs/policies.md");
-    assert!(tutorial.contains(include_str!("../src/lib.rs")));
-    assert!(tutorial.contains(include_str!("../benches/race.rs")));
+    assert!(PAGE.contains(include_str!("../src/lib.rs")));
+    assert!(PAGE.contains(include_str!("../benches/race.rs")));
+}
+
+#[test]
+fn its_page_has_a_row_for_every_preset_and_key() {
+    let presets = Spec::presets().iter().map(|preset| preset.name());
+    for name in presets.chain(Spec::keys().iter().map(|key| key.name())) {
+        assert!(PAGE.contains(&format!("\n| `{name}` | ")), "{name}");
+    }
 }
