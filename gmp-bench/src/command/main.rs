@@ -9,6 +9,7 @@ mod scores;
 mod setup;
 mod sim;
 mod stress;
+mod trace;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -48,6 +49,8 @@ enum Command {
     Stress(stress::StressArgs),
     /// Varies one parameter of a policy, and judges each value against that policy
     Sweep(ab::SweepArgs),
+    /// Records one workload as a timeline for Perfetto
+    Trace(trace::TraceArgs),
     /// Lists the workloads
     Workloads,
 }
@@ -102,6 +105,7 @@ fn main() -> ExitCode {
         Some(Command::Sim(args)) => sim::simulate(&args).and_then(print),
         Some(Command::Stress(args)) => stress::stress(&args).and_then(print),
         Some(Command::Sweep(args)) => ab::sweep(&args),
+        Some(Command::Trace(args)) => trace::trace(&args).and_then(print),
         Some(Command::Workloads) => print(lists::workloads()),
     };
     match done {

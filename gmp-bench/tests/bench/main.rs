@@ -5,6 +5,7 @@ mod command;
 mod lab;
 mod sim;
 mod stress;
+mod trace;
 mod workloads;
 
 /// The pieces of text in an SVG, which must be well formed.

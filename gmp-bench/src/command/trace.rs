@@ -1,0 +1,61 @@
+//! `trace`: one workload under one policy, as a timeline for Perfetto.
+
+use std::fs::File;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use gmp::diag::write_timeline;
+use gmp_bench::text::counted;
+use gmp_bench::{Workload, workloads};
+
+use crate::RuntimeArgs;
+use crate::choice::Choice;
+use crate::setup;
+
+/// A full-size run has more events than a viewer can show.
+const SHRINK: u64 = 100;
+
+#[derive(Debug, Args)]
+pub(crate) struct TraceArgs {
+    /// A name from `gmp-bench workloads`
+    #[arg(value_parser = workloads::find)]
+    workload: &'static Workload,
+    /// The number in the workload's description [default: a hundredth of the full size]
+    #[arg(long, value_parser = setup::positive)]
+    size: Option<usize>,
+    /// The scheduling policy, such as `go,steal=one`
+    #[arg(long, default_value = "default")]
+    policy: Choice,
+    #[command(flatten)]
+    runtime: RuntimeArgs,
+    /// The most events that each P keeps
+    #[arg(long, default_value = "200000", value_parser = setup::positive)]
+    events: usize,
+    /// The file to write
+    #[arg(long, short, default_value = "trace.json")]
+    output: PathBuf,
+}
+
+pub(crate) fn trace(args: &TraceArgs) -> Result<String> {
+    let (workload, output) = (args.workload, &args.output);
+    let size = (args.size).map_or(workload.shrunk_size(SHRINK), |size| size as u64);
+    let runtime = args.runtime.with(&args.policy).build()?;
+    let recorder = runtime.inspector().record(args.events);
+    workload.run(&runtime, size)?;
+    let recording = recorder.take();
+    drop(recorder);
+
+    let written = File::create(output).and_then(|file| write_timeline(&recording, file));
+    written.with_context(|| format!("cannot write {}", output.display()))?;
+    Ok(format!(
+        "{}: {}\n{} policy, {}\n{} recorded, {} dropped; open {} in https://ui.perfetto.dev",
+        workload.name,
+        workload.describe(size),
+        args.policy,
+        setup::describe(&runtime),
+        counted(recording.events.len(), "event"),
+        recording.dropped,
+        output.display(),
+    ))
+}
