@@ -227,7 +227,7 @@ fn plain_threads_need_no_runtime_and_may_send_borrows() {
         drop(sender);
         receiver.iter().sum()
     });
-    assert_eq!(sum, numbers.iter().sum());
+    assert_eq!(sum, numbers.iter().sum::<u64>());
 }
 
 #[test]
