@@ -77,8 +77,8 @@ impl Entry {
 
 /// An entry that one thread writes, and that any thread may try to claim.
 ///
-/// A reader may see the halves of two entries. That makes a void ticket, or by
-/// chance a good one for a G that is runnable anyway.
+/// A reader may see the halves of two entries. Two Gs often have the same serial
+/// number, so the ticket is stored under its G's [`seal`], and is void with another.
 #[derive(Default)]
 pub(crate) struct EntryCell {
     goroutine: AtomicPtr<Goroutine>,
@@ -91,7 +91,7 @@ impl EntryCell {
     pub(crate) fn get(&self) -> Option<Entry> {
         // SAFETY: it is null, or was made from a `'static` reference.
         let goroutine = unsafe { self.goroutine.load(Acquire).as_ref() }?;
-        let ticket = Ticket(self.ticket.load(Relaxed));
+        let ticket = Ticket(self.ticket.load(Relaxed) ^ seal(goroutine));
         Some(Entry { goroutine, ticket })
     }
 
@@ -110,7 +110,7 @@ impl EntryCell {
             open => open,
         };
         let before = self.get();
-        self.ticket.store(ticket.0, Relaxed);
+        self.ticket.store(ticket.0 ^ seal(goroutine), Relaxed);
         // Pairs with `get`, so that no reader sees the initial ticket.
         (self.goroutine).store(ptr::from_ref(goroutine).cast_mut(), Release);
         before
@@ -120,6 +120,14 @@ impl EntryCell {
     pub(crate) fn stamp(&self) -> u64 {
         self.ticket.load(Relaxed)
     }
+}
+
+/// Spreads the address over a ticket's serial number. A record is aligned, so the
+/// low bits, which tell a sole ticket from an open one, are zero.
+#[inline]
+fn seal(goroutine: &Goroutine) -> u64 {
+    const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+    (ptr::from_ref(goroutine).addr() as u64).wrapping_mul(GOLDEN_RATIO)
 }
 
 #[cold]
