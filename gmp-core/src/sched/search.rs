@@ -139,6 +139,9 @@ impl<'s, Pol: Policy<Runnable>> Search<'_, 's, Pol> {
         let policy = &scheduler.policy;
         if self.tick.is_multiple_of(BACKSTOP_TICKS) {
             self.backstop(queues);
+            if self.is_needed_elsewhere() {
+                return None;
+            }
         }
         // Orphans get every other slice, so they neither starve nor are starved.
         if self.tick.is_multiple_of(2)
@@ -160,6 +163,14 @@ impl<'s, Pol: Policy<Runnable>> Search<'_, 's, Pol> {
         if scheduler.monitor.is_none() {
             self.poll_network(&mut enqueue);
         }
+    }
+
+    /// At the thread limit, a P may wait for an M that is never out of work. Giving up our own P
+    /// puts it behind that one. An M that has just changed over is a spinner, and so stays.
+    #[cold]
+    fn is_needed_elsewhere(&self) -> bool {
+        let machine = self.machine;
+        !self.is_spinning() && !machine.is_locked() && machine.scheduler.idle.lacks_threads()
     }
 
     /// Covers all that only the core can see, whatever the policy left out.

@@ -53,6 +53,35 @@ fn hogs_that_outnumber_the_threads_all_finish() {
 }
 
 #[test]
+fn at_the_limit_a_busy_thread_also_serves_a_p_that_has_none() {
+    each_setup(|setup| {
+        if setup.mode == Mode::Threads {
+            return;
+        }
+        let runtime = setup.build(|builder| builder.procs(2).max_threads(2));
+        let (yields, stop) = (Count::default(), Count::default());
+        let counted = yields.clone();
+        // Never out of work, so its thread would never look at the other P.
+        let yielder = runtime.spawn(stop.lend(move |stop| {
+            while stop.get() == 0 {
+                counted.add();
+                gmp::yield_now();
+            }
+        }));
+        until(|| yields.get() > 0);
+        runtime.run(|| {
+            for _ in 0..20 {
+                let (sender, receiver) = mpsc::channel();
+                gmp::spawn(move || sender.send(()));
+                receiver.recv().unwrap();
+            }
+        });
+        stop.add();
+        yielder.join().unwrap();
+    });
+}
+
+#[test]
 fn spare_threads_retire_and_are_made_again() {
     const PROCS: usize = 2;
     const BLOCKERS: usize = 12;
