@@ -1,0 +1,20 @@
+//! The pages with examples of their own, as doctests. The others quote the crates beside this one.
+#![cfg(doctest)]
+
+#[doc = include_str!("../../../README.md")]
+struct Readme;
+
+#[doc = include_str!("../../../docs/diagnosing.md")]
+struct Diagnosing;
+
+#[doc = include_str!("../../../docs/from-go.md")]
+struct FromGo;
+
+#[doc = include_str!("../../../docs/networking.md")]
+struct Networking;
+
+#[doc = include_str!("../../../docs/preemption.md")]
+struct Preemption;
+
+#[doc = include_str!("../../../docs/thread-locals.md")]
+struct ThreadLocals;
