@@ -11,11 +11,12 @@
 //! for metric in pingpong.metrics {
 //!     println!("{:.0} {metric}", pingpong.value(*metric, 100, &outcome));
 //! }
-//! # Ok::<(), anyhow::Error>(())
+//! # Ok::<(), gmp_bench::Error>(())
 //! ```
 
 #![forbid(unsafe_code)]
 
+#[doc(hidden)]
 pub mod hello;
 mod lab;
 mod memory;
@@ -26,10 +27,14 @@ pub mod text;
 mod workload;
 pub mod workloads;
 
+pub use anyhow::{Error, Result};
 #[cfg(feature = "criterion")]
 pub use criterion;
 pub use lab::{Comparison, Lab, MAX_ROUNDS, MIN_ROUNDS, Readings, Row, Verdict};
+#[doc(hidden)]
 pub use memory::{available_memory, footprint};
 pub use meter::{Outcome, Stopwatch};
-pub use metric::{Metric, median};
+pub use metric::Metric;
+#[doc(hidden)]
+pub use metric::median;
 pub use workload::{MAX_SIZE, THREAD_LIMIT, Workload, timed};

@@ -59,7 +59,7 @@ impl Workload {
     ///     |depth, _procs| Some(depth),
     /// );
     /// nested.run(&gmp::Builder::new().build()?, 10)?;
-    /// # Ok::<(), anyhow::Error>(())
+    /// # Ok::<(), gmp_bench::Error>(())
     /// ```
     pub const fn new(
         name: &'static str,

@@ -20,6 +20,12 @@ use crate::util::abort_on_panic;
 use crate::{Runnable, Runtime};
 
 /// Puts a [`Runtime`] together from a policy and, if wanted, a monitor and a poller.
+///
+/// ```
+/// let runtime = gmp_core::Builder::new(gmp_policy::Go::new()).procs(2).build()?;
+/// assert_eq!(runtime.run(|| gmp_core::spawn(|| 6 * 7).join().unwrap()), 42);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[must_use = "it starts nothing until `build`"]
 pub struct Builder<Pol> {
     policy: Pol,

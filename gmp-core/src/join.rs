@@ -28,6 +28,13 @@ pub enum Aborted {
 
 /// The right to wait for a goroutine's result. Dropping it lets the goroutine
 /// run on. Async code can await it.
+///
+/// ```
+/// gmp::run(|| {
+///     let payload = gmp::spawn(|| panic!("alone")).join().unwrap_err();
+///     assert_eq!(payload.downcast_ref(), Some(&"alone"));
+/// });
+/// ```
 pub struct JoinHandle<T>(pub(crate) Joiner<T>);
 
 impl<T> JoinHandle<T> {

@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use crate::context::with_context;
-use crate::diag::Step;
+use crate::diag::PreemptStep;
 use crate::goroutine::Entry;
 use crate::host::Anchor;
 use crate::policy::Reason;
@@ -23,6 +23,33 @@ use crate::sched::Thread;
 use crate::util::lock;
 
 /// Watches a runtime's threads. A panic in any method aborts the process.
+///
+/// ```
+/// use std::any::Any;
+/// use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+/// use gmp::monitor::{Monitor, Watched, Worker};
+///
+/// static THREADS: AtomicUsize = AtomicUsize::new(0);
+///
+/// /// Takes no P back. One that does keeps each `Worker`, and looks at it from a thread.
+/// struct Census;
+///
+/// impl Monitor for Census {
+///     fn start(&self, _: Watched) -> std::io::Result<()> {
+///         Ok(())
+///     }
+///     fn attach(&self, _: Worker) -> Box<dyn Any> {
+///         THREADS.fetch_add(1, Relaxed);
+///         Box::new(())
+///     }
+///     fn wake(&self) {}
+///     fn stop(&self) {}
+/// }
+///
+/// gmp::Builder::new().monitor(Census).build()?.run(|| ());
+/// assert!(THREADS.load(Relaxed) > 0);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub trait Monitor: Send + Sync + 'static {
     /// Begins to watch, before the runtime has any M.
     ///
@@ -143,7 +170,10 @@ impl Worker {
     /// Makes its goroutine yield at the next runtime call or checkpoint.
     pub fn ask_to_yield(&self) {
         let processor = self.thread.permit().map(|permit| permit.processor());
-        (self.runtime).call(|r| r.observer().preempt(processor, self.thread.id, Step::Ask));
+        (self.runtime).call(|r| {
+            r.observer()
+                .preempt(processor, self.thread.id, PreemptStep::Ask)
+        });
         self.thread.attention.store(true, Relaxed);
     }
 
@@ -195,7 +225,7 @@ impl Worker {
         let processor = entry.goroutine().last_processor();
         (self.runtime).call(|r| {
             r.observer()
-                .preempt(processor, self.thread.id, Step::Suspend)
+                .preempt(processor, self.thread.id, PreemptStep::Suspend)
         });
         entry.send_to_runtime(Reason::Preempted);
     }

@@ -214,6 +214,7 @@ pub trait Policy<T: G>: Send + Sync + 'static {
     fn add_processor(&self, id: usize) -> (Self::Local, Self::Remote);
 
     /// Queues a G. `local` belongs to the calling thread's P, if it has one.
+    /// Any thread may call it, the monitor's too, so it must not block for long.
     fn enqueue(&self, local: Option<&mut Self::Local>, g: T, reason: Reason) -> Wake;
 
     /// Picks the G that runs next on `p`.

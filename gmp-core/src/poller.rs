@@ -12,6 +12,8 @@ use crate::util::lock;
 /// While any P is idle, one M blocks in [`wait`](Self::wait) until the next
 /// timer. Busy Ms and the monitor call [`poll`](Self::poll). There is no
 /// current goroutine in these calls, and a panic in one aborts the process.
+///
+/// gmp-netpoll's `Poller<Waker>` is one, and its docs show how to plug it in.
 pub trait Poller: Any + Send + Sync {
     /// Whether polling could wake anybody. It is called often.
     fn has_waiters(&self) -> bool;
@@ -27,7 +29,7 @@ pub trait Poller: Any + Send + Sync {
     fn interrupt(&self);
 
     /// The runtime has ended and will not poll again.
-    fn shut_down(&self) {}
+    fn shutdown(&self) {}
 }
 
 /// What a runtime without a poller waits in: only time and interrupts.

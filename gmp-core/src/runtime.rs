@@ -10,11 +10,19 @@ use crate::context::at_home;
 use crate::counters::Counters;
 use crate::host::Handle;
 use crate::join::{Aborted, JoinHandle};
-use crate::poller::Poller;
-use crate::spawn::{current_runtime, spawn_from_outside};
+use crate::runtime_handle::RuntimeHandle;
+use crate::spawn::spawn_from_outside;
 use crate::util::abort_on_panic;
 
 /// A scheduler, with its Ps and threads. Several can run side by side.
+///
+/// ```
+/// let runtime = gmp::Builder::new().procs(2).build()?;
+/// let half = runtime.spawn(|| 21);
+/// assert_eq!(runtime.run(move || 2 * half.join().unwrap()), 42);
+/// assert_eq!(runtime.shutdown(), Some(0));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 ///
 /// # Shutdown
 /// Dropping it drops the closures of goroutines that have not started. Each
@@ -38,12 +46,13 @@ impl Runtime {
         }
     }
 
-    pub(crate) fn handle(&self) -> &dyn Handle {
-        &*self.scheduler
+    pub(crate) fn scheduler(&self) -> &Arc<dyn Handle> {
+        &self.scheduler
     }
 
-    pub(crate) fn shared_handle(&self) -> &Arc<dyn Handle> {
-        &self.scheduler
+    /// A way to it that any thread can keep, and that does not keep it alive.
+    pub fn handle(&self) -> RuntimeHandle {
+        RuntimeHandle::of(&self.scheduler)
     }
 
     /// Keeps `companion`, such as the guard of a thread that reports on this
@@ -86,7 +95,7 @@ impl Runtime {
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
-        spawn_from_outside(self.handle(), None, work)
+        spawn_from_outside(&*self.scheduler, None, work)
     }
 
     /// Whose thread-locals its goroutines see.
@@ -116,10 +125,7 @@ impl Runtime {
     /// # Errors
     /// The number is out of range.
     pub fn set_procs(&self, procs: usize) -> Result<(), BuildError> {
-        at_home(|| abort_on_panic(|| self.scheduler.set_procs(procs)))?;
-        tracing::debug!(target: "gmp", runtime = self.scheduler.id(), procs, "runtime resized");
-        crate::builder::warn_if_beyond_cpus(procs);
-        Ok(())
+        self.handle().set_procs(procs)
     }
 
     /// Shuts down as dropping does, and returns how many goroutines were
@@ -131,6 +137,9 @@ impl Runtime {
     /// Shuts down as a Go program does: started goroutines are leaked, not
     /// unwound. Use it if some wait under a C frame, which an unwind would
     /// abort at. Returns as [`shutdown`](Self::shutdown) does.
+    ///
+    /// A leaked goroutine keeps the locks that it holds, and its place in the queue of a lock or
+    /// channel that it waits for. Whoever uses one of those afterwards may wait for ever.
     pub fn shutdown_leaking(mut self) -> Option<usize> {
         self.end(None)
     }
@@ -171,11 +180,4 @@ impl fmt::Debug for Runtime {
             .field("procs", &self.procs())
             .finish_non_exhaustive()
     }
-}
-
-/// The poller of the current goroutine's runtime.
-pub fn current_poller() -> Option<Arc<dyn Poller>> {
-    crate::in_goroutine()
-        .then(current_runtime)?
-        .map(|runtime| Arc::clone(runtime.poller()))
 }

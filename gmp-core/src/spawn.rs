@@ -14,6 +14,13 @@ use crate::util::abort_on_panic;
 
 /// Runs `work` on a new goroutine of the current runtime.
 ///
+/// ```
+/// gmp::run(|| {
+///     let squares: Vec<_> = (1..=3).map(|n| gmp::spawn(move || n * n)).collect();
+///     assert_eq!(squares.into_iter().map(|g| g.join().unwrap()).sum::<i32>(), 14);
+/// });
+/// ```
+///
 /// # Panics
 /// Outside a runtime; use [`Runtime::spawn`] there.
 #[track_caller]
@@ -35,12 +42,24 @@ pub enum SpawnError {
     /// The caller is not in a goroutine.
     #[error("there is no current gmp runtime; spawn from a goroutine, or through a `Runtime`")]
     NoRuntime,
+    /// The runtime of a [`RuntimeHandle`](crate::RuntimeHandle) has been dropped.
+    #[error("the gmp runtime has shut down")]
+    RuntimeGone,
     /// The stack size is out of range.
     #[error("`stack_size` must be from {MIN_STACK_SIZE} to {MAX_STACK_SIZE} bytes, not {0}")]
     StackSize(usize),
 }
 
 /// Spawns a goroutine with settings of its own.
+///
+/// ```
+/// gmp::run(|| {
+///     let builder = gmp::GoroutineBuilder::new().name("parser").stack_size(8 << 20);
+///     let parser = builder.spawn(|| "7".parse::<u8>()).unwrap();
+///     assert_eq!(parser.name(), Some("parser"));
+///     assert_eq!(parser.join().unwrap(), Ok(7));
+/// });
+/// ```
 #[derive(Clone, Debug, Default)]
 #[must_use = "it spawns nothing until told to"]
 pub struct GoroutineBuilder(Options);
@@ -82,6 +101,12 @@ impl GoroutineBuilder {
         self
     }
 
+    /// The place that a dump gives for its spawning, for code that spawns on behalf of another.
+    pub fn spawned_at(mut self, place: &'static Location<'static>) -> Self {
+        self.0.spawned_at = Some(place);
+        self
+    }
+
     /// Spawns on the current runtime.
     ///
     /// # Errors
@@ -106,7 +131,7 @@ impl GoroutineBuilder {
         T: Send + 'static,
     {
         let options = Some(self.checked()?);
-        Ok(spawn_from_outside(runtime.handle(), options, work))
+        Ok(spawn_from_outside(&**runtime.scheduler(), options, work))
     }
 
     fn checked(mut self) -> Result<Box<Options>, SpawnError> {

@@ -12,6 +12,12 @@ use crate::wait::{checkpoint, switch};
 /// monitor gives the P to another thread; a runtime without a monitor does so
 /// at once. There is no current goroutine inside `call`, so a wait there blocks
 /// the thread. Read `errno` inside it too: the way back may overwrite that.
+///
+/// ```
+/// let root = gmp::run(|| gmp::syscall(|| std::fs::metadata("/")))?;
+/// assert!(root.is_dir());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[inline]
 pub fn syscall<R>(call: impl FnOnce() -> R) -> R {
     checkpoint();
@@ -19,6 +25,12 @@ pub fn syscall<R>(call: impl FnOnce() -> R) -> R {
 }
 
 /// As [`syscall`], for a call that is known to block: the P is handed off at once.
+///
+/// ```
+/// let status = gmp::run(|| gmp::blocking(|| std::process::Command::new("true").status()))?;
+/// assert!(status.success());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[inline]
 pub fn blocking<R>(call: impl FnOnce() -> R) -> R {
     checkpoint();
@@ -64,25 +76,25 @@ impl Drop for Exit<'_> {
 /// `work`: a wait there blocks the thread. In other modes, only that holds.
 ///
 /// ```
-/// let runtime = gmp_core::Builder::new(gmp_policy::Go::new()).build()?;
+/// let runtime = gmp::Builder::new().build()?;
 /// runtime.run(|| {
-///     gmp_core::with_os_thread_locals(|| {
+///     gmp::with_os_thread_locals(|| {
 ///         crossbeam_epoch::pin().flush();
-///         assert!(!gmp_core::in_goroutine());
+///         assert!(!gmp::in_goroutine());
 ///     });
 /// });
-/// # Ok::<(), gmp_core::BuildError>(())
+/// # Ok::<(), gmp::BuildError>(())
 /// ```
 ///
 /// Nothing that is tied to either side's thread-locals may cross to the other:
 ///
 /// ```compile_fail,E0277
-/// let guard = gmp_core::with_os_thread_locals(|| std::io::stdout().lock());
+/// let guard = gmp::with_os_thread_locals(|| std::io::stdout().lock());
 /// ```
 ///
 /// ```compile_fail,E0277
 /// let counted = std::rc::Rc::new(());
-/// gmp_core::with_os_thread_locals(|| drop(counted));
+/// gmp::with_os_thread_locals(|| drop(counted));
 /// ```
 pub fn with_os_thread_locals<R: Send>(work: impl FnOnce() -> R + Send) -> R {
     at_home(|| catch_unwind(AssertUnwindSafe(work))).unwrap_or_else(|panic| resume_unwind(panic))

@@ -10,7 +10,17 @@ use crate::sched::ThreadShortage;
 ///
 /// Locks nest. If the goroutine ends with a guard forgotten, its thread ends
 /// too, so whatever it changed there reaches no other goroutine. On a plain
-/// thread this does nothing.
+/// thread, and in `with_os_thread_locals`, this does nothing.
+///
+/// ```
+/// let kernel_thread = || gmp::with_os_thread_locals(|| std::thread::current().id());
+/// gmp::run(move || {
+///     let _lock = gmp::lock_os_thread();
+///     let before = kernel_thread();
+///     gmp::sleep(std::time::Duration::from_millis(1));
+///     assert_eq!(kernel_thread(), before);
+/// });
+/// ```
 ///
 /// # Panics
 /// If no thread would be left for other goroutines, because of `max_threads`
@@ -50,8 +60,10 @@ impl ThreadLock {
 impl Drop for ThreadLock {
     /// The M learns of it at the G's next switch.
     fn drop(&mut self) {
-        with_own_code(|context| {
-            if self.owner == Some(context.tenant.goroutine().id()) {
+        with_context(|context| {
+            if let Some(context) = context
+                && self.owner == Some(context.tenant.goroutine().id())
+            {
                 context.tenant.thread_locks.update(|locks| locks - 1);
             }
         });

@@ -16,6 +16,24 @@ use crate::thread_lock::ThreadLock;
 ///
 /// It may return for no reason, so call it in a loop. It unwinds, once, if the
 /// runtime shuts down, so unlink a waiter with a drop guard.
+///
+/// ```
+/// use std::sync::Arc;
+/// use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+/// use gmp::wait::{Waker, park};
+///
+/// gmp::run(|| {
+///     let done = Arc::new(AtomicBool::new(false));
+///     let (flag, waker) = (done.clone(), Waker::current());
+///     gmp::spawn(move || {
+///         flag.store(true, Relaxed);
+///         waker.wake();
+///     });
+///     while !done.load(Relaxed) {
+///         park("the flag");
+///     }
+/// });
+/// ```
 #[track_caller]
 #[inline(always)]
 pub fn park(reason: &'static str) {
@@ -74,6 +92,15 @@ fn park_request(context: &Context, deadline: Option<Instant>) -> Request {
 /// This is the place to publish a waker or release a lock, so that whoever
 /// wakes the goroutine finds it ready to run. There is no current goroutine in
 /// `commit`: make the waker before, and do not wait there.
+///
+/// ```
+/// use gmp::wait::{Waker, park_with};
+///
+/// gmp::run(|| {
+///     let waker = Waker::current();
+///     park_with("a thread", None, || std::thread::Builder::new().spawn(|| waker.wake()).is_ok());
+/// });
+/// ```
 #[track_caller]
 pub fn park_with(reason: &'static str, deadline: Option<Instant>, commit: impl FnOnce() -> bool) {
     let place = Location::caller();
@@ -113,6 +140,14 @@ fn park_thread(deadline: Option<Instant>) {
 }
 
 /// Parks the goroutine for at least `duration`, as [`thread::sleep`] does a thread.
+///
+/// ```
+/// use std::time::{Duration, Instant};
+///
+/// let start = Instant::now();
+/// gmp::run(|| gmp::sleep(Duration::from_micros(300)));
+/// assert!(start.elapsed() >= Duration::from_micros(300));
+/// ```
 #[track_caller]
 pub fn sleep(duration: Duration) {
     match Instant::now().checked_add(duration) {
@@ -121,8 +156,9 @@ pub fn sleep(duration: Duration) {
             park_until("sleep", Some(deadline));
             sleep_until(deadline);
         }
+        // With a timer, so that it is not taken for a deadlock.
         None => loop {
-            park("sleep");
+            sleep(Duration::from_secs(u32::MAX.into()));
         },
     }
 }
@@ -137,6 +173,15 @@ pub fn sleep_until(deadline: Instant) {
 }
 
 /// Lets other goroutines run. On a plain thread, lets other threads run.
+///
+/// ```
+/// gmp::run(|| {
+///     let child = gmp::spawn(|| ());
+///     while !child.is_finished() {
+///         gmp::yield_now();
+///     }
+/// });
+/// ```
 #[inline(always)]
 pub fn yield_now() {
     let Some(context) = current_goroutine() else {
@@ -150,6 +195,11 @@ pub fn yield_now() {
 ///
 /// It costs a few loads, so it can stand in a hot loop. Like a wait, it unwinds
 /// once if the runtime shuts down.
+///
+/// ```
+/// let sum: u64 = gmp::run(|| (1..=1000).inspect(|_| gmp::checkpoint()).sum());
+/// assert_eq!(sum, 500_500);
+/// ```
 #[inline]
 pub fn checkpoint() {
     with_goroutine(|context| {

@@ -17,6 +17,9 @@ use crate::util::drop_despite_panics;
 /// visible after that park. Waking never switches goroutines and never unwinds,
 /// so it is safe in a destructor. A waker that outlives its goroutine may make
 /// another's park return for no reason.
+///
+/// Any wait may use up the token, `sleep` too. So set a flag before waking, and
+/// test it before parking, as the example of [`park`](crate::park) does.
 #[derive(Clone)]
 pub struct Waker(Target);
 

@@ -28,9 +28,8 @@ struct Shared<W> {
     backend: Backend,
     interrupt: Interrupt,
     table: RwLock<Table<W>>,
-    /// Set under the table's write lock, so no entry is added behind the back of `shut_down`.
-    shut_down: AtomicBool,
-    registered: AtomicUsize,
+    /// Set under the table's write lock, so no entry is added behind the back of `shutdown`.
+    shutdown: AtomicBool,
     waiting: AtomicUsize,
 }
 
@@ -41,8 +40,7 @@ impl<W> Poller<W> {
             backend: Backend::new()?,
             interrupt: Interrupt::new(),
             table: RwLock::new(Table::new()),
-            shut_down: AtomicBool::new(false),
-            registered: AtomicUsize::new(0),
+            shutdown: AtomicBool::new(false),
             waiting: AtomicUsize::new(0),
         })))
     }
@@ -64,7 +62,7 @@ impl<W> Poller<W> {
     pub fn register<T: AsFd + 'static>(&self, io: T) -> io::Result<Registration<W, T>> {
         let entry = {
             let mut table = self.table_mut();
-            if self.is_shut_down() {
+            if self.is_shutdown() {
                 return Err(self.closed_error());
             }
             table.insert()
@@ -74,7 +72,6 @@ impl<W> Poller<W> {
             self.table_mut().remove(&entry);
             return Err(errno.into());
         }
-        self.0.registered.fetch_add(1, Ordering::Relaxed);
         Ok(Registration::new(self.clone(), entry, io))
     }
 
@@ -118,10 +115,10 @@ impl<W> Poller<W> {
 
     /// Closes every registration, hands all waiters to `ready`, and interrupts the poller. From now
     /// on, [`register`](Self::register) and [`Registration::wait`] fail.
-    pub fn shut_down(&self, mut ready: impl FnMut(W)) {
+    pub fn shutdown(&self, mut ready: impl FnMut(W)) {
         let entries = {
             let table = self.table_mut();
-            self.0.shut_down.store(true, Ordering::Relaxed);
+            self.0.shutdown.store(true, Ordering::Relaxed);
             table.all()
         };
         tracing::debug!(registered = entries.len(), "poller shut down");
@@ -131,14 +128,9 @@ impl<W> Poller<W> {
         self.interrupt();
     }
 
-    /// Whether [`shut_down`](Self::shut_down) has been called.
-    pub fn is_shut_down(&self) -> bool {
-        self.0.shut_down.load(Ordering::Relaxed)
-    }
-
-    /// Whether any descriptor is registered. One relaxed load.
-    pub fn has_registrations(&self) -> bool {
-        self.0.registered.load(Ordering::Relaxed) > 0
+    /// Whether [`shutdown`](Self::shutdown) has been called.
+    pub fn is_shutdown(&self) -> bool {
+        self.0.shutdown.load(Ordering::Relaxed)
     }
 
     /// Whether any waiter is queued. One relaxed load.
@@ -203,7 +195,6 @@ impl<W> Poller<W> {
             tracing::warn!(?fd, %errno, "could not stop watching a descriptor");
         }
         self.table_mut().remove(entry);
-        self.0.registered.fetch_sub(1, Ordering::Relaxed);
         // Only a leaked `Wait` can have left a waiter behind.
         self.close(entry, drop);
     }
@@ -213,7 +204,7 @@ impl<W> Poller<W> {
     }
 
     pub(crate) fn closed_error(&self) -> io::Error {
-        io::Error::other(match self.is_shut_down() {
+        io::Error::other(match self.is_shutdown() {
             true => "the poller has been shut down",
             false => "the registration has been closed",
         })
@@ -246,9 +237,8 @@ impl<W> Eq for Poller<W> {}
 impl<W> fmt::Debug for Poller<W> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Poller")
-            .field("registered", &self.0.registered)
             .field("waiting", &self.0.waiting)
-            .field("shut_down", &self.0.shut_down)
+            .field("shutdown", &self.0.shutdown)
             .finish()
     }
 }

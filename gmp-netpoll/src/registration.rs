@@ -60,7 +60,7 @@ impl<W, T: AsFd> Registration<W, T> {
     /// Returns `None` if that edge has already come: try the system call again.
     ///
     /// # Errors
-    /// If this has been [closed](Self::close), or the poller [shut down](Poller::shut_down).
+    /// If this has been [closed](Self::close), or the poller [shut down](Poller::shutdown).
     pub fn wait(
         &self,
         direction: Direction,

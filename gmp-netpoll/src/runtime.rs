@@ -12,8 +12,16 @@ use crate::{Direction, Poller, Registration};
 impl Poller<Waker> {
     /// The poller of the calling goroutine's runtime. `None` on a plain thread, and in a runtime
     /// that has no poller or one of another type.
+    ///
+    /// ```
+    /// use gmp_netpoll::Poller;
+    ///
+    /// let builder = gmp_core::Builder::new(gmp_policy::Go::new()).poller(Poller::new()?);
+    /// assert!(builder.build()?.run(|| Poller::current().is_some()));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn current() -> Option<Self> {
-        let poller = gmp_core::current_poller()?;
+        let poller = gmp_core::RuntimeHandle::current()?.poller()?;
         (&*poller as &dyn Any).downcast_ref().cloned()
     }
 }
@@ -82,7 +90,7 @@ impl gmp_core::Poller for Poller<Waker> {
         Poller::interrupt(self);
     }
 
-    fn shut_down(&self) {
-        Poller::shut_down(self, Waker::wake);
+    fn shutdown(&self) {
+        Poller::shutdown(self, Waker::wake);
     }
 }

@@ -167,7 +167,7 @@ fn shut_down_releases_everyone_and_refuses_more() {
     let mut ready = Vec::new();
     thread::scope(|scope| {
         scope.spawn(|| assert_eq!(wait(&poller), []));
-        poller.shut_down(|id| ready.push(id));
+        poller.shutdown(|id| ready.push(id));
     });
     assert_eq!(ready, [1, 2]);
     let error = socket.wait(In, socket.mark(In), 3).unwrap_err();
@@ -205,17 +205,16 @@ fn a_callback_may_queue_again_and_stays_queued() {
 }
 
 #[test]
-fn registrations_and_waiters_are_counted() {
+fn waiters_are_counted() {
     let (poller, socket, _peer) = setup();
-    let state = || (poller.has_registrations(), poller.has_waiters());
-    assert_eq!(state(), (true, false));
+    assert!(!poller.has_waiters());
     let wait = queue(&socket, In, 1);
-    assert_eq!(state(), (true, true));
+    assert!(poller.has_waiters());
     drop(wait);
-    assert_eq!(state(), (true, false));
+    assert!(!poller.has_waiters());
     std::mem::forget(queue(&socket, In, 2));
     let socket = socket.into_inner();
-    assert_eq!(state(), (false, false));
+    assert!(!poller.has_waiters());
     poller.register(socket).expect("it is no longer watched");
 }
 
@@ -377,11 +376,10 @@ mod linux {
     }
 
     #[test]
-    fn a_regular_file_is_refused_and_leaves_no_trace() {
+    fn a_regular_file_is_refused() {
         let poller = Poller::<u32>::new().unwrap();
         let file = std::fs::File::open(std::env::current_exe().unwrap()).unwrap();
         let error = poller.register(file).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::PermissionDenied);
-        assert!(!poller.has_registrations());
     }
 }

@@ -11,6 +11,12 @@ use crate::global_queue::GlobalQueue;
 ///
 /// Gs run strictly in the order in which they became runnable. Every switch
 /// pays for that with the lock, and with a cold cache.
+///
+/// ```
+/// let runtime = gmp_core::Builder::new(gmp_policy::GlobalFifo::new()).build()?;
+/// assert_eq!(runtime.run(|| 6 * 7), 42);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct GlobalFifo<T = Runnable>(GlobalQueue<T>);
 
 impl<T: G> GlobalFifo<T> {

@@ -23,6 +23,12 @@ use crate::steps::{Stealing, Steps};
 ///
 /// This is the order written out by hand. A [`Spec`](crate::Spec) composes the
 /// same steps in any order.
+///
+/// ```
+/// let policy = gmp_policy::Go::new().global_every(31).queue_size(1024);
+/// assert_eq!(gmp_core::Builder::new(policy).build()?.run(|| 6 * 7), 42);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Go<T = Runnable> {
     global: GlobalQueue<T>,
     numbers: Numbers,
@@ -31,7 +37,7 @@ pub struct Go<T = Runnable> {
 #[derive(Clone, Copy, Debug)]
 struct Numbers {
     global_every: u64,
-    local_capacity: usize,
+    queue_size: usize,
     global_batch: usize,
     stealing: Stealing,
     time_slice: Duration,
@@ -48,7 +54,7 @@ impl<T: G> Go<T> {
             global: GlobalQueue::new(),
             numbers: Numbers {
                 global_every: 61,
-                local_capacity: 256,
+                queue_size: 256,
                 global_batch: 128,
                 stealing: Stealing::GO,
                 time_slice: Duration::from_millis(10),
@@ -81,9 +87,9 @@ impl<T: G> Go<T> {
     /// If it is 0.
     #[must_use]
     #[track_caller]
-    pub fn local_capacity(mut self, gs: usize) -> Self {
-        assert!(gs > 0, "`local_capacity` must be 1 or more");
-        self.numbers.local_capacity = gs.min(usize::MAX - 1);
+    pub fn queue_size(mut self, gs: usize) -> Self {
+        assert!(gs > 0, "`queue_size` must be 1 or more");
+        self.numbers.queue_size = gs.min(usize::MAX - 1);
         self
     }
 
@@ -105,8 +111,8 @@ impl<T: G> Go<T> {
     /// If it is 0.
     #[must_use]
     #[track_caller]
-    pub fn steal_passes(mut self, passes: u32) -> Self {
-        assert!(passes > 0, "`steal_passes` must be 1 or more");
+    pub fn passes(mut self, passes: u32) -> Self {
+        assert!(passes > 0, "`passes` must be 1 or more");
         self.numbers.stealing.passes = passes;
         self
     }
@@ -114,21 +120,21 @@ impl<T: G> Go<T> {
     /// An M that runs out of work spins only while spinners are fewer than this
     /// share of the busy Ps; Go has 50.
     #[must_use]
-    pub fn spinner_percent(mut self, percent: usize) -> Self {
+    pub fn spin_limit(mut self, percent: usize) -> Self {
         self.numbers.stealing.spinner_percent = percent;
         self
     }
 
     /// How long a thief leaves a run-next G to its own P; Go has 3 µs.
     #[must_use]
-    pub fn run_next_grace(mut self, grace: Duration) -> Self {
+    pub fn steal_next(mut self, grace: Duration) -> Self {
         self.numbers.stealing.run_next_grace = Some(grace);
         self
     }
 
     /// How long a G, or a chain of run-next Gs, may keep a P; Go has 10 ms.
     #[must_use]
-    pub fn slice(mut self, length: Duration) -> Self {
+    pub fn time_slice(mut self, length: Duration) -> Self {
         self.numbers.time_slice = length;
         self
     }
@@ -159,7 +165,7 @@ impl<T: G> Go<T> {
 
     /// Whether `join` runs a child that has not started.
     #[must_use]
-    pub fn join_hand_off(mut self, enabled: bool) -> Self {
+    pub fn join_runs_child(mut self, enabled: bool) -> Self {
         self.numbers.join_runs_child = enabled;
         self
     }
@@ -179,7 +185,7 @@ impl<T: G> Policy<T> for Go<T> {
     type Remote = Thief<T>;
 
     fn add_processor(&self, _id: usize) -> (LocalQueue<T>, Thief<T>) {
-        LocalQueue::new(self.numbers.local_capacity, Discipline::Fifo)
+        LocalQueue::new(self.numbers.queue_size, Discipline::Fifo)
     }
 
     #[inline]

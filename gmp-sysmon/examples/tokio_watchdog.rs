@@ -46,11 +46,7 @@ impl Host for Watchdog {
     fn stuck(&self, _: &Arc<Progress>, _: Sample, event: Event) -> bool {
         self.runtime.spawn(async {});
         // A slice here lasts from unpark to park, so one that burns CPU may just be busy.
-        if event
-            != (Event::Unanswered {
-                asleep: Some(false),
-            })
-        {
+        if !matches!(event, Event::Unanswered { asleep, .. } if asleep == Some(false)) {
             let _ = self.reports.send(event);
         }
         // Nothing was taken, so the monitor repeats the event while the worker stays stuck.

@@ -33,7 +33,8 @@ impl Default for Config {
 
 impl Config {
     /// How long a worker may stay on one slice before it is asked to yield. Default: 10 ms.
-    pub fn slice(self, slice: Duration) -> Self {
+    /// In a gmp scheduler, the policy's time slice takes its place.
+    pub fn time_slice(self, slice: Duration) -> Self {
         Self { slice, ..self }
     }
 

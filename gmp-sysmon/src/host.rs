@@ -50,11 +50,13 @@ impl Sample {
 #[non_exhaustive]
 pub enum Event {
     /// It was asked to yield, and the grace has passed.
+    #[non_exhaustive]
     Unanswered {
         /// Whether it is asleep in the kernel.
         asleep: Option<bool>,
     },
     /// It stays in one announced call.
+    #[non_exhaustive]
     InCall {
         /// Whether it is asleep in the kernel.
         asleep: Option<bool>,

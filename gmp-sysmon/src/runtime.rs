@@ -25,6 +25,19 @@ const SLICES_PER_STALL: u32 = 4;
 /// It asks a goroutine that has used its slice to yield, gives the P of one that blocks or does
 /// not answer to another thread, and suspends a thread that goes on computing without a P. It also
 /// polls a neglected network, and keeps the default number of Ps at the number of CPUs.
+///
+/// ```
+/// use std::time::Duration;
+/// use gmp_sysmon::{Config, RuntimeMonitor};
+///
+/// let patient = RuntimeMonitor::new(Config::default().grace(Duration::from_millis(1)));
+/// let builder = gmp_core::Builder::new(gmp_policy::Go::new()).monitor(patient);
+/// builder.procs(1).build()?.run(|| {
+///     let child = gmp_core::spawn(|| ());
+///     while !child.is_finished() {} // Only the monitor lets the child run.
+/// });
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub struct RuntimeMonitor {
     config: Config,
@@ -56,7 +69,7 @@ impl RuntimeMonitor {
         self.config.check()?;
         let slice = slice.clamp(SHORTEST_SLEEP, LONGEST_SETTING / SLICES_PER_STALL);
         let self_wake = self.config.self_wake.max(SLICES_PER_STALL * slice);
-        let config = self.config.slice(slice).self_wake(self_wake);
+        let config = self.config.time_slice(slice).self_wake(self_wake);
         match self.suspends.then(|| Sysmon::with_suspension(config)) {
             Some(Err(error)) if error.kind() == io::ErrorKind::Unsupported => Sysmon::new(config),
             Some(made) => made,

@@ -124,13 +124,12 @@ fn a_hog_is_asked_once_and_then_reported_as_burning() {
     let me = sysmon.register(Progress::default());
     let start = Instant::now();
     me.begin_slice();
-    let burning = Some(Event::Unanswered {
-        asleep: seen_as(false),
-    });
+    let is_burning =
+        |event| matches!(event, Event::Unanswered { asleep, .. } if asleep == seen_as(false));
     while !host
         .last_event
         .try_lock()
-        .is_ok_and(|event| *event == burning)
+        .is_ok_and(|event| event.is_some_and(is_burning))
     {
         assert!(start.elapsed() < PATIENCE);
     }
@@ -140,19 +139,18 @@ fn a_hog_is_asked_once_and_then_reported_as_burning() {
 
 #[test]
 fn an_announced_call_is_reported_within_its_slice() {
-    let (sysmon, host) = start(Config::default().slice(LONG_SLICE));
-    let expected = Some(Event::InCall {
-        asleep: seen_as(true),
-    });
+    let (sysmon, host) = start(Config::default().time_slice(LONG_SLICE));
+    let is_asleep_in_call =
+        |event| matches!(event, Event::InCall { asleep, .. } if asleep == seen_as(true));
     with_sleeper(&sysmon, Progress::enter_call, || {
-        wait_until(|| host.last_event() == expected)
+        wait_until(|| host.last_event().is_some_and(is_asleep_in_call))
     });
 }
 
 #[test]
 #[cfg(target_os = "linux")]
 fn an_unannounced_sleep_is_reported_within_its_slice() {
-    let (sysmon, host) = start(Config::default().slice(LONG_SLICE));
+    let (sysmon, host) = start(Config::default().time_slice(LONG_SLICE));
     with_sleeper(
         &sysmon,
         |_| (),
@@ -244,7 +242,7 @@ fn a_panic_in_the_host_aborts_with_its_message() {
 #[test]
 fn bad_settings_and_a_second_start_are_refused() {
     for (name, config) in [
-        ("slice", Config::default().slice(Duration::ZERO)),
+        ("slice", Config::default().time_slice(Duration::ZERO)),
         ("grace", Config::default().grace(Duration::MAX)),
         (
             "busy_sleep",

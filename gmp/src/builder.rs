@@ -12,6 +12,10 @@ use crate::settings;
 
 /// Runs `work` as the first goroutine of a default runtime, then shuts that down.
 ///
+/// ```
+/// assert_eq!(gmp::run(|| 6 * 7), 42);
+/// ```
+///
 /// # Panics
 /// If `work` does, if the runtime cannot be built, or on a [deadlock](Runtime::run).
 #[track_caller]
@@ -130,8 +134,10 @@ impl<Pol: Policy<Runnable>> Builder<Pol> {
     /// Chooses [`Mode::Shared`].
     ///
     /// # Safety
-    /// As for [`gmp_core::Builder::share_thread_locals`]: no goroutine may carry
-    /// anything that is tied to its thread across a call into gmp.
+    /// A goroutine may change thread at any call into gmp that can wait, `spawn` and
+    /// `checkpoint` included. No goroutine, nor any library that it uses, may carry across such a
+    /// call anything that it got from a thread-local or that is tied to its thread. Nor may one
+    /// function use a thread-local on both sides of such a call, inlined code included.
     pub unsafe fn share_thread_locals(self) -> Self {
         // SAFETY: the caller's promise.
         self.map(|core| unsafe { core.share_thread_locals() })

@@ -11,6 +11,7 @@
 #![forbid(unsafe_code)]
 
 use std::collections::VecDeque;
+use std::panic::Location;
 use std::sync::{Arc, Mutex};
 use std::{fmt, mem};
 
@@ -164,7 +165,7 @@ impl<'scope, 'env, E: From<Cancelled> + Send + 'env> GroupScope<'scope, 'env, E>
             shared.verdict.fail(cancelled.clone().into());
             return Err(cancelled);
         }
-        let work: Work<E> = Box::new(work);
+        let work = Work::new(work);
         let admitted = locked(&shared.places, |places| {
             if places.take() {
                 return Ok(work);
@@ -195,7 +196,7 @@ impl<'scope, 'env, E: From<Cancelled> + Send + 'env> GroupScope<'scope, 'env, E>
         let shared = &self.shared;
         let has_place = shared.context.check().is_ok() && locked(&shared.places, Places::take);
         if has_place {
-            shared.start(Box::new(work));
+            shared.start(Work::new(work));
         }
         has_place
     }
@@ -209,8 +210,26 @@ impl<E> fmt::Debug for GroupScope<'_, '_, E> {
     }
 }
 
-type Work<'scope, 'env, E> =
+type Body<'scope, 'env, E> =
     Box<dyn FnOnce(&GroupScope<'scope, 'env, E>) -> Result<(), E> + Send + 'scope>;
+
+struct Work<'scope, 'env, E> {
+    body: Body<'scope, 'env, E>,
+    spawned_at: &'static Location<'static>,
+}
+
+impl<'scope, 'env, E> Work<'scope, 'env, E> {
+    #[track_caller]
+    fn new<F>(body: F) -> Self
+    where
+        F: FnOnce(&GroupScope<'scope, 'env, E>) -> Result<(), E> + Send + 'scope,
+    {
+        Self {
+            body: Box::new(body),
+            spawned_at: Location::caller(),
+        }
+    }
+}
 
 struct Shared<'scope, 'env: 'scope, E> {
     scope: &'scope Scope<'scope, 'env>,
@@ -231,13 +250,14 @@ impl<'scope, 'env, E: From<Cancelled> + Send + 'env> Shared<'scope, 'env, E> {
             },
             has_run: false,
         };
-        let run = move || member.run(work);
-        match self.runtime {
-            None => drop(self.scope.spawn(run)),
-            Some(runtime) => {
-                let spawned = self.scope.spawn_on(runtime, GoroutineBuilder::new(), run);
-                spawned.expect("the default settings are in range");
-            }
+        let builder = GoroutineBuilder::new().spawned_at(work.spawned_at);
+        let run = move || member.run(work.body);
+        let spawned = match self.runtime {
+            None => self.scope.spawn_with(builder, run),
+            Some(runtime) => self.scope.spawn_on(runtime, builder, run),
+        };
+        if let Err(error) = spawned {
+            panic!("{error}");
         }
     }
 
@@ -263,7 +283,7 @@ struct Member<'scope, 'env: 'scope, E: From<Cancelled> + Send + 'env> {
 }
 
 impl<'scope, 'env, E: From<Cancelled> + Send + 'env> Member<'scope, 'env, E> {
-    fn run(mut self, work: Work<'scope, 'env, E>) {
+    fn run(mut self, work: Body<'scope, 'env, E>) {
         self.group.shared.verdict.judge(|| work(&self.group));
         self.has_run = true;
     }

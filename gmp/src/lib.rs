@@ -21,9 +21,9 @@ pub use diag::dump;
 pub use future::block_on;
 pub use gmp_core::{
     Aborted, BuildError, Counters, GoroutineBuilder, JoinHandle, MAX_PROCS, MAX_STACK_SIZE,
-    MIN_STACK_SIZE, Mode, Runtime, SpawnError, State, ThreadLock, blocking, checkpoint, current_id,
-    in_goroutine, lock_os_thread, sleep, sleep_until, spawn, syscall, trim_slots,
-    with_os_thread_locals, yield_now,
+    MIN_STACK_SIZE, Mode, Runtime, RuntimeHandle, SpawnError, State, ThreadLock, blocking,
+    checkpoint, current_id, in_goroutine, lock_os_thread, sleep, sleep_until, spawn, syscall,
+    trim_slots, with_os_thread_locals, yield_now,
 };
 pub use group::{Group, GroupScope};
 pub use local::{AccessError, LocalKey};

@@ -75,6 +75,15 @@ mod sync {
         CLOCK.with(std::cell::Cell::get)
     }
 
+    /// No model awaits a timer.
+    pub enum Alarm {}
+
+    impl Alarm {
+        pub fn set(_: Instant, _: Waker) -> Self {
+            unreachable!()
+        }
+    }
+
     pub struct NoSuspend;
 
     impl NoSuspend {

@@ -20,7 +20,7 @@ fn shout_back(socket: &Registration<Waker, UdpSocket>) -> io::Result<()> {
 #[cfg_attr(test, test)]
 fn main() -> Result<(), Box<dyn Error>> {
     let poller = Poller::new()?;
-    let runtime = Builder::new(Go::new().slice(Duration::from_millis(2)))
+    let runtime = Builder::new(Go::new().time_slice(Duration::from_millis(2)))
         .monitor(RuntimeMonitor::default())
         .poller(poller.clone())
         .procs(1)

@@ -37,7 +37,7 @@ pub(crate) fn race(args: RuntimeArgs) -> Result<String> {
             let (workload, size) = (row.workload, row.size);
             progress.set_message(workload.name);
             row.play_round(rounds, |policy| {
-                let runtime = args.with(&specs[policy]).build();
+                let runtime = args.with(&specs[policy]).build().map_err(Into::into);
                 let outcome = runtime.and_then(|runtime| workload.run(&runtime, size));
                 outcome
                     .context(workload.name)

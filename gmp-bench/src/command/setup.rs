@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::ValueEnum;
 use clap::builder::{EnumValueParser, PossibleValue, TypedValueParser};
 use gmp::policy::Go;
-use gmp::{Builder, Mode, Runtime};
+use gmp::{BuildError, Builder, Mode, Runtime};
 use gmp_bench::text::counted;
 
 use crate::choice::Choice;
@@ -27,13 +27,13 @@ pub(crate) struct Setup {
 }
 
 impl Setup {
-    pub(crate) fn build(&self) -> Result<Runtime> {
+    pub(crate) fn build(&self) -> Result<Runtime, BuildError> {
         // Twice the workloads' limit leaves room for threads that are between
         // tasks, and still stops a runaway long before the system would.
         self.build_on(Builder::new().max_threads(2 * gmp_bench::THREAD_LIMIT as usize))
     }
 
-    pub(crate) fn build_on(&self, mut builder: Builder) -> Result<Runtime> {
+    pub(crate) fn build_on(&self, mut builder: Builder) -> Result<Runtime, BuildError> {
         if let Some(procs) = self.procs {
             builder = builder.procs(procs);
         }
@@ -45,11 +45,11 @@ impl Setup {
             // scenes of `stress`, and none holds anything from a thread-local across a wait.
             Some(ModeName::Shared) => unsafe { builder.share_thread_locals() },
         };
-        Ok(match &self.policy {
+        match &self.policy {
             Choice::Default => builder.build(),
             Choice::GoByHand => builder.policy(Go::new()).build(),
             Choice::Composed(spec) => builder.policy(spec.build()).build(),
-        }?)
+        }
     }
 }
 

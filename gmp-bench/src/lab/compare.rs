@@ -43,7 +43,7 @@ impl Lab {
     ///     .compare()?;
     /// println!("{comparison}");
     /// println!("mine is {}", comparison.rows[0].verdict);
-    /// # Ok::<(), anyhow::Error>(())
+    /// # Ok::<(), gmp_bench::Error>(())
     /// ```
     ///
     /// # Errors

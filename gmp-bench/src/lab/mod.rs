@@ -11,7 +11,7 @@ use std::fmt;
 
 use anyhow::{Context, Result, ensure};
 use gmp::policy::{Policy, Runnable};
-use gmp::{Builder, Mode, Runtime};
+use gmp::{BuildError, Builder, Mode, Runtime};
 
 use crate::{THREAD_LIMIT, Workload, workloads};
 
@@ -45,7 +45,7 @@ impl Lab {
         name: impl Into<String>,
         make: impl Fn() -> P + 'static,
     ) -> Self {
-        self.runtime(name, move |builder| Ok(builder.policy(make()).build()?))
+        self.runtime(name, move |builder| builder.policy(make()).build())
     }
 
     /// Adds a runtime that differs in more than its policy, such as in its mode
@@ -53,7 +53,7 @@ impl Lab {
     pub fn runtime(
         mut self,
         name: impl Into<String>,
-        build: impl Fn(Builder) -> Result<Runtime> + 'static,
+        build: impl Fn(Builder) -> Result<Runtime, BuildError> + 'static,
     ) -> Self {
         self.entrants.push(Entrant {
             name: name.into(),
@@ -163,7 +163,7 @@ struct Plan {
 
 struct Entrant {
     name: String,
-    build: Box<dyn Fn(Builder) -> Result<Runtime>>,
+    build: Box<dyn Fn(Builder) -> Result<Runtime, BuildError>>,
 }
 
 impl fmt::Debug for Entrant {

@@ -26,7 +26,7 @@ const BY_PROCS: Workload = Workload::new(
 fn lab_of(entrants: &[(&str, usize)]) -> Lab {
     let lab = Lab::new().rounds(MIN_ROUNDS);
     entrants.iter().fold(lab, |lab, &(name, procs)| {
-        lab.runtime(name, move |builder| Ok(builder.procs(procs).build()?))
+        lab.runtime(name, move |builder| builder.procs(procs).build())
     })
 }
 

@@ -153,11 +153,11 @@ fn trim(excess: impl Fn(&Shelf) -> usize) -> usize {
 /// itself a few seconds after a burst.
 ///
 /// ```
-/// let runtime = gmp_core::Builder::new(gmp_policy::Go::new()).build()?;
+/// let runtime = gmp::Builder::new().build()?;
 /// runtime.run(|| ());
 /// drop(runtime);
-/// assert!(gmp_core::trim_slots() > 0);
-/// # Ok::<(), gmp_core::BuildError>(())
+/// assert!(gmp::trim_slots() > 0);
+/// # Ok::<(), gmp::BuildError>(())
 /// ```
 pub fn trim_slots() -> usize {
     if Slot::is_retiring_here() {

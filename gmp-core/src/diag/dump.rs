@@ -21,9 +21,9 @@ use crate::util::abort_on_panic;
 /// holds up one parked goroutine at a time, for as long as its stack takes to read.
 ///
 /// ```
-/// # let runtime = gmp_core::Builder::new(gmp_policy::Go::new()).build()?;
-/// let builder = gmp_core::GoroutineBuilder::new().name("witness");
-/// let report = builder.spawn_on(&runtime, gmp_core::diag::dump)?.join().unwrap();
+/// # let runtime = gmp::Builder::new().build()?;
+/// let builder = gmp::GoroutineBuilder::new().name("witness");
+/// let report = builder.spawn_on(&runtime, gmp::diag::dump)?.join().unwrap();
 /// assert!(report.to_string().contains("\"witness\""));
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
@@ -45,13 +45,13 @@ pub struct Dump {
     /// Each runtime's Ps, threads and queues.
     pub runtimes: Vec<Metrics>,
     /// The goroutines, largest group first.
-    pub groups: Vec<Group>,
+    pub groups: Vec<GoroutineGroup>,
 }
 
 /// Goroutines that were spawned in one place and are doing the same thing.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Group {
+pub struct GoroutineGroup {
     /// The [`Metrics::runtime`] that they belong to.
     pub runtime: u64,
     /// Their state.
@@ -78,7 +78,7 @@ pub struct Wait {
     pub place: &'static Location<'static>,
 }
 
-/// What sets one goroutine of a [`Group`] apart.
+/// What sets one goroutine of a [`GoroutineGroup`] apart.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Member {
@@ -114,7 +114,7 @@ impl Dump {
         on_a_large_stack(|| {
             let (runtimes, groups) = at_home(|| abort_on_panic(|| collect(runtimes)));
             let mut symbols = Symbols::default();
-            let group = |(like, members): (Likeness, _)| Group {
+            let group = |(like, members): (Likeness, _)| GoroutineGroup {
                 runtime: like.runtime,
                 state: like.state,
                 has_started: like.has_started,

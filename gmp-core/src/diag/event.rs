@@ -80,14 +80,14 @@ pub enum EventKind {
         /// The thread.
         thread: u64,
         /// How.
-        step: Step,
+        step: PreemptStep,
     },
 }
 
 /// The steps by which a [monitor](crate::monitor) takes a P back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Step {
+pub enum PreemptStep {
     /// It asked the goroutine to yield.
     Ask,
     /// It gave the P to another thread.

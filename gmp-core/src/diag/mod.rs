@@ -30,8 +30,8 @@ pub(crate) use self::bookmark::Bookmark;
 pub(crate) use self::census::Enrolment;
 pub use self::census::ignore_this_thread;
 pub(crate) use self::deadlock::await_or_report;
-pub use self::dump::{Dump, Group, Member, Wait, dump};
-pub use self::event::{Event, EventKind, Step};
+pub use self::dump::{Dump, GoroutineGroup, Member, Wait, dump};
+pub use self::event::{Event, EventKind, PreemptStep};
 pub(crate) use self::latency::Buckets;
 pub use self::latency::Histogram;
 pub use self::metrics::{
@@ -48,38 +48,38 @@ use crate::util::abort_on_panic;
 impl Runtime {
     /// Its goroutines, Ps and threads. See [`dump`].
     pub fn dump(&self) -> Dump {
-        Dump::of(&[self.handle()])
+        Dump::of(&[&**self.scheduler()])
     }
 
     /// Its counts and queue lengths. This reads every goroutine's state.
     ///
     /// ```
-    /// # let runtime = gmp_core::Builder::new(gmp_policy::Go::new()).procs(1).build()?;
+    /// # let runtime = gmp::Builder::new().procs(1).build()?;
     /// let metrics = runtime.metrics();
     /// assert_eq!((metrics.processors.len(), metrics.goroutines.total()), (1, 0));
-    /// # Ok::<(), gmp_core::BuildError>(())
+    /// # Ok::<(), gmp::BuildError>(())
     /// ```
     pub fn metrics(&self) -> Metrics {
-        at_home(|| abort_on_panic(|| self.handle().metrics()))
+        at_home(|| abort_on_panic(|| self.scheduler().metrics()))
     }
 
     /// A view of it that other threads and its own goroutines can keep.
     pub fn inspector(&self) -> Inspector {
-        Inspector::of(self.shared_handle())
+        Inspector::of(self.scheduler())
     }
 }
 
 /// A view of one runtime that does not keep it alive.
 ///
 /// ```
-/// # let runtime = gmp_core::Builder::new(gmp_policy::Go::new()).build()?;
+/// # let runtime = gmp::Builder::new().build()?;
 /// let inspector = runtime.inspector();
 /// inspector.measure_latency(true);
-/// runtime.run(gmp_core::yield_now);
+/// runtime.run(gmp::yield_now);
 /// assert!(inspector.metrics().unwrap().latency.count() >= 2);
 /// drop(runtime);
 /// assert!(inspector.metrics().is_none());
-/// # Ok::<(), gmp_core::BuildError>(())
+/// # Ok::<(), gmp::BuildError>(())
 /// ```
 #[derive(Clone)]
 pub struct Inspector {

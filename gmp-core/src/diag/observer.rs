@@ -9,7 +9,7 @@ use crossbeam_utils::CachePadded;
 use crossbeam_utils::sync::ShardedLock;
 
 use super::recorder::Journal;
-use super::{Buckets, EventKind, Step};
+use super::{Buckets, EventKind, PreemptStep};
 use crate::Counters;
 use crate::context::at_home;
 use crate::goroutine::Goroutine;
@@ -77,11 +77,11 @@ impl Observer {
         self.record(Some(processor), || EventKind::HandOff { thread });
     }
 
-    pub(crate) fn preempt(&self, processor: Option<usize>, thread: u64, step: Step) {
+    pub(crate) fn preempt(&self, processor: Option<usize>, thread: u64, step: PreemptStep) {
         let count = match step {
-            Step::Ask => &self.counts.asks,
-            Step::Retake => &self.counts.retakes,
-            Step::Suspend => &self.counts.suspensions,
+            PreemptStep::Ask => &self.counts.asks,
+            PreemptStep::Retake => &self.counts.retakes,
+            PreemptStep::Suspend => &self.counts.suspensions,
         };
         count.fetch_add(1, Relaxed);
         self.record(processor, || EventKind::Preempt { thread, step });

@@ -18,14 +18,14 @@ use crate::util::{abort_on_panic, lock};
 /// A goroutine that is running when it starts appears at its next turn.
 ///
 /// ```
-/// use gmp_core::diag::EventKind;
+/// use gmp::diag::EventKind;
 ///
-/// # let runtime = gmp_core::Builder::new(gmp_policy::Go::new()).build()?;
+/// # let runtime = gmp::Builder::new().build()?;
 /// let recorder = runtime.inspector().record(1000);
-/// runtime.run(gmp_core::yield_now);
+/// runtime.run(gmp::yield_now);
 /// let mut events = recorder.take().events.into_iter();
 /// assert!(events.any(|event| matches!(event.kind, EventKind::Stop { why: "yield", .. })));
-/// # Ok::<(), gmp_core::BuildError>(())
+/// # Ok::<(), gmp::BuildError>(())
 /// ```
 #[must_use = "it records only until it is dropped"]
 pub struct Recorder {

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 use std::time::Duration;
 
-use super::{Dump, Group, Member, Metrics, ProcessorInfo, ProcessorState, ThreadInfo, ThreadState};
+use super::{
+    Dump, GoroutineGroup, Member, Metrics, ProcessorInfo, ProcessorState, ThreadInfo, ThreadState,
+};
 use crate::State;
 
 impl Display for Dump {
@@ -87,7 +89,7 @@ impl Display for ThreadInfo {
     }
 }
 
-impl Display for Group {
+impl Display for GoroutineGroup {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "{} ", counted(self.members.len(), "goroutine"))?;
         match (self.wait, self.state) {

@@ -1,5 +1,6 @@
 //! A G's own settings.
 
+use std::panic::Location;
 use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64};
@@ -13,6 +14,7 @@ pub(crate) struct Options {
     pub(crate) priority: i32,
     pub(crate) deadline: Option<Instant>,
     pub(crate) own_thread: bool,
+    pub(crate) spawned_at: Option<&'static Location<'static>>,
 }
 
 /// What a policy may read, even through a stale entry.

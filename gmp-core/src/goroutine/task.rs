@@ -125,6 +125,7 @@ where
     T: Send + 'static,
 {
     let goroutine = birth.record;
+    let spawned_at = (options.as_ref().and_then(|o| o.spawned_at)).unwrap_or(spawned_at);
     goroutine.hints.begin(options.as_deref());
     // SAFETY: a free record is ours until `begin`, and its cells own nothing.
     unsafe {

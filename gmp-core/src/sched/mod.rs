@@ -130,9 +130,10 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
     pub(crate) fn start(policy: Pol, parts: Parts) -> io::Result<Arc<Self>> {
         let scheduler = Arc::new_cyclic(|this| Self::new(Weak::clone(this), policy, parts));
         crate::barrier::prepare();
-        crate::host::enlist(scheduler.id, scheduler.anchor.clone());
         scheduler.add_processors(scheduler.procs());
         scheduler.policy.resized(scheduler.procs());
+        // From here on, any thread may look at its Ps.
+        crate::host::enlist(scheduler.id, scheduler.anchor.clone());
         if let Some(monitor) = &scheduler.monitor {
             monitor.start(Watched {
                 runtime: Anchor::clone(&scheduler.anchor),

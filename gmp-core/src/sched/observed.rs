@@ -10,7 +10,7 @@ use super::processor::Processor;
 use super::shortcut::Run;
 use super::{Scheduler, Thread};
 use crate::context::{Baton, Relay, Slot, with_context};
-use crate::diag::{EventKind, Step};
+use crate::diag::{EventKind, PreemptStep};
 use crate::goroutine::{Goroutine, Request, Runnable, Tenant};
 use crate::policy::{Policy, Reason};
 
@@ -132,7 +132,7 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
     pub(super) fn observe_retake(&self, processor: usize, thread: &Thread) {
         match thread.syscall() {
             Some(_) => self.observer.hand_off(processor, thread.id),
-            None => (self.observer).preempt(Some(processor), thread.id, Step::Retake),
+            None => (self.observer).preempt(Some(processor), thread.id, PreemptStep::Retake),
         }
     }
 }

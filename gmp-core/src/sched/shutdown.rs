@@ -50,7 +50,7 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
             monitor.stop();
         }
         self.crew.dismiss(!leaked.is_empty() || !leaving.is_empty());
-        self.poller.shut_down();
+        self.poller.shutdown();
         leaked.into_iter().filter(|g| g.abandon()).count()
     }
 

@@ -1,6 +1,11 @@
 //! The scheduler's protocols, as shipped, under every interleaving and every weak ordering that
 //! loom knows. A lost wake-up shows as a deadlock, and a missing ordering as a race on a cell.
 
+#![allow(
+    clippy::arc_with_non_send_sync,
+    reason = "loom's threads take turns, and it checks the cells"
+)]
+
 // The models use only a part of each file.
 #[allow(dead_code, unreachable_pub)]
 #[path = "../../src/protocol/idle.rs"]

@@ -88,7 +88,7 @@ macro_rules! suite {
             let expected = (128..256).chain(0..128).chain([256]);
             assert_eq!(rig.drain(0), Vec::from_iter(expected));
 
-            let mut rig = Rig::new(go!(local_capacity(4), "queue-size=4"), 1);
+            let mut rig = Rig::new(go!(queue_size(4), "queue-size=4"), 1);
             rig.spawn_on(0, 0..5);
             assert_eq!(rig.lengths(), (vec![2], 3));
         }
@@ -131,7 +131,7 @@ macro_rules! suite {
             assert_eq!(rig.trace.probed, [3, 2, 0].repeat(4));
             assert_eq!(rig.trace.events, [Event::StealFailed; 12]);
 
-            let mut rig = Rig::new(go!(steal_passes(2), "passes=2"), 4);
+            let mut rig = Rig::new(go!(passes(2), "passes=2"), 4);
             assert_eq!(rig.next(1), None);
             assert_eq!(rig.trace.probed, [3, 2, 0].repeat(2));
         }
@@ -148,7 +148,7 @@ macro_rules! suite {
             assert_eq!(rig.trace.graces, [Duration::from_micros(3)]);
 
             let grace = Duration::from_micros(9);
-            let mut rig = Rig::new(go!(run_next_grace(grace), "steal-next=9us"), 2);
+            let mut rig = Rig::new(go!(steal_next(grace), "steal-next=9us"), 2);
             rig.next(0);
             assert_eq!(rig.trace.graces, [grace]);
         }
@@ -166,8 +166,8 @@ macro_rules! suite {
             }
             assert!(steals(go!(), 0, 1) && steals(go!(), 3, 8) && steals(go!(), 4, 9));
             assert!(!steals(go!(), 1, 2) && !steals(go!(), 4, 8));
-            assert!(steals(go!(spinner_percent(100), "spin-limit=100%"), 7, 8));
-            assert!(!steals(go!(spinner_percent(0), "spin-limit=0%"), 0, 8));
+            assert!(steals(go!(spin_limit(100), "spin-limit=100%"), 7, 8));
+            assert!(!steals(go!(spin_limit(0), "spin-limit=0%"), 0, 8));
         }
 
         #[test]
@@ -254,9 +254,9 @@ macro_rules! suite {
             let next = vec![Reason::Spawned, Reason::Woken, Reason::Timer];
             assert_eq!(rules(go!()), (next, true, 10));
             assert_eq!(rules(go!(run_next(false), "run-next=off")).0, []);
-            assert!(!rules(go!(join_hand_off(false), "join=wait")).1);
+            assert!(!rules(go!(join_runs_child(false), "join=wait")).1);
             assert_eq!(
-                rules(go!(slice(Duration::from_millis(2)), "slice=2ms")).2,
+                rules(go!(time_slice(Duration::from_millis(2)), "slice=2ms")).2,
                 2
             );
         }

@@ -78,7 +78,7 @@ fn time_is_the_sum_of_the_costs() {
 
 #[test]
 fn work_spreads_over_1024_ps() {
-    let policy = Go::new().slice(ms(1000));
+    let policy = Go::new().time_slice(ms(1000));
     let report = run(MAX_PROCS, policy, spawning(1024, work(ms(100))));
     assert_eq!(report.imbalance, 1.0);
     // Each thread is woken by the one before it.

@@ -16,6 +16,10 @@
 //! which they blocked. There is no `close`: a channel is disconnected when the last handle of either
 //! side is dropped. Messages sent before that can still be received.
 //!
+//! A select names its message only after it has chosen to send. So a receive that has been paired
+//! with one, or with [`Context::send`](crate::context::Context::send), waits until that sender has
+//! run, even past a timeout and in `try_recv` or beside a `default`.
+//!
 //! | to | use |
 //! |---|---|
 //! | make a channel | [`bounded`], [`unbounded`] |
@@ -28,6 +32,7 @@
 // (send and receive) and `choose` (select).
 #![deny(unsafe_code)]
 
+mod alarm;
 mod channel;
 mod choose;
 mod error;

@@ -1,5 +1,6 @@
 //! The receiving half of a channel, its iterators, and the receivers that have no sender.
 
+use std::borrow::Borrow;
 use std::convert::identity;
 use std::iter::FusedIterator;
 use std::panic::{RefUnwindSafe, UnwindSafe};
@@ -111,24 +112,22 @@ impl<T> Receiver<T> {
     /// Like [`recv`](Self::recv), as a future for any executor.
     ///
     /// Dropping the future loses no message. One that was already sent to it stays in the channel
-    /// for the next receive, even beyond the channel's capacity.
+    /// for the next receive, even beyond the channel's capacity. Other receivers may have found the
+    /// channel disconnected meanwhile, so drain it before you drop the last one.
     ///
-    /// # Panics
-    /// On a receiver from [`after`], [`at`], [`tick`], a timer or a context, which has nothing
-    /// behind it that could wake a future. Use the executor's own timers.
+    /// While any future awaits a time, as from [`after`], a timer or a context's deadline, one
+    /// background thread keeps those times.
     pub async fn recv_async(&self) -> Result<T, RecvError> {
         match &self.0 {
             Flavor::Channel(channel) => channel.recv_async().await,
-            Flavor::Timer(..) => {
-                panic!("a timer channel cannot be awaited: use the executor's timers")
-            }
+            Flavor::Timer(timer, convert) => Ok(convert(timer::recv_async(timer).await)),
             Flavor::Never => future::pending().await,
         }
     }
 
     /// Waits for each message in turn, until the channel is empty and all senders are gone.
     pub fn iter(&self) -> Iter<'_, T> {
-        Iter(self)
+        Iter(Some(self))
     }
 
     /// Yields messages for as long as [`try_recv`](Self::try_recv) finds one.
@@ -204,20 +203,20 @@ impl<T> UnwindSafe for Receiver<T> {}
 impl<T> RefUnwindSafe for Receiver<T> {}
 
 /// The iterator of [`Receiver::iter`].
-pub struct Iter<'a, T>(&'a Receiver<T>);
+pub struct Iter<'a, T>(Option<&'a Receiver<T>>);
 
 /// The iterator of [`Receiver::try_iter`].
 pub struct TryIter<'a, T>(&'a Receiver<T>);
 
 /// Like [`Iter`], but owns its receiver.
-pub struct IntoIter<T>(Receiver<T>);
+pub struct IntoIter<T>(Option<Receiver<T>>);
 
 impl<T> Iterator for Iter<'_, T> {
     type Item = T;
 
     #[track_caller]
     fn next(&mut self) -> Option<T> {
-        self.0.recv().ok()
+        next_or_end(&mut self.0)
     }
 }
 
@@ -235,8 +234,16 @@ impl<T> Iterator for IntoIter<T> {
 
     #[track_caller]
     fn next(&mut self) -> Option<T> {
-        self.0.recv().ok()
+        next_or_end(&mut self.0)
     }
+}
+
+/// The end is for good, though a reservation that is released may still bring a message back.
+#[track_caller]
+fn next_or_end<T>(receiver: &mut Option<impl Borrow<Receiver<T>>>) -> Option<T> {
+    let message = receiver.as_ref()?.borrow().recv().ok();
+    receiver.take_if(|_| message.is_none());
+    message
 }
 
 impl<T> FusedIterator for Iter<'_, T> {}
@@ -256,7 +263,7 @@ impl<T> IntoIterator for Receiver<T> {
     type IntoIter = IntoIter<T>;
 
     fn into_iter(self) -> IntoIter<T> {
-        IntoIter(self)
+        IntoIter(Some(self))
     }
 }
 

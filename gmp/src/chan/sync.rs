@@ -9,6 +9,8 @@ use std::{hint, thread};
 
 pub(super) use gmp_core::{NoSuspend, Waker, checkpoint, park_until};
 
+pub(super) use super::alarm::Alarm;
+
 /// An `UnsafeCell` with loom's interface.
 pub(super) struct UnsafeCell<T: ?Sized>(std::cell::UnsafeCell<T>);
 

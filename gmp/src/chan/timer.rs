@@ -4,13 +4,15 @@
 //! Nobody oversleeps a timer that is moved earlier. A receiver [enrols](Timer::enrol) and then
 //! reads the due time; whoever moves it does so under the same lock, and wakes all who are enrolled.
 
+use std::future::poll_fn;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use slab::Slab;
 
 use super::lock::Lock;
-use super::sync::{Waker, checkpoint, now, park_until};
+use super::sync::{Alarm, Waker, checkpoint, now, park_until};
 use super::wake::{Patience, Wakeups};
 
 /// What follows a message.
@@ -111,7 +113,11 @@ impl Timer {
 
     /// Until the guard is dropped, the caller is woken whenever the timer is moved earlier.
     pub(crate) fn enrol(&self) -> Option<Enrolled<'_>> {
-        let waker = self.is_movable.then(Waker::current)?;
+        self.enrol_with(Waker::current)
+    }
+
+    fn enrol_with(&self, waker: impl FnOnce() -> Waker) -> Option<Enrolled<'_>> {
+        let waker = self.is_movable.then(waker)?;
         let key = self.schedule.lock().sleepers.insert(waker);
         Some(Enrolled { timer: self, key })
     }
@@ -151,4 +157,19 @@ pub(super) fn recv(timer: Option<&Timer>, patience: Patience) -> Option<Instant>
             patience.deadline_or(timer.and_then(Timer::due)),
         );
     }
+}
+
+/// As [`recv`], for a future.
+pub(super) async fn recv_async(timer: &Timer) -> Instant {
+    let mut _summons = None;
+    poll_fn(|context| {
+        let waker = || Waker::from(context.waker().clone());
+        let enrolled = timer.enrol_with(waker);
+        if let Some(fired) = timer.take(now()) {
+            return Poll::Ready(fired);
+        }
+        _summons = Some((enrolled, timer.due().map(|due| Alarm::set(due, waker()))));
+        Poll::Pending
+    })
+    .await
 }

@@ -298,7 +298,8 @@ impl fmt::Debug for Context {
 /// Cancels the context that it was made with: when told to, or else when it is dropped, as Go's
 /// `defer cancel()` does. Share it in an `Arc`.
 ///
-/// Only the first cancellation counts. It ends all descendants before it returns, and never waits.
+/// Only the first cancellation counts. It never waits, and ends all descendants before it returns,
+/// but for those that another cancellation is ending at that moment.
 #[must_use = "dropping it cancels the context"]
 pub struct Canceller(Arc<Node>);
 

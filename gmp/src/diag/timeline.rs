@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{Event, EventKind, Recording, Step};
+use super::{Event, EventKind, PreemptStep, Recording};
 
 /// Of what we put in the file, not of the format.
 const VERSION: u32 = 1;
@@ -132,7 +132,7 @@ impl<'a, W: Write> Timeline<'a, W> {
                 let name = format!("preempt: {step:?}").to_lowercase();
                 self.mark(here, &name, json!({"thread": thread}))?;
                 match step {
-                    Step::Retake => self.end_run(here, "retaken"),
+                    PreemptStep::Retake => self.end_run(here, "retaken"),
                     _ => Ok(()),
                 }
             }

@@ -149,7 +149,7 @@ impl Condvar {
             }
         });
         // SAFETY: we borrow the guard exclusively, and lock again on each way out.
-        let mutex = unsafe { MutexGuard::mutex(held).raw() };
+        let mutex = unsafe { lock_api::MutexGuard::mutex(&held.0).raw() };
         mutex.release(Fairness::Eventual);
         let mut on_unwind = guard(false, |is_notified| {
             if is_notified {
@@ -157,7 +157,7 @@ impl Condvar {
             }
             mutex.acquire("mutex", None);
         });
-        *on_unwind = place.wait("condvar", deadline);
+        *on_unwind = place.wait_unless_served("condvar", deadline);
         mutex.acquire("mutex", None);
         WaitTimeoutResult(!ScopeGuard::into_inner(on_unwind))
     }

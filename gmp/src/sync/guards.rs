@@ -1,223 +1,195 @@
-//! Presents the raw locks to lock_api, which makes the guards.
+//! lock_api's guards, without their way back to the lock.
 //!
-//! A guard's `unlocked` and `bump` unlock and lock again, and its destructor then unlocks whatever
-//! happened. So the methods that they call must hold the lock even when a shutdown unwinds them.
-//! A first lock must do the opposite, as no guard exists yet. That is why [`Mutex`](super::Mutex)
-//! and [`RwLock`](super::RwLock) are types of our own, and do not lock through these traits.
+//! Those are `Sync` if the value is, and `mutex()` or `rwlock()` then gives another thread the lock
+//! itself, and so a value that is not `Send`. A mapped guard has no such method.
 
+use std::fmt;
+use std::ops::{Deref, DerefMut};
 use std::time::{Duration, Instant};
 
-use lock_api::GuardSend;
-use scopeguard::{ScopeGuard, guard};
+use super::raw_mutex::RawMutex;
+use super::raw_rw_lock::RawRwLock;
 
-use super::raw_mutex::{Fairness, RawMutex};
-use super::raw_rw_lock::{RawRwLock, Reader};
-use super::wait_list::deadline_after;
-
-/// Access to the value in a [`Mutex`](super::Mutex), which is unlocked when this is dropped.
-pub type MutexGuard<'a, T> = lock_api::MutexGuard<'a, RawMutex, T>;
 /// A [`MutexGuard`] narrowed to a part of the value.
 pub type MappedMutexGuard<'a, T> = lock_api::MappedMutexGuard<'a, RawMutex, T>;
-/// Shared access to the value in a [`RwLock`](super::RwLock).
-pub type RwLockReadGuard<'a, T> = lock_api::RwLockReadGuard<'a, RawRwLock, T>;
-/// Exclusive access to the value in a [`RwLock`](super::RwLock).
-pub type RwLockWriteGuard<'a, T> = lock_api::RwLockWriteGuard<'a, RawRwLock, T>;
-/// Shared access that can become exclusive with no writer in between.
-pub type RwLockUpgradableReadGuard<'a, T> = lock_api::RwLockUpgradableReadGuard<'a, RawRwLock, T>;
 /// A [`RwLockReadGuard`] narrowed to a part of the value.
 pub type MappedRwLockReadGuard<'a, T> = lock_api::MappedRwLockReadGuard<'a, RawRwLock, T>;
 /// A [`RwLockWriteGuard`] narrowed to a part of the value.
 pub type MappedRwLockWriteGuard<'a, T> = lock_api::MappedRwLockWriteGuard<'a, RawRwLock, T>;
 
-/// Should `acquire` unwind, runs it again on the way out, when a park no longer unwinds.
-fn insist(acquire: impl Fn() -> bool) {
-    let again = guard((), |()| _ = acquire());
-    acquire();
-    ScopeGuard::into_inner(again);
+/// What every guard has.
+macro_rules! guard {
+    ($(#[$doc:meta])* $Guard:ident of $Raw:ident) => {
+        $(#[$doc])*
+        #[must_use = "it holds the lock only until it is dropped"]
+        pub struct $Guard<'a, T: ?Sized>(pub(super) lock_api::$Guard<'a, $Raw, T>);
+
+        impl<T: ?Sized> $Guard<'_, T> {
+            /// Unlocks, runs `work`, and locks again.
+            pub fn unlocked<R>(this: &mut Self, work: impl FnOnce() -> R) -> R {
+                lock_api::$Guard::unlocked(&mut this.0, work)
+            }
+
+            /// Unlocks, and lets nobody overtake the first waiter.
+            pub fn unlock_fair(this: Self) {
+                lock_api::$Guard::unlock_fair(this.0);
+            }
+
+            /// As [`unlocked`](Self::unlocked), with a fair unlock.
+            pub fn unlocked_fair<R>(this: &mut Self, work: impl FnOnce() -> R) -> R {
+                lock_api::$Guard::unlocked_fair(&mut this.0, work)
+            }
+
+            /// Lets the first waiter have the lock, if there is one, and locks again.
+            pub fn bump(this: &mut Self) {
+                lock_api::$Guard::bump(&mut this.0);
+            }
+        }
+
+        impl<T: ?Sized> Deref for $Guard<'_, T> {
+            type Target = T;
+
+            fn deref(&self) -> &T {
+                &self.0
+            }
+        }
+
+        impl<T: ?Sized + fmt::Debug> fmt::Debug for $Guard<'_, T> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+
+        impl<T: ?Sized + fmt::Display> fmt::Display for $Guard<'_, T> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    };
 }
 
-// SAFETY: one caller at a time sets `LOCKED` or inherits it, and `lock` ends only when it has.
-unsafe impl lock_api::RawMutex for RawMutex {
-    const INIT: Self = Self::new();
-    type GuardMarker = GuardSend;
+/// What a guard has that can be narrowed. It lends `&mut` if that word is given.
+macro_rules! narrows {
+    ($Guard:ident to $Mapped:ident $(, $mut:tt)?) => {
+        impl<'a, T: ?Sized> $Guard<'a, T> {
+            /// Narrows the guard to a part of the value.
+            pub fn map<U: ?Sized>(
+                this: Self,
+                part: impl FnOnce(&$($mut)? T) -> &$($mut)? U,
+            ) -> $Mapped<'a, U> {
+                lock_api::$Guard::map(this.0, part)
+            }
 
-    fn lock(&self) {
-        insist(|| self.acquire("mutex", None));
-    }
+            /// As [`map`](Self::map), or gives the guard back if there is no such part.
+            pub fn try_map<U: ?Sized>(
+                this: Self,
+                part: impl FnOnce(&$($mut)? T) -> Option<&$($mut)? U>,
+            ) -> Result<$Mapped<'a, U>, Self> {
+                lock_api::$Guard::try_map(this.0, part).map_err(Self)
+            }
+        }
+    };
+}
 
-    #[inline]
-    fn try_lock(&self) -> bool {
-        self.try_acquire()
-    }
+guard! {
+    /// Access to the value in a [`Mutex`](super::Mutex), which is unlocked when this is dropped.
+    ///
+    /// Unlike parking_lot's guards, these do not lead back to their lock:
+    ///
+    /// ```compile_fail,E0599
+    /// let mutex = gmp::sync::Mutex::new(());
+    /// gmp::sync::MutexGuard::mutex(&mutex.lock());
+    /// ```
+    MutexGuard of RawMutex
+}
+guard! {
+    /// Shared access to the value in a [`RwLock`](super::RwLock).
+    RwLockReadGuard of RawRwLock
+}
+guard! {
+    /// Exclusive access to the value in a [`RwLock`](super::RwLock).
+    RwLockWriteGuard of RawRwLock
+}
+guard! {
+    /// Shared access that can become exclusive with no writer in between.
+    RwLockUpgradableReadGuard of RawRwLock
+}
 
-    #[inline]
-    unsafe fn unlock(&self) {
-        self.release(Fairness::Eventual);
-    }
+narrows!(MutexGuard to MappedMutexGuard, mut);
+narrows!(RwLockReadGuard to MappedRwLockReadGuard);
+narrows!(RwLockWriteGuard to MappedRwLockWriteGuard, mut);
 
-    fn is_locked(&self) -> bool {
-        self.is_held()
+impl<T: ?Sized> DerefMut for MutexGuard<'_, T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.0
     }
 }
 
-// SAFETY: as for `RawMutex`.
-unsafe impl lock_api::RawMutexFair for RawMutex {
-    unsafe fn unlock_fair(&self) {
-        self.release(Fairness::Strict);
+impl<T: ?Sized> DerefMut for RwLockWriteGuard<'_, T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.0
     }
 }
 
-// SAFETY: a writer holds the turn and has seen no reader inside after it set `WRITING`, which keeps
-// readers out of an empty lock. The `lock_*` methods end only when they hold the lock.
-unsafe impl lock_api::RawRwLock for RawRwLock {
-    const INIT: Self = Self::new();
-    type GuardMarker = GuardSend;
-
-    fn lock_shared(&self) {
-        insist(|| self.read(Reader::Defers, None));
-    }
-
-    #[inline]
-    fn try_lock_shared(&self) -> bool {
-        self.try_read(Reader::Defers)
-    }
-
-    #[inline]
-    unsafe fn unlock_shared(&self) {
-        self.end_read();
-    }
-
-    fn lock_exclusive(&self) {
-        insist(|| self.write(None));
-    }
-
-    #[inline]
-    fn try_lock_exclusive(&self) -> bool {
-        self.try_write()
-    }
-
-    #[inline]
-    unsafe fn unlock_exclusive(&self) {
-        self.end_write(Fairness::Eventual);
-    }
-
-    fn is_locked(&self) -> bool {
-        self.is_held()
-    }
-
-    fn is_locked_exclusive(&self) -> bool {
-        self.is_written()
+impl<'a, T: ?Sized> MutexGuard<'a, T> {
+    /// Keeps the mutex locked for good.
+    pub fn leak(this: Self) -> &'a mut T {
+        lock_api::MutexGuard::leak(this.0)
     }
 }
 
-// SAFETY: as for `RawRwLock`.
-unsafe impl lock_api::RawRwLockFair for RawRwLock {
-    unsafe fn unlock_shared_fair(&self) {
-        self.end_read();
+impl<'a, T: ?Sized> RwLockWriteGuard<'a, T> {
+    /// Becomes a reader, with no writer in between.
+    pub fn downgrade(this: Self) -> RwLockReadGuard<'a, T> {
+        RwLockReadGuard(lock_api::RwLockWriteGuard::downgrade(this.0))
     }
 
-    unsafe fn unlock_exclusive_fair(&self) {
-        self.end_write(Fairness::Strict);
-    }
-}
-
-// SAFETY: the writer counts as a reader before it lets go of anything.
-unsafe impl lock_api::RawRwLockDowngrade for RawRwLock {
-    unsafe fn downgrade(&self) {
-        self.begin_read_in_turn();
-        self.end_write(Fairness::Eventual);
+    /// Becomes an upgradable reader, with no writer in between.
+    pub fn downgrade_to_upgradable(this: Self) -> RwLockUpgradableReadGuard<'a, T> {
+        RwLockUpgradableReadGuard(lock_api::RwLockWriteGuard::downgrade_to_upgradable(this.0))
     }
 }
 
-// SAFETY: the turn keeps out writers and other upgradable readers. An upgrade that unwinds leaves
-// the turn with the caller, whose guard is still the upgradable one.
-unsafe impl lock_api::RawRwLockUpgrade for RawRwLock {
-    fn lock_upgradable(&self) {
-        lock_api::RawMutex::lock(&self.turn);
-    }
+type Upgradable<'a, T> = lock_api::RwLockUpgradableReadGuard<'a, RawRwLock, T>;
+type Upgraded<'a, T> = Result<RwLockWriteGuard<'a, T>, RwLockUpgradableReadGuard<'a, T>>;
 
-    fn try_lock_upgradable(&self) -> bool {
-        self.turn.try_acquire()
-    }
-
-    unsafe fn unlock_upgradable(&self) {
-        self.turn.release(Fairness::Eventual);
-    }
-
+impl<'a, T: ?Sized> RwLockUpgradableReadGuard<'a, T> {
+    /// Waits for the other readers to leave, and becomes the writer.
     #[track_caller]
-    unsafe fn upgrade(&self) {
-        self.begin_write_in_turn(None);
+    pub fn upgrade(this: Self) -> RwLockWriteGuard<'a, T> {
+        RwLockWriteGuard(Upgradable::upgrade(this.0))
     }
 
-    unsafe fn try_upgrade(&self) -> bool {
-        self.try_write_in_turn()
-    }
-}
-
-// SAFETY: as for `RawRwLockUpgrade`.
-unsafe impl lock_api::RawRwLockUpgradeFair for RawRwLock {
-    unsafe fn unlock_upgradable_fair(&self) {
-        self.turn.release(Fairness::Strict);
-    }
-}
-
-// SAFETY: the caller keeps the turn, or counts as a reader before it gives that up.
-unsafe impl lock_api::RawRwLockUpgradeDowngrade for RawRwLock {
-    unsafe fn downgrade_upgradable(&self) {
-        self.begin_read_in_turn();
-        self.turn.release(Fairness::Eventual);
+    /// Becomes the writer if there is no other reader, or gives the guard back.
+    pub fn try_upgrade(this: Self) -> Upgraded<'a, T> {
+        (Upgradable::try_upgrade(this.0).map(RwLockWriteGuard)).map_err(Self)
     }
 
-    unsafe fn downgrade_to_upgradable(&self) {
-        self.end_write_in_turn();
-    }
-}
-
-// SAFETY: as for `RawRwLock`. No guard calls these, so they may unwind without the lock.
-unsafe impl lock_api::RawRwLockTimed for RawRwLock {
-    type Duration = Duration;
-    type Instant = Instant;
-
+    /// As [`upgrade`](Self::upgrade), or gives the guard back after `timeout`.
     #[track_caller]
-    fn try_lock_shared_for(&self, timeout: Duration) -> bool {
-        self.try_read(Reader::Defers) || self.read(Reader::Defers, deadline_after(timeout))
+    pub fn try_upgrade_for(this: Self, timeout: Duration) -> Upgraded<'a, T> {
+        (Upgradable::try_upgrade_for(this.0, timeout).map(RwLockWriteGuard)).map_err(Self)
     }
 
+    /// As [`upgrade`](Self::upgrade), or gives the guard back at `deadline`.
     #[track_caller]
-    fn try_lock_shared_until(&self, deadline: Instant) -> bool {
-        self.read(Reader::Defers, Some(deadline))
+    pub fn try_upgrade_until(this: Self, deadline: Instant) -> Upgraded<'a, T> {
+        (Upgradable::try_upgrade_until(this.0, deadline).map(RwLockWriteGuard)).map_err(Self)
     }
 
+    /// Is the writer for as long as `work` runs.
     #[track_caller]
-    fn try_lock_exclusive_for(&self, timeout: Duration) -> bool {
-        self.try_write() || self.write(deadline_after(timeout))
+    pub fn with_upgraded<R>(&mut self, work: impl FnOnce(&mut T) -> R) -> R {
+        self.0.with_upgraded(work)
     }
 
-    #[track_caller]
-    fn try_lock_exclusive_until(&self, deadline: Instant) -> bool {
-        self.write(Some(deadline))
-    }
-}
-
-// SAFETY: as for `RawRwLockUpgrade` and `RawRwLockTimed`.
-unsafe impl lock_api::RawRwLockUpgradeTimed for RawRwLock {
-    #[track_caller]
-    fn try_lock_upgradable_for(&self, timeout: Duration) -> bool {
-        self.turn.try_acquire() || self.turn.acquire("rwlock read", deadline_after(timeout))
+    /// As [`with_upgraded`](Self::with_upgraded), if there is no other reader.
+    pub fn try_with_upgraded<R>(&mut self, work: impl FnOnce(&mut T) -> R) -> Option<R> {
+        self.0.try_with_upgraded(work)
     }
 
-    #[track_caller]
-    fn try_lock_upgradable_until(&self, deadline: Instant) -> bool {
-        self.turn.acquire("rwlock read", Some(deadline))
-    }
-
-    #[track_caller]
-    unsafe fn try_upgrade_for(&self, timeout: Duration) -> bool {
-        self.try_write_in_turn() || self.begin_write_in_turn(deadline_after(timeout))
-    }
-
-    #[track_caller]
-    unsafe fn try_upgrade_until(&self, deadline: Instant) -> bool {
-        self.begin_write_in_turn(Some(deadline))
+    /// Becomes a plain reader.
+    pub fn downgrade(this: Self) -> RwLockReadGuard<'a, T> {
+        RwLockReadGuard(Upgradable::downgrade(this.0))
     }
 }

@@ -11,6 +11,7 @@
 //!
 //! Each can be shared by goroutines of any runtime and by plain threads, which it blocks, and each
 //! can be a `static`. A wait that a shutdown unwinds leaves its lock in order for the others.
+//! A goroutine that a shutdown [leaks](crate::Runtime::shutdown_leaking) does not.
 //! Unlocking and notifying never wait, switch or unwind.
 //!
 //! std's locks also work in a goroutine, and suit a short stretch with no wait in it. But one that
@@ -22,7 +23,6 @@
 mod barrier;
 #[allow(unsafe_code)]
 mod condvar;
-#[allow(unsafe_code)]
 mod guards;
 #[allow(unsafe_code)]
 mod mutex;
@@ -30,6 +30,8 @@ mod once;
 mod platform;
 mod raw_mutex;
 mod raw_rw_lock;
+#[allow(unsafe_code)]
+mod raw_traits;
 #[allow(unsafe_code)]
 mod rw_lock;
 mod semaphore;

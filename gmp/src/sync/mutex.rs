@@ -65,7 +65,7 @@ impl<T: ?Sized> Mutex<T> {
     #[inline]
     pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
         checkpoint();
-        self.0.try_lock()
+        self.0.try_lock().map(MutexGuard)
     }
 
     /// Like [`lock`](Self::lock), but gives up after `timeout`.
@@ -88,7 +88,7 @@ impl<T: ?Sized> Mutex<T> {
         let raw = unsafe { self.0.raw() };
         let is_ours = raw.try_acquire() || raw.acquire_contended("mutex", deadline());
         // SAFETY: we have just taken the lock.
-        is_ours.then(|| unsafe { self.0.make_guard_unchecked() })
+        is_ours.then(|| MutexGuard(unsafe { self.0.make_guard_unchecked() }))
     }
 
     /// The value, with no need to lock.

@@ -67,7 +67,7 @@ impl<T: ?Sized> RwLock<T> {
     fn read_as(&self, reader: Reader) -> RwLockReadGuard<'_, T> {
         self.enter().read(reader, None);
         // SAFETY: with no deadline, that returns only with the lock.
-        unsafe { self.0.make_read_guard_unchecked() }
+        RwLockReadGuard(unsafe { self.0.make_read_guard_unchecked() })
     }
 
     /// Waits until nobody else holds the lock.
@@ -76,7 +76,7 @@ impl<T: ?Sized> RwLock<T> {
     pub fn write(&self) -> RwLockWriteGuard<'_, T> {
         self.enter().write(None);
         // SAFETY: with no deadline, that returns only with the lock.
-        unsafe { self.0.make_write_guard_unchecked() }
+        RwLockWriteGuard(unsafe { self.0.make_write_guard_unchecked() })
     }
 
     /// Waits for the right to read and then perhaps to write. It shares the lock with plain readers
@@ -85,46 +85,50 @@ impl<T: ?Sized> RwLock<T> {
     pub fn upgradable_read(&self) -> RwLockUpgradableReadGuard<'_, T> {
         self.enter().turn.acquire("rwlock read", None);
         // SAFETY: with no deadline, that returns only with the lock.
-        unsafe { self.0.make_upgradable_guard_unchecked() }
+        RwLockUpgradableReadGuard(unsafe { self.0.make_upgradable_guard_unchecked() })
     }
 
     /// [`read`](Self::read), if that need not wait.
     pub fn try_read(&self) -> Option<RwLockReadGuard<'_, T>> {
-        self.checked().try_read()
+        self.checked().try_read().map(RwLockReadGuard)
     }
 
     /// Like [`read`](Self::read), but gives up after `timeout`.
     #[track_caller]
     pub fn try_read_for(&self, timeout: Duration) -> Option<RwLockReadGuard<'_, T>> {
-        self.checked().try_read_for(timeout)
+        self.checked().try_read_for(timeout).map(RwLockReadGuard)
     }
 
     /// Like [`read`](Self::read), but gives up at `deadline`.
     #[track_caller]
     pub fn try_read_until(&self, deadline: Instant) -> Option<RwLockReadGuard<'_, T>> {
-        self.checked().try_read_until(deadline)
+        self.checked().try_read_until(deadline).map(RwLockReadGuard)
     }
 
     /// [`write`](Self::write), if that need not wait.
     pub fn try_write(&self) -> Option<RwLockWriteGuard<'_, T>> {
-        self.checked().try_write()
+        self.checked().try_write().map(RwLockWriteGuard)
     }
 
     /// Like [`write`](Self::write), but gives up after `timeout`.
     #[track_caller]
     pub fn try_write_for(&self, timeout: Duration) -> Option<RwLockWriteGuard<'_, T>> {
-        self.checked().try_write_for(timeout)
+        self.checked().try_write_for(timeout).map(RwLockWriteGuard)
     }
 
     /// Like [`write`](Self::write), but gives up at `deadline`.
     #[track_caller]
     pub fn try_write_until(&self, deadline: Instant) -> Option<RwLockWriteGuard<'_, T>> {
-        self.checked().try_write_until(deadline)
+        self.checked()
+            .try_write_until(deadline)
+            .map(RwLockWriteGuard)
     }
 
     /// [`upgradable_read`](Self::upgradable_read), if that need not wait.
     pub fn try_upgradable_read(&self) -> Option<RwLockUpgradableReadGuard<'_, T>> {
-        self.checked().try_upgradable_read()
+        self.checked()
+            .try_upgradable_read()
+            .map(RwLockUpgradableReadGuard)
     }
 
     /// Like [`upgradable_read`](Self::upgradable_read), but gives up after `timeout`.
@@ -133,7 +137,9 @@ impl<T: ?Sized> RwLock<T> {
         &self,
         timeout: Duration,
     ) -> Option<RwLockUpgradableReadGuard<'_, T>> {
-        self.checked().try_upgradable_read_for(timeout)
+        self.checked()
+            .try_upgradable_read_for(timeout)
+            .map(RwLockUpgradableReadGuard)
     }
 
     /// Like [`upgradable_read`](Self::upgradable_read), but gives up at `deadline`.
@@ -142,7 +148,9 @@ impl<T: ?Sized> RwLock<T> {
         &self,
         deadline: Instant,
     ) -> Option<RwLockUpgradableReadGuard<'_, T>> {
-        self.checked().try_upgradable_read_until(deadline)
+        self.checked()
+            .try_upgradable_read_until(deadline)
+            .map(RwLockUpgradableReadGuard)
     }
 
     /// The value, with no need to lock.

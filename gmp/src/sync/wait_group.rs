@@ -150,9 +150,9 @@ impl WaitGroup {
     }
 
     /// The count a moment ago.
-    pub fn count(&self) -> u64 {
+    pub fn count(&self) -> usize {
         // Pairs with `done`.
-        self.word.load(Acquire) / ONE
+        (self.word.load(Acquire) / ONE) as usize
     }
 }
 

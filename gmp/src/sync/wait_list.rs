@@ -145,6 +145,22 @@ impl<'a, R, U: FnOnce(Locked<'a, R>, Served)> Place<'a, R, U> {
         self.wait_or_serve_self(reason, deadline, |_, _| false)
     }
 
+    /// As [`Self::wait`], for a caller that has done more since it joined, and so may have parked
+    /// and used up its wake-up.
+    #[track_caller]
+    pub(super) fn wait_unless_served(
+        mut self,
+        reason: &'static str,
+        deadline: Option<Instant>,
+    ) -> bool {
+        let is_waiting = (self.list.lock().waiters.by_ticket).contains_key(&self.ticket);
+        if is_waiting {
+            return self.wait(reason, deadline);
+        }
+        self.undo = None;
+        true
+    }
+
     /// As [`Self::wait`], and calls `try_self` whenever the caller wakes unserved, with its request
     /// and the number of other waiters. True ends the wait as if it had been served.
     #[track_caller]

@@ -1,9 +1,13 @@
 //! Functions by their due times. Nothing here locks, waits, or calls or drops a function.
 
 use std::collections::{BTreeMap, HashMap};
+use std::panic::Location;
 use std::time::Instant;
 
-pub(super) type Function = Box<dyn FnOnce() + Send>;
+pub(super) struct Function {
+    pub(super) work: Box<dyn FnOnce() + Send>,
+    pub(super) spawned_at: &'static Location<'static>,
+}
 
 /// Names a function for as long as it is in the agenda, and no other after it.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -11,11 +11,12 @@
 //! No function is overslept. The goroutine notes when it will wake under the lock that it read the
 //! agenda under; whoever makes a function due sooner sees that note, and wakes it.
 
-use std::sync::{Arc, Mutex, Weak};
+use std::panic::Location;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use std::{fmt, ptr};
 
-use gmp_core::{GoroutineBuilder, Poller, Waker};
+use gmp_core::{GoroutineBuilder, RuntimeHandle, Waker};
 
 use super::agenda::{Agenda, Function, Id};
 use super::from_now;
@@ -23,7 +24,7 @@ use crate::util::locked;
 
 /// Runs `work` on a new goroutine of the current runtime, once `delay` has passed.
 ///
-/// If the runtime shuts down first, `work` is dropped.
+/// If the runtime shuts down first, or has no stack or thread left for a goroutine, `work` is dropped.
 ///
 /// ```
 /// use std::time::Duration;
@@ -32,7 +33,7 @@ use crate::util::locked;
 /// gmp::run(|| {
 ///     let (alarm, rang) = gmp::chan::bounded(1);
 ///     let delayed = spawn_after(Duration::from_secs(3600), move || alarm.send("now").unwrap());
-///     assert!(delayed.reset(Duration::from_millis(1)));
+///     assert!(delayed.try_reset(Duration::from_millis(1)));
 ///     assert_eq!(rang.recv(), Ok("now"));
 ///     assert!(!delayed.stop());
 /// });
@@ -42,8 +43,12 @@ use crate::util::locked;
 /// Outside a goroutine.
 #[track_caller]
 pub fn spawn_after(delay: Duration, work: impl FnOnce() + Send + 'static) -> Delayed {
-    let runtime = gmp_core::current_poller().expect("`spawn_after` is called outside a goroutine");
-    let (due, mut function) = (from_now(delay), Some(Box::new(work) as Function));
+    let runtime = RuntimeHandle::current().expect("`spawn_after` is called outside a goroutine");
+    let due = from_now(delay);
+    let mut function = Some(Function {
+        work: Box::new(work),
+        spawned_at: Location::caller(),
+    });
     loop {
         let (starter, duty) = Starter::of(&runtime);
         let added = starter.edit(|agenda| Some(agenda.add(due, function.take()?)));
@@ -76,7 +81,8 @@ impl Delayed {
 
     /// Makes a pending or stopped function due after `delay`. False if it is too late for that,
     /// since a function runs only once.
-    pub fn reset(&self, delay: Duration) -> bool {
+    #[must_use = "false means that it will not run again"]
+    pub fn try_reset(&self, delay: Duration) -> bool {
         self.move_to(Some(from_now(delay))).is_some()
     }
 
@@ -107,11 +113,8 @@ impl fmt::Debug for Delayed {
     }
 }
 
-/// A runtime is known by its poller, which it shares with no other.
-type RuntimeKey = Weak<dyn Poller>;
-
 /// The open starters.
-static STARTERS: Mutex<Vec<(RuntimeKey, Arc<Starter>)>> = Mutex::new(Vec::new());
+static STARTERS: Mutex<Vec<(RuntimeHandle, Arc<Starter>)>> = Mutex::new(Vec::new());
 
 struct Starter {
     /// `None` once closed.
@@ -127,15 +130,14 @@ struct Open {
 
 impl Starter {
     /// The starter of `runtime`. A new one comes with the duty to run it.
-    fn of(runtime: &Arc<dyn Poller>) -> (Arc<Self>, Option<Duty>) {
-        let runtime = Arc::downgrade(runtime);
+    fn of(runtime: &RuntimeHandle) -> (Arc<Self>, Option<Duty>) {
         locked(&STARTERS, |starters| {
-            if let Some((_, starter)) = starters.iter().find(|(key, _)| key.ptr_eq(&runtime)) {
+            if let Some((_, starter)) = starters.iter().find(|(key, _)| key == runtime) {
                 return (starter.clone(), None);
             }
             let open = Mutex::new(Some(Open::default()));
             let starter = Arc::new(Self { open });
-            starters.push((runtime, starter.clone()));
+            starters.push((runtime.clone(), starter.clone()));
             (starter.clone(), Some(Duty(starter)))
         })
     }
@@ -180,7 +182,10 @@ impl Duty {
     fn perform(self) {
         loop {
             match self.next_step() {
-                Step::Spawn(function) => drop(gmp_core::spawn(function)),
+                Step::Spawn(Function { work, spawned_at }) => {
+                    let spawned = GoroutineBuilder::new().spawned_at(spawned_at).spawn(work);
+                    spawned.expect("this is a goroutine");
+                }
                 Step::Sleep(alarm) => gmp_core::park_until("delayed functions", alarm),
                 Step::Close if self.0.close_if(|open| open.agenda.is_empty()).is_some() => return,
                 Step::Close => {}

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use gmp::chan::*;
 
-use crate::common::everywhere;
+use crate::common::{everywhere, watched};
 
 /// Counts its wake-ups and passes them on to the thread that made it.
 struct Task(AtomicUsize, thread::Thread);
@@ -122,7 +122,44 @@ fn a_send_gets_its_message_back_on_disconnection() {
 }
 
 #[test]
-#[should_panic = "a timer channel cannot be awaited"]
-fn awaiting_a_timer_is_refused() {
-    let _ = block_on(after(Duration::ZERO).recv_async());
+fn timers_can_be_awaited() {
+    watched("timers", || {
+        let late = after(Duration::from_secs(3600));
+        let mut late = pin!(late.recv_async());
+        assert!(Task::new().poll(late.as_mut()).is_pending());
+
+        let (period, start) = (Duration::from_millis(2), Instant::now());
+        let ticks = tick(period);
+        for n in 1..=3 {
+            block_on(ticks.recv_async()).unwrap();
+            assert!(start.elapsed() >= n * period);
+        }
+    });
+}
+
+#[test]
+fn the_end_of_a_context_wakes_a_future() {
+    let (context, canceller) = gmp::context::Context::background().with_cancel();
+    let (task, mut done) = (Task::new(), pin!(context.done().recv_async()));
+    assert!(task.poll(done.as_mut()).is_pending());
+    canceller.cancel();
+    assert_eq!(task.0.load(Ordering::Relaxed), 1);
+    assert_eq!(task.poll(done), Poll::Ready(Ok(())));
+
+    let brief = gmp::context::Context::background().with_timeout(Duration::from_millis(2));
+    watched("a deadline", || block_on(brief.done().recv_async())).unwrap();
+    assert!(brief.check().unwrap_err().is_timeout());
+}
+
+#[test]
+fn a_message_that_a_future_gives_back_does_not_revive_an_iterator() {
+    let (sender, receiver) = unbounded();
+    let mut reserving = Box::pin(receiver.recv_async());
+    assert!(Task::new().poll(reserving.as_mut()).is_pending());
+    sender.send(7).unwrap();
+    drop(sender);
+    let mut messages = receiver.iter();
+    assert_eq!(messages.next(), None);
+    drop(reserving);
+    assert_eq!((messages.next(), receiver.recv()), (None, Ok(7)));
 }

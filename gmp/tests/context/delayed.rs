@@ -39,9 +39,9 @@ fn a_stopped_function_waits_for_a_reset_or_goes_with_its_handle() {
         assert!(delayed.stop() && !delayed.stop());
         gmp::sleep(BRIEF);
         assert_eq!(rang.try_recv(), Err(TryRecvError::Empty));
-        assert!(delayed.reset(BRIEF));
+        assert!(delayed.try_reset(BRIEF));
         rang.recv().unwrap();
-        assert!(!delayed.stop() && !delayed.reset(BRIEF));
+        assert!(!delayed.stop() && !delayed.try_reset(BRIEF));
 
         let (delayed, rang) = alarm(AGES);
         delayed.stop();
@@ -96,7 +96,7 @@ fn shutdown_drops_the_functions_of_its_own_runtime_alone() {
         let (survivor, rings) = second.run(|| alarm(AGES));
         assert_eq!(first.shutdown(), Some(0));
         assert_eq!(never_rings.try_recv(), Err(TryRecvError::Disconnected));
-        assert!(!doomed.reset(BRIEF) && survivor.reset(BRIEF));
+        assert!(!doomed.try_reset(BRIEF) && survivor.try_reset(BRIEF));
         rings.recv().unwrap();
     });
 }

@@ -133,7 +133,8 @@ fn an_error_of_the_body_cancels_the_members() {
 
 #[test]
 fn a_panic_of_a_member_or_the_body_cancels_the_rest() {
-    let bodies: [fn(&GroupScope<io::Error>) -> io::Result<()>; 2] = [
+    type Body = fn(&GroupScope<io::Error>) -> io::Result<()>;
+    let bodies: [Body; 2] = [
         |group| Ok(group.spawn(|_| resume_unwind(Box::new(())))?),
         |_| resume_unwind(Box::new(())),
     ];

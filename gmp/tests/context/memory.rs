@@ -77,7 +77,7 @@ fn pending_deadlines_and_functions_cost_no_goroutine_each() {
             println!("{} bytes for a function", bytes / MANY);
             assert!(bytes / MANY < 512);
             for (count, function) in functions.iter().step_by(MANY / 10).enumerate() {
-                assert!(function.reset(Duration::ZERO));
+                assert!(function.try_reset(Duration::ZERO));
                 until(|| RAN.load(Relaxed) > count);
             }
         });

@@ -155,3 +155,25 @@ fn detection_can_be_turned_off() {
         (builder.build().unwrap()).run(move || receiver.recv().unwrap());
     });
 }
+
+#[test]
+fn a_deadlock_of_a_locked_goroutine_is_reported() {
+    assert_reported("locked", &["chan receive"], || {
+        runtime(2).run(|| {
+            let (_lock, (_open, orders)) = (gmp::lock_os_thread(), bounded::<()>(0));
+            let _ = orders.recv();
+        });
+    });
+}
+
+#[test]
+fn sleeping_for_ever_is_no_deadlock() {
+    assert_not_reported("for ever", || {
+        thread::spawn(|| {
+            gmp::diag::ignore_this_thread();
+            thread::sleep(A_WHILE);
+            std::process::exit(0);
+        });
+        gmp::run(|| gmp::sleep(Duration::MAX));
+    });
+}

@@ -8,10 +8,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use gmp::chan::{Receiver, bounded};
-use gmp::diag::{Dump, Group, ProcessorState, ThreadState, assert_no_leaks};
+use gmp::context::{Cancelled, Context};
+use gmp::diag::{Dump, GoroutineGroup, ProcessorState, ThreadState, assert_no_leaks};
+use gmp::policy::{M, P, Policy, Reason, Runnable, Wake};
 use gmp::{Builder, GoroutineBuilder, State};
 
-use crate::common::{each_setup, until, watched};
+use crate::common::{alone, each_setup, until, watched};
 use crate::{Hog, assert_has, runtime};
 
 const AWAITS_AT: u32 = line!() + 3;
@@ -29,7 +31,7 @@ fn descend(depth: u32, orders: &Receiver<()>) {
     black_box(());
 }
 
-fn calls_of(group: &Group, function: &str) -> usize {
+fn calls_of(group: &GoroutineGroup, function: &str) -> usize {
     let names = group.backtrace.iter().filter_map(|f| f.function.as_deref());
     names.filter(|name| name.ends_with(function)).count()
 }
@@ -176,4 +178,77 @@ fn the_leak_check_reports_only_goroutines_that_stay() {
     let failure = catch_unwind(AssertUnwindSafe(|| assert_no_leaks(&runtime)));
     let message = failure.unwrap_err().downcast::<String>().unwrap();
     assert_has(&message, &["goroutines leaked: 1", "await_order"]);
+}
+
+#[test]
+fn a_runtime_is_not_seen_before_it_has_its_ps() {
+    /// Looks at every runtime while its own is being built.
+    struct Curious(gmp::policy::GlobalFifo);
+
+    impl Policy<Runnable> for Curious {
+        type Local = ();
+        type Remote = ();
+
+        fn add_processor(&self, _: usize) -> ((), ()) {
+            ((), ())
+        }
+        fn resized(&self, _: usize) {
+            assert!(gmp::dump().runtimes.is_empty());
+        }
+        fn enqueue(&self, _: Option<&mut ()>, g: Runnable, reason: Reason) -> Wake {
+            self.0.enqueue(None, g, reason)
+        }
+        fn next(
+            &self,
+            local: &mut (),
+            p: &impl P<G = Runnable, Remote = ()>,
+            m: &impl M,
+        ) -> Option<Runnable> {
+            self.0.next(local, p, m)
+        }
+        fn has_work<'a>(&self, own: &(), peers: impl Iterator<Item = &'a ()>) -> bool {
+            self.0.has_work(own, peers)
+        }
+        fn evict(&self, _: &mut ()) -> Vec<Runnable> {
+            Vec::new()
+        }
+    }
+
+    alone(|| {
+        let _runtime = Builder::new()
+            .procs(2)
+            .policy(Curious(Default::default()))
+            .build();
+        assert_eq!(gmp::dump().runtimes[0].processors.len(), 2);
+    });
+}
+
+#[test]
+fn work_that_starts_later_is_listed_where_it_was_asked_for() {
+    let own_place = || {
+        let dump = gmp::diag::Inspector::current().unwrap().dump().unwrap();
+        let is_us = |group: &&GoroutineGroup| {
+            group
+                .members
+                .iter()
+                .any(|g| Some(g.id) == gmp::current_id())
+        };
+        dump.groups.iter().find(is_us).unwrap().spawned_at.file()
+    };
+    runtime(1).run(move || {
+        let (sender, places) = gmp::chan::unbounded();
+        let report = move || sender.send(own_place()).unwrap();
+        gmp::time::spawn_after(Duration::ZERO, report.clone());
+        let group = gmp::Group::new(&Context::background()).limit(1);
+        let spawned = group.run(|group| {
+            (0..2).try_for_each(|_| {
+                group.spawn(|_| {
+                    report();
+                    Ok::<(), Cancelled>(())
+                })
+            })
+        });
+        spawned.unwrap();
+        assert_eq!(Vec::from_iter(places.iter().take(3)), [file!(); 3]);
+    });
 }

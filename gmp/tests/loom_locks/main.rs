@@ -15,6 +15,8 @@ mod mutex;
 mod raw_mutex;
 #[path = "../../src/sync/raw_rw_lock.rs"]
 mod raw_rw_lock;
+#[path = "../../src/sync/raw_traits.rs"]
+mod raw_traits;
 #[path = "../../src/sync/rw_lock.rs"]
 mod rw_lock;
 #[path = "../../src/sync/semaphore.rs"]
@@ -115,7 +117,9 @@ fn a_waiter_that_times_out_takes_no_wake_up_with_it() {
 #[test]
 fn a_fair_unlock_agrees_with_a_timeout_on_who_holds_the_mutex() {
     check(3, STILL, || {
-        contend(&[gives_up, waits], |held| MutexGuard::unlock_fair(held))
+        contend(&[gives_up, waits], |held: MutexGuard<_>| {
+            MutexGuard::unlock_fair(held)
+        })
     });
 }
 

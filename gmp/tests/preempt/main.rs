@@ -23,7 +23,7 @@ use nix::sys::resource::{UsageWho, getrusage};
 /// Calls `test` with one P whose slice never ends, in each mode.
 fn with_an_endless_slice(test: impl Fn(Runtime)) {
     each_mode(|mode| {
-        let builder = builder_in(mode).policy(Go::tuned().slice(HOUR));
+        let builder = builder_in(mode).policy(Go::tuned().time_slice(HOUR));
         test(builder.procs(1).build().unwrap());
     });
 }

@@ -72,7 +72,7 @@ fn hogs_together_use_as_many_cores_as_there_are_ps() {
     each_mode(|mode| {
         for procs in [1, 2] {
             // Long beside the time that a busy machine takes to run a thread that was signalled.
-            let policy = Go::tuned().slice(50 * MILLISECOND);
+            let policy = Go::tuned().time_slice(50 * MILLISECOND);
             let runtime = builder_in(mode)
                 .policy(policy)
                 .procs(procs)

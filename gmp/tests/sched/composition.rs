@@ -131,11 +131,11 @@ fn a_goroutine_that_a_policy_gives_to_another_runtime_goes_home() {
         let shared = Queue::default();
         let runtimes = [(); 2].map(|()| careless(mode, Arc::clone(&shared), |g, _| Some(g)));
         let stay_home = || {
-            let poller = || Arc::as_ptr(&gmp_core::current_poller().unwrap()).addr();
-            let home = poller();
+            let runtime = || gmp::RuntimeHandle::current().unwrap();
+            let home = runtime();
             for _ in 0..50 {
                 // A child belongs to the runtime of the thread that spawns it.
-                assert_eq!(gmp::spawn(poller).join().unwrap(), home);
+                assert_eq!(gmp::spawn(runtime).join().unwrap(), home);
             }
         };
         join_all((runtimes.iter().cycle().take(4)).map(|runtime| runtime.spawn(stay_home)));

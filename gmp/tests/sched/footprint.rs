@@ -50,7 +50,7 @@ fn the_queue_entries_that_join_leaves_behind_do_not_pile_up() {
     alone(|| {
         each_mode(|mode| {
             // Nothing but a sweep removes an entry: there is no thief, and no end to the slice.
-            let policy = Go::new().slice(HOUR).local_capacity(usize::MAX);
+            let policy = Go::new().time_slice(HOUR).queue_size(usize::MAX);
             let builder = builder_in(mode).policy(policy).procs(1).no_monitor();
             let runtime = Arc::new(builder.build().unwrap());
             let own = Arc::clone(&runtime);

@@ -195,3 +195,22 @@ fn spawning_outside_a_runtime_says_so() {
     assert!(message(&*panic).contains("no current gmp runtime"));
     assert!(!gmp::in_goroutine() && gmp::current_id().is_none());
 }
+
+#[test]
+fn a_handle_reaches_its_runtime_until_that_is_gone() {
+    each_setup(|setup| {
+        let runtime = setup.with_procs(1);
+        let handle = runtime.run(|| gmp::RuntimeHandle::current().unwrap());
+        assert_eq!(handle, runtime.handle());
+        assert_ne!(handle, setup.with_procs(1).handle());
+        handle.set_procs(3).unwrap();
+        assert_eq!((handle.procs(), runtime.procs()), (Some(3), 3));
+        assert_eq!(handle.spawn(|| 7).unwrap().join().unwrap(), 7);
+        drop(runtime);
+        assert_eq!(
+            handle.spawn(|| 7).unwrap_err(),
+            gmp::SpawnError::RuntimeGone
+        );
+        assert_eq!(gmp::RuntimeHandle::current(), None);
+    });
+}

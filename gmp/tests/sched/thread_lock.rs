@@ -161,3 +161,30 @@ fn locked_goroutines_take_turns_on_one_p() {
         assert_eq!(HashSet::<_>::from_iter(reports.try_iter()).len(), 3);
     });
 }
+
+#[test]
+fn a_lock_can_be_released_as_its_goroutine_parks() {
+    each_setup(|setup| {
+        if setup.mode == Mode::Threads {
+            return;
+        }
+        let runtime = setup.with_procs(1);
+        let inspector = runtime.inspector();
+        runtime.run(move || {
+            let lock = gmp::lock_os_thread();
+            gmp::wait::park_with("unlocking", None, || {
+                drop(lock);
+                false
+            });
+            gmp::yield_now();
+            assert!(
+                !inspector
+                    .metrics()
+                    .unwrap()
+                    .threads
+                    .iter()
+                    .any(|m| m.is_locked)
+            );
+        });
+    });
+}

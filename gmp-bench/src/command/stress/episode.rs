@@ -165,7 +165,7 @@ impl Episode {
             Monitor::Standard => builder,
             Monitor::Eager => builder.monitor(RuntimeMonitor::new(eager.self_wake(20 * soon))),
         };
-        self.setup.build_on(builder).map(Arc::new)
+        Ok(Arc::new(self.setup.build_on(builder)?))
     }
 }
 

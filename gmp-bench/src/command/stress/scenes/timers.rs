@@ -80,7 +80,7 @@ pub(super) fn delayed(stage: &mut Stage) {
         let delayed = spawn_after(stage.moment(), function);
         gmp::sleep(stage.moment());
         if stage.one_in(2) {
-            delayed.reset(stage.moment());
+            _ = delayed.try_reset(stage.moment());
         }
         let stopped = stage.one_in(2) && delayed.stop();
         drop(delayed);
