@@ -127,7 +127,7 @@ mod peers {
     }
 
     #[test]
-    fn the_program_carries_the_peers_and_unpacks_a_workspace_that_cargo_reads() {
+    fn the_program_carries_the_peers_and_unpacks_a_workspace_that_compiles() {
         let directory = tempfile::tempdir().unwrap();
         let mut command = bench(&["peers", "--peer", "go", "--rounds", "1", "--build-dir"]);
         let command = command.arg(directory.path()).env("PATH", "");
@@ -136,9 +136,12 @@ mod peers {
         let sources = directory.path().join("sources");
         assert!(sources.join("go/main.go").is_file());
         let mut cargo = std::process::Command::new(env!("CARGO"));
-        cargo.args(["metadata", "--no-deps", "--format-version=1"]);
-        let members = stdout_of(cargo.current_dir(sources));
-        assert_has(&members, &["peer-tokio", "peer-may", "peer-crossbeam"]);
+        let target = concat!(env!("CARGO_TARGET_TMPDIR"), "/peers");
+        cargo.args(["check", "--locked", "--workspace", "--target-dir", target]);
+        let checked = cargo.current_dir(sources).output().unwrap();
+        let log = String::from_utf8_lossy(&checked.stderr);
+        assert!(checked.status.success(), "{log}");
+        assert_has(&log, &["peer-tokio", "peer-may", "peer-crossbeam"]);
     }
 
     #[test]

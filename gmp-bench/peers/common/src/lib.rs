@@ -1,10 +1,8 @@
 //! What the Rust peers share: gmp-bench's own measuring code, and `main`.
 
-#[path = "../../../src/hello.rs"]
+// gmp-bench writes these three here as it unpacks the peers.
 pub mod hello;
-#[path = "../../../src/memory.rs"]
 pub mod memory;
-#[path = "../../../src/meter.rs"]
 mod meter;
 
 use std::time::Duration;

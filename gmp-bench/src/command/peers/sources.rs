@@ -8,12 +8,21 @@ use include_dir::{Dir, include_dir};
 
 static PEERS: Dir = include_dir!("$CARGO_MANIFEST_DIR/peers");
 
+/// Our own measuring code, which the Rust peers use too.
+const SHARED: [(&str, &str); 3] = [
+    ("common/src/hello.rs", include_str!("../../hello.rs")),
+    ("common/src/memory.rs", include_str!("../../memory.rs")),
+    ("common/src/meter.rs", include_str!("../../meter.rs")),
+];
+
 /// `cargo package` leaves out any folder that holds a `Cargo.toml`, so the
 /// peers' manifests are stored with this extension added.
 const DISGUISE: &str = "in";
 
 pub(super) fn unpack(into: &Path) -> Result<()> {
+    let share = |(path, text): (_, &str)| update(&into.join(path), text.as_bytes());
     unpack_folder(&PEERS, into)
+        .and_then(|()| SHARED.into_iter().try_for_each(share))
         .with_context(|| format!("cannot write the peers' sources to {}", into.display()))
 }
 
@@ -24,12 +33,17 @@ fn unpack_folder(folder: &Dir, root: &Path) -> Result<()> {
         if path.extension() == Some(DISGUISE.as_ref()) {
             path.set_extension("");
         }
-        // A file that is written again is compiled again.
-        if fs::read(&path).ok().as_deref() != Some(file.contents()) {
-            fs::write(&path, file.contents())?;
-        }
+        update(&path, file.contents())?;
     }
     folder
         .dirs()
         .try_for_each(|inner| unpack_folder(inner, root))
+}
+
+/// Leaves an unchanged file alone, since one that is written again is compiled again.
+fn update(path: &Path, contents: &[u8]) -> Result<()> {
+    if fs::read(path).ok().as_deref() != Some(contents) {
+        fs::write(path, contents)?;
+    }
+    Ok(())
 }
