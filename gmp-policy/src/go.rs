@@ -188,7 +188,7 @@ impl<T: G> Policy<T> for Go<T> {
         LocalQueue::new(self.numbers.queue_size, Discipline::Fifo)
     }
 
-    #[inline]
+    #[inline(always)]
     fn enqueue(&self, local: Option<&mut LocalQueue<T>>, g: T, reason: Reason) -> Wake {
         match local {
             Some(local) if self.stays_local(local, reason) => local.push(g, &self.global),

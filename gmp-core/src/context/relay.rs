@@ -97,6 +97,7 @@ impl Home {
             std::mem::transmute::<NonNull<dyn Host + '_>, NonNull<dyn Host>>(host.into())
         };
         self.host.set(Some(host));
+        slot.prefetch_resumption();
         self.enter(&slot, false);
         loop {
             // SAFETY: we entered this slot last.

@@ -22,6 +22,8 @@ thread_local! {
     static RETIRING: Cell<bool> = const { Cell::new(false) };
 }
 
+const LINE: usize = 64;
+
 static SLOTS: AtomicUsize = AtomicUsize::new(0);
 
 /// How many slots the process has.
@@ -187,7 +189,6 @@ impl Slot {
     /// it is cached, and the misses would come one after another.
     #[inline]
     pub(crate) fn prefetch(&self) {
-        const LINE: usize = 64;
         const NEWEST_FRAMES: usize = 8 * LINE;
         let header = self.0.as_ptr().cast::<u8>();
         let first = header.wrapping_sub(NEWEST_FRAMES);
@@ -195,6 +196,15 @@ impl Slot {
             prefetch(first.wrapping_add(line * LINE));
         }
         prefetch(self.header().introduced_at.get());
+    }
+
+    /// Asks for what the G touches first, so that it arrives while the thread pointer is written.
+    /// Slots share their cache sets, so even a G that has only yielded is seldom in the first level.
+    #[inline(always)]
+    pub(super) fn prefetch_resumption(&self) {
+        let header = self.0.as_ptr().cast::<u8>();
+        prefetch(self.header().introduced_at.get());
+        (1..=4).for_each(|line| prefetch(header.wrapping_sub(line * LINE)));
     }
 
     /// Makes this slot current in its own block.
