@@ -18,11 +18,13 @@ impl Display for Dump {
             if index > 0 {
                 writeln!(f)?;
             }
-            write!(f, "{metrics}")?;
+            metrics.summarise(f)?;
             for group in self.groups.iter().filter(|g| g.runtime == metrics.runtime) {
                 writeln!(f)?;
                 group.fmt(f)?;
             }
+            writeln!(f, "\nPs and Ms")?;
+            metrics.list_ps_and_ms(f)?;
         }
         Ok(())
     }
@@ -31,6 +33,13 @@ impl Display for Dump {
 /// A summary, and a line for each P and each thread.
 impl Display for Metrics {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.summarise(f)?;
+        self.list_ps_and_ms(f)
+    }
+}
+
+impl Metrics {
+    fn summarise(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let counts = &self.goroutines;
         writeln!(
             f,
@@ -50,7 +59,10 @@ impl Display for Metrics {
             counts.running,
             counts.waiting,
             counts.in_syscall,
-        )?;
+        )
+    }
+
+    fn list_ps_and_ms(&self, f: &mut Formatter<'_>) -> fmt::Result {
         writeln!(f, "  global queue: {}", self.global_queue)?;
         (self.processors.iter()).try_for_each(|p| writeln!(f, "  {p}"))?;
         self.threads.iter().try_for_each(|m| writeln!(f, "  {m}"))
