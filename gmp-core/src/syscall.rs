@@ -8,7 +8,7 @@ use crate::wait::{checkpoint, switch};
 
 /// Runs a call that may block the thread: Go's `entersyscall` and `exitsyscall`.
 ///
-/// A short call keeps its P and costs two atomic operations. If it lasts, the
+/// A short call keeps its P and costs one atomic operation. If it lasts, the
 /// monitor gives the P to another thread; a runtime without a monitor does so
 /// at once. There is no current goroutine inside `call`, so a wait there blocks
 /// the thread. Read `errno` inside it too: the way back may overwrite that.

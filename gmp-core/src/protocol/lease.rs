@@ -31,7 +31,7 @@
 use std::marker::PhantomData;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use super::sync::{AtomicBool, AtomicU64, UnsafeCell, heavy_fence, jitter, light_fence};
+use super::sync::{AtomicBool, AtomicU64, UnsafeCell, heavy_fence, jitter, light_fence, overwrite};
 
 const IDLE: u64 = 0;
 const HELD: u64 = 1;
@@ -139,12 +139,6 @@ impl<T> Lease<T> {
         kept
     }
 
-    /// `Held` to `Syscall`, unless the P was retaken. The grip is open.
-    #[inline]
-    pub(crate) fn enter_syscall(&self, permit: Permit) -> bool {
-        self.shift(permit, [HELD, RETAKING], SYSCALL)
-    }
-
     /// `Syscall` to `Held`, unless the P was retaken. The grip stays open.
     #[inline]
     pub(crate) fn exit_syscall(&self, permit: Permit) -> bool {
@@ -214,6 +208,16 @@ impl<T> Held<'_, T> {
     #[inline]
     pub(crate) fn lend(self, grip: &Grip) {
         grip.0.store(false, Release);
+    }
+
+    /// To `Syscall`, from which anybody may take it.
+    #[inline]
+    pub(crate) fn enter_syscall(self, grip: &Grip) {
+        let word = &self.0.word;
+        // This may overwrite a `Retaking`, whose taker then fails. The Release pairs with `end_tenure`.
+        overwrite(word, Permit(word.load(Relaxed)).with(SYSCALL), Release);
+        jitter();
+        self.lend(grip);
     }
 
     /// To `Idle`. The caller must pass the P on.

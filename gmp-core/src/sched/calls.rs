@@ -35,14 +35,12 @@ impl<Pol: Policy<Runnable>> Host for Machine<'_, Pol> {
     fn enter_syscall(&self, known_to_block: bool) {
         self.thread.cross_syscall_boundary();
         self.observe_syscall();
+        let Some(p) = self.reclaim() else { return };
         if known_to_block || self.scheduler.monitor.is_none() {
-            if let Some(p) = self.reclaim() {
-                (self.scheduler.observer).hand_off(p.shared.id, self.thread.id);
-                at_home(|| abort_on_panic(|| self.give_up(p, false)));
-            }
+            (self.scheduler.observer).hand_off(p.shared.id, self.thread.id);
+            at_home(|| abort_on_panic(|| self.give_up(p, false)));
         } else {
-            let (p, permit) = self.lent();
-            p.lease.enter_syscall(permit);
+            p.private.enter_syscall(&self.thread.grip);
         }
     }
 

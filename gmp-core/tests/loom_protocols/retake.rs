@@ -101,12 +101,16 @@ fn a_p_in_a_system_call_goes_to_its_m_the_monitor_or_a_returning_m() {
         let returning = fork(&lease, |lease| {
             lease.retake_from_syscall().then(|| acquire(lease))
         });
-        let kept = lease.enter_syscall(tenure.permit) && lease.exit_syscall(tenure.permit);
+        let entered = (tenure.reclaim(&lease)).map(|mut p| {
+            *p.get_mut() += 1;
+            p.enter_syscall(&tenure.grip);
+        });
+        let kept = lease.exit_syscall(tenure.permit);
         let (retaken, taken) = (monitor.join().unwrap(), returning.join().unwrap());
         assert!(taken.is_none() || !kept && retaken.is_none());
         let successor = retaken.or(taken);
         assert!(kept || successor.is_some());
-        let successes = [successor.is_some()];
+        let successes = [entered.is_some(), successor.is_some()];
         successor.unwrap_or(tenure).assert_uses(&lease, &successes);
     });
 }
