@@ -9,6 +9,7 @@
 //! function that is never inlined, and the functions that write the thread
 //! pointer do everything else through [`opaquely`].
 
+mod fiber;
 mod overflow;
 mod pool;
 mod private;

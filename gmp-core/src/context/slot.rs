@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicU8, AtomicU32, AtomicUsize};
 use corosensei::stack::StackPointer;
 use corosensei::{Coroutine, Yielder};
 
+use super::fiber::Fiber;
 use super::private::{Block, Support};
 use super::stack::Stack;
 use super::{CURRENT, Context, Side};
@@ -54,6 +55,7 @@ struct Header {
     introduced_at: Cell<*const u8>,
     block: Option<Block>,
     stack: Stack,
+    fiber: Fiber,
 }
 
 /// Owns a slot. Dropping it leaks the slot, so no stack is freed under a G.
@@ -121,6 +123,7 @@ impl Slot {
             introduced_at: Cell::new(ptr::null()),
             block,
             stack,
+            fiber: Fiber::new(),
         };
         // SAFETY: the address is aligned and in our stack, above the span.
         unsafe { header.write(contents) };
@@ -233,7 +236,11 @@ impl Slot {
         let header = self.header();
         loop {
             // SAFETY: only the slot's owner touches the coroutine.
-            unsafe { &mut *header.coroutine.get() }.resume(());
+            let coroutine = unsafe { &mut *header.coroutine.get() };
+            header.fiber.run(
+                #[inline(always)]
+                || _ = coroutine.resume(()),
+            );
             let Some(mut errand) = header.context.errand.take() else {
                 return;
             };

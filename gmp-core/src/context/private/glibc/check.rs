@@ -34,6 +34,7 @@ pub(super) fn run() -> Verdict<Support> {
         symbol::<u8>(c"pthread_create").is_some(),
         "glibc is linked statically",
     )?;
+    require(!cfg!(thread_sanitizer), "ThreadSanitizer is on")?;
     require(!arch::has_shadow_stack(), "shadow stacks are enabled")?;
 
     let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
