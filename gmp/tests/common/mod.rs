@@ -4,6 +4,7 @@
 pub(crate) mod fixtures;
 #[cfg(target_os = "linux")]
 pub(crate) mod process;
+mod runaway;
 
 use std::io::Write;
 use std::panic::resume_unwind;
@@ -206,6 +207,7 @@ fn in_child_with(variables: &[(&str, &str)], case: &str, body: impl FnOnce()) ->
             assert!(output.contains("running 1 test"), "{output}");
             return Some(Ended { status, output });
         }
+        runaway::check_memory(&mut child);
         thread::sleep(Duration::from_millis(5));
     }
     child.kill().unwrap();

@@ -3,7 +3,10 @@
 //! `tests/common` will not do here: it chooses shared mode, which is `unsafe`.
 #![allow(dead_code, reason = "each of the two test binaries uses a part")]
 
-use std::process::{Command, Output};
+#[path = "../common/runaway.rs"]
+mod runaway;
+
+use std::process::{Command, Output, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fs, thread};
@@ -37,7 +40,21 @@ pub(crate) fn child(case: &str, body: impl FnOnce()) -> Option<Output> {
         Err(_) => {
             let mut again = Command::new(env::current_exe().unwrap());
             again.args(["--exact", "--nocapture", thread::current().name().unwrap()]);
-            Some(again.env(CASE, case).output().unwrap())
+            let [out, err] = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
+            again.env(CASE, case).stdin(Stdio::null());
+            again
+                .stdout(out.reopen().unwrap())
+                .stderr(err.reopen().unwrap());
+            let mut child = again.spawn().unwrap();
+            while child.try_wait().unwrap().is_none() {
+                runaway::check_memory(&mut child);
+                thread::sleep(Duration::from_millis(5));
+            }
+            Some(Output {
+                status: child.wait().unwrap(),
+                stdout: fs::read(out).unwrap(),
+                stderr: fs::read(err).unwrap(),
+            })
         }
     }
 }
