@@ -16,6 +16,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
+use gmp::{BuildError, Runtime};
 use gmp_bench::text::figure;
 use gmp_bench::{Workload, workloads};
 
@@ -65,19 +66,26 @@ struct RuntimeArgs {
     procs: Option<usize>,
 }
 
+// One workload under one policy. A doc comment would become each command's help.
 #[derive(Debug, Args)]
-struct RunArgs {
+struct TrialArgs {
     /// A name from `gmp-bench workloads`
     #[arg(value_parser = workloads::find)]
     workload: &'static Workload,
-    /// The number in the workload's description [default: the full size]
-    #[arg(long, value_parser = setup::positive)]
-    size: Option<usize>,
     /// The scheduling policy, such as `go,steal=one`
     #[arg(long, default_value = "default")]
     policy: Choice,
     #[command(flatten)]
     runtime: RuntimeArgs,
+}
+
+#[derive(Debug, Args)]
+struct RunArgs {
+    /// The number in the workload's description [default: the full size]
+    #[arg(long, value_parser = setup::positive)]
+    size: Option<usize>,
+    #[command(flatten)]
+    trial: TrialArgs,
     /// Prints the raw readings as one line of JSON
     #[arg(long)]
     json: bool,
@@ -90,6 +98,18 @@ impl RuntimeArgs {
             procs: self.procs,
             policy: policy.into(),
         }
+    }
+}
+
+impl TrialArgs {
+    fn build(&self) -> Result<Runtime, BuildError> {
+        self.runtime.with(&self.policy).build()
+    }
+
+    fn describe(&self, size: u64, runtime: &Runtime) -> String {
+        let (workload, setup) = (self.workload, setup::describe(runtime));
+        let (name, about) = (workload.name, workload.describe(size));
+        format!("{name}: {about}\n{} policy, {setup}", self.policy)
     }
 }
 
@@ -118,18 +138,15 @@ fn main() -> ExitCode {
 }
 
 fn run_once(args: &RunArgs) -> Result<String> {
-    let workload = args.workload;
+    let workload = args.trial.workload;
     let size = args.size.map_or(workload.full_size, |size| size as u64);
     // Never dropped, so that a profile shows the workload and not the shutdown.
-    let runtime = Box::leak(Box::new(args.runtime.with(&args.policy).build()?));
+    let runtime = Box::leak(Box::new(args.trial.build()?));
     let outcome = workload.run(runtime, size)?;
     if args.json {
         return Ok(serde_json::to_string(&outcome)?);
     }
-    let mut lines = vec![
-        format!("{}: {}", workload.name, workload.describe(size)),
-        format!("{} policy, {}", args.policy, setup::describe(runtime)),
-    ];
+    let mut lines = vec![args.trial.describe(size, runtime)];
     lines.extend(workload.metrics.iter().map(|&metric| {
         format!(
             "{} {metric}",

@@ -7,28 +7,19 @@ use anyhow::{Context, Result};
 use clap::Args;
 use gmp::diag::write_timeline;
 use gmp_bench::text::counted;
-use gmp_bench::{Workload, workloads};
 
-use crate::RuntimeArgs;
-use crate::choice::Choice;
-use crate::setup;
+use crate::{TrialArgs, setup};
 
 /// A full-size run has more events than a viewer can show.
 const SHRINK: u64 = 100;
 
 #[derive(Debug, Args)]
 pub(crate) struct TraceArgs {
-    /// A name from `gmp-bench workloads`
-    #[arg(value_parser = workloads::find)]
-    workload: &'static Workload,
     /// The number in the workload's description [default: a hundredth of the full size]
     #[arg(long, value_parser = setup::positive)]
     size: Option<usize>,
-    /// The scheduling policy, such as `go,steal=one`
-    #[arg(long, default_value = "default")]
-    policy: Choice,
     #[command(flatten)]
-    runtime: RuntimeArgs,
+    trial: TrialArgs,
     /// The most events that each P keeps
     #[arg(long, default_value = "200000", value_parser = setup::positive)]
     events: usize,
@@ -38,9 +29,9 @@ pub(crate) struct TraceArgs {
 }
 
 pub(crate) fn trace(args: &TraceArgs) -> Result<String> {
-    let (workload, output) = (args.workload, &args.output);
+    let (workload, output) = (args.trial.workload, &args.output);
     let size = (args.size).map_or(workload.shrunk_size(SHRINK), |size| size as u64);
-    let runtime = args.runtime.with(&args.policy).build()?;
+    let runtime = args.trial.build()?;
     let recorder = runtime.inspector().record(args.events);
     workload.run(&runtime, size)?;
     let recording = recorder.take();
@@ -49,11 +40,8 @@ pub(crate) fn trace(args: &TraceArgs) -> Result<String> {
     let written = File::create(output).and_then(|file| write_timeline(&recording, file));
     written.with_context(|| format!("cannot write {}", output.display()))?;
     Ok(format!(
-        "{}: {}\n{} policy, {}\n{} recorded, {} dropped; open {} in https://ui.perfetto.dev",
-        workload.name,
-        workload.describe(size),
-        args.policy,
-        setup::describe(&runtime),
+        "{}\n{} recorded, {} dropped; open {} in https://ui.perfetto.dev",
+        args.trial.describe(size, &runtime),
         counted(recording.events.len(), "event"),
         recording.dropped,
         output.display(),
