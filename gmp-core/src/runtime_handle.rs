@@ -22,7 +22,7 @@ use crate::spawn::{SpawnError, current_runtime, spawn_from_outside};
 #[derive(Clone)]
 pub struct RuntimeHandle {
     id: u64,
-    runtime: Anchor,
+    pub(crate) runtime: Anchor,
 }
 
 impl RuntimeHandle {

@@ -24,7 +24,6 @@ mod symbols;
 mod unwind;
 
 use std::fmt;
-use std::sync::Arc;
 
 pub(crate) use self::bookmark::Bookmark;
 pub(crate) use self::census::Enrolment;
@@ -40,10 +39,10 @@ pub use self::metrics::{
 pub(crate) use self::observer::Observer;
 pub use self::recorder::{Recorder, Recording};
 pub use self::symbols::Frame;
-use crate::Runtime;
 use crate::context::{at_home, with_context};
-use crate::host::{Anchor, Handle};
+use crate::host::Anchor;
 use crate::util::abort_on_panic;
+use crate::{Runtime, RuntimeHandle};
 
 impl Runtime {
     /// Its goroutines, Ps and threads. See [`dump`].
@@ -65,7 +64,7 @@ impl Runtime {
 
     /// A view of it that other threads and its own goroutines can keep.
     pub fn inspector(&self) -> Inspector {
-        Inspector::of(self.scheduler())
+        Inspector::of(self.handle())
     }
 }
 
@@ -87,16 +86,15 @@ pub struct Inspector {
 }
 
 impl Inspector {
-    fn of(runtime: &Arc<dyn Handle>) -> Self {
+    fn of(handle: RuntimeHandle) -> Self {
         Self {
-            runtime: Anchor(Arc::downgrade(runtime)),
+            runtime: handle.runtime,
         }
     }
 
     /// That of the calling goroutine's runtime.
     pub fn current() -> Option<Self> {
-        let runtime = crate::in_goroutine().then(crate::spawn::current_runtime)??;
-        Some(Self::of(&runtime))
+        RuntimeHandle::current().map(Self::of)
     }
 
     /// As [`Runtime::dump`]. `None` once the runtime is gone.
