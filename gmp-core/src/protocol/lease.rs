@@ -214,7 +214,8 @@ impl<T> Held<'_, T> {
     #[inline]
     pub(crate) fn enter_syscall(self, grip: &Grip) {
         let word = &self.0.word;
-        // This may overwrite a `Retaking`, whose taker then fails. The Release pairs with `end_tenure`.
+        // A plain store will do: the grip opens only after it, so a taker whose `Retaking` this
+        // overwrites finds the grip closed or the word changed. The Release pairs with `end_tenure`.
         overwrite(word, Permit(word.load(Relaxed)).with(SYSCALL), Release);
         jitter();
         self.lend(grip);
