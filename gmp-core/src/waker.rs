@@ -65,6 +65,14 @@ impl Waker {
         }
     }
 
+    /// Whether the target is a goroutine that its runtime leaked at shutdown. Such a goroutine
+    /// never returns from a park, so a lock or a channel should pass over it and serve the next
+    /// waiter. Once true, this stays true.
+    #[inline]
+    pub fn is_leaked(&self) -> bool {
+        matches!(self.0, Target::Goroutine(goroutine) if goroutine.is_leaked())
+    }
+
     pub(crate) fn of(goroutine: &'static Goroutine) -> Self {
         Self(Target::Goroutine(goroutine))
     }

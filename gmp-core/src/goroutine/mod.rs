@@ -89,6 +89,12 @@ impl Goroutine {
         self.runtime_id.load(Relaxed)
     }
 
+    /// The record of a leaked G is never reused, so the answer is never that of a later G.
+    #[inline]
+    pub(crate) fn is_leaked(&self) -> bool {
+        self.outcome.is_abandoned()
+    }
+
     pub(crate) fn last_processor(&self) -> Option<usize> {
         self.hints.last_processor()
     }
