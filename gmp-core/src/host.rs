@@ -10,6 +10,7 @@ use crate::context::at_home;
 use crate::counters::Counters;
 use crate::diag::{Metrics, Observer};
 use crate::goroutine::Entry;
+use crate::monitor::Duties;
 use crate::policy::Reason;
 use crate::poller::Poller;
 use crate::protocol::lease::Permit;
@@ -65,6 +66,7 @@ pub(crate) trait Handle: Send + Sync {
     fn spinners(&self) -> usize;
     fn poll_if_neglected(&self, period: Duration);
     fn follow_cpu_count(&self);
+    fn duties(&self) -> &Duties;
 }
 
 /// A way to a runtime that does not keep it alive.

@@ -4,9 +4,9 @@
 //! years. Without the feature `jitter` a point compiles to nothing.
 
 #[cfg(feature = "jitter")]
-pub(crate) use self::delays::jitter;
+pub(crate) use self::delays::jitter_point as jitter;
 #[cfg(feature = "jitter")]
-pub use self::delays::set_jitter;
+pub use self::delays::{jitter_point, set_jitter};
 
 #[cfg(not(feature = "jitter"))]
 #[inline(always)]
@@ -36,10 +36,11 @@ mod delays {
         DICE.store(seed, Relaxed);
     }
 
-    /// Now and then, spins, yields the core or sleeps, for up to 300 µs.
+    /// Marks a place where two threads race. Now and then it spins, yields the core or sleeps, for
+    /// up to 300 µs.
     #[track_caller]
     #[inline(never)]
-    pub(crate) fn jitter() {
+    pub fn jitter_point() {
         let seed = SEED.load(Relaxed);
         if seed == 0 {
             return;

@@ -27,11 +27,11 @@ mod waker;
 
 pub use builder::Builder;
 pub use config::{BuildError, MAX_PROCS, MAX_STACK_SIZE, MIN_STACK_SIZE, Mode};
-pub use context::trim_slots;
+pub use context::{spawn_helper_thread, trim_slots};
 pub use counters::Counters;
 pub use goroutine::Runnable;
 #[cfg(feature = "jitter")]
-pub use jitter::set_jitter;
+pub use jitter::{jitter_point, set_jitter};
 pub use join::{Aborted, JoinHandle};
 pub use local::goroutine_local;
 pub use monitor::Monitor;

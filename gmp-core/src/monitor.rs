@@ -5,11 +5,14 @@
 //! [asks](Worker::ask_to_yield), [retakes](Worker::retake), and
 //! [suspends](Worker::try_suspend). The core does each step safely; the monitor
 //! decides when.
+//!
+//! A monitor need not do all of that. The core does whatever [`Duty`] the monitor does not take.
 
 use std::any::Any;
 use std::fmt;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -67,6 +70,34 @@ pub trait Monitor: Send + Sync + 'static {
     fn stop(&self);
 }
 
+/// Work that the core does itself, unless the monitor [takes it over](Watched::take_duty).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Duty {
+    /// The monitor [retakes](Worker::retake) the P of an [announced call](Activity::Syscall) that
+    /// lasts. Otherwise every [`syscall`](crate::syscall) hands its P off at once, which is slower
+    /// for a short call.
+    RetakeSyscalls,
+    /// The monitor calls [`Watched::poll_if_neglected`] in each round. Otherwise a busy P polls the
+    /// network between time slices.
+    PollNetwork,
+}
+
+/// The duties that a runtime's monitor has taken, a bit for each.
+#[derive(Default)]
+pub(crate) struct Duties(AtomicU8);
+
+impl Duties {
+    #[inline]
+    pub(crate) fn has(&self, duty: Duty) -> bool {
+        self.0.load(Relaxed) & 1 << duty as u8 != 0
+    }
+
+    fn add(&self, duty: Duty) {
+        self.0.fetch_or(1 << duty as u8, Relaxed);
+    }
+}
+
 /// A runtime as its monitor sees it.
 #[derive(Clone)]
 pub struct Watched {
@@ -75,6 +106,12 @@ pub struct Watched {
 }
 
 impl Watched {
+    /// Tells the core to leave `duty` to the monitor from now on. Call it in [`Monitor::start`], so
+    /// that a monitor which wraps yours takes the duty too.
+    pub fn take_duty(&self, duty: Duty) {
+        self.runtime.call(|runtime| runtime.duties().add(duty));
+    }
+
     /// The policy's time slice.
     pub fn time_slice(&self) -> Duration {
         self.time_slice
@@ -174,10 +211,13 @@ impl Worker {
             r.observer()
                 .preempt(processor, self.thread.id, PreemptStep::Ask)
         });
-        self.thread.attention.store(true, Relaxed);
+        self.thread.ask_to_yield();
     }
 
     /// Gives its P to another M. False if it has none or is in a runtime call.
+    ///
+    /// A goroutine that was [asked to yield](Self::ask_to_yield) first comes back to the policy as
+    /// [`Reason::Preempted`]. Any other is taken to have blocked, and comes as [`Reason::Syscall`].
     pub fn retake(&self) -> bool {
         self.runtime.call(|runtime| runtime.retake(&self.thread)) == Some(true)
     }

@@ -11,6 +11,31 @@
 
 use std::time::{Duration, Instant};
 
+/// Go's time slice (`forcePreemptNS`), and the default of [`Policy::time_slice`].
+pub const DEFAULT_TIME_SLICE: Duration = Duration::from_millis(10);
+
+/// How long Go's thieves leave a G in runnext to its own P. See [`P::steal_next`].
+pub const RUN_NEXT_GRACE: Duration = Duration::from_micros(3);
+
+/// The numbers that the scheduling loop is tuned with, shared with gmp-policy's simulator so that
+/// it models the same loop. They are not part of the API, and may change in any release.
+#[doc(hidden)]
+pub mod tuning {
+    use std::time::Duration;
+
+    /// A P fires its timers once in this many time slices even if its policy never does. It polls
+    /// the network then too, unless a monitor does that.
+    pub const BACKSTOP_TICKS: u64 = 256;
+    /// How long the network may go unpolled while every P is busy.
+    pub const NETPOLL_PERIOD: Duration = Duration::from_millis(10);
+    /// The fewest stale queue entries that are worth a sweep.
+    pub const MIN_STALE: usize = 128;
+    /// How long a spinner sleeps while all it sees is a runnext that its own P is quick to empty.
+    pub const SPINNER_SLEEP: Duration = Duration::from_micros(50);
+    /// The longest that a P busy-waits in one call, since it fires no timers meanwhile.
+    pub const LONGEST_PAUSE: Duration = Duration::from_millis(1);
+}
+
 /// A runnable goroutine, as a policy holds it.
 ///
 /// Dropping one does not lose the goroutine: the core takes it back and runs it.
@@ -75,7 +100,8 @@ pub trait P {
     fn take_next(&self) -> Option<Self::G>;
 
     /// Takes the G in a peer's run-next slot, if it is still there after
-    /// `grace`. The peer is usually about to run it, with a warm cache.
+    /// `grace`. The peer is usually about to run it, with a warm cache. A
+    /// grace of over 1 ms counts as 1 ms.
     fn steal_next(&self, peer: usize, grace: Duration) -> Option<Self::G>;
 
     /// Fires the due timers of the P numbered `owner`. Each G that they wake
@@ -96,7 +122,7 @@ pub trait P {
     /// The time.
     fn now(&self) -> Instant;
 
-    /// Busy-waits for a short while.
+    /// Busy-waits for a short while: `duration`, but no more than 1 ms.
     fn pause(&self, duration: Duration);
 }
 
@@ -128,13 +154,13 @@ pub enum Reason {
     Woken,
     /// It called `yield_now`.
     Yielded,
-    /// It used up its time slice.
+    /// It used up its time slice, whether it then yielded or lost its P.
     Preempted,
     /// The poller found its descriptor ready.
     Io,
     /// Its timer fired.
     Timer,
-    /// It came back from a blocking call and found no P.
+    /// It came back from a blocking call, announced or not, and found no P.
     Syscall,
     /// The P that held it was removed.
     Evicted,
@@ -263,7 +289,7 @@ pub trait Policy<T: G>: Send + Sync + 'static {
 
     /// How long a G, or a chain of run-next Gs, may keep a P.
     fn time_slice(&self) -> Duration {
-        Duration::from_millis(10)
+        DEFAULT_TIME_SLICE
     }
 
     /// Drops [stale](G::is_stale) entries, and returns how many entries it

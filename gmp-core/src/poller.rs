@@ -13,6 +13,9 @@ use crate::util::lock;
 /// timer. Busy Ms and the monitor call [`poll`](Self::poll). There is no
 /// current goroutine in these calls, and a panic in one aborts the process.
 ///
+/// A [`Waker`] that was made from a future's is woken on a new goroutine, so that none of its code
+/// runs in the scheduler.
+///
 /// gmp-netpoll's `Poller<Waker>` is one, and its docs show how to plug it in.
 pub trait Poller: Any + Send + Sync {
     /// Whether polling could wake anybody. It is called often.

@@ -138,8 +138,8 @@ impl Runtime {
     /// unwound. Use it if some wait under a C frame, which an unwind would
     /// abort at. Returns as [`shutdown`](Self::shutdown) does.
     ///
-    /// A leaked goroutine keeps the locks that it holds, and its place in the queue of a lock or
-    /// channel that it waits for. Whoever uses one of those afterwards may wait for ever.
+    /// A leaked goroutine keeps the locks that it holds, so whoever wants one of those afterwards
+    /// waits for ever. A lock or channel that it only waits for passes over it.
     pub fn shutdown_leaking(mut self) -> Option<usize> {
         self.end(None)
     }
@@ -157,7 +157,7 @@ impl Runtime {
             return Some(crate::syscall::announce(true, shut_down));
         }
         let helper = std::thread::Builder::new().name("gmp-shutdown".into());
-        if let Err(error) = helper.spawn(move || scheduler.shut_down(grace)) {
+        if let Err(error) = crate::spawn_helper_thread(helper, move || scheduler.shut_down(grace)) {
             crate::util::warn(format_args!("a runtime was left running: {error}"));
         }
         None

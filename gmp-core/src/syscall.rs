@@ -63,7 +63,7 @@ impl Drop for Exit<'_> {
             host.exit_syscall()
         });
         if !kept_processor {
-            switch(self.0, Request::Preempted, None);
+            switch(self.0, Request::ExitSyscall, None);
         }
     }
 }

@@ -74,7 +74,8 @@ fn is_woken_already(context: &Context) -> bool {
     let woken = context.tenant.goroutine().status.take_token();
     unwind_if_interrupted(context);
     checkpoint_in(context);
-    woken
+    // Locks and channels pass over a leaked G, so its wait must not end.
+    woken && !context.tenant.goroutine().is_leaked()
 }
 
 #[inline(always)]

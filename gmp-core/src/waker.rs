@@ -73,6 +73,11 @@ impl Waker {
         matches!(self.0, Target::Goroutine(goroutine) if goroutine.is_leaked())
     }
 
+    #[inline]
+    pub(crate) fn is_future(&self) -> bool {
+        matches!(self.0, Target::Future(_))
+    }
+
     pub(crate) fn of(goroutine: &'static Goroutine) -> Self {
         Self(Target::Goroutine(goroutine))
     }

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use gmp_core::monitor::{Activity, Monitor, Watched, Worker};
+use gmp_core::monitor::{Activity, Duty, Monitor, Watched, Worker};
 
 use crate::config::LONGEST_SETTING;
 use crate::monitor::lock;
@@ -87,6 +87,8 @@ impl Default for RuntimeMonitor {
 impl Monitor for RuntimeMonitor {
     fn start(&self, runtime: Watched) -> io::Result<()> {
         let sysmon = self.sysmon(runtime.time_slice())?;
+        runtime.take_duty(Duty::RetakeSyscalls);
+        runtime.take_duty(Duty::PollNetwork);
         let host = Arc::new(Scheduler {
             runtime,
             cpus_counted: Mutex::new(Instant::now()),

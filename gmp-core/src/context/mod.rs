@@ -10,6 +10,7 @@
 //! pointer do everything else through [`opaquely`].
 
 mod fiber;
+mod helper_thread;
 mod overflow;
 mod pool;
 mod private;
@@ -25,6 +26,8 @@ use std::sync::atomic::{AtomicU8, AtomicU32, compiler_fence};
 
 use corosensei::Yielder;
 
+pub use self::helper_thread::spawn_helper_thread;
+pub(crate) use self::helper_thread::{Job, set_template_thread};
 pub(crate) use self::pool::SlotCache;
 pub use self::pool::trim_slots;
 pub(crate) use self::private::Support;

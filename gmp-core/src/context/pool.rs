@@ -109,7 +109,7 @@ fn give_back(kind: Kind, slots: impl IntoIterator<Item = Slot>) {
     if shelf.surplus() > 0 && !pool.trimmer_running {
         // If no thread can be had now, the next slots to come back try again.
         let trimmer = std::thread::Builder::new().name("gmp-trim".into());
-        pool.trimmer_running = trimmer.spawn(trim_until_small).is_ok();
+        pool.trimmer_running = super::spawn_helper_thread(trimmer, trim_until_small).is_ok();
     }
 }
 

@@ -7,10 +7,9 @@ use std::panic::{AssertUnwindSafe, Location, catch_unwind};
 use std::sync::atomic::Ordering::Release;
 use std::{ptr, thread};
 
-use super::{Entry, Goroutine, Options, Sighting, Stack};
+use super::{Entry, Goroutine, Options, Sighting, Stack, Tenant};
 use crate::context::{Context, with_goroutine};
 use crate::join::Aborted;
-use crate::local::Locals;
 use crate::protocol::outcome::Delivery;
 use crate::protocol::status::Ticket;
 use crate::util::drop_despite_panics;
@@ -56,7 +55,7 @@ impl Payload {
 /// What is to become of a G's closure.
 #[derive(Clone, Copy)]
 pub(super) enum Fate<'a> {
-    Run(&'a Locals),
+    Run(&'a Tenant),
     Cancel(&'a Aborted),
 }
 
@@ -77,8 +76,10 @@ unsafe fn end<F: FnOnce() -> T, T>(g: &'static Goroutine, fate: Fate<'_>) -> Del
         }
     };
     let result: thread::Result<T> = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(Err);
-    if let Fate::Run(locals) = fate {
-        locals.clear();
+    if let Fate::Run(tenant) = fate {
+        // Only destructors are left to run, and shutdown must not unwind out of their waits.
+        tenant.unwound.set(true);
+        tenant.locals.clear();
     }
     // SAFETY: the joiner reads the payload only after `deliver`.
     unsafe { g.payload.put(result) };

@@ -21,6 +21,8 @@ pub(crate) enum Request {
     Yield,
     /// It was asked to yield, or its P is gone.
     Preempted,
+    /// It has left an announced call, and its P is gone.
+    ExitSyscall,
     Park,
     /// Park, until the tenant's `deadline` at the latest.
     ParkUntil,
@@ -85,7 +87,7 @@ impl Tenant {
     pub(crate) fn run_goroutine(&self) {
         let body = self.body.take().expect("a G runs once");
         let fate = match self.goroutine().status.is_interrupted() {
-            false => Fate::Run(&self.locals),
+            false => Fate::Run(self),
             true => self.too_late_to_start(),
         };
         // SAFETY: `move_in` had both from the G's claim.

@@ -15,6 +15,7 @@ use crate::context::at_home;
 use crate::goroutine::{Entry, Runnable};
 use crate::host::Host;
 use crate::jitter::jitter;
+use crate::monitor::Duty;
 use crate::policy::{Policy, Reason, Wake};
 use crate::util::abort_on_panic;
 
@@ -36,7 +37,7 @@ impl<Pol: Policy<Runnable>> Host for Machine<'_, Pol> {
         self.thread.cross_syscall_boundary();
         self.observe_syscall();
         let Some(p) = self.reclaim() else { return };
-        if known_to_block || self.scheduler.monitor.is_none() {
+        if known_to_block || !self.scheduler.duties.has(Duty::RetakeSyscalls) {
             (self.scheduler.observer).hand_off(p.shared.id, self.thread.id);
             at_home(|| abort_on_panic(|| self.give_up(p, false)));
         } else {
@@ -95,10 +96,9 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
 
     /// As `queue`, for an M that may have lost its P.
     pub(super) fn queue_if_held(&self, p: Option<&mut Held<'s, Pol>>, g: Entry, reason: Reason) {
-        match (p, reason) {
-            (Some(p), _) => self.queue(p, g, reason),
-            (None, Reason::Preempted) => g.send_to_runtime(Reason::Syscall),
-            (None, _) => g.send_to_runtime(reason),
+        match p {
+            Some(p) => self.queue(p, g, reason),
+            None => g.send_to_runtime(reason),
         }
     }
 

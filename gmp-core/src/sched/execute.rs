@@ -1,10 +1,15 @@
 //! Running a G that was picked, and dealing with it when it stops.
 
+use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Once};
 
+use std::time::Duration;
+
 use super::Thread;
+use super::crew::Remedy;
 use super::machine::Machine;
+use super::os::has_child_processes;
 use super::processor::Held;
 use super::shortcut::Run;
 use super::timers::Timer;
@@ -16,6 +21,8 @@ use crate::jitter::jitter;
 use crate::join::Aborted;
 use crate::policy::{Policy, Reason};
 use crate::util::{lock, warn};
+
+const STACK_RETRY_PAUSE: Duration = Duration::from_micros(200);
 
 impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     /// Runs `g` and its heirs. Returns the P that this M holds afterwards.
@@ -95,21 +102,45 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
                 g.move_into(&slot, p.shared.id);
                 Some((p, slot))
             }
-            Err(limit) => {
+            Err(error) => {
+                self.cannot_start(p, g, &error);
+                None
+            }
+        }
+    }
+
+    /// Has a G wait if a thread for its stack may yet be freed, and fails it if not.
+    #[cold]
+    fn cannot_start(&self, mut p: Held<'s, Pol>, g: Claimed, error: &io::Error) {
+        let scheduler = self.scheduler;
+        let remedy = if error.kind() == io::ErrorKind::WouldBlock && !scheduler.is_closing() {
+            scheduler.crew.stack_refused(!has_child_processes())
+        } else {
+            Remedy::GiveUp
+        };
+        match remedy {
+            Remedy::Retry | Remedy::Exit => {
+                // The pause gives a thread that is ending the time to do so.
+                std::thread::sleep(STACK_RETRY_PAUSE);
+                self.enqueue(&mut p.queues, g.into_entry(), Reason::Yielded);
+                self.tainted.set(matches!(remedy, Remedy::Exit));
+                self.give_up(p, !self.tainted.get());
+            }
+            Remedy::GiveUp => {
                 // The closure's destructors may block, so first free the P.
                 self.give_up(p, false);
-                match self.scheduler.is_closing() {
-                    true => g.cancel(Aborted::Shutdown),
-                    false => fail_to_start(g, limit),
+                if scheduler.is_closing() {
+                    g.cancel(Aborted::Shutdown);
+                } else {
+                    fail_to_start(g, error.to_string());
                 }
-                None
             }
         }
     }
 
     /// A stack for a G that is about to start, and a thread if it needs its own.
     #[inline]
-    fn slot_for(&self, p: &mut Held<'s, Pol>, g: &Claimed) -> Result<Slot, String> {
+    fn slot_for(&self, p: &mut Held<'s, Pol>, g: &Claimed) -> io::Result<Slot> {
         let usual = self.scheduler.config.slots;
         let own_thread = self.is_in_threads_mode() || g.options().is_some_and(|o| o.own_thread);
         let stack_size = g.options().and_then(|options| options.stack_size);
@@ -117,10 +148,10 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             stack_size: stack_size.unwrap_or(usual.stack_size),
             private: usual.private.filter(|_| !own_thread),
         };
-        let slot = p.slots.take(kind).map_err(|error| error.to_string())?;
+        let slot = p.slots.take(kind)?;
         if own_thread && let Err(shortage) = self.lock_thread() {
             p.slots.put(slot);
-            return Err(shortage.to_string());
+            return Err(io::Error::other(shortage));
         }
         Ok(slot)
     }
@@ -177,8 +208,12 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         let successor = slot.tenant().successor.take();
         match slot.tenant().request.get() {
             Request::Yield => self.queue_if_held(p, goroutine::requeue(slot), Reason::Yielded),
-            Request::Preempted => {
-                self.queue_if_held(p, goroutine::requeue(slot), Reason::Preempted)
+            Request::Preempted if p.is_some() || self.thread.was_asked_to_yield() => {
+                self.queue_if_held(p, goroutine::requeue(slot), Reason::Preempted);
+            }
+            // A G that lost its P before its slice was over must have blocked.
+            Request::Preempted | Request::ExitSyscall => {
+                self.queue_if_held(p, goroutine::requeue(slot), Reason::Syscall);
             }
             Request::Park | Request::ParkUntil => {
                 if let (Some(child), Some(p)) = (successor, &mut p)

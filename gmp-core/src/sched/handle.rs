@@ -12,6 +12,7 @@ use crate::diag::{Metrics, Observer};
 use crate::goroutine::{Entry, Runnable};
 use crate::host::Handle;
 use crate::jitter::jitter;
+use crate::monitor::Duties;
 use crate::policy::{Policy, Reason};
 use crate::poller::Poller;
 use crate::protocol::lease::Permit;
@@ -64,6 +65,10 @@ impl<Pol: Policy<Runnable>> Handle for Scheduler<Pol> {
         if *follows_cpus {
             self.resize(default_procs(), follows_cpus);
         }
+    }
+
+    fn duties(&self) -> &Duties {
+        &self.duties
     }
 
     fn id(&self) -> u64 {

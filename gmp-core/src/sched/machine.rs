@@ -4,25 +4,22 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
-use std::time::Duration;
 
+use super::os::{has_child_processes, with_precise_timers};
 use super::owed::Owed;
 use super::processor::{Held, Processor};
 use super::search::Outcome;
 use super::{Scheduler, Thread};
-use crate::context::{Home, HomeKit, at_home};
+use crate::context::{Home, HomeKit, at_home, set_template_thread};
 use crate::diag::{Enrolment, clock};
 use crate::goroutine::{Claimed, Entry, Nursery, Runnable};
 use crate::host::{Anchor, Handle};
 use crate::jitter::jitter;
 use crate::monitor::Worker;
+use crate::policy::tuning::SPINNER_SLEEP;
 use crate::policy::{Policy, Reason};
 use crate::protocol::idle::{Bed, Duty, Giver};
 use crate::protocol::lease::Permit;
-
-/// How long a spinner sleeps while it sees only run-next Gs that their own P is
-/// quick to run. It stays a spinner, so that P need not wake anybody.
-const NAP: Duration = Duration::from_micros(50);
 
 thread_local! {
     static RUNTIME: Cell<Option<u64>> = const { Cell::new(None) };
@@ -45,7 +42,7 @@ pub(super) struct Machine<'s, Pol: Policy<Runnable>> {
     pub(super) spinning: Cell<bool>,
     /// `protocol::idle` counts on it to come to rest.
     coming: Cell<bool>,
-    /// Its G ended while locked to it.
+    /// It must run no more Gs: one ended while locked to it, or its thread is needed for a stack.
     pub(super) tainted: Cell<bool>,
     pub(super) owed: Cell<Owed>,
     /// What it saw of other Ps' run-next slots in its last search.
@@ -60,7 +57,8 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     pub(super) fn main(scheduler: &'s Scheduler<Pol>, thread: Arc<Thread>, kit: HomeKit) {
         RUNTIME.set(Some(scheduler.id));
         let _enrolment = Enrolment::of_machine();
-        sharpen_timers();
+        let (crew, this) = (Arc::clone(&scheduler.crew), Arc::clone(&thread));
+        set_template_thread(move |job| crew.submit(&this, job));
         scheduler.crew.report_for_duty();
         let machine = Self {
             scheduler,
@@ -118,7 +116,9 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             match self.search(&mut p) {
                 Outcome::Found(g) => return Some((p, g)),
                 Outcome::Stale => {}
-                Outcome::PeerAboutToRunIt if !self.is_locked() => std::thread::sleep(NAP),
+                Outcome::PeerAboutToRunIt if !self.is_locked() => {
+                    with_precise_timers(|| std::thread::sleep(SPINNER_SLEEP))
+                }
                 Outcome::PeerAboutToRunIt | Outcome::Nothing => break,
             }
         }
@@ -131,19 +131,24 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     fn await_processor(&self) -> Option<Held<'s, Pol>> {
         let Scheduler { idle, crew, .. } = self.scheduler;
         if self.tainted.get() {
-            crew.release_locked(&self.thread);
+            crew.release(&self.thread, has_child_processes);
             return None;
         }
         if self.is_locked() {
             return Some(self.acquire(self.thread.await_post()));
         }
+        let mut stays = false;
         loop {
             let wanted = self.scheduler.procs() + 1;
-            let timeout = self.scheduler.config.spare_thread_timeout;
-            let patience = crew.has_more_than(wanted).then_some(timeout);
+            let patience =
+                crew.spare_timeout(wanted, self.scheduler.config.spare_thread_timeout, stays);
             let p = match idle.rest(&self.bed, self.coming.take(), patience) {
                 Duty::Search(p) => Some(self.acquire(p)),
                 Duty::Watch => self.watch(),
+                Duty::Spare if has_child_processes() => {
+                    stays = true;
+                    None
+                }
                 Duty::Spare if !crew.release_spare(&self.thread, wanted) => None,
                 Duty::Spare | Duty::Exit => return None,
             };
@@ -162,7 +167,10 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         let mut ready = self.scratch.take();
         let mut collect = |waker| scheduler.collect(waker, &mut ready);
         jitter();
-        (scheduler.poller).wait(scheduler.time_until(deadline), &mut collect);
+        match scheduler.time_until(deadline) {
+            None => scheduler.poller.wait(None, &mut collect),
+            timeout => with_precise_timers(|| scheduler.poller.wait(timeout, &mut collect)),
+        }
         let now = scheduler.now();
         scheduler.network.last_poll.store(now, Relaxed);
 
@@ -289,10 +297,4 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
         };
         self.idle.release(p.id, giver, || self.has_work(p));
     }
-}
-
-/// Linux lets a timed wait run 50 µs late unless told otherwise.
-fn sharpen_timers() {
-    #[cfg(target_os = "linux")]
-    let _ = nix::sys::prctl::set_timerslack(1_000);
 }

@@ -16,6 +16,7 @@ mod execute;
 mod handle;
 mod machine;
 mod observed;
+mod os;
 mod owed;
 mod processor;
 mod resize;
@@ -51,7 +52,7 @@ use crate::config::Config;
 use crate::diag::Observer;
 use crate::goroutine::{Entry, Runnable};
 use crate::host::{Anchor, Handle};
-use crate::monitor::{Monitor, Watched};
+use crate::monitor::{Duties, Monitor, Watched};
 use crate::policy::{Policy, Reason, Wake};
 use crate::poller::Poller;
 use crate::protocol::idle::{Idle, NEVER, Rouse};
@@ -72,6 +73,7 @@ pub(crate) struct Scheduler<Pol: Policy<Runnable>> {
     policy: Pol,
     rules: Rules,
     monitor: Option<Arc<dyn Monitor>>,
+    duties: Duties,
     poller: Arc<dyn Poller>,
     /// Timers count nanoseconds from here.
     epoch: Instant,
@@ -158,6 +160,7 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
             rules: Rules::of(&policy),
             policy,
             monitor: parts.monitor,
+            duties: Duties::default(),
             poller: parts.poller,
             epoch: Instant::now(),
             processors: Table::new(),
@@ -271,10 +274,28 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
 
     /// Wakes what the poller found, keeping our own Gs to queue them together.
     fn collect(&self, waker: Waker, ready: &mut Vec<Entry>) {
+        if waker.is_future() {
+            return self.wake_on_a_goroutine(waker);
+        }
         match waker.into_entry() {
             Some(g) if self.owns(&g) => ready.push(g),
             Some(g) => g.send_to_runtime(Reason::Io),
             None => {}
         }
+    }
+
+    /// A future's waker is the user's code, and dropping it may drop the future. Neither may run
+    /// in the scheduler or on the monitor, where a wait would hold up other Gs or deadlock.
+    #[cold]
+    fn wake_on_a_goroutine(&self, waker: Waker) {
+        /// Wakes also if the G is cancelled before it starts, as at shutdown.
+        struct WakeOnDrop(Waker);
+        impl Drop for WakeOnDrop {
+            fn drop(&mut self) {
+                self.0.wake_by_ref();
+            }
+        }
+        let waker = WakeOnDrop(waker);
+        crate::spawn::spawn_from_outside(self, None, move || drop(waker));
     }
 }

@@ -51,12 +51,12 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         let (observer, g) = (&self.scheduler.observer, tenant.goroutine());
         let why = match tenant.request.get() {
             Request::Yield => "yield",
-            Request::Preempted => "preempted",
+            Request::Preempted | Request::ExitSyscall => "preempted",
             Request::Park | Request::ParkUntil => tenant.wait.get().map_or("park", |wait| wait.0),
             Request::Exit => "exit",
         };
         match tenant.request.get() {
-            Request::Yield | Request::Preempted => observer.begin_delay(g),
+            Request::Yield | Request::Preempted | Request::ExitSyscall => observer.begin_delay(g),
             Request::Park | Request::ParkUntil => {}
             Request::Exit => {
                 let joiner = tenant.successor.take();

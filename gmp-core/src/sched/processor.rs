@@ -11,6 +11,7 @@ use crate::context::{Kind, SlotCache};
 use crate::counters::Tally;
 use crate::diag::Buckets;
 use crate::goroutine::{Claimed, Entry, EntryCell, Runnable};
+use crate::policy::tuning::MIN_STALE;
 use crate::policy::{Policy, Reason};
 use crate::protocol::lease::{self, Lease};
 
@@ -37,9 +38,6 @@ pub(super) struct Private<Pol: Policy<Runnable>> {
     /// How many more queue entries may go stale before a sweep.
     pub(super) stale_allowance: usize,
 }
-
-/// The fewest stale entries that are worth a sweep.
-pub(super) const MIN_STALE: usize = 128;
 
 impl<Pol: Policy<Runnable>> Processor<Pol> {
     pub(super) fn new(id: usize, policy: &Pol, slots: Kind) -> Self {

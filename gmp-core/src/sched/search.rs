@@ -9,20 +9,16 @@ use std::time::{Duration, Instant};
 use super::Scheduler;
 use super::machine::Machine;
 use super::owed::Owed;
-use super::processor::{Held, MIN_STALE, Private, Processor};
+use super::processor::{Held, Private, Processor};
 use super::table::Pinned;
 use super::timers::Timers;
 use crate::diag::{EventKind, clock};
 use crate::goroutine::{Claimed, Entry, Runnable};
 use crate::host::Handle;
-use crate::policy::{Event, M, P, PeerOrder, Policy, Reason, Wake};
+use crate::monitor::Duty;
+use crate::policy::tuning::{BACKSTOP_TICKS, LONGEST_PAUSE, MIN_STALE, NETPOLL_PERIOD};
+use crate::policy::{Event, M, P, PeerOrder, Policy, RUN_NEXT_GRACE, Reason, Wake};
 use crate::protocol::idle::NEVER;
-
-/// A P fires its timers this often even if its policy never does, and polls the
-/// network too if there is no monitor to do that.
-const BACKSTOP_TICKS: u64 = 256;
-/// How long the last look leaves a run-next G to its own P.
-const LAST_LOOK_GRACE: Duration = Duration::from_micros(3);
 
 pub(super) enum Outcome {
     Found(Claimed),
@@ -88,6 +84,13 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         if self.thread.attention.load(Relaxed) {
             p.slice.end();
         }
+        // Slices that run to their end make the backstop too rare to keep sockets served.
+        if p.slice.is_spent()
+            && !self.scheduler.duties.has(Duty::PollNetwork)
+            && self.scheduler.poller.has_waiters()
+        {
+            self.scheduler.poll_if_neglected(NETPOLL_PERIOD);
+        }
         if !p.slice.allows_run_next()
             && let Some(g) = p.shared.next.take().filter(|g| !g.is_stale())
         {
@@ -105,6 +108,13 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
 #[inline]
 fn address(g: &Entry) -> usize {
     std::ptr::from_ref(g.goroutine()).addr()
+}
+
+fn spin_while(duration: Duration, condition: impl Fn() -> bool) {
+    let start = Instant::now();
+    while start.elapsed() < duration.min(LONGEST_PAUSE) && condition() {
+        std::hint::spin_loop();
+    }
 }
 
 struct Search<'a, 's, Pol: Policy<Runnable>> {
@@ -160,7 +170,7 @@ impl<'s, Pol: Policy<Runnable>> Search<'_, 's, Pol> {
         let scheduler = self.machine.scheduler;
         let mut enqueue = |g, reason| scheduler.policy.enqueue(Some(queues), g, reason);
         self.fire_timers(self.p.id, &mut enqueue);
-        if scheduler.monitor.is_none() {
+        if !scheduler.duties.has(Duty::PollNetwork) {
             self.poll_network(&mut enqueue);
         }
     }
@@ -193,7 +203,7 @@ impl<'s, Pol: Policy<Runnable>> Search<'_, 's, Pol> {
             return policy.next(queues, self, self);
         }
         if self.is_spinning() && self.peer_stamps.get().is_none() {
-            return (self.peers()).find_map(|peer| self.steal_next(peer, LAST_LOOK_GRACE));
+            return (self.peers()).find_map(|peer| self.steal_next(peer, RUN_NEXT_GRACE));
         }
         None
     }
@@ -298,7 +308,11 @@ impl<Pol: Policy<Runnable>> P for Search<'_, '_, Pol> {
         }
         (self.peer_stamps).set(Some(stamps.wrapping_add(peer.next.stamp())));
         let g = peer.peek_next()?;
-        self.pause(grace);
+        // Each look takes the cache line from the peer, so the usual grace passes without one.
+        spin_while(grace.min(RUN_NEXT_GRACE), || true);
+        if grace > RUN_NEXT_GRACE {
+            spin_while(grace - RUN_NEXT_GRACE, || !g.is_stale());
+        }
         let stolen = g.claim()?.into_entry();
         self.note(Event::Stole { from: peer.id });
         Some(Runnable::new(stolen))
@@ -337,10 +351,7 @@ impl<Pol: Policy<Runnable>> P for Search<'_, '_, Pol> {
     }
 
     fn pause(&self, duration: Duration) {
-        let start = Instant::now();
-        while start.elapsed() < duration {
-            std::hint::spin_loop();
-        }
+        spin_while(duration, || true);
     }
 }
 

@@ -60,7 +60,10 @@ impl<Pol: Policy<Runnable>> Run<'_, '_, Pol> {
     #[cold]
     fn after_retake(&mut self, stopped: &Tenant) -> Baton {
         self.p = self.m.regain();
-        let came_only_for_a_processor = stopped.request.get() == Request::Preempted;
+        let came_only_for_a_processor = matches!(
+            stopped.request.get(),
+            Request::Preempted | Request::ExitSyscall
+        );
         let Some(p) = self.p.take_if(|_| came_only_for_a_processor) else {
             return Baton::Home;
         };
@@ -73,8 +76,10 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     #[inline(always)]
     fn heir(&self, p: &mut Held<'s, Pol>, stopped: &Tenant) -> Option<Claimed> {
         let (rules, request) = (&self.scheduler.rules, stopped.request.get());
-        if matches!(request, Request::Yield | Request::Preempted)
-            || !p.slice.allows_shortcut(rules.streak)
+        if matches!(
+            request,
+            Request::Yield | Request::Preempted | Request::ExitSyscall
+        ) || !p.slice.allows_shortcut(rules.streak)
             || self.thread.attention.load(Relaxed)
             || self.is_locked()
         {

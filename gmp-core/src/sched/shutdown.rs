@@ -45,6 +45,8 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
         self.await_ends(&mut leaving, TIME_TO_LEAVE);
 
         self.stopped.store(true, Relaxed);
+        // A leaked G that is still running must not switch straight to another G.
+        self.preempt_all();
         self.idle.close();
         if let Some(monitor) = &self.monitor {
             monitor.stop();
@@ -67,11 +69,15 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
                 return;
             }
             // A G that only passes checkpoints unwinds at one once it is asked.
-            for thread in self.crew.threads() {
-                thread.attention.store(true, Relaxed);
-            }
+            self.preempt_all();
             std::thread::sleep(pause);
             pause = LONGEST_PAUSE.min(2 * pause);
+        }
+    }
+
+    fn preempt_all(&self) {
+        for thread in self.crew.threads() {
+            thread.attention.store(true, Relaxed);
         }
     }
 }

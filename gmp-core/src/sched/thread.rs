@@ -16,6 +16,8 @@ pub(crate) struct Thread {
     pub(crate) runs_goroutine: AtomicBool,
     pub(crate) is_locked: AtomicBool,
     pub(crate) slice: AtomicU64,
+    /// The last slice in which the monitor asked its G to yield.
+    asked_in_slice: AtomicU64,
     /// Odd inside an announced call.
     syscalls: AtomicU64,
     /// The tenure that it had last. Only the P's lease says whether that still lasts.
@@ -44,6 +46,7 @@ impl Thread {
             runs_goroutine: AtomicBool::new(false),
             is_locked: AtomicBool::new(false),
             slice: AtomicU64::new(0),
+            asked_in_slice: AtomicU64::new(0),
             syscalls: AtomicU64::new(0),
             permit: AtomicU64::new(Permit::NONE.0),
             grip: Grip::default(),
@@ -81,6 +84,16 @@ impl Thread {
     pub(super) fn begin_slice(&self) {
         self.slice.store(self.slice.load(Relaxed) + 1, Relaxed);
         self.attention.store(false, Relaxed);
+    }
+
+    pub(crate) fn ask_to_yield(&self) {
+        self.asked_in_slice.store(self.slice.load(Relaxed), Relaxed);
+        self.attention.store(true, Relaxed);
+    }
+
+    /// Whether the monitor found that the current slice had run out.
+    pub(super) fn was_asked_to_yield(&self) -> bool {
+        self.asked_in_slice.load(Relaxed) == self.slice.load(Relaxed)
     }
 
     /// The number of the announced call that it is in.

@@ -8,6 +8,7 @@ mod composition;
 mod fairness;
 #[cfg(target_os = "linux")]
 mod footprint;
+mod inheritance;
 mod limits;
 #[cfg(target_os = "linux")]
 mod overflow;
@@ -15,9 +16,11 @@ mod parallelism;
 mod resize;
 mod shutdown;
 mod spawn;
+mod thread_limit;
 #[cfg(target_os = "linux")]
 mod thread_lock;
 mod timers;
+mod user_code;
 mod waits;
 
 use common::fixtures::*;
