@@ -1,11 +1,59 @@
-//! What the toolkit's modules share.
+//! The lock for this crate's own bookkeeping.
 
-use std::sync::{Mutex, PoisonError};
+use std::ops::{Deref, DerefMut};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use gmp_core::NoSuspend;
 
-/// Runs `f` under a lock that blocks its thread, so the monitor must not suspend the holder.
-/// `f` neither waits nor runs the user's code, destructors included.
+/// A lock that blocks the thread, so taking it never unwinds or switches goroutines.
+///
+/// Its holder must not park or run the user's code, destructors included. The monitor does not
+/// suspend the holder, since every thread that wants the lock would then stall too.
+#[derive(Debug, Default)]
+pub(crate) struct ShortLock<T>(Mutex<T>);
+
+impl<T> ShortLock<T> {
+    pub(crate) const fn new(value: T) -> Self {
+        Self(Mutex::new(value))
+    }
+
+    #[inline]
+    pub(crate) fn lock(&self) -> ShortGuard<'_, T> {
+        let no_suspend = NoSuspend::new();
+        ShortGuard {
+            guard: self.0.lock().unwrap_or_else(PoisonError::into_inner),
+            _no_suspend: no_suspend,
+        }
+    }
+
+    /// Runs `work` under the lock. The caller gets, and drops, the result after the unlock.
+    #[inline]
+    pub(crate) fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
+        work(&mut self.lock())
+    }
+}
+
+/// The fields are dropped in order, so the lock is free before the thread can be suspended again.
+pub(crate) struct ShortGuard<'a, T> {
+    guard: MutexGuard<'a, T>,
+    _no_suspend: NoSuspend,
+}
+
+impl<T> Deref for ShortGuard<'_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.guard
+    }
+}
+
+impl<T> DerefMut for ShortGuard<'_, T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.guard
+    }
+}
+
+/// [`ShortLock::with`] for a bare mutex. New code uses a [`ShortLock`].
 pub(crate) fn locked<T, R>(mutex: &Mutex<T>, f: impl FnOnce(&mut T) -> R) -> R {
     let _no_suspend = NoSuspend::new();
     f(&mut mutex.lock().unwrap_or_else(PoisonError::into_inner))

@@ -1,14 +1,14 @@
 //! What belongs to the whole process: the panic hook, and SIGQUIT.
 
 use std::io::{self, Write};
-use std::sync::{Mutex, Once};
+use std::sync::Once;
 use std::{panic, thread};
 
 use signal_hook::iterator::Signals;
 
 use super::stderr::Stderr;
 use super::{describe_current, dump, ignore_this_thread};
-use crate::util::locked;
+use crate::util::ShortLock;
 
 /// Puts a line that names the goroutine before whatever the present hook prints.
 pub(super) fn name_goroutines_in_panics() {
@@ -30,8 +30,8 @@ pub(super) fn name_goroutines_in_panics() {
 }
 
 pub(super) fn dump_on_sigquit() -> io::Result<()> {
-    static INSTALLED: Mutex<bool> = Mutex::new(false);
-    locked(&INSTALLED, |installed| {
+    static INSTALLED: ShortLock<bool> = ShortLock::new(false);
+    INSTALLED.with(|installed| {
         if !*installed {
             let (stderr, mut signals) = (Stderr::open()?, Signals::new([libc::SIGQUIT])?);
             (thread::Builder::new().name("gmp-sigquit".into())).spawn(move || {

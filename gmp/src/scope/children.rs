@@ -18,7 +18,8 @@ use std::thread;
 
 use gmp_core::JoinHandle;
 
-use crate::sync::{ShortLock, WaitGroup};
+use crate::sync::WaitGroup;
+use crate::util::ShortLock;
 
 pub(super) type Payload = Box<dyn Any + Send>;
 

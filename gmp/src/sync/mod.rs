@@ -35,7 +35,6 @@ mod raw_traits;
 #[allow(unsafe_code)]
 mod rw_lock;
 mod semaphore;
-mod short_lock;
 mod wait_group;
 mod wait_list;
 
@@ -49,6 +48,5 @@ pub use self::mutex::Mutex;
 pub use self::once::{Once, OnceState};
 pub use self::rw_lock::RwLock;
 pub use self::semaphore::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
-pub(crate) use self::short_lock::ShortLock;
 pub(crate) use self::wait_group::Counted;
 pub use self::wait_group::WaitGroup;

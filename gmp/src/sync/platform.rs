@@ -2,10 +2,11 @@
 //! and run the others unchanged.
 
 pub(super) use std::sync::atomic::AtomicU64;
-pub(super) use std::sync::{Mutex, MutexGuard};
 use std::time::Instant;
 
 pub(super) use gmp_core::{NoSuspend, Waker, checkpoint, park_until};
+
+pub(super) use crate::util::{ShortGuard, ShortLock};
 
 pub(super) fn now() -> Instant {
     Instant::now()

@@ -15,8 +15,7 @@ use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
-use super::platform::{NoSuspend, Waker, now, park_until};
-use super::short_lock::{ShortGuard, ShortLock};
+use super::platform::{NoSuspend, ShortGuard, ShortLock, Waker, now, park_until};
 
 /// Waiters that each ask for an `R`. Until the first comes, it is two words and no allocation.
 pub(super) struct WaitList<R = ()>(OnceLock<Box<ShortLock<Waiters<R>>>>);

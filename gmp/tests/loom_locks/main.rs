@@ -21,8 +21,6 @@ mod raw_traits;
 mod rw_lock;
 #[path = "../../src/sync/semaphore.rs"]
 mod semaphore;
-#[path = "../../src/sync/short_lock.rs"]
-mod short_lock;
 #[path = "../../src/sync/wait_group.rs"]
 mod wait_group;
 #[path = "../../src/sync/wait_list.rs"]

@@ -5,8 +5,20 @@ use std::ops::Deref;
 use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::{Duration, Instant};
 
-use loom::sync::Notify;
-pub use loom::sync::{Mutex, MutexGuard};
+pub use loom::sync::MutexGuard as ShortGuard;
+use loom::sync::{Mutex, Notify};
+
+pub struct ShortLock<T>(Mutex<T>);
+
+impl<T> ShortLock<T> {
+    pub fn new(value: T) -> Self {
+        Self(Mutex::new(value))
+    }
+
+    pub fn lock(&self) -> ShortGuard<'_, T> {
+        self.0.lock().unwrap()
+    }
+}
 
 /// loom's, made at its first use so that `new` can be `const`. To loom that is a write, so a model
 /// uses each lock once before it starts a thread.
