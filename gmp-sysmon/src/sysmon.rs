@@ -3,9 +3,9 @@
 use std::marker::PhantomData;
 use std::ops::Deref;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, fence};
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, JoinHandle};
 use std::{fmt, io, process};
 
@@ -83,8 +83,10 @@ impl<W: Send + Sync + 'static> Sysmon<W> {
         }
         let (config, signal) = (self.config, self.suspension.map(|(signal, _)| signal));
         let (bell, arrivals) = (Arc::clone(&self.bell), Arc::clone(&self.arrivals));
+        let (set_up, is_set_up) = mpsc::channel::<()>();
         let body = move || {
             os::favour_this_thread();
+            drop(set_up);
             let monitor = Monitor {
                 host: &host,
                 config,
@@ -101,6 +103,10 @@ impl<W: Send + Sync + 'static> Sysmon<W> {
         };
         *thread = Some(thread::Builder::new().name("sysmon".into()).spawn(body)?);
         self.started.store(true, Relaxed);
+        drop(thread);
+        // The caller may install a seccomp filter on all threads next. That must not fall between
+        // the new thread's check for a filter and the call that the check guards.
+        let _ = is_set_up.recv();
         // Logged here, because a subscriber is user code and must not run on the monitor.
         tracing::debug!(?config, suspends = signal.is_some(), "sysmon started");
         Ok(())
@@ -132,8 +138,7 @@ impl<W: Send + Sync + 'static> Sysmon<W> {
         }
         arrivals.push(Arc::clone(&slot));
         drop(arrivals);
-        // Pairs with the fence in `Bell::arm`.
-        fence(SeqCst);
+        // The monitor takes that lock after it announces a long sleep, so no fence is needed.
         self.wake();
         Registration {
             worker,

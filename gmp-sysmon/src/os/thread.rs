@@ -53,6 +53,11 @@ impl Probe for Thread {
 /// a hog at once instead of at a later tick. It needs no privilege and gives no more CPU time.
 pub(crate) fn favour_this_thread() {
     const SHORTEST_KERNEL_SLICE_NS: u64 = 100_000;
+    // A filter may answer `sched_setattr` by killing the process, as systemd's `~@resources`
+    // does, and there is no way to ask it first.
+    if may_have_seccomp_filter() {
+        return;
+    }
     let size = size_of::<libc::sched_attr>();
     // SAFETY: `sched_attr` holds only integers.
     let mut attr: libc::sched_attr = unsafe { std::mem::zeroed() };
@@ -66,4 +71,15 @@ pub(crate) fn favour_this_thread() {
         // SAFETY: the kernel reads `attr.size` bytes, which it set to at most `size` above.
         unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attr, 0) };
     }
+}
+
+/// Reads `/proc` rather than call `prctl`, which a filter may forbid too.
+fn may_have_seccomp_filter() -> bool {
+    let Ok(status) = fs::read("/proc/thread-self/status") else {
+        return true;
+    };
+    // A kernel that was built without seccomp has no such line.
+    let mut lines = status.split(|&byte| byte == b'\n');
+    let mode = lines.find_map(|line| line.strip_prefix(b"Seccomp:"));
+    mode.is_some_and(|mode| mode.trim_ascii() != b"0")
 }
