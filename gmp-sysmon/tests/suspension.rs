@@ -284,6 +284,40 @@ fn an_earlier_handler_gets_only_the_signals_that_are_not_ours() {
 }
 
 #[test]
+fn an_earlier_handler_keeps_its_mask_and_its_flags() {
+    use nix::sys::signal::Signal::{SIGHUP, SIGTERM, SIGURG, SIGUSR1, SIGUSR2};
+    use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, raise, sigaction};
+
+    /// For each call, which of five signals were blocked. Only `raise` leads here, so it may lock.
+    static CALLS: Mutex<Vec<[bool; 5]>> = Mutex::new(Vec::new());
+    extern "C" fn earlier(_: libc::c_int) {
+        let mask = SigSet::thread_get_mask().unwrap();
+        let blocked = [SIGURG, SIGUSR1, SIGUSR2, SIGHUP, SIGTERM].map(|s| mask.contains(s));
+        CALLS.lock().unwrap().push(blocked);
+    }
+    isolated(|| {
+        SigSet::from(SIGHUP).thread_block().unwrap();
+        let one_shot = SaFlags::SA_RESETHAND | SaFlags::SA_NODEFER;
+        for (signal, flags) in [(SIGUSR1, SaFlags::empty()), (SIGURG, one_shot)] {
+            let action = SigAction::new(SigHandler::Handler(earlier), flags, SIGUSR2.into());
+            let raise_twice = || {
+                (0..2).for_each(|_| raise(signal).unwrap());
+                std::mem::take(&mut *CALLS.lock().unwrap())
+            };
+            // SAFETY: the handler interrupts nothing but `raise`.
+            let install = || unsafe { sigaction(signal, &action) }.unwrap();
+            install();
+            let from_the_kernel = raise_twice();
+            assert!(!from_the_kernel.is_empty());
+            install();
+            let config = Config::default().signal(signal as i32);
+            let _sysmon = Sysmon::<Rig>::with_suspension(config).unwrap();
+            assert_eq!(raise_twice(), from_the_kernel, "{signal}");
+        }
+    });
+}
+
+#[test]
 fn a_signal_with_another_meaning_is_refused() {
     for signal in [0, -1, libc::SIGKILL, libc::SIGSEGV, 1_000] {
         let error = Sysmon::<Rig>::with_suspension(Config::default().signal(signal)).unwrap_err();

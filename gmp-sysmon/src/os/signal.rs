@@ -5,6 +5,8 @@
 //! but `errno`, and takes no lock.
 
 use std::ffi::{c_int, c_void};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, OnceLock};
 use std::{io, mem, ptr};
 
@@ -21,6 +23,8 @@ const HIGHEST_SIGNAL: usize = 64;
 
 /// For each signal that we handle, the action that ours replaced.
 static PREVIOUS: [OnceLock<libc::sigaction>; HIGHEST_SIGNAL + 1] = [const { OnceLock::new() }; _];
+/// Whether that action asked to be called only once, with `SA_RESETHAND`, and has been.
+static WAS_RESET: [AtomicBool; HIGHEST_SIGNAL + 1] = [const { AtomicBool::new(false) }; _];
 
 /// A signal whose handler is installed.
 #[derive(Clone, Copy, Debug)]
@@ -110,7 +114,7 @@ unsafe extern "C" fn handle(number: c_int, info: *mut libc::siginfo_t, context: 
     }
 }
 
-/// Calls the handler that was there before ours.
+/// Calls the handler that was there before ours, as the kernel would have.
 ///
 /// # Safety
 ///
@@ -119,15 +123,61 @@ unsafe fn chain(number: c_int, info: *mut libc::siginfo_t, context: *mut c_void)
     let Some(previous) = PREVIOUS.get(number as usize).and_then(OnceLock::get) else {
         return;
     };
-    match previous.sa_sigaction {
-        libc::SIG_DFL | libc::SIG_IGN => {}
-        // SAFETY: whoever installed it declared this signature with the flag.
-        handler if previous.sa_flags & libc::SA_SIGINFO != 0 => unsafe {
-            mem::transmute::<usize, Handler>(handler)(number, info, context);
-        },
-        // SAFETY: without the flag, a handler takes the number alone.
-        handler => unsafe { mem::transmute::<usize, unsafe extern "C" fn(c_int)>(handler)(number) },
+    let handler = previous.sa_sigaction;
+    if handler == libc::SIG_DFL || handler == libc::SIG_IGN {
+        return;
     }
+    let is_one_shot = previous.sa_flags & libc::SA_RESETHAND != 0;
+    if is_one_shot && WAS_RESET[number as usize].swap(true, Relaxed) {
+        return;
+    }
+    // Our handler runs with every signal blocked, which the earlier one does not expect.
+    // SAFETY: the caller's promise.
+    let mask = unsafe { mask_for(previous, number, context.cast()) };
+    let our_mask = replace_mask(&mask);
+    if previous.sa_flags & libc::SA_SIGINFO != 0 {
+        // SAFETY: whoever installed it declared this signature with the flag.
+        unsafe { mem::transmute::<usize, Handler>(handler)(number, info, context) };
+    } else {
+        // SAFETY: without the flag, a handler takes the number alone.
+        unsafe { mem::transmute::<usize, unsafe extern "C" fn(c_int)>(handler)(number) };
+    }
+    // Our caller may be a later handler that chains to us, rather than the kernel.
+    replace_mask(&our_mask);
+}
+
+/// The signals that the kernel blocks while it runs `action`: those of the action, those that the
+/// interrupted code had blocked, and the signal itself unless the action has `SA_NODEFER`.
+///
+/// # Safety
+///
+/// `context` must be a handler's third argument.
+unsafe fn mask_for(
+    action: &libc::sigaction,
+    number: c_int,
+    context: *const libc::ucontext_t,
+) -> libc::sigset_t {
+    // libc sets `errno` when it is given one of the signals that it keeps for itself.
+    let errno = Errno::last_raw();
+    let mut mask = action.sa_mask;
+    for signal in 1..=HIGHEST_SIGNAL as c_int {
+        // SAFETY: the kernel saved the interrupted code's mask for this many signals.
+        let was_blocked = unsafe { libc::sigismember(&raw const (*context).uc_sigmask, signal) };
+        if was_blocked == 1 || (signal == number && action.sa_flags & libc::SA_NODEFER == 0) {
+            // SAFETY: the mask is a valid place.
+            unsafe { libc::sigaddset(&raw mut mask, signal) };
+        }
+    }
+    Errno::set_raw(errno);
+    mask
+}
+
+/// Sets the calling thread's signal mask, and returns the one that it had.
+fn replace_mask(mask: &libc::sigset_t) -> libc::sigset_t {
+    let mut before = *mask;
+    // SAFETY: both sets are valid places.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, mask, &raw mut before) };
+    before
 }
 
 /// The address of the instruction that the signal interrupted.
