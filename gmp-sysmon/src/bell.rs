@@ -13,7 +13,7 @@
 use std::time::Duration;
 
 use super::sync::Ordering::{Relaxed, SeqCst};
-use super::sync::{Futex, Ordering, fence};
+use super::sync::{Futex, Ordering, fence, jitter};
 
 const AWAKE: u32 = 0;
 const ARMED: u32 = 1;
@@ -36,15 +36,26 @@ impl Bell {
         }
     }
 
+    /// As `ring`, for a caller whose change was neither `SeqCst` nor made under a lock.
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
+    pub(crate) fn fence_and_ring(&self) {
+        // Pairs with the fence in `arm`.
+        fence(SeqCst);
+        self.ring();
+    }
+
     #[cold]
     fn ring_armed(&self) {
+        jitter();
         if self.disarm() {
+            jitter();
             self.0.wake();
         }
     }
 
     /// Announces a long sleep. The caller must look at the host again before `sleep`.
     pub(crate) fn arm(&self) {
+        jitter();
         let _ = self.0.compare_exchange(AWAKE, ARMED, Relaxed, Relaxed);
         // Pairs with the caller's `SeqCst` write or fence before `ring`.
         fence(SeqCst);
@@ -60,6 +71,7 @@ impl Bell {
 
     /// A sleep that a ring ends.
     pub(crate) fn sleep(&self, timeout: Option<Duration>) {
+        jitter();
         self.0.wait(ARMED, timeout);
     }
 

@@ -44,7 +44,8 @@ impl Config {
         Self { grace, ..self }
     }
 
-    /// The monitor's longest sleep while work waits or no permit is spare. Default: 400 µs.
+    /// The monitor's longest sleep while a worker is busy, and work waits or no permit is spare.
+    /// Default: 400 µs.
     pub fn busy_sleep(self, busy_sleep: Duration) -> Self {
         Self { busy_sleep, ..self }
     }

@@ -79,16 +79,17 @@ pub trait Host: Send + Sync + 'static {
 
     /// Whether no permit is in use, which lets the monitor sleep without a timeout.
     ///
-    /// Call [`Sysmon::wake`](crate::Sysmon::wake) when this stops being true.
+    /// Call [`Sysmon::wake`](crate::Sysmon::wake) when this stops being true. Without this method,
+    /// the monitor of an idle host still wakes every 10 ms.
     fn is_idle(&self) -> bool {
         false
     }
 
     /// Whether new work would start at once: a permit is free, or its holder looks for work.
     ///
-    /// Only then does the monitor back off beyond [`busy_sleep`](crate::Config::busy_sleep), and
-    /// leave a permit with an announced call. Call [`Sysmon::wake`](crate::Sysmon::wake) when a
-    /// free permit is taken.
+    /// While a worker is busy, the monitor needs this to be true to back off beyond
+    /// [`busy_sleep`](crate::Config::busy_sleep), and to leave a permit with an announced call.
+    /// Call [`Sysmon::wake`](crate::Sysmon::wake) when a free permit is taken.
     fn has_spare(&self) -> bool {
         false
     }

@@ -31,5 +31,14 @@ pub use sysmon::{Registration, Sysmon};
 mod sync {
     pub(crate) use std::sync::atomic::{Ordering, fence};
 
+    /// It takes no lock and reads no thread-local, so the signal handler may call it.
+    #[cfg(feature = "jitter")]
+    pub(crate) use gmp_core::jitter_point as jitter;
+
     pub(crate) use crate::os::Futex;
+
+    /// Marks a place where two threads race. The feature `jitter` adds random delays there.
+    #[cfg(not(feature = "jitter"))]
+    #[inline(always)]
+    pub(crate) fn jitter() {}
 }

@@ -7,6 +7,7 @@ use crate::bell::Bell;
 use crate::os::{Signal, Thread};
 use crate::pace::{Load, Pace, Round};
 use crate::suspension::Suspension;
+use crate::sync::jitter;
 use crate::watch::{Action, Moment, Watch, earliest};
 use crate::{Config, Host, Sample, Ticket};
 
@@ -48,6 +49,7 @@ struct Entry<W> {
 struct Findings {
     work_waits: bool,
     retook: bool,
+    any_worker_busy: bool,
     due: Option<Instant>,
 }
 
@@ -105,6 +107,7 @@ impl<H: Host> Monitor<'_, H> {
                 load
             },
             retook: findings.retook,
+            workers_idle: !findings.any_worker_busy,
             due_in: findings
                 .due
                 .map(|due| due.saturating_duration_since(Instant::now())),
@@ -123,8 +126,10 @@ impl<H: Host> Monitor<'_, H> {
             return false;
         };
         if let Some(generation) = slot.suspension.suspended() {
+            findings.any_worker_busy = true;
             *watch = Watch::default();
             if reported.replace(generation) != Some(generation) {
+                jitter();
                 let suspension = Arc::clone(&slot.suspension);
                 self.host.suspended(
                     worker,
@@ -138,6 +143,7 @@ impl<H: Host> Monitor<'_, H> {
         }
 
         let sample = self.host.sample(worker);
+        findings.any_worker_busy |= sample != Sample::Idle;
         if sample == Sample::Idle || (sample == Sample::Detached && self.signal.is_none()) {
             *watch = Watch::default();
             return true;
@@ -151,6 +157,9 @@ impl<H: Host> Monitor<'_, H> {
         let decision = watch.decide(sample, moment, &slot.thread);
         findings.work_waits |= sample.work_waits();
         findings.due = earliest(findings.due, decision.due);
+        if decision.action.is_some() {
+            jitter();
+        }
         match decision.action {
             Some(Action::Ask { slice }) => self.host.overrun(worker, slice),
             Some(Action::Retake(event)) if self.host.stuck(worker, sample, event) => {
@@ -166,9 +175,11 @@ impl<H: Host> Monitor<'_, H> {
     fn request_suspension(&self, slot: &Slot<H::Worker>) {
         if let Some(signal) = self.signal
             && let Some(generation) = slot.suspension.request()
-            && !signal.send(&slot.thread)
         {
-            slot.suspension.decline(generation);
+            jitter();
+            if !signal.send(&slot.thread) {
+                slot.suspension.decline(generation);
+            }
         }
     }
 }

@@ -22,6 +22,8 @@ pub(crate) enum Load {
 pub(crate) struct Round {
     pub(crate) load: Load,
     pub(crate) retook: bool,
+    /// Every worker was sampled as idle.
+    pub(crate) workers_idle: bool,
     /// The time left until the earliest deadline.
     pub(crate) due_in: Option<Duration>,
 }
@@ -32,6 +34,8 @@ pub(crate) struct Pace {
     delay: Duration,
     quiet_rounds: u32,
     was_idle: bool,
+    /// The sum of the sleeps since a worker was last seen to be anything but idle.
+    workers_idle_for: Duration,
 }
 
 impl Pace {
@@ -41,6 +45,7 @@ impl Pace {
             delay: SHORTEST_SLEEP,
             quiet_rounds: 0,
             was_idle: false,
+            workers_idle_for: Duration::ZERO,
         }
     }
 
@@ -52,6 +57,12 @@ impl Pace {
             // Linger, or a host that is idle between requests would pay to wake us for each.
             Load::Idle => self.busy_sleep,
             Load::Light => self.delay,
+            // A host need not implement `is_idle`. It will then not wake us either, so we go on
+            // looking, but ever more rarely: a task is found late by an eighth of the lull before it.
+            Load::Full if round.workers_idle => {
+                let backed_off = (self.workers_idle_for / 8).min(LONGEST_SLEEP);
+                self.delay.min(self.busy_sleep).max(backed_off)
+            }
             Load::Full => self.delay.min(self.busy_sleep),
         };
         Some(round.due_in.map_or(delay, |due_in| due_in.min(delay)))
@@ -59,6 +70,12 @@ impl Pace {
 
     /// Backs off, once the sleep that followed `round` is over.
     pub(crate) fn slept(&mut self, round: Round, woken: bool) {
+        self.workers_idle_for = match self.sleep_after(round) {
+            Some(sleep) if round.load == Load::Full && round.workers_idle && !woken => {
+                self.workers_idle_for + sleep
+            }
+            _ => Duration::ZERO,
+        };
         self.was_idle = round.load == Load::Idle && !woken;
         self.quiet_rounds = self.quiet_rounds.saturating_add(1);
         if round.retook {
@@ -82,6 +99,7 @@ mod tests {
         Round {
             load,
             retook: false,
+            workers_idle: false,
             due_in: None,
         }
     }
@@ -125,6 +143,20 @@ mod tests {
             }),
             due_in
         );
+    }
+
+    #[test]
+    fn idle_workers_are_looked_at_ever_more_rarely_until_one_is_busy() {
+        let mut pace = Pace::new(BUSY);
+        let lull = Round {
+            workers_idle: true,
+            ..round(Load::Full)
+        };
+        let during_lull = sleeps(&mut pace, lull, 200);
+        assert!(during_lull.is_sorted());
+        assert_eq!((during_lull[0], during_lull[199]), (Some(20), Some(10_000)));
+        assert_eq!(sleeps(&mut pace, round(Load::Full), 1), [Some(400)]);
+        assert_eq!(sleeps(&mut pace, lull, 5), [Some(400); 5]);
     }
 
     #[test]

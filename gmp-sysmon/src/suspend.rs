@@ -83,19 +83,14 @@ impl Target {
             return true;
         }
         let mut progress = self.worker.host_progress();
+        crate::sync::jitter();
         self.suspension.accept(generation);
-        self.tell_monitor();
+        self.bell.fence_and_ring();
         self.suspension.sleep(generation, self.self_wake, || {
             let before = std::mem::replace(&mut progress, self.worker.host_progress());
             (progress == before || self.bell.is_stopped()) && self.worker.try_self_wake(generation)
         });
-        self.tell_monitor();
+        self.bell.fence_and_ring();
         true
-    }
-
-    fn tell_monitor(&self) {
-        // Pairs with the fence in `Bell::arm`.
-        crate::sync::fence(crate::sync::Ordering::SeqCst);
-        self.bell.ring();
     }
 }

@@ -13,8 +13,8 @@
 
 use std::time::Duration;
 
-use super::sync::Futex;
 use super::sync::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use super::sync::{Futex, jitter};
 
 const RUNNING: u32 = 0;
 const REQUESTED: u32 = 1;
@@ -67,8 +67,10 @@ impl Suspension {
         mut may_wake: impl FnMut() -> bool,
     ) {
         while self.suspended() == Some(generation) {
+            jitter();
             let timed_out = self.0.wait(word(generation, SUSPENDED), Some(timeout));
             if timed_out && may_wake() {
+                jitter();
                 self.step(generation, SUSPENDED, RUNNING);
             }
         }
@@ -76,8 +78,10 @@ impl Suspension {
 
     /// Returns whether it was this call that ended that suspension.
     pub(crate) fn resume(&self, generation: u32) -> bool {
+        jitter();
         let resumed = self.step(generation, SUSPENDED, RUNNING);
         if resumed {
+            jitter();
             self.0.wake();
         }
         resumed

@@ -257,3 +257,51 @@ fn bad_settings_and_a_second_start_are_refused() {
     let (sysmon, host) = start(Config::default());
     assert!(sysmon.start(host).is_err());
 }
+
+#[test]
+fn a_host_that_never_says_it_is_idle_is_seldom_visited_while_its_workers_are() {
+    let (sysmon, host) = start(Config::default());
+    let me = sysmon.register(Progress::default());
+    host.wait_for_rounds(300);
+    let (start, before) = (Instant::now(), host.rounds.load(SeqCst));
+    host.wait_for_rounds(40);
+    let rounds = host.rounds.load(SeqCst) - before;
+    // Each sleep lasts 10 ms, and two rounds go before it. Load can only lower the count.
+    let most = 2 * (start.elapsed().as_millis() as usize / 10 + 2);
+    assert!(rounds <= most, "{rounds} rounds in {:?}", start.elapsed());
+    me.begin_slice();
+    wait_until(|| host.last_event().is_some());
+}
+
+#[test]
+fn exit_call_returns_to_the_same_slice_and_the_next_call_is_another() {
+    let progress = Progress::default();
+    let call_number = || match progress.sample(false) {
+        Sample::InCall { call, .. } => call,
+        other => panic!("{other:?}"),
+    };
+    progress.begin_slice();
+    let running = progress.sample(false);
+    assert!(matches!(running, Sample::Running { .. }), "{running:?}");
+    progress.enter_call();
+    let first = call_number();
+    progress.exit_call();
+    assert_eq!(progress.sample(false), running);
+    progress.exit_call();
+    assert_eq!(progress.sample(false), running, "no call to leave");
+    progress.enter_call();
+    assert_ne!(call_number(), first);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_sleep_after_exit_call_is_reported_as_unannounced() {
+    let (sysmon, host) = start(Config::default().time_slice(LONG_SLICE));
+    let enter_and_exit = |me: &Progress| {
+        me.enter_call();
+        me.exit_call();
+    };
+    with_sleeper(&sysmon, enter_and_exit, || {
+        wait_until(|| host.last_event() == Some(Event::Asleep))
+    });
+}

@@ -2,17 +2,18 @@
 //! deadlock.
 
 #[allow(dead_code)]
-#[path = "../src/bell.rs"]
+#[path = "../../src/bell.rs"]
 mod bell;
-#[path = "../src/suspension.rs"]
+mod fences;
+#[path = "../../src/suspension.rs"]
 mod suspension;
 
 use std::time::Duration;
 
 use bell::Bell;
-use loom::sync::Arc;
-use loom::sync::atomic::Ordering::{Relaxed, SeqCst};
-use loom::sync::atomic::{AtomicBool, AtomicU32, fence};
+use loom::sync::atomic::Ordering::Relaxed;
+use loom::sync::atomic::{AtomicBool, AtomicU32};
+use loom::sync::{Arc, Mutex};
 use loom::thread;
 use suspension::Suspension;
 
@@ -23,8 +24,12 @@ const NEVER: Duration = Duration::MAX;
 mod sync {
     use std::time::Duration;
 
-    pub(crate) use loom::sync::atomic::{Ordering, fence};
+    pub(crate) use loom::sync::atomic::Ordering;
     use loom::sync::{Condvar, Mutex, atomic::AtomicU32};
+
+    pub(crate) use super::fences::fence;
+
+    pub(crate) fn jitter() {}
 
     /// The kernel's part: checking the word and going to sleep are one step.
     #[derive(Debug)]
@@ -142,25 +147,62 @@ fn an_old_ticket_never_ends_a_later_suspension() {
     });
 }
 
-#[test]
-fn a_host_that_gets_busy_is_never_slept_through() {
-    loom::model(|| {
-        let shared = Arc::new((Bell::new(), AtomicBool::new(false)));
-        let host = Arc::clone(&shared);
-        let host = thread::spawn(move || {
-            host.1.store(true, Relaxed);
-            fence(SeqCst);
-            host.0.ring();
-        });
-        let (bell, busy) = &*shared;
+/// One thread makes a change and tells the monitor, which sleeps without a timeout until it has
+/// seen that change.
+fn never_slept_through<T: 'static>(new: fn() -> T, change: fn(&T, &Bell), seen: fn(&T) -> bool) {
+    loom::model(move || {
+        let shared = Arc::new((new(), Bell::new()));
+        let changer = Arc::clone(&shared);
+        let changer = thread::spawn(move || change(&changer.0, &changer.1));
+        let (state, bell) = &*shared;
         loop {
             bell.arm();
-            if busy.load(Relaxed) {
+            if seen(state) {
                 break;
             }
             bell.sleep(None);
             bell.disarm();
         }
-        host.join().unwrap();
+        changer.join().unwrap();
     });
+}
+
+/// As when an M of gmp-core takes an idle P and calls `Monitor::wake`.
+#[test]
+fn a_host_that_gets_busy_is_never_slept_through() {
+    never_slept_through(
+        || AtomicBool::new(false),
+        |busy, bell| {
+            busy.store(true, Relaxed);
+            fences::fence_of_the_core();
+            bell.ring();
+        },
+        |busy| busy.load(Relaxed),
+    );
+}
+
+/// As in the signal handler. Otherwise nobody would queue the thread's ticket.
+#[test]
+fn a_thread_that_is_suspended_is_never_slept_through() {
+    never_slept_through(
+        Suspension::new,
+        |suspension, bell| {
+            suspend(suspension);
+            bell.fence_and_ring();
+        },
+        |suspension| suspension.suspended().is_some(),
+    );
+}
+
+/// As in `Sysmon::register`, which has no fence.
+#[test]
+fn a_change_under_a_lock_is_never_slept_through() {
+    never_slept_through(
+        || Mutex::new(false),
+        |registered, bell| {
+            *registered.lock().unwrap() = true;
+            bell.ring();
+        },
+        |registered| *registered.lock().unwrap(),
+    );
 }
