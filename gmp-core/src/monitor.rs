@@ -27,6 +27,11 @@ use crate::util::lock;
 
 /// Watches a runtime's threads. A panic in any method aborts the process.
 ///
+/// A monitor that starts a thread should call
+/// [`ignore_this_thread`](crate::diag::ignore_this_thread) on it, unless that thread wakes or spawns
+/// goroutines by some means other than [`Watched`] and [`Worker`]. The core cannot know that it
+/// never will, so until then [`run`](crate::Runtime::run) does not panic at a deadlock.
+///
 /// ```
 /// use std::any::Any;
 /// use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};

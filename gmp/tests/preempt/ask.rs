@@ -5,10 +5,12 @@ use std::time::{Duration, Instant};
 
 use gmp::chan::{bounded, never, unbounded};
 use gmp::monitor::{Config, RuntimeMonitor};
+use gmp::policy::Go;
 use gmp::wait::{Waker, park};
 use gmp::{Runtime, select};
 
-use crate::common::{Count, PolicyName, Setup, each_setup, join_all, until};
+use crate::common::{Count, Setup, builder_in, each_mode, each_setup, join_all};
+use crate::monitors::Manual;
 use crate::{HOUR, MILLISECOND, burn, start_hogs, with_an_endless_slice};
 
 /// One P, and a monitor that waits for ever for a running goroutine to answer.
@@ -77,14 +79,21 @@ fn a_goroutine_that_only_spawns_yields_to_its_children() {
 #[test]
 fn a_checkpoint_does_not_yield_within_the_slice() {
     with_an_endless_slice(|runtime| {
-        // A thread that waits for a page looks blocked, and may lose its P for that.
-        until(|| {
-            runtime.run(|| {
-                let rival = gmp::spawn(|| ());
-                (0..30).for_each(|_| (burn(MILLISECOND), gmp::checkpoint()).1);
-                !rival.is_finished()
-            })
+        // No rival is queued: beside one, a thread that waits for a page looks blocked, and would
+        // rightly lose its P. A yield shows all the same, as a new slice.
+        let runtime = Arc::new(runtime);
+        let own = Arc::clone(&runtime);
+        let (before, after) = runtime.run(move || {
+            let slices = || own.metrics().processors[0].slices;
+            let before = slices();
+            (0..30).for_each(|_| (burn(MILLISECOND), gmp::checkpoint()).1);
+            let after = slices();
+            gmp::yield_now();
+            assert_eq!(slices(), after + 1, "a yield is counted");
+            (before, after)
         });
+        assert_eq!(after, before);
+        assert_eq!(runtime.counters().asks, 0);
     });
 }
 
@@ -130,28 +139,50 @@ fn a_chain_of_run_next_goroutines_shares_one_slice() {
 
 #[test]
 fn a_light_ping_pong_pair_gets_its_share_beside_a_heavy_one() {
-    each_setup(|setup| {
-        if setup.policy == PolicyName::GlobalFifo {
-            return;
-        }
-        setup.with_procs(1).run(|| {
-            let stop = Count::default();
-            // Each turn is charged with the time since the one before it.
-            let ledger = Arc::new(Mutex::new((Instant::now(), [Duration::ZERO; 2])));
-            let pairs = [(0, MILLISECOND), (1, MILLISECOND / 1000)].map(|(pair, length)| {
-                let ledger = Arc::clone(&ledger);
-                ping_pong(&stop, move || {
-                    burn(length);
-                    let (last, shares) = &mut *ledger.lock().unwrap();
-                    shares[pair] += std::mem::replace(last, Instant::now()).elapsed();
-                })
+    // Time is counted, not measured: each turn costs so much, and ends the slice if that is used up.
+    const COSTS: [u64; 2] = [100, 1];
+    const SLICE: u64 = 500;
+    #[derive(Default)]
+    struct Clock {
+        last_pair: usize,
+        used: u64,
+        shares: [u64; 2],
+    }
+    each_mode(|mode| {
+        for policy in [Go::new(), Go::tuned()] {
+            let monitor = Manual::default();
+            let builder = builder_in(mode).procs(1).monitor(monitor.clone());
+            let runtime = builder.policy(policy.time_slice(HOUR)).build().unwrap();
+            let clock = Arc::new(Mutex::new(Clock::default()));
+            let (shared, stop) = (Arc::clone(&clock), Count::default());
+            runtime.run(move || {
+                let pairs = [0, 1].map(|pair| {
+                    let (clock, monitor, own_stop) =
+                        (shared.clone(), monitor.clone(), stop.clone());
+                    ping_pong(&stop, move || {
+                        let mut clock = clock.lock().unwrap();
+                        if std::mem::replace(&mut clock.last_pair, pair) != pair {
+                            clock.used = 0;
+                        }
+                        clock.used += COSTS[pair];
+                        clock.shares[pair] += COSTS[pair];
+                        if clock.used >= SLICE {
+                            clock.used = 0;
+                            monitor.running().unwrap().ask_to_yield();
+                        }
+                        if clock.shares.iter().sum::<u64>() >= 40 * SLICE {
+                            own_stop.add();
+                        }
+                    })
+                });
+                join_all(pairs.into_iter().flatten());
             });
-            let shares = || ledger.lock().unwrap().1;
-            gmp::sleep(100 * MILLISECOND);
-            // Go's bound. With one turn each, as without run-next, it would not be met.
-            until(|| matches!(shares(), [a, b] if a < 20 * b && b < 20 * a));
-            stop.add();
-            join_all(pairs.into_iter().flatten());
-        });
+            // Go's bound. With one turn each, as without runnext, the ratio would be 100.
+            let [heavy, light] = clock.lock().unwrap().shares;
+            assert!(
+                heavy < 20 * light && light < 20 * heavy,
+                "{heavy} : {light}"
+            );
+        }
     });
 }

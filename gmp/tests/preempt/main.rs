@@ -6,7 +6,10 @@ mod common;
 
 mod ask;
 mod cpus;
+mod duties;
 mod locks;
+mod monitors;
+mod reasons;
 mod retake;
 mod suspend;
 mod threads;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use std::{fs, io, thread};
 
 use gmp::State;
-use gmp::monitor::{Monitor, Watched, Worker};
+use gmp::monitor::{Duty, Monitor, Watched, Worker};
 
 use crate::common::{Count, each_setup, join_all, until};
 use crate::{MILLISECOND, hog, start_hogs, until_parked, with_an_endless_slice};
@@ -174,7 +174,8 @@ fn short_announced_calls_keep_their_p() {
 struct Lenient;
 
 impl Monitor for Lenient {
-    fn start(&self, _: Watched) -> io::Result<()> {
+    fn start(&self, runtime: Watched) -> io::Result<()> {
+        runtime.take_duty(Duty::RetakeSyscalls);
         Ok(())
     }
 
