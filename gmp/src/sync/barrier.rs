@@ -15,7 +15,7 @@ use super::wait_list::WaitList;
 ///     let barrier = gmp::sync::Barrier::new(3);
 ///     gmp::scope(|scope| {
 ///         let parties = [(); 3].map(|()| scope.spawn(|| barrier.wait().is_leader()));
-///         parties.map(|party| u8::from(party.join().unwrap())).iter().sum::<u8>()
+///         parties.map(|party| u8::from(party.enqueue().unwrap())).iter().sum::<u8>()
 ///     })
 /// });
 /// assert_eq!(leaders, 1);
@@ -45,16 +45,21 @@ impl Barrier {
         }
     }
 
-    /// Waits until all parties have called this. One that a shutdown unwinds no longer counts.
+    /// Waits until all parties have called this. One that a shutdown unwinds or leaks no longer
+    /// counts.
     #[track_caller]
     pub fn wait(&self) -> BarrierWaitResult {
         checkpoint();
         let mut arrived = self.arrived.lock();
+        // This walks the whole list, so only a party that seems to be the last does it.
+        if arrived.len() + 1 >= self.parties {
+            arrived.remove_leaked();
+        }
         let is_last = arrived.len() + 1 >= self.parties;
         if is_last {
             arrived.serve_all();
         } else {
-            arrived.join((), |_, _| ()).wait("barrier", None);
+            arrived.enqueue((), |_, _| ()).wait("barrier", None);
         }
         BarrierWaitResult(is_last)
     }

@@ -3,12 +3,14 @@
 //! No notification is lost: a waiter joins the list before it unlocks the mutex, so whoever changes
 //! the condition afterwards finds it there. One that unwinds after it was notified notifies the next.
 
-use std::fmt;
+#![allow(unsafe_code)]
+
 use std::time::{Duration, Instant};
+use std::{fmt, ptr};
 
 use scopeguard::{ScopeGuard, guard};
 
-use super::guards::MutexGuard;
+use super::mutex::MutexGuard;
 use super::raw_mutex::Fairness;
 use super::wait_list::{Served, WaitList, deadline_after, has_passed};
 
@@ -16,6 +18,8 @@ use super::wait_list::{Served, WaitList, deadline_after, has_passed};
 ///
 /// Waiters are notified in the order in which they came, and none returns without a notification
 /// or a timeout. The condition may have changed again by then, so test it in a loop.
+///
+/// All who wait at one time must use the same mutex. A wait with another one panics.
 ///
 /// ```
 /// use gmp::sync::{Condvar, Mutex};
@@ -31,7 +35,11 @@ use super::wait_list::{Served, WaitList, deadline_after, has_passed};
 ///     });
 /// });
 /// ```
-pub struct Condvar(WaitList);
+#[doc(alias = "Cond")]
+pub struct Condvar(WaitList<MutexAddress>);
+
+/// Tells which mutex a waiter uses.
+type MutexAddress = usize;
 
 /// Whether a wait on a [`Condvar`] ended because its time was up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,11 +59,15 @@ impl Condvar {
     }
 
     /// Wakes the first waiter. False if there is none; the notification is not kept.
+    ///
+    /// It is Go's `Signal`.
+    #[doc(alias = "Signal")]
     pub fn notify_one(&self) -> bool {
-        self.0.lock().serve_first()
+        self.0.lock().serve_one()
     }
 
-    /// Wakes every waiter, and returns how many there were.
+    /// Wakes every waiter, and returns how many there were. It is Go's `Broadcast`.
+    #[doc(alias = "Broadcast")]
     pub fn notify_all(&self) -> usize {
         self.0.lock().serve_all()
     }
@@ -63,6 +75,9 @@ impl Condvar {
     /// Unlocks the mutex, waits for a notification, and locks it again.
     ///
     /// The mutex is locked again even when a shutdown unwinds the wait.
+    ///
+    /// # Panics
+    /// If others are waiting with another mutex, as do all the other forms.
     #[track_caller]
     pub fn wait<T: ?Sized>(&self, guard: &mut MutexGuard<'_, T>) {
         self.wait_with(guard, None);
@@ -99,6 +114,8 @@ impl Condvar {
     }
 
     /// Like [`wait_while`](Self::wait_while), but times out if `condition` outlasts `timeout`.
+    ///
+    /// `condition` is asked at the start and after each notification, and not after the timeout.
     #[track_caller]
     pub fn wait_while_for<T: ?Sized, F: FnMut(&mut T) -> bool>(
         &self,
@@ -128,11 +145,10 @@ impl Condvar {
         deadline: Option<Instant>,
     ) -> WaitTimeoutResult {
         while condition(guard) {
-            // Not the wait's own result, which steady notifications would keep false.
-            if has_passed(deadline) {
+            // The wait's own result is not enough: steady notifications would keep it false.
+            if has_passed(deadline) || self.wait_with(guard, deadline).timed_out() {
                 return WaitTimeoutResult(true);
             }
-            self.wait_with(guard, deadline);
         }
         WaitTimeoutResult(false)
     }
@@ -143,21 +159,31 @@ impl Condvar {
         held: &mut MutexGuard<'_, T>,
         deadline: Option<Instant>,
     ) -> WaitTimeoutResult {
-        let place = self.0.lock().join((), |mut waiters, served| {
-            if served == Served::Yes {
-                waiters.serve_first();
-            }
-        });
         // SAFETY: we borrow the guard exclusively, and lock again on each way out.
         let mutex = unsafe { lock_api::MutexGuard::mutex(&held.0).raw() };
+        let address = ptr::from_ref(mutex).addr();
+        let mut waiters = self.0.lock();
+        if waiters.first_live().is_some_and(|other| *other != address) {
+            // The panic hook is the user's code, and must not run under the list's lock.
+            drop(waiters);
+            panic!("a `Condvar` was used with more than one mutex at a time");
+        }
+        // Enqueue before the unlock, so that whoever takes the mutex next can notify us.
+        let waiter = waiters.enqueue(address, |mut waiters, served| {
+            if served == Served::Yes {
+                waiters.serve_one();
+            }
+        });
         mutex.release(Fairness::Eventual);
+        // A shutdown may unwind either wait below. The caller's guard will then unlock, so we must
+        // hold the mutex, and a notification that we cannot use must go to another waiter.
         let mut on_unwind = guard(false, |is_notified| {
             if is_notified {
                 self.notify_one();
             }
             mutex.acquire("mutex", None);
         });
-        *on_unwind = place.wait_unless_served("condvar", deadline);
+        *on_unwind = waiter.wait_unless_served("condvar", deadline);
         mutex.acquire("mutex", None);
         WaitTimeoutResult(!ScopeGuard::into_inner(on_unwind))
     }

@@ -1,12 +1,7 @@
-//! The mutex as users see it. The protocol is in `raw_mutex`.
+//! The two mutexes as users see them. The protocol is in `raw_mutex`.
 
-use std::fmt;
-use std::time::{Duration, Instant};
-
-use super::guards::MutexGuard;
-use super::platform::checkpoint;
-use super::raw_mutex::RawMutex;
-use super::wait_list::deadline_after;
+use super::forward::{guard_traits, lock_basics, lock_methods, map_methods, unlock_methods};
+use super::raw_mutex::{RawFairMutex, RawMutex};
 
 /// Gives one goroutine or thread at a time access to a value.
 ///
@@ -39,91 +34,76 @@ use super::wait_list::deadline_after;
 /// gmp::scope(|scope| drop(scope.spawn(|| drop(counted.lock()))));
 /// ```
 #[derive(Default)]
-pub struct Mutex<T: ?Sized>(lock_api::Mutex<RawMutex, T>);
+#[repr(transparent)]
+pub struct Mutex<T: ?Sized>(pub(super) lock_api::Mutex<RawMutex, T>);
 
-impl<T> Mutex<T> {
-    /// An unlocked mutex.
-    pub const fn new(value: T) -> Self {
-        Self(lock_api::Mutex::new(value))
-    }
-
-    /// Takes the value out.
-    pub fn into_inner(self) -> T {
-        self.0.into_inner()
-    }
-}
+lock_basics!(Mutex(raw: RawMutex) wraps Mutex, const_mutex);
 
 impl<T: ?Sized> Mutex<T> {
-    /// Waits for the lock.
-    #[inline]
-    #[track_caller]
-    pub fn lock(&self) -> MutexGuard<'_, T> {
-        self.lock_with(|| None).expect("there is no deadline")
-    }
-
-    /// Takes the lock if it is free, and not on its way to a starving waiter.
-    #[inline]
-    pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
-        checkpoint();
-        self.0.try_lock().map(MutexGuard)
-    }
-
-    /// Like [`lock`](Self::lock), but gives up after `timeout`.
-    #[track_caller]
-    pub fn try_lock_for(&self, timeout: Duration) -> Option<MutexGuard<'_, T>> {
-        self.lock_with(|| deadline_after(timeout))
-    }
-
-    /// Like [`lock`](Self::lock), but gives up at `deadline`.
-    #[track_caller]
-    pub fn try_lock_until(&self, deadline: Instant) -> Option<MutexGuard<'_, T>> {
-        self.lock_with(|| Some(deadline))
-    }
-
-    #[inline]
-    #[track_caller]
-    fn lock_with(&self, deadline: impl FnOnce() -> Option<Instant>) -> Option<MutexGuard<'_, T>> {
-        checkpoint();
-        // SAFETY: we unlock nothing.
-        let raw = unsafe { self.0.raw() };
-        let is_ours = raw.try_acquire() || raw.acquire_contended("mutex", deadline());
-        // SAFETY: we have just taken the lock.
-        is_ours.then(|| MutexGuard(unsafe { self.0.make_guard_unchecked() }))
-    }
-
-    /// The value, with no need to lock.
-    pub fn get_mut(&mut self) -> &mut T {
-        self.0.get_mut()
-    }
-
-    /// Whether it was locked a moment ago.
-    pub fn is_locked(&self) -> bool {
-        self.0.is_locked()
-    }
-
-    /// The address of the value. Only the holder of the lock may use it.
-    pub fn data_ptr(&self) -> *mut T {
-        self.0.data_ptr()
-    }
-
-    /// Unlocks without a guard.
-    ///
-    /// # Safety
-    /// The caller holds the lock, and has leaked its guard.
-    pub unsafe fn force_unlock(&self) {
-        // SAFETY: the caller's promise.
-        unsafe { self.0.force_unlock() }
+    lock_methods! {
+        /// Waits until the lock is free, and not on its way to a starving waiter.
+        lock, try_lock, try_lock_for, try_lock_until -> MutexGuard
     }
 }
 
-impl<T> From<T> for Mutex<T> {
-    fn from(value: T) -> Self {
-        Self::new(value)
+/// Access to the value in a [`Mutex`], which is unlocked when this is dropped.
+#[must_use = "it holds the lock only until it is dropped"]
+#[clippy::has_significant_drop]
+pub struct MutexGuard<'a, T: ?Sized>(pub(super) lock_api::MutexGuard<'a, RawMutex, T>);
+
+/// A [`MutexGuard`] narrowed to a part of the value.
+pub type MappedMutexGuard<'a, T> = lock_api::MappedMutexGuard<'a, RawMutex, T>;
+
+guard_traits!([T: ?Sized] MutexGuard<'_, T>, mut);
+
+impl<'a, T: ?Sized> MutexGuard<'a, T> {
+    unlock_methods!(MutexGuard);
+    map_methods!(MutexGuard -> MappedMutexGuard<'a>, mut);
+
+    /// Keeps the mutex locked for good.
+    pub fn leak(this: Self) -> &'a mut T {
+        lock_api::MutexGuard::leak(this.0)
     }
 }
 
-impl<T: ?Sized + fmt::Debug> fmt::Debug for Mutex<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+/// A [`Mutex`] that always goes to its waiters in the order in which they came.
+///
+/// Under contention that costs a switch of goroutines at every unlock, so it is the slower one.
+///
+/// ```
+/// let queue = gmp::sync::FairMutex::new(Vec::new());
+/// queue.lock().push("first");
+/// assert_eq!(queue.into_inner(), ["first"]);
+/// ```
+#[derive(Default)]
+#[repr(transparent)]
+pub struct FairMutex<T: ?Sized>(pub(super) lock_api::Mutex<RawFairMutex, T>);
+
+lock_basics!(FairMutex(raw: RawFairMutex) wraps Mutex, const_fair_mutex);
+
+impl<T: ?Sized> FairMutex<T> {
+    lock_methods! {
+        /// Waits until all who came earlier have had the lock.
+        lock, try_lock, try_lock_for, try_lock_until -> FairMutexGuard
+    }
+}
+
+/// Access to the value in a [`FairMutex`], which is unlocked when this is dropped.
+#[must_use = "it holds the lock only until it is dropped"]
+#[clippy::has_significant_drop]
+pub struct FairMutexGuard<'a, T: ?Sized>(pub(super) lock_api::MutexGuard<'a, RawFairMutex, T>);
+
+/// A [`FairMutexGuard`] narrowed to a part of the value.
+pub type MappedFairMutexGuard<'a, T> = lock_api::MappedMutexGuard<'a, RawFairMutex, T>;
+
+guard_traits!([T: ?Sized] FairMutexGuard<'_, T>, mut);
+
+impl<'a, T: ?Sized> FairMutexGuard<'a, T> {
+    unlock_methods!(MutexGuard);
+    map_methods!(MutexGuard -> MappedFairMutexGuard<'a>, mut);
+
+    /// Keeps the mutex locked for good.
+    pub fn leak(this: Self) -> &'a mut T {
+        lock_api::MutexGuard::leak(this.0)
     }
 }

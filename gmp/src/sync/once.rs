@@ -24,7 +24,7 @@ use super::platform::AtomicU64;
 /// ```
 pub struct Once {
     state: AtomicU64,
-    turn: Mutex<()>,
+    mutex: Mutex<()>,
 }
 
 /// How far a [`Once`] has come.
@@ -58,16 +58,17 @@ impl Once {
     pub const fn new() -> Self {
         Self {
             state: AtomicU64::new(OnceState::New as u64),
-            turn: Mutex::new(()),
+            mutex: Mutex::new(()),
         }
     }
 
     /// Runs `init` if no initialisation has run, and returns once one has finished.
     ///
-    /// It deadlocks if `init` calls it again.
+    /// It is Go's `Do`, and deadlocks if `init` calls it again.
     ///
     /// # Panics
     /// If `init` does, or if an earlier one did.
+    #[doc(alias = "Do")]
     #[inline]
     #[track_caller]
     pub fn call_once<F: FnOnce()>(&self, init: F) {
@@ -100,11 +101,13 @@ impl Once {
         if self.is_completed() {
             return;
         }
-        let _turn = self.turn.lock();
+        let _guard = self.mutex.lock();
+        // Another caller may have finished while we waited for the mutex.
         let before = self.state();
         if !before.done() {
             self.state.store(OnceState::InProgress as u64, Relaxed);
-            // Pairs with the load in `state`.
+            // The guard publishes the outcome even if `init` unwinds. Its store pairs with the
+            // load in `state`.
             let publish = |state| self.state.store(state as u64, Release);
             let mut after = guard(OnceState::Poisoned, publish);
             if init(before) {
@@ -144,6 +147,8 @@ impl Default for Once {
 
 impl fmt::Debug for Once {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Once").field(&self.state()).finish()
+        f.debug_struct("Once")
+            .field("state", &self.state())
+            .finish()
     }
 }

@@ -1,6 +1,7 @@
 //! All that the locks take from the machine and the scheduler. The loom models replace this file
 //! and run the others unchanged.
 
+use std::panic::catch_unwind;
 pub(super) use std::sync::atomic::AtomicU64;
 use std::time::Instant;
 
@@ -10,6 +11,14 @@ pub(super) use crate::util::{ShortGuard, ShortLock};
 
 pub(super) fn now() -> Instant {
     Instant::now()
+}
+
+/// Where a leaked goroutine stops. Not even the unwind of the shutdown gets it out.
+#[cold]
+pub(super) fn park_for_ever() -> ! {
+    loop {
+        let _ = catch_unwind(|| park_until("shutdown", None));
+    }
 }
 
 /// How often a goroutine looks again at a taken lock before it parks.

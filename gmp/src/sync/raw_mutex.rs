@@ -1,4 +1,4 @@
-//! Go's mutex: newcomers may overtake the waiters, until one of those has starved.
+//! Go's `sync.Mutex`: newcomers may overtake the waiters, until one of those has starved.
 //!
 //! | word | meaning |
 //! |---|---|
@@ -9,9 +9,9 @@
 //! Normally an unlock frees the lock and wakes the first waiter, who keeps its place and competes
 //! with whoever is running. Until it has tried, locks and unlocks cost what uncontended ones do.
 //!
-//! A waiter that loses after more than [`STARVATION`] is marked as starving. An unlock then leaves
-//! `LOCKED` set and serves that waiter, so nobody can come between. The mark moves down the list
-//! until it is empty, or until the one served has not waited that long.
+//! A waiter that loses after more than [`STARVATION`] is marked as starving. An unlock then hands
+//! the lock off: it leaves `LOCKED` set and serves that waiter, so nobody can come between. The
+//! mark moves down the list until that is empty, or until the one served has not waited that long.
 //!
 //! No wake-up is lost, because whoever holds the list's lock leaves the word as the table says.
 //! `CONTENDED` changes only under that lock, and is set only while `LOCKED` is: an unlock either
@@ -19,32 +19,37 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::{Duration, Instant};
+use std::{fmt, mem};
 
 use super::platform::{AtomicU64, SPINS, now, pause};
-use super::wait_list::{Locked, Served, WaitList};
+use super::wait_list::{Served, WaitList, WaitListGuard};
 
 pub(super) const LOCKED: u64 = 1;
 const CONTENDED: u64 = 2;
-/// The lowest bit of the word that the mutex leaves alone.
+/// The lowest bit of the word that the mutex leaves alone. A `RawRwLock` uses the rest.
 pub(super) const FIRST_FREE_BIT: u64 = 4;
 
+/// Go's `starvationThresholdNs`.
 const STARVATION: Duration = Duration::from_millis(1);
 
-/// The lock inside a [`Mutex`](super::Mutex).
-#[expect(missing_debug_implementations, reason = "users cannot name it")]
+/// The lock inside a [`Mutex`](super::Mutex), with the traits of [`lock_api`].
+///
+/// If a shutdown unwinds its [`lock`](lock_api::RawMutex::lock), the lock is held afterwards, as a
+/// guard that locks again needs it to be. The timed methods unwind without the lock.
 pub struct RawMutex {
     /// Each `Acquire` that sets `LOCKED` pairs with the `Release` that cleared it.
     pub(super) word: AtomicU64,
-    waiters: WaitList<Contender>,
+    waiters: WaitList<WaiterState>,
 }
 
-struct Contender {
+struct WaiterState {
     since: Instant,
+    /// An unlock has woken it to compete, and it has not tried yet.
     is_woken: bool,
     is_starving: bool,
 }
 
-impl Contender {
+impl WaiterState {
     fn has_waited_long(&self) -> bool {
         now() - self.since > STARVATION
     }
@@ -53,7 +58,9 @@ impl Contender {
 /// Whether an unlock lets newcomers compete with the first waiter.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Fairness {
+    /// They may, unless it is starving.
     Eventual,
+    /// They may not.
     Strict,
 }
 
@@ -81,6 +88,7 @@ impl RawMutex {
         self.try_acquire() || self.acquire_contended(reason, deadline)
     }
 
+    /// Go's `lockSlow`.
     #[cold]
     #[track_caller]
     pub(super) fn acquire_contended(
@@ -88,60 +96,76 @@ impl RawMutex {
         reason: &'static str,
         deadline: Option<Instant>,
     ) -> bool {
+        // Most locks are held for less time than a park and a wake-up take.
         if self.spin() {
             return true;
         }
-        let contender = Contender {
+        let state = WaiterState {
             since: now(),
             is_woken: false,
             is_starving: false,
         };
+        // The list stays locked from before `CONTENDED` is set until we are in it. An unlock that
+        // sees the bit therefore finds us there.
         let waiters = self.waiters.lock();
-        if self.acquire_or_announce(0) {
+        if self.acquire_or_mark_contended(0) {
             return true;
         }
-        let place = waiters.join(contender, |waiters, served| self.give_up(waiters, served));
-        place.wait_or_serve_self(reason, deadline, |me, others| self.compete(me, others))
+        let waiter = waiters.enqueue(state, |waiters, served| self.give_up(waiters, served));
+        if waiter.wait_or_serve_self(reason, deadline, |me, others| self.compete(me, others)) {
+            return true;
+        }
+        // The time is up, but the lock may have been free for long: an unlock wakes only the first
+        // waiter, and that one may not have run yet.
+        self.try_acquire()
     }
 
-    /// Others have parked already if `CONTENDED` is set, so this holder is in no hurry.
     fn spin(&self) -> bool {
         for _ in 0..SPINS {
             pause();
             match self.word.load(Relaxed) & (LOCKED | CONTENDED) {
                 0 if self.try_acquire() => return true,
                 0 | LOCKED => {}
+                // Others have given up spinning and parked, so this holder is a slow one.
                 _ => break,
             }
         }
         false
     }
 
-    /// Takes the lock and sets the bits `also`, or else has its holder look at the list.
-    fn acquire_or_announce(&self, also: u64) -> bool {
+    /// Takes the lock and sets the bits `also`, or else makes its holder look at the list.
+    fn acquire_or_mark_contended(&self, also: u64) -> bool {
         let step = |word| match word & LOCKED {
             0 => Some(word | LOCKED | also),
             _ => Some(word | CONTENDED),
         };
-        (self.word.fetch_update(Acquire, Relaxed, step)).is_ok_and(|before| before & LOCKED == 0)
+        let before = self.word.fetch_update(Acquire, Relaxed, step);
+        before.is_ok_and(|before| before & LOCKED == 0)
     }
 
-    /// A waiter's try at the lock, if it is its turn.
-    fn compete(&self, me: &mut Contender, others: usize) -> bool {
-        if !std::mem::take(&mut me.is_woken) {
+    /// A waiter's try at the lock, under the list's lock.
+    fn compete(&self, me: &mut WaiterState, others: usize) -> bool {
+        // A waiter that woke for another reason must not overtake those ahead of it.
+        if !mem::take(&mut me.is_woken) {
             return false;
         }
-        let has_won = self.acquire_or_announce(if others > 0 { CONTENDED } else { 0 });
+        // The unlock that woke us cleared `CONTENDED`. Unless we set it again for the others, our
+        // own unlock would not wake them.
+        let has_won = self.acquire_or_mark_contended(if others > 0 { CONTENDED } else { 0 });
         me.is_starving = !has_won && me.has_waited_long();
         has_won
     }
 
     /// Passes on the lock or the wake-up that a departing waiter may have been given.
-    fn give_up(&self, mut waiters: Locked<Contender>, served: Served) {
-        let announce = |word| (word & LOCKED != 0).then_some(word | CONTENDED);
+    fn give_up(&self, mut waiters: WaitListGuard<WaiterState>, served: Served) {
         if served == Served::Yes {
-            self.pass_on(waiters, Fairness::Eventual);
-        } else if self.word.fetch_update(Relaxed, Relaxed, announce).is_err() {
+            // It was handed off to us, so we hand it off too, and a fair mutex stays fair.
+            return self.unlock_with_waiters(waiters, Fairness::Strict);
+        }
+        // We may be the waiter that was woken, on whom the others rely. If the lock is held, its
+        // holder must now wake one of them. If it is free, we must.
+        let mark = |word| (word & LOCKED != 0).then_some(word | CONTENDED);
+        if self.word.fetch_update(Relaxed, Relaxed, mark).is_err() {
             wake_first(&mut waiters);
         }
     }
@@ -149,33 +173,43 @@ impl RawMutex {
     /// The caller holds the lock. This never waits or unwinds.
     #[inline]
     pub(super) fn release(&self, fairness: Fairness) {
-        let alone = || (self.word).compare_exchange(LOCKED, 0, Release, Relaxed);
         // A strict unlock must also find a waiter that has been woken, which the word does not show.
-        if fairness == Fairness::Strict || alone().is_err() {
+        if fairness == Fairness::Strict || !self.release_if_uncontended() {
             self.release_contended(fairness);
         }
     }
 
+    /// Unlocks unless any other bit of the word is set.
+    #[inline]
+    pub(super) fn release_if_uncontended(&self) -> bool {
+        let before = self.word.compare_exchange(LOCKED, 0, Release, Relaxed);
+        before.is_ok()
+    }
+
+    /// Go's `unlockSlow`.
     #[cold]
     fn release_contended(&self, fairness: Fairness) {
-        let quietly = |word| (word & CONTENDED == 0).then_some(word & !LOCKED);
-        if fairness == Fairness::Strict
-            || self.word.fetch_update(Release, Relaxed, quietly).is_err()
+        // The fast path also fails for the bits of a `RawRwLock`, with nobody waiting here.
+        let unlock = |word| (word & CONTENDED == 0).then_some(word & !LOCKED);
+        if fairness == Fairness::Strict || self.word.fetch_update(Release, Relaxed, unlock).is_err()
         {
-            self.pass_on(self.waiters.lock(), fairness);
+            self.unlock_with_waiters(self.waiters.lock(), fairness);
         }
     }
 
-    fn pass_on(&self, mut waiters: Locked<Contender>, fairness: Fairness) {
-        let is_owed = |first: &&mut Contender| first.is_starving || fairness == Fairness::Strict;
-        let Some(heir) = waiters.first().filter(is_owed) else {
+    fn unlock_with_waiters(&self, mut waiters: WaitListGuard<WaiterState>, fairness: Fairness) {
+        let hands_off =
+            |first: &&mut WaiterState| first.is_starving || fairness == Fairness::Strict;
+        let Some(first) = waiters.first_live().filter(hands_off) else {
+            // `CONTENDED` goes too, so that unlocks are fast until the waiter has tried.
             self.word.fetch_and(!(LOCKED | CONTENDED), Release);
             return wake_first(&mut waiters);
         };
-        let starvation_lasts = heir.is_starving && heir.has_waited_long();
-        // The list's lock carries what the holder wrote to the heir.
+        let starvation_lasts = first.is_starving && first.has_waited_long();
+        // `LOCKED` stays set. The list's lock publishes what we wrote to the new holder.
         waiters.serve_first();
-        if let Some(next) = waiters.first() {
+        // The new holder does not touch the word, so we leave it right for that one's unlock.
+        if let Some(next) = waiters.first_live() {
             next.is_starving = starvation_lasts;
             self.word.fetch_or(CONTENDED, Relaxed);
         } else {
@@ -184,10 +218,36 @@ impl RawMutex {
     }
 }
 
-fn wake_first(waiters: &mut Locked<Contender>) {
-    if let Some(first) = waiters.first()
-        && !std::mem::replace(&mut first.is_woken, true)
+/// Wakes the first waiter to compete for the lock, unless it is on its way already.
+fn wake_first(waiters: &mut WaitListGuard<WaiterState>) {
+    if let Some(first) = waiters.first_live()
+        && !mem::replace(&mut first.is_woken, true)
     {
         waiters.wake_first();
+    }
+}
+
+impl fmt::Debug for RawMutex {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RawMutex").finish_non_exhaustive()
+    }
+}
+
+/// The lock inside a [`FairMutex`](super::FairMutex): a [`RawMutex`] that is always unlocked fairly.
+#[derive(Debug)]
+pub struct RawFairMutex(pub(super) RawMutex);
+
+impl RawFairMutex {
+    pub(super) const fn new() -> Self {
+        Self(RawMutex::new())
+    }
+
+    /// The caller holds the lock.
+    #[inline]
+    pub(super) fn release(&self) {
+        // No waiter of this mutex is ever woken to compete, so `CONTENDED` shows them all.
+        if !self.0.release_if_uncontended() {
+            self.0.release(Fairness::Strict);
+        }
     }
 }

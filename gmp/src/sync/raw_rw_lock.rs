@@ -1,4 +1,4 @@
-//! Go's readers-writer lock, in which readers and writers take turns.
+//! Go's `sync.RWMutex`, in which readers and writers take turns.
 //!
 //! Writers first compete for a mutex, and an upgradable reader is one that goes no further. The
 //! winner sets `WRITING`, which stops new readers, and waits for those inside to leave. When it is
@@ -9,15 +9,20 @@
 //!
 //! | bits | set by | meaning |
 //! |---|---|---|
-//! | the mutex's | | a writer or an upgradable reader has the turn |
+//! | the mutex's | | a writer or an upgradable reader holds the mutex |
 //! | `WRITING` | the holder of the mutex | it writes, or will when the count is zero |
 //! | `READERS_WAIT` | a reader, under the lock of `readers` | clear `WRITING` under that lock |
 //! | the rest | readers, and a writer that admits them | the count of readers inside |
 //!
 //! No reader's wake-up is lost: it sets `READERS_WAIT` only while `WRITING` is set, in the same
-//! word. Nor a writer's: it reads the count and joins `writer` under that list's lock, and the
-//! reader that takes the count to zero then locks that list.
+//! word. Nor a writer's: it reads the count and enqueues itself in `writer` under that list's lock,
+//! and the reader that takes the count to zero then locks that list.
+//!
+//! A writer that is leaked while it waits for readers has already set `WRITING` and taken the
+//! mutex. Whoever removes it from `writer` gives those up for it: the last reader to leave, or a
+//! newcomer that it keeps out.
 
+use std::fmt;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Instant;
 
@@ -33,34 +38,47 @@ const READERS_WAIT: u64 = FIRST_FREE_BIT << 1;
 const ONE_READER: u64 = FIRST_FREE_BIT << 2;
 const READERS: u64 = !(ONE_READER - 1);
 
-/// The lock inside a [`RwLock`](super::RwLock).
-#[expect(missing_debug_implementations, reason = "users cannot name it")]
+/// The lock inside a [`RwLock`](super::RwLock), with the traits of [`lock_api`].
+///
+/// If a shutdown unwinds one of its `lock_*` methods, the lock is held afterwards, as a guard that
+/// locks again needs it to be. The timed methods unwind without the lock.
 pub struct RawRwLock {
-    pub(super) turn: RawMutex,
+    /// Held by the one writer or upgradable reader. Go calls it `w`.
+    pub(super) mutex: RawMutex,
     readers: WaitList,
-    /// The holder of `turn`, while it waits for readers to leave.
-    writer: WaitList,
+    /// The holder of `mutex`, while it waits for readers to leave.
+    writer: WaitList<Writer>,
 }
 
 /// What a reader does about a writer that waits for other readers.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Reader {
-    Defers,
-    /// It may be one of them, and would deadlock.
-    Overtakes,
+    /// It waits behind the writer.
+    Plain,
+    /// It overtakes the writer, since it may be one of those readers, and would deadlock.
+    Recursive,
 }
 
 impl Reader {
     #[inline]
     fn may_enter(self, word: u64) -> bool {
-        word & WRITING == 0 || self == Self::Overtakes && word & READERS != 0
+        word & WRITING == 0 || self == Self::Recursive && word & READERS != 0
     }
+}
+
+/// How a writer came by the mutex.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Writer {
+    /// It took the mutex on its way to writing, and gives it up if it does not get there.
+    Plain,
+    /// It is an upgradable reader, and stays one if it does not get to write.
+    Upgrading,
 }
 
 impl RawRwLock {
     pub(super) const fn new() -> Self {
         Self {
-            turn: RawMutex::new(),
+            mutex: RawMutex::new(),
             readers: WaitList::new(),
             writer: WaitList::new(),
         }
@@ -69,55 +87,68 @@ impl RawRwLock {
     /// Each `Acquire` that enters pairs with the `Release` of those who left.
     #[inline]
     fn word(&self) -> &AtomicU64 {
-        &self.turn.word
+        &self.mutex.word
     }
 
     pub(super) fn is_held(&self) -> bool {
         self.word().load(Relaxed) & (LOCKED | READERS) != 0
     }
 
-    pub(super) fn is_written(&self) -> bool {
+    pub(super) fn is_held_by_writer(&self) -> bool {
         self.word().load(Relaxed) & (WRITING | READERS) == WRITING
     }
 
     #[inline]
-    pub(super) fn try_read(&self, reader: Reader) -> bool {
+    fn enter(&self, reader: Reader) -> bool {
         let enter = |word| reader.may_enter(word).then(|| word + ONE_READER);
         self.word().fetch_update(Acquire, Relaxed, enter).is_ok()
+    }
+
+    #[inline]
+    pub(super) fn try_read(&self, reader: Reader) -> bool {
+        self.enter(reader) || self.pass_over_leaked_writer() && self.enter(reader)
     }
 
     /// False if the deadline came first. If it unwinds, the lock is not held.
     #[inline]
     #[track_caller]
-    pub(super) fn read(&self, reader: Reader, deadline: Option<Instant>) -> bool {
-        self.try_read(reader) || self.read_contended(reader, deadline)
+    pub(super) fn read(&self, reader: Reader, deadline: impl FnOnce() -> Option<Instant>) -> bool {
+        self.enter(reader) || self.read_contended(reader, deadline())
     }
 
     #[cold]
     #[track_caller]
     fn read_contended(&self, reader: Reader, deadline: Option<Instant>) -> bool {
+        // Spin, unless other readers have given that up and parked.
         for _ in (0..SPINS).take_while(|_| self.word().load(Relaxed) & READERS_WAIT == 0) {
             pause();
-            if self.try_read(reader) {
+            if self.enter(reader) {
                 return true;
             }
         }
+        self.pass_over_leaked_writer();
+        // The list stays locked from before `READERS_WAIT` is set until we are in it. A writer
+        // that sees the bit therefore finds us there.
         let readers = self.readers.lock();
-        let step = |word| match reader.may_enter(word) {
-            true => Some(word + ONE_READER),
-            false => Some(word | READERS_WAIT),
+        let step = |word| {
+            if reader.may_enter(word) {
+                Some(word + ONE_READER)
+            } else {
+                Some(word | READERS_WAIT)
+            }
         };
         let before = self.word().fetch_update(Acquire, Relaxed, step);
         if before.is_ok_and(|word| reader.may_enter(word)) {
             return true;
         }
-        let place = readers.join((), |readers, served| {
+        let waiter = readers.enqueue((), |readers, served| {
             drop(readers);
+            // The writer that served us has counted us in, so we must count ourselves out.
             if served == Served::Yes {
                 self.end_read();
             }
         });
-        place.wait("rwlock read", deadline)
+        waiter.wait("rwlock read", deadline)
     }
 
     #[inline]
@@ -128,90 +159,135 @@ impl RawRwLock {
         }
     }
 
+    /// Called by the last of the readers that a writer waits for.
     #[cold]
     fn wake_writer(&self) {
-        self.writer.lock().serve_first();
+        let mut writer = self.writer.lock();
+        let Some(leaked) = writer.remove_first_if_leaked() else {
+            return writer.serve_first();
+        };
+        drop(writer);
+        self.cancel_write(leaked);
     }
 
-    /// Lets the holder of the turn read, before it gives that up.
-    pub(super) fn begin_read_in_turn(&self) {
-        // Pairs with a reader that overtakes because it sees this count.
+    /// Cancels the write of a leaked writer that waits for readers. False if there is none.
+    #[cold]
+    fn pass_over_leaked_writer(&self) -> bool {
+        let word = self.word().load(Relaxed);
+        if word & WRITING == 0 || word & READERS == 0 {
+            return false;
+        }
+        let leaked = self.writer.lock().remove_first_if_leaked();
+        leaked.map(|writer| self.cancel_write(writer)).is_some()
+    }
+
+    pub(super) fn try_upgradable_read(&self) -> bool {
+        self.mutex.try_acquire() || self.pass_over_leaked_writer() && self.mutex.try_acquire()
+    }
+
+    /// False if the deadline came first. If it unwinds, the lock is not held.
+    #[track_caller]
+    pub(super) fn upgradable_read(&self, deadline: impl FnOnce() -> Option<Instant>) -> bool {
+        self.try_upgradable_read() || self.mutex.acquire_contended("rwlock read", deadline())
+    }
+
+    /// Counts the holder of the mutex as a reader, so that it can give up the mutex and read on.
+    pub(super) fn add_reader(&self) {
+        // Pairs with a recursive reader that enters because it sees this count.
         self.word().fetch_add(ONE_READER, Release);
     }
 
     #[inline]
     pub(super) fn try_write(&self) -> bool {
-        // Without the other bits of the word: they are set only along with `LOCKED`.
-        (self
-            .word()
-            .compare_exchange(0, LOCKED | WRITING, Acquire, Relaxed))
-        .is_ok()
+        // A free lock's word is zero, since the other flags are set only along with `LOCKED`.
+        let word = self.word();
+        let before = word.compare_exchange(0, LOCKED | WRITING, Acquire, Relaxed);
+        before.is_ok()
     }
 
     /// False if the deadline came first. If it unwinds, the lock is not held.
     #[inline]
     #[track_caller]
-    pub(super) fn write(&self, deadline: Option<Instant>) -> bool {
-        self.try_write() || self.write_contended(deadline)
+    pub(super) fn write(&self, deadline: impl FnOnce() -> Option<Instant>) -> bool {
+        self.try_write() || self.write_contended(deadline())
     }
 
     #[cold]
     #[track_caller]
     fn write_contended(&self, deadline: Option<Instant>) -> bool {
-        if !self.turn.acquire("rwlock write", deadline) {
-            return false;
-        }
-        let retreat = guard((), |()| self.turn.release(Fairness::Eventual));
-        let is_ours = self.begin_write_in_turn(deadline);
-        if is_ours {
-            ScopeGuard::into_inner(retreat);
-        }
-        is_ours
+        self.mutex.acquire("rwlock write", deadline)
+            && self.exclude_readers(Writer::Plain, deadline)
     }
 
     #[inline]
     pub(super) fn end_write(&self, fairness: Fairness) {
-        let alone = || (self.word()).compare_exchange(LOCKED | WRITING, 0, Release, Relaxed);
-        if fairness == Fairness::Strict || alone().is_err() {
-            self.end_write_in_turn();
-            self.turn.release(fairness);
+        let word = self.word();
+        let unlock = || word.compare_exchange(LOCKED | WRITING, 0, Release, Relaxed);
+        if fairness == Fairness::Strict || unlock().is_err() {
+            // The readers go in first, or a stream of writers could keep them out for ever.
+            self.admit_readers();
+            self.mutex.release(fairness);
         }
     }
 
-    pub(super) fn try_write_in_turn(&self) -> bool {
+    /// Makes the holder of the mutex the writer, if no reader is inside.
+    pub(super) fn try_exclude_readers(&self) -> bool {
         let enter = |word| (word & READERS == 0).then_some(word | WRITING);
         self.word().fetch_update(Acquire, Relaxed, enter).is_ok()
     }
 
-    /// Stops new readers and waits for the others. The caller holds the turn, and has just that
-    /// again if this returns false or unwinds.
+    /// Stops new readers and waits for the others. The caller holds the mutex. If this returns
+    /// false or unwinds, it has [cancelled](Self::cancel_write) the write.
     #[track_caller]
-    pub(super) fn begin_write_in_turn(&self, deadline: Option<Instant>) -> bool {
+    pub(super) fn exclude_readers(&self, writer: Writer, deadline: Option<Instant>) -> bool {
         self.word().fetch_or(WRITING, Relaxed);
-        let retreat = guard((), |()| self.end_write_in_turn());
+        let cancel = guard(writer, |writer| self.cancel_write(writer));
         let has_readers = || self.word().load(Acquire) & READERS != 0;
-        (0..SPINS)
-            .take_while(|_| has_readers())
-            .for_each(|_| pause());
-        // A loop, since a slow reader may wake us in place of an earlier writer.
+        for _ in (0..SPINS).take_while(|_| has_readers()) {
+            pause();
+        }
+        // A wake-up proves nothing: it may come from a slow reader that an earlier writer waited
+        // for. Nor does a timeout: the last reader may have left and not have woken us yet.
+        let mut is_late = false;
         while has_readers() {
-            let writer = self.writer.lock();
-            if has_readers() && !writer.join((), |_, _| ()).wait("rwlock write", deadline) {
+            if is_late {
                 return false;
             }
+            // Look again under the list's lock, or the last reader could find the list empty.
+            let list = self.writer.lock();
+            if has_readers() {
+                let waiter = list.enqueue(writer, |_, _| ());
+                is_late = !waiter.wait("rwlock write", deadline);
+            }
         }
-        ScopeGuard::into_inner(retreat);
+        ScopeGuard::into_inner(cancel);
         true
     }
 
-    /// Admits the readers that wait. The caller keeps the turn.
-    pub(super) fn end_write_in_turn(&self) {
-        let quietly = |word| (word & READERS_WAIT == 0).then_some(word & !WRITING);
-        if self.word().fetch_update(Release, Relaxed, quietly).is_err() {
+    /// Undoes what a writer has done that will not get to write.
+    fn cancel_write(&self, writer: Writer) {
+        self.admit_readers();
+        if writer == Writer::Plain {
+            self.mutex.release(Fairness::Eventual);
+        }
+    }
+
+    /// Clears `WRITING`, and lets in the readers that wait. The mutex stays locked.
+    pub(super) fn admit_readers(&self) {
+        let clear = |word| (word & READERS_WAIT == 0).then_some(word & !WRITING);
+        if self.word().fetch_update(Release, Relaxed, clear).is_err() {
+            // We count them in ourselves, so that the next writer waits for them even if they
+            // have not run yet. They wake only when the list is unlocked, after the count is right.
             let mut readers = self.readers.lock();
             let admitted = readers.serve_all() as u64 * ONE_READER;
             let change = admitted.wrapping_sub(WRITING | READERS_WAIT);
             self.word().fetch_add(change, Release);
         }
+    }
+}
+
+impl fmt::Debug for RawRwLock {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RawRwLock").finish_non_exhaustive()
     }
 }

@@ -1,21 +1,23 @@
 //! Presents the raw locks to lock_api, which makes the guards.
 //!
 //! A guard's `unlocked` and `bump` unlock and lock again, and its destructor then unlocks whatever
-//! happened. So the methods that they call must hold the lock even when a shutdown unwinds them.
-//! A first lock must do the opposite, as no guard exists yet. That is why [`Mutex`](super::Mutex)
-//! and [`RwLock`](super::RwLock) are types of our own, and do not lock through these traits.
+//! happened. So the untimed methods, which they call, must hold the lock even when a shutdown
+//! unwinds them. A first lock must do the opposite, as no guard exists yet. The timed methods do
+//! that, so our locks always take a first lock through those.
+
+#![allow(unsafe_code)]
 
 use std::time::{Duration, Instant};
 
 use lock_api::GuardSend;
 use scopeguard::{ScopeGuard, guard};
 
-use super::raw_mutex::{Fairness, RawMutex};
-use super::raw_rw_lock::{RawRwLock, Reader};
+use super::raw_mutex::{Fairness, RawFairMutex, RawMutex};
+use super::raw_rw_lock::{RawRwLock, Reader, Writer};
 use super::wait_list::deadline_after;
 
 /// Should `acquire` unwind, runs it again on the way out, when a park no longer unwinds.
-fn insist(acquire: impl Fn() -> bool) {
+pub(super) fn lock_even_if_unwound(acquire: impl Fn() -> bool) {
     let again = guard((), |()| _ = acquire());
     acquire();
     ScopeGuard::into_inner(again);
@@ -27,7 +29,7 @@ unsafe impl lock_api::RawMutex for RawMutex {
     type GuardMarker = GuardSend;
 
     fn lock(&self) {
-        insist(|| self.acquire("mutex", None));
+        lock_even_if_unwound(|| self.acquire("mutex", None));
     }
 
     #[inline]
@@ -52,19 +54,84 @@ unsafe impl lock_api::RawMutexFair for RawMutex {
     }
 }
 
-// SAFETY: a writer holds the turn and has seen no reader inside after it set `WRITING`, which keeps
+// SAFETY: as for `RawMutex`. No guard calls these, so they may unwind without the lock.
+unsafe impl lock_api::RawMutexTimed for RawMutex {
+    type Duration = Duration;
+    type Instant = Instant;
+
+    #[inline]
+    #[track_caller]
+    fn try_lock_for(&self, timeout: Duration) -> bool {
+        self.try_acquire() || self.acquire_contended("mutex", deadline_after(timeout))
+    }
+
+    #[track_caller]
+    fn try_lock_until(&self, deadline: Instant) -> bool {
+        self.acquire("mutex", Some(deadline))
+    }
+}
+
+// SAFETY: it is a `RawMutex`, and differs only in who gets the lock next.
+unsafe impl lock_api::RawMutex for RawFairMutex {
+    const INIT: Self = Self::new();
+    type GuardMarker = GuardSend;
+
+    fn lock(&self) {
+        self.0.lock();
+    }
+
+    #[inline]
+    fn try_lock(&self) -> bool {
+        self.0.try_acquire()
+    }
+
+    #[inline]
+    unsafe fn unlock(&self) {
+        self.release();
+    }
+
+    fn is_locked(&self) -> bool {
+        self.0.is_held()
+    }
+}
+
+// SAFETY: as for `RawMutex`.
+unsafe impl lock_api::RawMutexFair for RawFairMutex {
+    unsafe fn unlock_fair(&self) {
+        self.release();
+    }
+}
+
+// SAFETY: as for `RawMutex`.
+unsafe impl lock_api::RawMutexTimed for RawFairMutex {
+    type Duration = Duration;
+    type Instant = Instant;
+
+    #[inline]
+    #[track_caller]
+    fn try_lock_for(&self, timeout: Duration) -> bool {
+        self.0.try_lock_for(timeout)
+    }
+
+    #[track_caller]
+    fn try_lock_until(&self, deadline: Instant) -> bool {
+        self.0.try_lock_until(deadline)
+    }
+}
+
+// SAFETY: a writer holds the mutex and has seen no reader inside after it set `WRITING`, which keeps
 // readers out of an empty lock. The `lock_*` methods end only when they hold the lock.
 unsafe impl lock_api::RawRwLock for RawRwLock {
     const INIT: Self = Self::new();
     type GuardMarker = GuardSend;
 
     fn lock_shared(&self) {
-        insist(|| self.read(Reader::Defers, None));
+        lock_even_if_unwound(|| self.read(Reader::Plain, || None));
     }
 
     #[inline]
     fn try_lock_shared(&self) -> bool {
-        self.try_read(Reader::Defers)
+        self.try_read(Reader::Plain)
     }
 
     #[inline]
@@ -73,7 +140,7 @@ unsafe impl lock_api::RawRwLock for RawRwLock {
     }
 
     fn lock_exclusive(&self) {
-        insist(|| self.write(None));
+        lock_even_if_unwound(|| self.write(|| None));
     }
 
     #[inline]
@@ -91,7 +158,7 @@ unsafe impl lock_api::RawRwLock for RawRwLock {
     }
 
     fn is_locked_exclusive(&self) -> bool {
-        self.is_written()
+        self.is_held_by_writer()
     }
 }
 
@@ -109,52 +176,52 @@ unsafe impl lock_api::RawRwLockFair for RawRwLock {
 // SAFETY: the writer counts as a reader before it lets go of anything.
 unsafe impl lock_api::RawRwLockDowngrade for RawRwLock {
     unsafe fn downgrade(&self) {
-        self.begin_read_in_turn();
+        self.add_reader();
         self.end_write(Fairness::Eventual);
     }
 }
 
-// SAFETY: the turn keeps out writers and other upgradable readers. An upgrade that unwinds leaves
-// the turn with the caller, whose guard is still the upgradable one.
+// SAFETY: the mutex keeps out writers and other upgradable readers. An upgrade that unwinds leaves
+// the mutex with the caller, whose guard is still the upgradable one.
 unsafe impl lock_api::RawRwLockUpgrade for RawRwLock {
     fn lock_upgradable(&self) {
-        lock_api::RawMutex::lock(&self.turn);
+        lock_even_if_unwound(|| self.upgradable_read(|| None));
     }
 
     fn try_lock_upgradable(&self) -> bool {
-        self.turn.try_acquire()
+        self.try_upgradable_read()
     }
 
     unsafe fn unlock_upgradable(&self) {
-        self.turn.release(Fairness::Eventual);
+        self.mutex.release(Fairness::Eventual);
     }
 
     #[track_caller]
     unsafe fn upgrade(&self) {
-        self.begin_write_in_turn(None);
+        self.exclude_readers(Writer::Upgrading, None);
     }
 
     unsafe fn try_upgrade(&self) -> bool {
-        self.try_write_in_turn()
+        self.try_exclude_readers()
     }
 }
 
 // SAFETY: as for `RawRwLockUpgrade`.
 unsafe impl lock_api::RawRwLockUpgradeFair for RawRwLock {
     unsafe fn unlock_upgradable_fair(&self) {
-        self.turn.release(Fairness::Strict);
+        self.mutex.release(Fairness::Strict);
     }
 }
 
-// SAFETY: the caller keeps the turn, or counts as a reader before it gives that up.
+// SAFETY: the caller keeps the mutex, or counts as a reader before it gives that up.
 unsafe impl lock_api::RawRwLockUpgradeDowngrade for RawRwLock {
     unsafe fn downgrade_upgradable(&self) {
-        self.begin_read_in_turn();
-        self.turn.release(Fairness::Eventual);
+        self.add_reader();
+        self.mutex.release(Fairness::Eventual);
     }
 
     unsafe fn downgrade_to_upgradable(&self) {
-        self.end_write_in_turn();
+        self.admit_readers();
     }
 }
 
@@ -163,24 +230,52 @@ unsafe impl lock_api::RawRwLockTimed for RawRwLock {
     type Duration = Duration;
     type Instant = Instant;
 
+    #[inline]
     #[track_caller]
     fn try_lock_shared_for(&self, timeout: Duration) -> bool {
-        self.try_read(Reader::Defers) || self.read(Reader::Defers, deadline_after(timeout))
+        self.read(Reader::Plain, || deadline_after(timeout))
     }
 
     #[track_caller]
     fn try_lock_shared_until(&self, deadline: Instant) -> bool {
-        self.read(Reader::Defers, Some(deadline))
+        self.read(Reader::Plain, || Some(deadline))
     }
 
+    #[inline]
     #[track_caller]
     fn try_lock_exclusive_for(&self, timeout: Duration) -> bool {
-        self.try_write() || self.write(deadline_after(timeout))
+        self.write(|| deadline_after(timeout))
     }
 
     #[track_caller]
     fn try_lock_exclusive_until(&self, deadline: Instant) -> bool {
-        self.write(Some(deadline))
+        self.write(|| Some(deadline))
+    }
+}
+
+// SAFETY: a recursive reader passes `WRITING` only while another reader is inside, for whom the
+// writer is still waiting.
+unsafe impl lock_api::RawRwLockRecursive for RawRwLock {
+    fn lock_shared_recursive(&self) {
+        lock_even_if_unwound(|| self.read(Reader::Recursive, || None));
+    }
+
+    fn try_lock_shared_recursive(&self) -> bool {
+        self.try_read(Reader::Recursive)
+    }
+}
+
+// SAFETY: as for `RawRwLockRecursive` and `RawRwLockTimed`.
+unsafe impl lock_api::RawRwLockRecursiveTimed for RawRwLock {
+    #[inline]
+    #[track_caller]
+    fn try_lock_shared_recursive_for(&self, timeout: Duration) -> bool {
+        self.read(Reader::Recursive, || deadline_after(timeout))
+    }
+
+    #[track_caller]
+    fn try_lock_shared_recursive_until(&self, deadline: Instant) -> bool {
+        self.read(Reader::Recursive, || Some(deadline))
     }
 }
 
@@ -188,21 +283,22 @@ unsafe impl lock_api::RawRwLockTimed for RawRwLock {
 unsafe impl lock_api::RawRwLockUpgradeTimed for RawRwLock {
     #[track_caller]
     fn try_lock_upgradable_for(&self, timeout: Duration) -> bool {
-        self.turn.try_acquire() || self.turn.acquire("rwlock read", deadline_after(timeout))
+        self.upgradable_read(|| deadline_after(timeout))
     }
 
     #[track_caller]
     fn try_lock_upgradable_until(&self, deadline: Instant) -> bool {
-        self.turn.acquire("rwlock read", Some(deadline))
+        self.upgradable_read(|| Some(deadline))
     }
 
     #[track_caller]
     unsafe fn try_upgrade_for(&self, timeout: Duration) -> bool {
-        self.try_write_in_turn() || self.begin_write_in_turn(deadline_after(timeout))
+        self.try_exclude_readers()
+            || self.exclude_readers(Writer::Upgrading, deadline_after(timeout))
     }
 
     #[track_caller]
     unsafe fn try_upgrade_until(&self, deadline: Instant) -> bool {
-        self.begin_write_in_turn(Some(deadline))
+        self.exclude_readers(Writer::Upgrading, Some(deadline))
     }
 }

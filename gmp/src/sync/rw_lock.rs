@@ -1,11 +1,11 @@
 //! The readers-writer lock as users see it. The protocol is in `raw_rw_lock`.
 
-use std::fmt;
 use std::time::{Duration, Instant};
 
-use super::guards::{RwLockReadGuard, RwLockUpgradableReadGuard, RwLockWriteGuard};
-use super::platform::checkpoint;
-use super::raw_rw_lock::{RawRwLock, Reader};
+use super::forward::{
+    guard_traits, lock_basics, lock_methods, map_methods, unlock_methods, with_upgraded_methods,
+};
+use super::raw_rw_lock::RawRwLock;
 
 /// Gives any number of readers, or one writer, access to a value.
 ///
@@ -33,168 +33,125 @@ use super::raw_rw_lock::{RawRwLock, Reader};
 /// gmp::scope(|scope| drop(scope.spawn(|| cell.read().set(2))));
 /// ```
 #[derive(Default)]
-pub struct RwLock<T: ?Sized>(lock_api::RwLock<RawRwLock, T>);
+#[doc(alias = "RWMutex")]
+#[repr(transparent)]
+pub struct RwLock<T: ?Sized>(pub(super) lock_api::RwLock<RawRwLock, T>);
 
-impl<T> RwLock<T> {
-    /// An unlocked lock.
-    pub const fn new(value: T) -> Self {
-        Self(lock_api::RwLock::new(value))
-    }
-
-    /// Takes the value out.
-    pub fn into_inner(self) -> T {
-        self.0.into_inner()
-    }
-}
+lock_basics!(RwLock(raw: RawRwLock) wraps RwLock, const_rwlock);
 
 impl<T: ?Sized> RwLock<T> {
-    /// Waits until no writer holds the lock or waits for its readers.
-    #[inline]
-    #[track_caller]
-    pub fn read(&self) -> RwLockReadGuard<'_, T> {
-        self.read_as(Reader::Defers)
+    lock_methods! {
+        /// Waits until no writer holds the lock or waits for its readers. It is Go's `RLock`.
+        #[doc(alias = "RLock")]
+        read, try_read, try_read_for, try_read_until -> RwLockReadGuard
     }
 
-    /// Like [`read`](Self::read), but never waits while another reader is inside. A reader can thus
-    /// lock again without deadlock, and a stream of these can starve writers.
-    #[track_caller]
-    pub fn read_recursive(&self) -> RwLockReadGuard<'_, T> {
-        self.read_as(Reader::Overtakes)
+    lock_methods! {
+        /// Like [`read`](Self::read), but never waits while another reader is inside. A reader can
+        /// thus lock again without deadlock, and a stream of these can starve writers.
+        read_recursive, try_read_recursive, try_read_recursive_for, try_read_recursive_until
+            -> RwLockReadGuard
     }
 
-    #[inline]
-    #[track_caller]
-    fn read_as(&self, reader: Reader) -> RwLockReadGuard<'_, T> {
-        self.enter().read(reader, None);
-        // SAFETY: with no deadline, that returns only with the lock.
-        RwLockReadGuard(unsafe { self.0.make_read_guard_unchecked() })
+    lock_methods! {
+        /// Waits until nobody else holds the lock.
+        write, try_write, try_write_for, try_write_until -> RwLockWriteGuard
     }
 
-    /// Waits until nobody else holds the lock.
-    #[inline]
-    #[track_caller]
-    pub fn write(&self) -> RwLockWriteGuard<'_, T> {
-        self.enter().write(None);
-        // SAFETY: with no deadline, that returns only with the lock.
-        RwLockWriteGuard(unsafe { self.0.make_write_guard_unchecked() })
-    }
-
-    /// Waits for the right to read and then perhaps to write. It shares the lock with plain readers
-    /// only, and has its turn among the writers.
-    #[track_caller]
-    pub fn upgradable_read(&self) -> RwLockUpgradableReadGuard<'_, T> {
-        self.enter().turn.acquire("rwlock read", None);
-        // SAFETY: with no deadline, that returns only with the lock.
-        RwLockUpgradableReadGuard(unsafe { self.0.make_upgradable_guard_unchecked() })
-    }
-
-    /// [`read`](Self::read), if that need not wait.
-    pub fn try_read(&self) -> Option<RwLockReadGuard<'_, T>> {
-        self.checked().try_read().map(RwLockReadGuard)
-    }
-
-    /// Like [`read`](Self::read), but gives up after `timeout`.
-    #[track_caller]
-    pub fn try_read_for(&self, timeout: Duration) -> Option<RwLockReadGuard<'_, T>> {
-        self.checked().try_read_for(timeout).map(RwLockReadGuard)
-    }
-
-    /// Like [`read`](Self::read), but gives up at `deadline`.
-    #[track_caller]
-    pub fn try_read_until(&self, deadline: Instant) -> Option<RwLockReadGuard<'_, T>> {
-        self.checked().try_read_until(deadline).map(RwLockReadGuard)
-    }
-
-    /// [`write`](Self::write), if that need not wait.
-    pub fn try_write(&self) -> Option<RwLockWriteGuard<'_, T>> {
-        self.checked().try_write().map(RwLockWriteGuard)
-    }
-
-    /// Like [`write`](Self::write), but gives up after `timeout`.
-    #[track_caller]
-    pub fn try_write_for(&self, timeout: Duration) -> Option<RwLockWriteGuard<'_, T>> {
-        self.checked().try_write_for(timeout).map(RwLockWriteGuard)
-    }
-
-    /// Like [`write`](Self::write), but gives up at `deadline`.
-    #[track_caller]
-    pub fn try_write_until(&self, deadline: Instant) -> Option<RwLockWriteGuard<'_, T>> {
-        self.checked()
-            .try_write_until(deadline)
-            .map(RwLockWriteGuard)
-    }
-
-    /// [`upgradable_read`](Self::upgradable_read), if that need not wait.
-    pub fn try_upgradable_read(&self) -> Option<RwLockUpgradableReadGuard<'_, T>> {
-        self.checked()
-            .try_upgradable_read()
-            .map(RwLockUpgradableReadGuard)
-    }
-
-    /// Like [`upgradable_read`](Self::upgradable_read), but gives up after `timeout`.
-    #[track_caller]
-    pub fn try_upgradable_read_for(
-        &self,
-        timeout: Duration,
-    ) -> Option<RwLockUpgradableReadGuard<'_, T>> {
-        self.checked()
-            .try_upgradable_read_for(timeout)
-            .map(RwLockUpgradableReadGuard)
-    }
-
-    /// Like [`upgradable_read`](Self::upgradable_read), but gives up at `deadline`.
-    #[track_caller]
-    pub fn try_upgradable_read_until(
-        &self,
-        deadline: Instant,
-    ) -> Option<RwLockUpgradableReadGuard<'_, T>> {
-        self.checked()
-            .try_upgradable_read_until(deadline)
-            .map(RwLockUpgradableReadGuard)
-    }
-
-    /// The value, with no need to lock.
-    pub fn get_mut(&mut self) -> &mut T {
-        self.0.get_mut()
-    }
-
-    /// Whether anybody held it a moment ago.
-    pub fn is_locked(&self) -> bool {
-        self.0.is_locked()
+    lock_methods! {
+        /// Waits for the right to read and then perhaps to write. It shares the lock with plain
+        /// readers only, and queues among the writers.
+        upgradable_read, try_upgradable_read, try_upgradable_read_for, try_upgradable_read_until
+            -> RwLockUpgradableReadGuard
     }
 
     /// Whether a writer held it a moment ago.
     pub fn is_locked_exclusive(&self) -> bool {
         self.0.is_locked_exclusive()
     }
+}
 
-    /// The address of the value. Only a holder of the lock may use it.
-    pub fn data_ptr(&self) -> *mut T {
-        self.0.data_ptr()
+/// Shared access to the value in a [`RwLock`].
+#[must_use = "it holds the lock only until it is dropped"]
+#[clippy::has_significant_drop]
+pub struct RwLockReadGuard<'a, T: ?Sized>(pub(super) lock_api::RwLockReadGuard<'a, RawRwLock, T>);
+
+/// Exclusive access to the value in a [`RwLock`].
+#[must_use = "it holds the lock only until it is dropped"]
+#[clippy::has_significant_drop]
+pub struct RwLockWriteGuard<'a, T: ?Sized>(pub(super) lock_api::RwLockWriteGuard<'a, RawRwLock, T>);
+
+/// Shared access that can become exclusive with no writer in between.
+#[must_use = "it holds the lock only until it is dropped"]
+#[clippy::has_significant_drop]
+pub struct RwLockUpgradableReadGuard<'a, T: ?Sized>(
+    pub(super) lock_api::RwLockUpgradableReadGuard<'a, RawRwLock, T>,
+);
+
+/// A [`RwLockReadGuard`] narrowed to a part of the value.
+pub type MappedRwLockReadGuard<'a, T> = lock_api::MappedRwLockReadGuard<'a, RawRwLock, T>;
+/// A [`RwLockWriteGuard`] narrowed to a part of the value.
+pub type MappedRwLockWriteGuard<'a, T> = lock_api::MappedRwLockWriteGuard<'a, RawRwLock, T>;
+
+guard_traits!([T: ?Sized] RwLockReadGuard<'_, T>);
+guard_traits!([T: ?Sized] RwLockWriteGuard<'_, T>, mut);
+guard_traits!([T: ?Sized] RwLockUpgradableReadGuard<'_, T>);
+
+impl<'a, T: ?Sized> RwLockReadGuard<'a, T> {
+    unlock_methods!(RwLockReadGuard);
+    map_methods!(RwLockReadGuard -> MappedRwLockReadGuard<'a>);
+}
+
+impl<'a, T: ?Sized> RwLockWriteGuard<'a, T> {
+    unlock_methods!(RwLockWriteGuard);
+    map_methods!(RwLockWriteGuard -> MappedRwLockWriteGuard<'a>, mut);
+
+    /// Becomes a reader, with no writer in between.
+    pub fn downgrade(this: Self) -> RwLockReadGuard<'a, T> {
+        RwLockReadGuard(lock_api::RwLockWriteGuard::downgrade(this.0))
     }
 
-    /// Every way to lock starts here, so that a loop of them can be preempted.
-    #[inline]
-    fn checked(&self) -> &lock_api::RwLock<RawRwLock, T> {
-        checkpoint();
-        &self.0
-    }
-
-    #[inline]
-    fn enter(&self) -> &RawRwLock {
-        // SAFETY: our callers unlock nothing.
-        unsafe { self.checked().raw() }
+    /// Becomes an upgradable reader, with no writer in between.
+    pub fn downgrade_to_upgradable(this: Self) -> RwLockUpgradableReadGuard<'a, T> {
+        RwLockUpgradableReadGuard(lock_api::RwLockWriteGuard::downgrade_to_upgradable(this.0))
     }
 }
 
-impl<T> From<T> for RwLock<T> {
-    fn from(value: T) -> Self {
-        Self::new(value)
-    }
-}
+type Upgradable<'a, T> = lock_api::RwLockUpgradableReadGuard<'a, RawRwLock, T>;
+type Upgraded<'a, T> = Result<RwLockWriteGuard<'a, T>, RwLockUpgradableReadGuard<'a, T>>;
 
-impl<T: ?Sized + fmt::Debug> fmt::Debug for RwLock<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+impl<'a, T: ?Sized> RwLockUpgradableReadGuard<'a, T> {
+    unlock_methods!(RwLockUpgradableReadGuard);
+    with_upgraded_methods!();
+
+    /// Waits for the other readers to leave, and becomes the writer.
+    #[track_caller]
+    pub fn upgrade(this: Self) -> RwLockWriteGuard<'a, T> {
+        RwLockWriteGuard(Upgradable::upgrade(this.0))
+    }
+
+    /// Becomes the writer if there is no other reader, or gives the guard back.
+    pub fn try_upgrade(this: Self) -> Upgraded<'a, T> {
+        let upgraded = Upgradable::try_upgrade(this.0);
+        upgraded.map(RwLockWriteGuard).map_err(Self)
+    }
+
+    /// As [`upgrade`](Self::upgrade), or gives the guard back after `timeout`.
+    #[track_caller]
+    pub fn try_upgrade_for(this: Self, timeout: Duration) -> Upgraded<'a, T> {
+        let upgraded = Upgradable::try_upgrade_for(this.0, timeout);
+        upgraded.map(RwLockWriteGuard).map_err(Self)
+    }
+
+    /// As [`upgrade`](Self::upgrade), or gives the guard back at `deadline`.
+    #[track_caller]
+    pub fn try_upgrade_until(this: Self, deadline: Instant) -> Upgraded<'a, T> {
+        let upgraded = Upgradable::try_upgrade_until(this.0, deadline);
+        upgraded.map(RwLockWriteGuard).map_err(Self)
+    }
+
+    /// Becomes a plain reader.
+    pub fn downgrade(this: Self) -> RwLockReadGuard<'a, T> {
+        RwLockReadGuard(Upgradable::downgrade(this.0))
     }
 }

@@ -4,6 +4,9 @@
 //! clear, a compare-and-swap takes or returns permits. With it set, the word changes only under the
 //! list's lock, whose holder leaves the first waiter wanting more than is free. So nobody overtakes
 //! a waiter, and none waits for what is there.
+//!
+//! A leaked waiter is passed over by the next call that returns permits, or that finds the permits
+//! it wants free and `WAITING` set.
 
 use std::fmt;
 use std::sync::Arc;
@@ -11,7 +14,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::time::{Duration, Instant};
 
 use super::platform::{AtomicU64, checkpoint};
-use super::wait_list::{Locked, Served, WaitList, deadline_after};
+use super::wait_list::{Served, WaitList, WaitListGuard, deadline_after};
 
 const WAITING: u64 = 1;
 const ONE: u64 = 2;
@@ -38,6 +41,7 @@ const ONE: u64 = 2;
 ///     assert_eq!(connections.available_permits(), 2);
 /// });
 /// ```
+#[doc(alias = "Weighted")]
 pub struct Semaphore {
     /// Each `Acquire` that takes permits pairs with the `Release` of those who returned any.
     word: AtomicU64,
@@ -75,7 +79,8 @@ impl Semaphore {
     /// If that is more than [`MAX_PERMITS`](Self::MAX_PERMITS), as do the other forms.
     #[track_caller]
     pub fn acquire_many(&self, count: usize) -> SemaphorePermit<'_> {
-        (self.acquire_with(count, || None)).expect("there is no deadline")
+        let permit = self.acquire_with(count, || None);
+        permit.expect("there is no deadline")
     }
 
     /// Like [`acquire`](Self::acquire), for a permit that can go to any goroutine.
@@ -101,8 +106,24 @@ impl Semaphore {
     pub fn try_acquire_many(&self, count: usize) -> Option<SemaphorePermit<'_>> {
         let count = within_limit(count);
         checkpoint();
-        let taken = (self.word).fetch_update(Acquire, Relaxed, |word| less(word, count));
-        taken.is_ok().then(|| SemaphorePermit(self, count))
+        let is_taken = match self.take(count) {
+            Ok(_) => true,
+            // There are enough, so only waiters are in the way.
+            Err(word) => word / ONE >= count && self.take_past_leaked_waiters(count),
+        };
+        is_taken.then(|| SemaphorePermit(self, count))
+    }
+
+    #[inline]
+    fn take(&self, count: u64) -> Result<u64, u64> {
+        let take = |word| after_taking(word, count);
+        self.word.fetch_update(Acquire, Relaxed, take)
+    }
+
+    #[cold]
+    fn take_past_leaked_waiters(&self, count: u64) -> bool {
+        self.release_to_waiters(self.waiters.lock(), 0);
+        self.take(count).is_ok()
     }
 
     /// Like [`try_acquire`](Self::try_acquire), for a permit that can go to any goroutine.
@@ -153,21 +174,25 @@ impl Semaphore {
             return Some(permit);
         }
         let count = count as u64;
-        (self.wait(count, deadline())).then(|| SemaphorePermit(self, count))
+        let is_taken = self.wait(count, deadline());
+        is_taken.then(|| SemaphorePermit(self, count))
     }
 
     #[track_caller]
     fn wait(&self, count: u64, deadline: Option<Instant>) -> bool {
+        // The list stays locked from before `WAITING` is set until we are in it. A release that
+        // sees the bit therefore finds us there.
         let waiters = self.waiters.lock();
-        let step = |word| less(word, count).or(Some(word | WAITING));
+        let step = |word| after_taking(word, count).or(Some(word | WAITING));
         let before = self.word.fetch_update(Acquire, Relaxed, step);
-        if before.is_ok_and(|word| less(word, count).is_some()) {
+        if before.is_ok_and(|word| after_taking(word, count).is_some()) {
             return true;
         }
-        let place = waiters.join(count, |waiters, served| {
-            self.share_out(waiters, if served == Served::Yes { count } else { 0 });
+        let waiter = waiters.enqueue(count, |waiters, served| {
+            // Even with nothing to give back, our leaving may let in smaller requests behind us.
+            self.release_to_waiters(waiters, if served == Served::Yes { count } else { 0 });
         });
-        place.wait("semaphore", deadline)
+        waiter.wait("semaphore", deadline)
     }
 
     /// Makes `count` new permits.
@@ -189,20 +214,29 @@ impl Semaphore {
     }
 
     fn release(&self, count: u64) {
-        let quietly = |word| (word & WAITING == 0).then(|| word + count * ONE);
-        if self.word.fetch_update(Release, Relaxed, quietly).is_err() {
-            self.share_out(self.waiters.lock(), count);
+        let add_if_no_waiters = |word| (word & WAITING == 0).then(|| word + count * ONE);
+        if self
+            .word
+            .fetch_update(Release, Relaxed, add_if_no_waiters)
+            .is_err()
+        {
+            self.release_to_waiters(self.waiters.lock(), count);
         }
     }
 
     /// Frees `count` permits, and serves the waiters for whom there are now enough.
-    fn share_out(&self, mut waiters: Locked<u64>, count: u64) {
+    fn release_to_waiters(&self, mut waiters: WaitListGuard<u64>, count: u64) {
         let before = self.word.fetch_add(count * ONE, AcqRel);
+        // The last waiter may have left before we got the list's lock.
         if before & WAITING == 0 {
             return;
         }
+        // With `WAITING` set nobody else changes the word, so we can work on a copy and store it.
         let mut free = before / ONE + count;
-        while let Some(left) = waiters.first().and_then(|wanted| free.checked_sub(*wanted)) {
+        while let Some(left) = waiters
+            .first_live()
+            .and_then(|wanted| free.checked_sub(*wanted))
+        {
             free = left;
             waiters.serve_first();
         }
@@ -212,7 +246,7 @@ impl Semaphore {
 }
 
 /// The word with `count` permits taken, if a newcomer may have them.
-fn less(word: u64, count: u64) -> Option<u64> {
+fn after_taking(word: u64, count: u64) -> Option<u64> {
     word.checked_sub(count * ONE)
         .filter(|_| word & WAITING == 0)
 }

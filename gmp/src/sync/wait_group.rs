@@ -66,9 +66,10 @@ impl WaitGroup {
     /// If the count is zero.
     #[track_caller]
     pub fn done(&self) {
-        // Each step acquires the earlier ones, and the last passes them on to the waiters.
-        let quietly = |word: u64| word.checked_sub(ONE).filter(|&word| word != WAITING);
-        if self.word.fetch_update(AcqRel, Relaxed, quietly).is_err() {
+        // Each step acquires the earlier ones, and the last passes them on to the waiters. The step
+        // that would leave `WAITING` alone in the word has waiters to wake, and takes the slow path.
+        let count_down = |word: u64| word.checked_sub(ONE).filter(|&word| word != WAITING);
+        if self.word.fetch_update(AcqRel, Relaxed, count_down).is_err() {
             assert!(self.done_with_waiters(), "`done` without a matching `add`");
         }
     }
@@ -89,8 +90,11 @@ impl WaitGroup {
 
     /// Runs `work` on a new goroutine, which counts until it returns, panics or is dropped unstarted.
     ///
+    /// It is Go's `WaitGroup.Go`.
+    ///
     /// # Panics
     /// Outside a runtime.
+    #[doc(alias = "Go")]
     #[track_caller]
     pub fn spawn<F, T>(self: &Arc<Self>, work: F) -> JoinHandle<T>
     where
@@ -136,17 +140,23 @@ impl WaitGroup {
         if self.count() == 0 {
             return true;
         }
+        // The list stays locked from before `WAITING` is set until we are in it. The last `done`
+        // either comes first, and we see zero, or sees the bit and finds us there.
         let waiters = self.waiters.lock();
-        let announce = |word| (word != 0).then_some(word | WAITING);
-        if self.word.fetch_update(Acquire, Acquire, announce).is_err() {
+        let mark_waiting = |word| (word != 0).then_some(word | WAITING);
+        if self
+            .word
+            .fetch_update(Acquire, Acquire, mark_waiting)
+            .is_err()
+        {
             return true;
         }
-        let place = waiters.join((), |waiters, _| {
+        let waiter = waiters.enqueue((), |waiters, _| {
             if waiters.is_empty() {
                 self.word.fetch_and(!WAITING, Relaxed);
             }
         });
-        place.wait("wait group", deadline)
+        waiter.wait("wait group", deadline)
     }
 
     /// The count a moment ago.

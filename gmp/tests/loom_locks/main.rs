@@ -7,8 +7,8 @@
 
 #[path = "../../src/sync/condvar.rs"]
 mod condvar;
-#[path = "../../src/sync/guards.rs"]
-mod guards;
+#[path = "../../src/sync/forward.rs"]
+mod forward;
 #[path = "../../src/sync/mutex.rs"]
 mod mutex;
 #[path = "../../src/sync/raw_mutex.rs"]
@@ -28,15 +28,15 @@ mod wait_list;
 
 mod platform;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::time::Duration;
 
 use condvar::Condvar;
-use guards::{MutexGuard, RwLockUpgradableReadGuard, RwLockWriteGuard};
 use loom::cell::Cell;
 use loom::thread::JoinHandle;
-use mutex::Mutex;
-use rw_lock::RwLock;
+use mutex::{FairMutex, Mutex, MutexGuard};
+use rw_lock::{RwLock, RwLockUpgradableReadGuard, RwLockWriteGuard};
 use semaphore::Semaphore;
 use wait_group::WaitGroup;
 
@@ -118,6 +118,39 @@ fn a_fair_unlock_agrees_with_a_timeout_on_who_holds_the_mutex() {
         contend(&[gives_up, waits], |held: MutexGuard<_>| {
             MutexGuard::unlock_fair(held)
         })
+    });
+}
+
+/// A leaked goroutine may go on running until it parks. It must not take being passed over for a
+/// hand-off, which would be a second holder.
+#[test]
+fn a_leaked_waiter_that_still_runs_takes_nothing() {
+    fn is_leaked(lock: &Mutex<Count>) -> usize {
+        platform::leak_this_thread();
+        catch_unwind(AssertUnwindSafe(|| gives_up(lock))).unwrap_or(0)
+    }
+    check(3, STILL, || contend(&[is_leaked, waits], |held| drop(held)));
+    check(3, STILL, || {
+        contend(&[is_leaked, waits], |held: MutexGuard<_>| {
+            MutexGuard::unlock_fair(held)
+        })
+    });
+}
+
+#[test]
+fn a_fair_mutex_strands_nobody_behind_a_waiter_that_times_out() {
+    check(3, STILL, || {
+        let lock = Rc::new(FairMutex::new(Count::new(0)));
+        let held = lock.lock();
+        let hasty = fork(&lock, |lock| {
+            lock.try_lock_for(TIMEOUT).map(|held| add_one(&held))
+        });
+        let patient = fork(&lock, |lock| add_one(&lock.lock()));
+        add_one(&held);
+        drop(held);
+        patient.join().unwrap();
+        let added = 2 + usize::from(hasty.join().unwrap().is_some());
+        assert_eq!(lock.try_lock().expect("it is free").get(), added);
     });
 }
 

@@ -47,7 +47,18 @@ thread_local! {
 }
 
 loom::thread_local! {
-    static TOKEN: Arc<Notify> = Arc::default();
+    static NOTIFIED: Arc<Notify> = Arc::default();
+    static IS_LEAKED: Cell<bool> = Cell::new(false);
+}
+
+/// The caller stands for a leaked goroutine from now on.
+pub fn leak_this_thread() {
+    IS_LEAKED.with(|is_leaked| is_leaked.set(true));
+}
+
+/// A model's threads must all end, so this unwinds.
+pub fn park_for_ever() -> ! {
+    std::panic::resume_unwind(Box::new("parked for ever"))
 }
 
 /// From now on, each look at the clock moves it on by `tick`.
@@ -61,15 +72,25 @@ pub fn now() -> Instant {
 }
 
 #[derive(Clone)]
-pub struct Waker(Arc<Notify>);
+pub struct Waker {
+    notified: Arc<Notify>,
+    is_leaked: bool,
+}
 
 impl Waker {
     pub fn current() -> Self {
-        Self(TOKEN.with(Arc::clone))
+        Self {
+            notified: NOTIFIED.with(Arc::clone),
+            is_leaked: IS_LEAKED.with(Cell::get),
+        }
+    }
+
+    pub fn is_leaked(&self) -> bool {
+        self.is_leaked
     }
 
     pub fn wake(self) {
-        self.0.notify();
+        self.notified.notify();
     }
 }
 
@@ -78,7 +99,7 @@ impl Waker {
 pub fn park_until(_reason: &'static str, deadline: Option<Instant>) {
     match deadline {
         Some(deadline) => CLOCK.set(deadline.max(CLOCK.get())),
-        None => TOKEN.with(Arc::clone).wait(),
+        None => NOTIFIED.with(Arc::clone).wait(),
     }
 }
 
