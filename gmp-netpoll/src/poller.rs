@@ -10,7 +10,7 @@ use nix::errno::Errno;
 
 use crate::Registration;
 use crate::interrupt::{Entered, Interrupt};
-use crate::sync::{Held, hold};
+use crate::sync::{Held, hold, jitter_point};
 use crate::sys::{Backend, Events};
 use crate::table::{Entry, Table};
 
@@ -67,6 +67,7 @@ impl<W> Poller<W> {
             }
             table.insert()
         };
+        jitter_point();
         // The entry comes first, because the kernel reports present readiness at once.
         if let Err(errno) = self.0.backend.add(io.as_fd(), entry.token) {
             self.table_mut().remove(&entry);
@@ -109,6 +110,7 @@ impl<W> Poller<W> {
     /// first to find a thread blocked makes a system call.
     pub fn interrupt(&self) {
         if self.0.interrupt.raise() {
+            jitter_point();
             self.0.backend.ring();
         }
     }
@@ -123,6 +125,7 @@ impl<W> Poller<W> {
         };
         tracing::debug!(registered = entries.len(), "poller shut down");
         for entry in entries {
+            jitter_point();
             self.close(&entry, &mut ready);
         }
         self.interrupt();
@@ -148,10 +151,13 @@ impl<W> Poller<W> {
                 return Err(io::Error::new(io::ErrorKind::ResourceBusy, cause));
             }
         };
+        jitter_point();
         let fetched = self.fetch(events, timeout);
+        jitter_point();
         if events.bell_rang() {
             self.0.backend.silence();
         }
+        jitter_point();
         let interrupted = self.0.interrupt.leave();
         fetched.map(|()| interrupted)
     }
@@ -171,6 +177,7 @@ impl<W> Poller<W> {
         };
         let waiting = self.waiting();
         for event in events.iter() {
+            jitter_point();
             let Some(entry) = self.table().get(event.token) else {
                 continue;
             };
@@ -194,6 +201,7 @@ impl<W> Poller<W> {
         if let Err(errno) = self.0.backend.delete(fd) {
             tracing::warn!(?fd, %errno, "could not stop watching a descriptor");
         }
+        jitter_point();
         self.table_mut().remove(entry);
         // Only a leaked `Wait` can have left a waiter behind.
         self.close(entry, drop);

@@ -17,7 +17,7 @@
 
 use std::collections::VecDeque;
 
-use super::sync::{AtomicU64, AtomicUsize, Held, Mutex, MutexGuard, Ordering, hold};
+use super::sync::{AtomicU64, AtomicUsize, Held, Mutex, MutexGuard, Ordering, hold, jitter_point};
 
 /// Set in the count, for good, by an edge after which a short transfer proves nothing.
 const EXCEPTIONAL: u64 = 1;
@@ -31,6 +31,11 @@ impl Mark {
     /// The mark from before the first edge. It stands in for one that was not taken, as when the
     /// system call was tried before the descriptor was registered.
     pub const START: Mark = Mark(0);
+
+    /// Whether any of those edges told of a hang-up, a shutdown, an error or (on epoll) urgent data.
+    pub fn is_exceptional(self) -> bool {
+        self.0 & EXCEPTIONAL != 0
+    }
 }
 
 /// A waiter's place in the queue. Tickets rise and are never reused.
@@ -78,14 +83,16 @@ impl<W> Readiness<W> {
     }
 
     pub(crate) fn set_drained(&self, mark: Mark) {
+        jitter_point();
         self.drained_at.store(mark.0, Ordering::Relaxed);
     }
 
     pub(crate) fn is_drained(&self, mark: Mark) -> bool {
-        mark.0 & EXCEPTIONAL == 0 && self.drained_at.load(Ordering::Relaxed) == mark.0
+        !mark.is_exceptional() && self.drained_at.load(Ordering::Relaxed) == mark.0
     }
 
     pub(crate) fn enqueue(&self, mark: Mark, waiter: W, waiting: &AtomicUsize) -> Enqueued {
+        jitter_point();
         let mut queue = self.lock();
         if queue.closed {
             return Enqueued::Closed;
@@ -102,6 +109,7 @@ impl<W> Readiness<W> {
 
     /// Takes a waiter back, unless it has been released.
     pub(crate) fn withdraw(&self, ticket: Ticket, waiting: &AtomicUsize) -> Option<W> {
+        jitter_point();
         let mut queue = self.lock();
         let place = queue.waiters.binary_search_by_key(&ticket, |w| w.0).ok()?;
         waiting.fetch_sub(1, Ordering::Relaxed);
@@ -140,6 +148,7 @@ impl<W> Readiness<W> {
             waiting.fetch_sub(1, Ordering::Relaxed);
             let was_last = queue.waiters.is_empty();
             drop(queue);
+            jitter_point();
             ready(waiter);
             if was_last {
                 return;

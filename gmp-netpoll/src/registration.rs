@@ -3,11 +3,15 @@
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
+use std::time::Duration;
 use std::{fmt, io};
 
 use crate::readiness::{Enqueued, Readiness, Ticket};
 use crate::table::Entry;
-use crate::{Mark, Poller};
+use crate::{Mark, Poller, sys};
+
+/// Short enough that the delay goes unnoticed, and long enough to cost next to nothing.
+const RECHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 /// One of a descriptor's two sides. Each has its own edges and waiters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,6 +81,20 @@ impl<W, T: AsFd> Registration<W, T> {
             Enqueued::MissedEdge => Ok(None),
             Enqueued::Closed => Err(self.poller.closed_error()),
         }
+    }
+
+    /// How often a waiter of `direction` should try its call again without an edge. This is `None`
+    /// but for the two kinds of descriptor whose end the kernel does not report to a poller:
+    ///
+    /// - On Linux, writing to a full Unix socket. Neither its own `shutdown(Write)` nor its peer's
+    ///   `shutdown(Read)` is an edge.
+    /// - On macOS, a pipe. When a named one loses its last writer, that is no edge.
+    ///
+    /// The first call for each direction may make a system call.
+    pub fn recheck_interval(&self, direction: Direction) -> Option<Duration> {
+        let ask = || sys::may_end_without_edge(self.get_ref().as_fd(), direction);
+        let needed = self.entry.may_end_without_edge(direction, ask);
+        needed.then_some(RECHECK_INTERVAL)
     }
 
     /// Records that a call made after `mark` left nothing to transfer, as a short read from a TCP

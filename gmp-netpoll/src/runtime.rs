@@ -1,17 +1,55 @@
 //! Plugs a [`Poller`] into a gmp scheduler, which decides when to poll and where woken Gs go.
 
 use std::any::Any;
+use std::cell::Cell;
 use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use gmp_core::Waker;
 
 use crate::{Direction, Poller, Registration};
 
+thread_local! {
+    /// True while [`find_wrapped`] has a call in progress on this thread. It is apart from `FOUND`
+    /// because it has no destructor, which makes it as cheap to read as a static.
+    static IS_SEARCHING: Cell<bool> = const { Cell::new(false) };
+    /// The first of our pollers that this call has reached.
+    static FOUND: Cell<Option<Poller<Waker>>> = const { Cell::new(None) };
+}
+
+/// Finds our poller inside one of another type, by making a call that a wrapper has to forward.
+fn find_wrapped(wrapper: &dyn gmp_core::Poller) -> Option<Poller<Waker>> {
+    /// Ends the search, even if the wrapper panics.
+    struct Search;
+
+    impl Drop for Search {
+        fn drop(&mut self) {
+            IS_SEARCHING.set(false);
+            FOUND.take();
+        }
+    }
+
+    let _search = Search;
+    IS_SEARCHING.set(true);
+    let has_waiters = wrapper.has_waiters();
+    FOUND.take().or_else(|| {
+        // A wrapper with waiters of its own may have said yes without asking ours. It must still
+        // forward an interrupt, which does no harm. One that says no without asking would not have
+        // ours polled, so we could not use it.
+        if has_waiters {
+            wrapper.interrupt();
+        }
+        FOUND.take()
+    })
+}
+
 impl Poller<Waker> {
     /// The poller of the calling goroutine's runtime. `None` on a plain thread, and in a runtime
-    /// that has no poller or one of another type.
+    /// that does not poll one of ours.
+    ///
+    /// The runtime's poller may be of another type that wraps ours, to count or to trace its calls,
+    /// say. Ours is found if the wrapper forwards the methods of [`gmp_core::Poller`] to it.
     ///
     /// ```
     /// use gmp_netpoll::Poller;
@@ -22,13 +60,28 @@ impl Poller<Waker> {
     /// ```
     pub fn current() -> Option<Self> {
         let poller = gmp_core::RuntimeHandle::current()?.poller()?;
-        (&*poller as &dyn Any).downcast_ref().cloned()
+        if let Some(ours) = (&*poller as &dyn Any).downcast_ref::<Self>() {
+            return Some(ours.clone());
+        }
+        // There is no current goroutine in this call, as when the scheduler calls the wrapper. So
+        // nothing can move us to another thread, or suspend us under one of the wrapper's locks.
+        gmp_core::with_os_thread_locals(|| find_wrapped(&*poller))
+    }
+
+    /// Makes this poller known to [`find_wrapped`], if the call comes from there.
+    #[inline]
+    fn answer_search(&self) {
+        if IS_SEARCHING.get() {
+            IS_SEARCHING.set(false);
+            FOUND.set(Some(self.clone()));
+        }
     }
 }
 
 impl<T: AsFd> Registration<Waker, T> {
     /// Repeats a non-blocking `call` until it gets through, and parks the goroutine or thread while
     /// it reports `WouldBlock`. Somebody must poll meanwhile, as a runtime does its poller.
+    /// Each edge wakes all who wait here, since their calls may be waiting for different things.
     ///
     /// ```
     /// use std::io::{Read, Write};
@@ -64,8 +117,9 @@ impl<T: AsFd> Registration<Waker, T> {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                 result => return result,
             }
+            let recheck = self.recheck_interval(direction);
             if let Some(_queued) = self.wait(direction, mark, Waker::current())? {
-                gmp_core::park("I/O");
+                gmp_core::park_until("I/O", recheck.map(|interval| Instant::now() + interval));
             }
         }
     }
@@ -75,6 +129,7 @@ impl<T: AsFd> Registration<Waker, T> {
 /// blocks in it. No G that awaits I/O would wake again, so that is a panic, and the runtime aborts.
 impl gmp_core::Poller for Poller<Waker> {
     fn has_waiters(&self) -> bool {
+        self.answer_search();
         Poller::has_waiters(self)
     }
 
@@ -87,6 +142,7 @@ impl gmp_core::Poller for Poller<Waker> {
     }
 
     fn interrupt(&self) {
+        self.answer_search();
         Poller::interrupt(self);
     }
 

@@ -5,6 +5,14 @@ pub(crate) use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{LockResult, PoisonError};
 pub(crate) use std::sync::{Mutex, MutexGuard};
 
+#[cfg(feature = "jitter")]
+pub(crate) use gmp_core::jitter_point;
+
+/// Marks a place where two threads race. Under the feature `jitter`, a thread may be delayed here.
+#[cfg(not(feature = "jitter"))]
+#[inline(always)]
+pub(crate) fn jitter_point() {}
+
 /// The guard of one of our locks. A goroutine that was suspended with one would stall every thread
 /// that polls, the monitor among them, so it cannot be.
 pub(crate) struct Held<Guard> {

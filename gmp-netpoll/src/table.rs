@@ -4,7 +4,7 @@
 //! number and its place here are reused. A token therefore holds a serial number beside the place,
 //! and an event whose serial number is out of date finds nothing.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use slab::Slab;
 
@@ -15,6 +15,8 @@ pub(crate) struct Entry<W> {
     pub(crate) token: u64,
     pub(crate) read: Readiness<W>,
     pub(crate) write: Readiness<W>,
+    /// By direction. Found out at the first wait, since most descriptors never wait to write.
+    may_end_without_edge: [OnceLock<bool>; 2],
 }
 
 impl<W> Entry<W> {
@@ -23,6 +25,15 @@ impl<W> Entry<W> {
             Direction::Read => &self.read,
             Direction::Write => &self.write,
         }
+    }
+
+    /// What `ask` answered when it was first asked.
+    pub(crate) fn may_end_without_edge(
+        &self,
+        direction: Direction,
+        ask: impl FnOnce() -> bool,
+    ) -> bool {
+        *self.may_end_without_edge[direction as usize].get_or_init(ask)
     }
 }
 
@@ -52,6 +63,7 @@ impl<W> Table<W> {
             token: u64::from(self.serial) << 32 | vacant.key() as u64,
             read: Readiness::new(),
             write: Readiness::new(),
+            may_end_without_edge: Default::default(),
         };
         vacant.insert(Arc::new(entry)).clone()
     }

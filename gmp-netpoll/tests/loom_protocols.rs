@@ -16,6 +16,8 @@ mod sync {
     pub(crate) fn hold<Guard>(lock: impl FnOnce() -> std::sync::LockResult<Guard>) -> Guard {
         lock().unwrap()
     }
+
+    pub(crate) fn jitter_point() {}
 }
 
 use std::sync::Arc;

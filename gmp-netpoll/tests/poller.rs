@@ -2,6 +2,7 @@
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::Shutdown;
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
@@ -133,10 +134,26 @@ fn drained_holds_until_an_edge_and_never_after_a_hang_up() {
     peer.write_all(b"x").unwrap();
     poll(&poller);
     assert!(!is_drained());
+    assert!(!socket.mark(In).is_exceptional());
     peer.shutdown(Shutdown::Write).unwrap();
     poll(&poller);
+    assert!(socket.mark(In).is_exceptional());
     drain();
     assert!(!is_drained());
+}
+
+#[test]
+fn only_a_wait_that_may_end_without_an_edge_needs_rechecks() {
+    fn needs(io: impl AsFd + 'static) -> [bool; 2] {
+        let registration = Poller::<u32>::new().unwrap().register(io).unwrap();
+        [In, Out].map(|direction| registration.recheck_interval(direction).is_some())
+    }
+    let (unix, _peer) = UnixStream::pair().unwrap();
+    assert_eq!(needs(unix), [false, cfg!(target_os = "linux")]);
+    let (pipe, _writer) = std::io::pipe().unwrap();
+    assert_eq!(needs(pipe), [cfg!(target_os = "macos"); 2]);
+    let udp = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+    assert_eq!(needs(udp), [false; 2]);
 }
 
 #[test]

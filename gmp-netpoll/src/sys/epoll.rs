@@ -11,6 +11,7 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags as Flags, 
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use super::{BATCH, BELL, Event};
+use crate::Direction;
 
 /// Always reported, and the end of a wait in either direction.
 const BROKEN: Flags = Flags::EPOLLHUP.union(Flags::EPOLLERR);
@@ -106,6 +107,31 @@ fn epoll_pwait2(epoll: &Epoll, buffer: &mut [EpollEvent], timeout: Duration) -> 
         )
     };
     Errno::result(count).map(|count| count as usize)
+}
+
+/// A Unix socket that is shut down for writing wakes a blocking writer. But its poll flags have no
+/// bit for that, and say "writable" only once the peer has read, so epoll reports nothing.
+pub(crate) fn may_end_without_edge(fd: BorrowedFd<'_>, direction: Direction) -> bool {
+    direction == Direction::Write && socket_domain(fd) == Ok(libc::AF_UNIX)
+}
+
+/// Made as a raw call, since nix's wrappers for sockets would bring in another crate.
+#[allow(unsafe_code)]
+fn socket_domain(fd: BorrowedFd<'_>) -> nix::Result<libc::c_int> {
+    let mut domain: libc::c_int = 0;
+    let mut len = size_of_val(&domain) as libc::socklen_t;
+    let (level, option) = (libc::SOL_SOCKET, libc::SO_DOMAIN);
+    // SAFETY: the kernel writes to `len`, and at most `len` bytes to `domain`, which has that many.
+    let result = unsafe {
+        libc::getsockopt(
+            fd.as_raw_fd(),
+            level,
+            option,
+            (&raw mut domain).cast(),
+            &mut len,
+        )
+    };
+    Errno::result(result).map(|_| domain)
 }
 
 pub(crate) struct Events {

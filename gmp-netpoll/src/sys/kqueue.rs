@@ -12,9 +12,11 @@ use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::event::EventFilter::{self, EVFILT_READ, EVFILT_WRITE};
 use nix::sys::event::{EvFlags, FilterFlag, KEvent, Kqueue};
+use nix::sys::stat::fstat;
 use nix::sys::time::TimeSpec;
 
 use super::{BATCH, BELL, Event};
+use crate::Direction;
 
 const _: () = assert!(usize::BITS == 64, "a token must fit in a kevent's udata");
 
@@ -99,6 +101,13 @@ impl Backend {
         events.len = self.kqueue.kevent(&[], &mut events.buffer, timeout)?;
         Ok(())
     }
+}
+
+/// On macOS, the filter of a named pipe only counts bytes, so it does not fire when the other end
+/// closes (golang/go#24164). Unnamed pipes have the same file type, and are included.
+pub(crate) fn may_end_without_edge(fd: BorrowedFd<'_>, _: Direction) -> bool {
+    cfg!(target_os = "macos")
+        && fstat(fd).is_ok_and(|status| status.st_mode & libc::S_IFMT == libc::S_IFIFO)
 }
 
 pub(crate) struct Events {

@@ -1,19 +1,20 @@
-//! The kernel's side, chosen at compile time. Each backend has the same two types:
+//! The kernel's side, chosen at compile time. Each backend has the same three items:
 //!
 //! - `Backend` adds and deletes descriptors, edge-triggered in both directions, and fetches events.
 //!   It also has a *bell*: a level-triggered descriptor of its own, which ends every fetch from
 //!   `ring` until `silence`. So a poll that does not block cannot swallow a ring.
 //! - `Events` is the buffer of one fetch. It lives on the stack, so threads share nothing.
+//! - `may_end_without_edge` knows the descriptors whose end the kernel fails to report.
 
 #[cfg(target_os = "linux")]
 mod epoll;
 #[cfg(target_os = "linux")]
-pub(crate) use epoll::{Backend, Events};
+pub(crate) use epoll::{Backend, Events, may_end_without_edge};
 
 #[cfg(any(target_os = "macos", target_os = "freebsd"))]
 mod kqueue;
 #[cfg(any(target_os = "macos", target_os = "freebsd"))]
-pub(crate) use kqueue::{Backend, Events};
+pub(crate) use kqueue::{Backend, Events, may_end_without_edge};
 
 #[cfg(not(any(target_os = "linux", target_os = "macos", target_os = "freebsd")))]
 compile_error!("gmp-netpoll needs Linux, macOS or FreeBSD");
