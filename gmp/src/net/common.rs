@@ -1,44 +1,18 @@
 //! What the socket types have in common. Each is a tuple struct around a [`Source`].
+//!
+//! [`Source`]: super::source::Source
 
 use std::io::{self, ErrorKind, IoSlice};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::fd::AsFd;
-use std::time::Duration;
 
-use gmp_netpoll::Direction::{Read, Write};
 use socket2::SockRef;
-
-use super::source::Source;
 
 /// The kernel lowers this to its own maximum.
 pub(super) const MAX_BACKLOG: i32 = i32::MAX;
 
 /// `IOV_MAX` on Linux, macOS and FreeBSD. More slices than that would be an error.
 const MAX_SLICES: usize = 1024;
-
-/// A shorter timeout would reach the kernel as zero, which means none.
-const FINEST_TIMEOUT: Duration = Duration::from_micros(1);
-
-/// Takes over a std socket. These calls fail only on a descriptor that is no socket, and then so
-/// does every operation, with the same error.
-pub(super) fn adopt<T: AsFd + 'static>(io: T) -> Source<T> {
-    let source = Source::new(io);
-    let socket = SockRef::from(source.io());
-    let _ = socket.set_nonblocking(true);
-    let _ = source.set_timeout(Read, socket.read_timeout().unwrap_or(None));
-    let _ = source.set_timeout(Write, socket.write_timeout().unwrap_or(None));
-    source
-}
-
-/// The reverse of [`adopt`].
-pub(super) fn release<T: AsFd + 'static>(source: Source<T>) -> T {
-    let socket = SockRef::from(source.io());
-    let _ = socket.set_nonblocking(source.is_nonblocking());
-    let timeout = |direction| source.timeout(direction).map(|t| t.max(FINEST_TIMEOUT));
-    let _ = socket.set_read_timeout(timeout(Read));
-    let _ = socket.set_write_timeout(timeout(Write));
-    source.into_io()
-}
 
 /// Looks a name up, which may block.
 pub(super) fn resolve<A: ToSocketAddrs>(address: A) -> io::Result<A::Iter> {
@@ -76,8 +50,9 @@ pub(super) fn send_vectored(stream: &impl AsFd, slices: &[IoSlice<'_>]) -> io::R
 
 /// Methods that never wait, and go straight to the std socket `$std`.
 macro_rules! forward {
-    ($std:ty: $(fn $name:ident($($arg:ident: $type:ty),*) -> $result:ty;)*) => {$(
+    ($std:ty: $($(#[$attribute:meta])* fn $name:ident($($arg:ident: $type:ty),*) -> $result:ty;)*) => {$(
         #[doc = concat!("As [`", stringify!($std), "::", stringify!($name), "`].")]
+        $(#[$attribute])*
         pub fn $name(&self, $($arg: $type),*) -> std::io::Result<$result> {
             self.0.io().$name($($arg),*)
         }
@@ -89,7 +64,7 @@ macro_rules! socket_methods {
     () => {
         /// Duplicates the descriptor. The new handle shares timeouts and mode, but not deadlines.
         pub fn try_clone(&self) -> std::io::Result<Self> {
-            Ok(Self(self.0.sibling(self.0.io().try_clone()?)))
+            Ok(Self(self.0.with_duplicate(self.0.io().try_clone()?)))
         }
 
         /// Makes calls fail with `WouldBlock` instead of waiting.
@@ -101,6 +76,20 @@ macro_rules! socket_methods {
         /// Takes the socket's pending error, if it has one.
         pub fn take_error(&self) -> std::io::Result<Option<std::io::Error>> {
             self.0.io().take_error()
+        }
+    };
+}
+
+/// The `shutdown` of a Unix socket.
+macro_rules! shutdown_method {
+    () => {
+        /// Ends reading, writing or both, for every handle of this socket and the calls that wait.
+        pub fn shutdown(&self, how: std::net::Shutdown) -> std::io::Result<()> {
+            self.0.io().shutdown(how)?;
+            // Linux sends no edge to the writers of a full socket. Without this they would notice
+            // only at their next recheck, as they do when the peer shuts down.
+            self.0.waiters(gmp_netpoll::Direction::Write).wake_first();
+            Ok(())
         }
     };
 }
@@ -160,13 +149,13 @@ macro_rules! descriptor_traits {
             pub fn with_context<'a>(
                 &'a self,
                 context: &'a crate::context::Context,
-            ) -> super::Cancellable<'a, Self> {
+            ) -> crate::net::Cancellable<'a, Self> {
                 let socket = self;
-                super::Cancellable { socket, context }
+                crate::net::Cancellable { socket, context }
             }
 
-            fn plain(&self) -> super::Cancellable<'_, Self> {
-                self.with_context(&super::cancellable::BACKGROUND)
+            fn plain(&self) -> crate::net::Cancellable<'_, Self> {
+                self.with_context(&crate::net::cancellable::BACKGROUND)
             }
         }
 
@@ -193,17 +182,17 @@ macro_rules! descriptor_traits {
 /// The above, and the conversions from and to the std socket `$std`.
 macro_rules! socket_traits {
     ($ours:ty, $std:ty) => {
-        super::common::descriptor_traits!($ours);
+        crate::net::common::descriptor_traits!($ours);
 
         impl From<$std> for $ours {
             fn from(socket: $std) -> Self {
-                Self(super::common::adopt(socket))
+                Self(crate::net::source::Source::from_std(socket))
             }
         }
 
         impl From<$ours> for $std {
             fn from(socket: $ours) -> Self {
-                super::common::release(socket.0)
+                socket.0.into_std()
             }
         }
 
@@ -227,7 +216,7 @@ macro_rules! socket_traits {
     };
 }
 
-/// `Read` and `Write` for types whose [`Cancellable`](super::Cancellable) has them.
+/// `Read` and `Write` for types whose [`Cancellable`](crate::net::Cancellable) has them.
 macro_rules! plain_io {
     ($($ours:ty),*) => {$(
         impl std::io::Read for $ours {
@@ -267,5 +256,6 @@ macro_rules! plain_io {
 }
 
 pub(super) use {
-    descriptor_traits, forward, plain_io, socket_methods, socket_traits, time_limit_methods,
+    descriptor_traits, forward, plain_io, shutdown_method, socket_methods, socket_traits,
+    time_limit_methods,
 };

@@ -27,36 +27,43 @@
 //! | `set_deadline`, `set_read_deadline`, `set_write_deadline` | all calls, as in Go | obeys the new one | `TimedOut` |
 //! | [`with_context`](Cancellable) | the calls made through it | ends with the context | `TimedOut` at its deadline, else `Other` |
 //!
-//! Once a deadline has passed, calls fail even if they would not have to wait, until it is moved. A
-//! handle from `try_clone` shares timeouts and non-blocking mode with its original, as in std, but
+//! Once a deadline has passed, new calls fail even if they would not have to wait, until it is moved.
+//! A call that is waiting when its time runs out tries once more, so it returns what came in time.
+//! Cancelling its context, or setting a deadline that has passed, ends it without that try.
+//!
+//! A handle from `try_clone` shares timeouts and non-blocking mode with its original, as in std, but
 //! has deadlines of its own. To reach a waiting goroutine, share one handle in an `Arc`.
 //!
 //! # Threads and runtimes
 //!
 //! A socket belongs to no runtime: each wait uses the poller of the goroutine that waits. A plain
 //! thread, or a goroutine whose runtime has no poller, is served by one background thread, which
-//! starts at the first such wait and stays. Any number may wait on one socket; readiness wakes all
-//! who wait in that direction.
+//! starts at the first such wait and stays. Any number may wait on one socket and its clones.
+//! Those of one runtime are served in the order in which they came, and an event costs the same
+//! however many wait.
 //!
 //! # Converting
 //!
-//! Each socket converts from and to its std twin and `OwnedFd` with `From`, keeping its timeouts.
-//! A socket that comes in waits, whatever its mode was. Underneath, the descriptor is non-blocking,
-//! and the kernel shares that flag among duplicates: do not use a std socket and a gmp socket that
-//! are clones of each other. For options other than timeouts and that flag, use
+//! Each socket converts from and to its std twin and `OwnedFd` with `From`, and keeps its timeouts
+//! and its non-blocking mode. Underneath, the descriptor is always non-blocking, and the kernel
+//! shares that flag among duplicates. So do not use a std socket and a gmp socket that are clones of
+//! each other, and clone a gmp socket with `try_clone`: a duplicate of its descriptor may convert to
+//! a non-blocking socket. For options other than timeouts and that flag, use
 //! `socket2::SockRef::from(&socket)`.
 
 #![deny(unsafe_code)]
 
 mod cancellable;
 mod common;
+mod operation;
 mod pollable;
 mod raw;
+mod registrations;
 mod source;
 mod tcp;
 mod udp;
-mod unix;
-mod watch;
+pub mod unix;
+mod wait_queue;
 
 #[doc(no_inline)]
 pub use std::net::{
@@ -68,4 +75,5 @@ pub use cancellable::Cancellable;
 pub use pollable::Pollable;
 pub use tcp::{Incoming, TcpListener, TcpStream};
 pub use udp::UdpSocket;
-pub use unix::{UnixIncoming, UnixListener, UnixStream};
+#[doc(inline)]
+pub use unix::{Incoming as UnixIncoming, UnixDatagram, UnixListener, UnixStream};

@@ -10,12 +10,16 @@ use socket2::SockRef;
 
 use super::Cancellable;
 use super::common::{descriptor_traits, plain_io, time_limit_methods};
+use super::operation::{Operation, Waiting};
 use super::source::Source;
 
 /// Makes any descriptor park its goroutine: a pipe, a child's output, a terminal, an eventfd.
 ///
 /// A regular file or a disk is never "not ready", so its calls block instead, announced to the
 /// scheduler as system calls. Timeouts, deadlines and contexts do not interrupt those.
+///
+/// On macOS the poller does not report that a named pipe's last writer has gone, so a call that
+/// waits on a pipe there also tries again every 100 ms. That code is type-checked, but not yet run.
 ///
 /// ```
 /// use std::process::{Command, Stdio};
@@ -27,11 +31,12 @@ use super::source::Source;
 /// child.wait()?;
 /// # Ok::<(), std::io::Error>(())
 /// ```
-pub struct Pollable(Source<File>, Waits);
+pub struct Pollable(Source<File>, Kind);
 
-enum Waits {
-    InThePoller,
-    InTheKernel,
+enum Kind {
+    NonBlocking,
+    /// A regular file or a disk, which a poller does not take.
+    Blocking,
 }
 
 impl Pollable {
@@ -41,10 +46,10 @@ impl Pollable {
         let file = File::from(fd.into());
         let kind = gmp_core::syscall(|| file.metadata())?.file_type();
         if kind.is_file() || kind.is_dir() || kind.is_block_device() {
-            return Ok(Pollable(Source::new(file), Waits::InTheKernel));
+            return Ok(Pollable(Source::new(file), Kind::Blocking));
         }
         set_nonblocking(&file, true)?;
-        Ok(Pollable(Source::new(file), Waits::InThePoller))
+        Ok(Pollable(Source::new(file), Kind::NonBlocking))
     }
 
     /// Returns the descriptor, in blocking mode.
@@ -55,12 +60,15 @@ impl Pollable {
     }
 
     /// Repeats a read-like `call` of your own, parking while it reports `WouldBlock`.
+    ///
+    /// Two such calls may wait for different things, so they do not take turns as `read`s do: each
+    /// event wakes them all.
     #[track_caller]
     pub fn read_with<R>(&self, call: impl FnMut(&File) -> io::Result<R>) -> io::Result<R> {
         self.plain().read_with(call)
     }
 
-    /// Repeats a write-like `call` of your own, parking while it reports `WouldBlock`.
+    /// Repeats a write-like `call` of your own, as [`read_with`](Self::read_with) does.
     #[track_caller]
     pub fn write_with<R>(&self, call: impl FnMut(&File) -> io::Result<R>) -> io::Result<R> {
         self.plain().write_with(call)
@@ -81,52 +89,68 @@ impl Cancellable<'_, Pollable> {
     /// As [`Pollable::read_with`].
     #[track_caller]
     pub fn read_with<R>(&self, call: impl FnMut(&File) -> io::Result<R>) -> io::Result<R> {
-        self.perform(Direction::Read, "descriptor read", call)
+        self.perform(self.reading().waiting(Waiting::EveryEdge), call)
     }
 
     /// As [`Pollable::write_with`].
     #[track_caller]
     pub fn write_with<R>(&self, call: impl FnMut(&File) -> io::Result<R>) -> io::Result<R> {
-        self.perform(Direction::Write, "descriptor write", call)
+        self.perform(self.writing().waiting(Waiting::EveryEdge), call)
     }
 
     #[track_caller]
     fn perform<R>(
         &self,
-        direction: Direction,
-        reason: &'static str,
+        operation: Operation<'_, File>,
         call: impl FnMut(&File) -> io::Result<R>,
     ) -> io::Result<R> {
-        let Pollable(source, waits) = self.socket;
-        let operation = source.operation(self.context, direction, reason);
-        match waits {
-            Waits::InThePoller => operation.retry(call),
-            Waits::InTheKernel => operation.block(call),
+        match self.socket.1 {
+            Kind::NonBlocking => operation.retry(call),
+            Kind::Blocking => operation.block(call),
         }
+    }
+
+    #[track_caller]
+    fn perform_read(&self, call: impl FnMut(&File) -> io::Result<usize>) -> io::Result<usize> {
+        match self.socket.1 {
+            // The descriptor may be a datagram socket.
+            Kind::NonBlocking => self.reading().retry_until_shutdown(call, || Ok(0)),
+            Kind::Blocking => self.reading().block(call),
+        }
+    }
+
+    fn reading(&self) -> Operation<'_, File> {
+        let source = &self.socket.0;
+        source.operation(self.context, Direction::Read, "descriptor read")
+    }
+
+    fn writing(&self) -> Operation<'_, File> {
+        let source = &self.socket.0;
+        source.operation(self.context, Direction::Write, "descriptor write")
     }
 }
 
 impl Read for Cancellable<'_, Pollable> {
     #[track_caller]
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.read_with(|mut file| file.read(buffer))
+        self.perform_read(|mut file| file.read(buffer))
     }
 
     #[track_caller]
     fn read_vectored(&mut self, buffers: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
-        self.read_with(|mut file| file.read_vectored(buffers))
+        self.perform_read(|mut file| file.read_vectored(buffers))
     }
 }
 
 impl Write for Cancellable<'_, Pollable> {
     #[track_caller]
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.write_with(|mut file| file.write(bytes))
+        self.perform(self.writing(), |mut file| file.write(bytes))
     }
 
     #[track_caller]
     fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        self.write_with(|mut file| file.write_vectored(slices))
+        self.perform(self.writing(), |mut file| file.write_vectored(slices))
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -1,25 +1,21 @@
-//! The loop behind every operation: try the system call; if it would block, park until an edge.
-//!
-//! Three things end a wait early, and none is lost:
-//!
-//! - **An edge.** The mark is taken before the call, so the poller refuses a waiter that has missed
-//!   one. A caller with no registration yet shows `Mark::START`, which any edge at all refuses.
-//! - **An earlier deadline.** Its setter stores it and then wakes the queue; a waiter joins the
-//!   queue and then reads it. The queue's lock orders the two, so one sees the other. A later
-//!   deadline wakes nobody: a waiter finds it when the old one comes.
-//! - **The end of a context**, which wakes the same `Waker`.
+//! The state behind every socket type: the descriptor, its time limits and its waiters.
 
+use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use gmp_core::Waker;
-use gmp_netpoll::{Direction, Mark};
+use gmp_netpoll::Direction;
+use socket2::SockRef;
 
-use super::watch::{Watch, Watches};
-use crate::context::Context;
+use super::registrations::{Registration, Registrations};
+use super::wait_queue::{HandleId, WaitQueue};
+use crate::util::ShortLock;
+
+/// A shorter timeout would reach the kernel as zero, which means none.
+const FINEST_TIMEOUT: Duration = Duration::from_micros(1);
 
 /// An optional duration in one word. From 584 years on, it counts as none.
 struct Limit(AtomicU64);
@@ -45,13 +41,13 @@ impl Limit {
 }
 
 #[derive(Default)]
-struct Limits {
-    read: Limit,
-    write: Limit,
+struct PerDirection<T> {
+    read: T,
+    write: T,
 }
 
-impl Limits {
-    fn of(&self, direction: Direction) -> &Limit {
+impl<T> PerDirection<T> {
+    fn of(&self, direction: Direction) -> &T {
         match direction {
             Direction::Read => &self.read,
             _ => &self.write,
@@ -61,60 +57,148 @@ impl Limits {
 
 /// What the kernel would keep for a blocking socket, and so share among its duplicates.
 #[derive(Default)]
-struct Mode {
-    timeouts: Limits,
+struct Shared {
+    timeouts: PerDirection<Limit>,
     nonblocking: AtomicBool,
+    waiters: PerDirection<WaitQueue>,
+    /// Its key in [`CONVERTED`], if it is listed there.
+    cookie: Option<u64>,
 }
 
-/// A non-blocking descriptor, made to look like a blocking one.
+/// The sockets that were converted from std's, by their `SO_COOKIE`, a number that Linux gives to
+/// one socket only.
+///
+/// A conversion sets `O_NONBLOCK`, which all duplicates of the descriptor share. Without this list,
+/// converting a second duplicate would take our own flag for the user's wish not to wait.
+static CONVERTED: ShortLock<BTreeMap<u64, Weak<Shared>>> = ShortLock::new(BTreeMap::new());
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        let Some(cookie) = self.cookie else { return };
+        CONVERTED.with(|list| {
+            // A later conversion of the same socket may have replaced our entry already.
+            if list.get(&cookie).is_some_and(|s| s.strong_count() == 0) {
+                list.remove(&cookie);
+            }
+        });
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn cookie(socket: &SockRef<'_>) -> Option<u64> {
+    socket.cookie().ok()
+}
+
+#[cfg(not(target_os = "linux"))]
+fn cookie(_: &SockRef<'_>) -> Option<u64> {
+    None
+}
+
+/// A non-blocking descriptor, made to look like a blocking one. Go's twin is `poll.FD`.
 pub(super) struct Source<T: AsFd> {
-    watches: Watches<T>,
+    pub(super) registrations: Registrations<T>,
     io: Arc<T>,
-    mode: Arc<Mode>,
-    /// Measured from `created`.
-    deadlines: Limits,
+    shared: Arc<Shared>,
+    /// Measured from `created`. Zero stands for one that had already passed when it was set.
+    deadlines: PerDirection<Limit>,
     created: Instant,
 }
 
 impl<T: AsFd + 'static> Source<T> {
+    /// Wraps a descriptor that the caller has made non-blocking.
     pub(super) fn new(io: T) -> Self {
-        Source::with_mode(io, Arc::default())
+        Source::with_shared(io, Arc::default())
     }
 
     /// Wraps a duplicate of this descriptor.
-    pub(super) fn sibling(&self, duplicate: T) -> Self {
-        Source::with_mode(duplicate, self.mode.clone())
+    pub(super) fn with_duplicate(&self, duplicate: T) -> Self {
+        Source::with_shared(duplicate, self.shared.clone())
     }
 
-    fn with_mode(io: T, mode: Arc<Mode>) -> Self {
+    fn with_shared(io: T, shared: Arc<Shared>) -> Self {
         Source {
-            watches: Watches::new(),
+            registrations: Registrations::new(),
             io: Arc::new(io),
-            mode,
-            deadlines: Limits::default(),
+            shared,
+            deadlines: PerDirection::default(),
             created: Instant::now(),
         }
+    }
+
+    /// Takes over a std socket, with its mode and timeouts. The system calls here fail only on a
+    /// descriptor that is no socket, and then so does every operation, with the same error.
+    pub(super) fn from_std(io: T) -> Self {
+        let socket = SockRef::from(&io);
+        let cookie = cookie(&socket);
+        // The mode is read and changed under the lock, so that two threads which convert
+        // duplicates at once do not see each other's flag without the entry that explains it.
+        let shared = CONVERTED.with(|list| {
+            let listed = cookie.and_then(|cookie| list.get(&cookie)?.upgrade());
+            let nonblocking = socket.nonblocking().unwrap_or(false);
+            let shared = match listed {
+                // The flag is ours, and the user's settings are in the entry.
+                Some(shared) if nonblocking => return shared,
+                Some(shared) => shared,
+                None => Arc::new(Shared {
+                    timeouts: PerDirection::default(),
+                    nonblocking: AtomicBool::default(),
+                    waiters: PerDirection::default(),
+                    cookie,
+                }),
+            };
+            let _ = socket.set_nonblocking(true);
+            shared.nonblocking.store(nonblocking, Relaxed);
+            let timeouts = &shared.timeouts;
+            timeouts.read.set(socket.read_timeout().unwrap_or(None));
+            timeouts.write.set(socket.write_timeout().unwrap_or(None));
+            list.extend(cookie.map(|cookie| (cookie, Arc::downgrade(&shared))));
+            shared
+        });
+        Source::with_shared(io, shared)
+    }
+
+    /// The reverse of [`from_std`](Self::from_std).
+    pub(super) fn into_std(self) -> T {
+        let socket = SockRef::from(self.io());
+        let _ = socket.set_nonblocking(self.is_nonblocking());
+        let timeout = |direction| self.timeout(direction).map(|t| t.max(FINEST_TIMEOUT));
+        let _ = socket.set_read_timeout(timeout(Direction::Read));
+        let _ = socket.set_write_timeout(timeout(Direction::Write));
+        self.into_io()
     }
 
     pub(super) fn io(&self) -> &T {
         &self.io
     }
 
+    /// The descriptor's registration with the caller's poller, which is made if there is none.
+    pub(super) fn register(&self) -> io::Result<Registration<T>> {
+        self.registrations.find_or_register(&self.io)
+    }
+
     pub(super) fn into_io(self) -> T {
-        drop(self.watches);
-        Arc::into_inner(self.io).expect("only the watches shared it")
+        drop(self.registrations);
+        Arc::into_inner(self.io).expect("only the registrations shared it")
+    }
+
+    pub(super) fn id(&self) -> HandleId {
+        HandleId(Arc::as_ptr(&self.io).addr())
+    }
+
+    pub(super) fn waiters(&self, direction: Direction) -> &WaitQueue {
+        self.shared.waiters.of(direction)
     }
 
     pub(super) fn is_nonblocking(&self) -> bool {
-        self.mode.nonblocking.load(Relaxed)
+        self.shared.nonblocking.load(Relaxed)
     }
 
     pub(super) fn set_nonblocking(&self, nonblocking: bool) {
-        self.mode.nonblocking.store(nonblocking, Relaxed);
+        self.shared.nonblocking.store(nonblocking, Relaxed);
     }
 
     pub(super) fn timeout(&self, direction: Direction) -> Option<Duration> {
-        self.mode.timeouts.of(direction).get()
+        self.shared.timeouts.of(direction).get()
     }
 
     pub(super) fn set_timeout(
@@ -125,164 +209,35 @@ impl<T: AsFd + 'static> Source<T> {
         if timeout == Some(Duration::ZERO) {
             return Err(zero_timeout());
         }
-        self.mode.timeouts.of(direction).set(timeout);
+        self.shared.timeouts.of(direction).set(timeout);
         Ok(())
+    }
+
+    pub(super) fn deadline(&self, direction: Direction) -> Option<Instant> {
+        let offset = self.deadlines.of(direction).get()?;
+        self.created.checked_add(offset)
+    }
+
+    /// Whether the deadline was set to a time that had passed, which is how a Go program cancels
+    /// the calls that wait.
+    pub(super) fn is_cancelled(&self, direction: Direction) -> bool {
+        self.deadlines.of(direction).get() == Some(Duration::ZERO)
     }
 
     pub(super) fn set_deadline(&self, direction: Direction, deadline: Option<Instant>) {
-        let offset = deadline.map(|at| at.saturating_duration_since(self.created));
-        if self.deadlines.of(direction).set(offset) {
-            self.watches.wake(direction);
-        }
-    }
-
-    /// Returns the deadline, or an error if it has passed.
-    fn check_deadline(&self, direction: Direction) -> io::Result<Option<Instant>> {
-        let offset = self.deadlines.of(direction).get();
-        match offset.and_then(|offset| self.created.checked_add(offset)) {
-            Some(at) if at <= Instant::now() => Err(io::Error::new(
-                ErrorKind::TimedOut,
-                "the deadline has passed",
-            )),
-            deadline => Ok(deadline),
-        }
-    }
-
-    /// The calls in one direction. `reason` names their waits in dumps.
-    pub(super) fn operation<'a>(
-        &'a self,
-        context: &'a Context,
-        direction: Direction,
-        reason: &'static str,
-    ) -> Operation<'a, T> {
-        Operation {
-            source: self,
-            context,
-            direction,
-            reason,
-        }
-    }
-}
-
-/// One call of the user's, which may take several system calls and waits.
-pub(super) struct Operation<'a, T: AsFd> {
-    source: &'a Source<T>,
-    context: &'a Context,
-    direction: Direction,
-    reason: &'static str,
-}
-
-impl<T: AsFd + 'static> Operation<'_, T> {
-    /// Repeats `call` until it does not report `WouldBlock`.
-    #[track_caller]
-    pub(super) fn retry<R>(self, call: impl FnMut(&T) -> io::Result<R>) -> io::Result<R> {
-        self.drive(call, None::<fn(&R) -> bool>)
-    }
-
-    /// Reads up to `capacity` bytes from a TCP socket. A short read has emptied it, so the next one
-    /// waits first, which saves one of the three system calls of a request and its reply.
-    #[track_caller]
-    pub(super) fn read_tcp(
-        self,
-        capacity: usize,
-        call: impl FnMut(&T) -> io::Result<usize>,
-    ) -> io::Result<usize> {
-        // Only epoll tells of urgent data, at which a read also stops short.
-        let applies = cfg!(target_os = "linux") && capacity > 0;
-        let is_short = applies.then_some(|&len: &usize| 0 < len && len < capacity);
-        self.drive(call, is_short)
-    }
-
-    /// Makes a `call` that never reports `WouldBlock`, and may block the thread instead.
-    pub(super) fn block<R>(self, call: impl FnOnce(&T) -> io::Result<R>) -> io::Result<R> {
-        self.check_limits()?;
-        gmp_core::syscall(|| call(&self.source.io))
-    }
-
-    #[track_caller]
-    fn drive<R>(
-        self,
-        mut call: impl FnMut(&T) -> io::Result<R>,
-        drains: Option<impl Fn(&R) -> bool>,
-    ) -> io::Result<R> {
-        let (source, direction) = (self.source, self.direction);
-        gmp_core::checkpoint();
-        // Reads often wait, so they take a mark from the start. Writes seldom do.
-        let mut watch = (direction == Direction::Read)
-            .then(|| source.watches.find())
-            .flatten();
-        let mut may_skip = drains.is_some() && !source.is_nonblocking();
-        let mut expiry = None;
-        loop {
-            let deadline = self.check_limits()?;
-            let mark = watch.as_ref().map_or(Mark::START, |w| w.mark(direction));
-            let skip = may_skip
-                && (watch.as_ref()).is_some_and(|w| w.is_drained(direction, mark))
-                && deadline.is_none_or(is_distant);
-            // Later rounds always ask the kernel, so a late poll cannot cause a false timeout.
-            may_skip = false;
-            if !skip {
-                match call(&source.io) {
-                    Ok(value) => {
-                        if let (Some(watch), Some(drains)) = (&watch, &drains)
-                            && drains(&value)
-                        {
-                            watch.set_drained(direction, mark);
-                        }
-                        return Ok(value);
-                    }
-                    Err(error) if error.kind() == ErrorKind::Interrupted => continue,
-                    Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error),
-                    Err(error) if source.is_nonblocking() || has_passed(expiry) => {
-                        return Err(error);
-                    }
-                    Err(_) => {}
-                }
+        let offset = deadline.map(|at| {
+            if at <= Instant::now() {
+                Duration::ZERO
+            } else {
+                at - self.created
             }
-            expiry = expiry.or_else(|| source.timeout(direction).and_then(from_now));
-            let watch = match &watch {
-                Some(watch) => watch,
-                None => watch.insert(source.watches.find_or_register(&source.io)?),
-            };
-            self.park(watch, mark, expiry)?;
+        });
+        // A later deadline wakes nobody: a waiter finds it when the old one comes.
+        if self.deadlines.of(direction).set(offset) {
+            self.waiters(direction).wake_handle(self.id());
+            self.registrations.wake(direction);
         }
     }
-
-    /// Returns the earlier of the socket's and the context's deadlines, or why the call is over.
-    fn check_limits(&self) -> io::Result<Option<Instant>> {
-        self.context.check()?;
-        let deadline = self.source.check_deadline(self.direction)?;
-        Ok(earlier(deadline, self.context.deadline()))
-    }
-
-    /// Parks until an edge after `mark`, `expiry` or a limit. May return early, or unwind.
-    #[track_caller]
-    fn park(&self, watch: &Watch<T>, mark: Mark, expiry: Option<Instant>) -> io::Result<()> {
-        if let Some(_queued) = watch.wait(self.direction, mark, Waker::current())? {
-            let deadline = self.source.check_deadline(self.direction)?;
-            (self.context).park_until(self.reason, earlier(deadline, expiry))?;
-        }
-        Ok(())
-    }
-}
-
-fn earlier(first: Option<Instant>, second: Option<Instant>) -> Option<Instant> {
-    first.into_iter().chain(second).min()
-}
-
-/// Bytes may have come that no poll has reported yet, and a busy runtime polls only now and then.
-/// With a near deadline, waiting first could fail a read that had no need to wait.
-fn is_distant(deadline: Instant) -> bool {
-    deadline.saturating_duration_since(Instant::now()) > Duration::from_secs(1)
-}
-
-fn has_passed(instant: Option<Instant>) -> bool {
-    instant.is_some_and(|instant| instant <= Instant::now())
-}
-
-/// `None` if that is beyond the end of time.
-pub(super) fn from_now(timeout: Duration) -> Option<Instant> {
-    Instant::now().checked_add(timeout)
 }
 
 pub(super) fn zero_timeout() -> io::Error {

@@ -10,7 +10,8 @@ use socket2::{Domain, SockAddr, SockRef, Socket, Type};
 
 use super::cancellable::{BACKGROUND, Cancellable};
 use super::common::{self, forward, plain_io, socket_methods, socket_traits, time_limit_methods};
-use super::source::{Operation, Source, from_now, zero_timeout};
+use super::operation::{Operation, from_now};
+use super::source::{Source, zero_timeout};
 use crate::context::Context;
 
 /// A [`std::net::TcpListener`] whose `accept` parks the goroutine.
@@ -46,6 +47,12 @@ impl TcpListener {
         fn local_addr() -> SocketAddr;
         fn set_ttl(ttl: u32) -> ();
         fn ttl() -> u32;
+        #[deprecated = "this option can only be set before the socket is bound"]
+        #[allow(deprecated)]
+        fn set_only_v6(only_v6: bool) -> ();
+        #[deprecated = "this option can only be set before the socket is bound"]
+        #[allow(deprecated)]
+        fn only_v6() -> bool;
     }
 }
 
@@ -136,7 +143,7 @@ impl TcpStream {
     #[track_caller]
     fn connect_by(
         address: SocketAddr,
-        deadline: Option<Instant>,
+        expiry: Option<Instant>,
         context: &Context,
     ) -> io::Result<TcpStream> {
         context.check()?;
@@ -148,17 +155,31 @@ impl TcpStream {
             return Err(error);
         }
         let stream = TcpStream(Source::new(socket.into()));
-        stream.set_write_deadline(deadline);
-        let connect = (stream.0).operation(context, Direction::Write, "tcp connect");
-        connect.retry(check_connected)?;
-        stream.set_write_deadline(None);
-        Ok(stream)
+        let connect = stream.0.operation(context, Direction::Write, "tcp connect");
+        match connect.finish_connect(expiry, check_connected) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                Err(io::Error::new(ErrorKind::TimedOut, "connection timed out"))
+            }
+            result => result.map(|()| stream),
+        }
     }
 
     /// Waits for data, and copies it without consuming it.
     #[track_caller]
     pub fn peek(&self, buffer: &mut [u8]) -> io::Result<usize> {
         self.plain().peek(buffer)
+    }
+
+    /// Sets `TCP_QUICKACK`, as std's `TcpStreamExt` does, which no other crate may implement.
+    #[cfg(target_os = "linux")]
+    pub fn set_quickack(&self, quickack: bool) -> io::Result<()> {
+        std::os::linux::net::TcpStreamExt::set_quickack(self.0.io(), quickack)
+    }
+
+    /// Whether `TCP_QUICKACK` is set.
+    #[cfg(target_os = "linux")]
+    pub fn quickack(&self) -> io::Result<bool> {
+        std::os::linux::net::TcpStreamExt::quickack(self.0.io())
     }
 
     socket_methods!();

@@ -1,13 +1,14 @@
 //! UDP sockets.
 
-use std::io;
+use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 
 use gmp_netpoll::Direction::{Read, Write};
 
 use super::Cancellable;
 use super::common::{self, forward, socket_methods, socket_traits, time_limit_methods};
-use super::source::{Operation, Source};
+use super::operation::Operation;
+use super::source::Source;
 
 /// A [`std::net::UdpSocket`] whose waits park the goroutine.
 pub struct UdpSocket(Source<std::net::UdpSocket>);
@@ -101,25 +102,29 @@ impl Cancellable<'_, UdpSocket> {
     /// As [`UdpSocket::recv`].
     #[track_caller]
     pub fn recv(&self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.receiving().retry(|s| s.recv(buffer))
+        let receive = self.receiving();
+        receive.retry_until_shutdown(|s| s.recv(buffer), || Ok(0))
     }
 
     /// As [`UdpSocket::recv_from`].
     #[track_caller]
     pub fn recv_from(&self, buffer: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
-        self.receiving().retry(|s| s.recv_from(buffer))
+        let receive = self.receiving();
+        receive.retry_until_shutdown(|s| s.recv_from(buffer), no_sender)
     }
 
     /// As [`UdpSocket::peek`].
     #[track_caller]
     pub fn peek(&self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.receiving().retry(|s| s.peek(buffer))
+        let receive = self.receiving();
+        receive.retry_until_shutdown(|s| s.peek(buffer), || Ok(0))
     }
 
     /// As [`UdpSocket::peek_from`].
     #[track_caller]
     pub fn peek_from(&self, buffer: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
-        self.receiving().retry(|s| s.peek_from(buffer))
+        let receive = self.receiving();
+        receive.retry_until_shutdown(|s| s.peek_from(buffer), no_sender)
     }
 
     fn sending(&self) -> Operation<'_, std::net::UdpSocket> {
@@ -129,4 +134,10 @@ impl Cancellable<'_, UdpSocket> {
     fn receiving(&self) -> Operation<'_, std::net::UdpSocket> {
         self.socket.0.operation(self.context, Read, "udp receive")
     }
+}
+
+/// A receive that a shutdown ends has no sender to report.
+fn no_sender() -> io::Result<(usize, SocketAddr)> {
+    let cause = "the socket has been shut down";
+    Err(io::Error::new(ErrorKind::InvalidInput, cause))
 }

@@ -4,15 +4,10 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::time::Duration;
 
 use gmp::context::{Cancelled, Context};
-use gmp::net::{Pollable, TcpStream, UdpSocket, UnixListener, UnixStream};
+use gmp::net::{Pollable, TcpStream, UdpSocket, UnixDatagram, UnixListener, UnixStream};
 
 use crate::common::{everywhere, watched};
-use crate::{BRIEF, listen, once_waiting};
-
-fn tcp_pair() -> io::Result<(TcpStream, TcpStream)> {
-    let (listener, address) = listen();
-    Ok((TcpStream::connect(address)?, listener.accept()?.0))
-}
+use crate::{BRIEF, listen, once_waiting, tcp_pair};
 
 fn flood(mut stream: impl Write) -> io::Result<()> {
     loop {
@@ -39,6 +34,19 @@ const CALLS: &[fn(&Context) -> io::Result<()>] = &[
     |context| {
         let socket = UdpSocket::bind("127.0.0.1:0")?;
         socket.with_context(context).recv_from(&mut [0]).map(drop)
+    },
+    |context| {
+        let (socket, _peer) = UnixDatagram::pair()?;
+        socket.with_context(context).recv(&mut [0]).map(drop)
+    },
+    #[cfg(target_os = "linux")]
+    |context| {
+        let folder = tempfile::tempdir()?;
+        let path = folder.path().join("socket");
+        let (_full, sender) = (UnixDatagram::bind(&path)?, UnixDatagram::unbound()?);
+        loop {
+            sender.with_context(context).send_to(b"x", &path)?;
+        }
     },
     |context| {
         let (reader, _writer) = io::pipe()?;

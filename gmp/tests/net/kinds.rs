@@ -5,11 +5,11 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use gmp::net::{Pollable, UdpSocket, UnixListener, UnixStream};
+use gmp::net::{Pollable, UdpSocket, UnixDatagram, UnixListener, UnixStream};
 use socket2::SockRef;
 
-use crate::BRIEF;
 use crate::common::everywhere;
+use crate::{BRIEF, once_waiting};
 
 #[test]
 fn datagrams_keep_their_bounds_and_their_sender() {
@@ -40,6 +40,83 @@ fn datagrams_keep_their_bounds_and_their_sender() {
             client.recv(&mut [0]).unwrap_err().kind(),
             ErrorKind::TimedOut
         );
+    });
+}
+
+#[test]
+fn unix_datagrams_keep_their_bounds_and_their_sender() {
+    everywhere(|| {
+        let folder = tempfile::tempdir().unwrap();
+        let [server_path, client_path] = ["server", "client"].map(|name| folder.path().join(name));
+        let [server, client] = [&server_path, &client_path].map(|p| UnixDatagram::bind(p).unwrap());
+        let echo = once_waiting(gmp::spawn(move || {
+            let mut buffer = [0; 64];
+            let (len, sender) = server.recv_from(&mut buffer).unwrap();
+            server.send_to_addr(&buffer[..len], &sender).unwrap();
+            sender
+        }));
+        client.connect(&server_path).unwrap();
+        let peer = client.peer_addr().unwrap();
+        assert_eq!(peer.as_pathname(), Some(&*server_path));
+        client.send(b"one").unwrap();
+        let mut buffer = [0; 64];
+        let len = client.recv(&mut buffer).unwrap();
+        assert_eq!(&buffer[..len], b"one");
+        assert_eq!(echo.join().unwrap().as_pathname(), Some(&*client_path));
+    });
+}
+
+/// Other systems refuse a datagram for a full receiver.
+#[test]
+#[cfg(target_os = "linux")]
+fn a_unix_datagram_waits_for_room_at_its_receiver() {
+    // More than `net.unix.max_dgram_qlen`, which is 10 by default and 512 under systemd.
+    const DATAGRAMS: u16 = 600;
+    everywhere(|| {
+        for is_connected in [false, true] {
+            let folder = tempfile::tempdir().unwrap();
+            let path = folder.path().join("receiver");
+            let receiver = UnixDatagram::bind(&path).unwrap();
+            let sender = once_waiting(gmp::spawn(move || {
+                let socket = UnixDatagram::unbound().unwrap();
+                for bytes in (0..DATAGRAMS).map(u16::to_le_bytes) {
+                    if is_connected {
+                        socket.connect(&path).unwrap();
+                        socket.send(&bytes).unwrap();
+                    } else {
+                        socket.send_to(&bytes, &path).unwrap();
+                    }
+                }
+            }));
+            for expected in 0..DATAGRAMS {
+                let mut bytes = [0; 2];
+                receiver.recv(&mut bytes).unwrap();
+                assert_eq!(u16::from_le_bytes(bytes), expected);
+            }
+            sender.join().unwrap();
+        }
+    });
+}
+
+#[test]
+fn the_reader_of_a_named_pipe_sees_its_last_writer_go() {
+    everywhere(|| {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("fifo");
+        assert!(
+            Command::new("mkfifo")
+                .arg(&path)
+                .status()
+                .unwrap()
+                .success()
+        );
+        // Opening one end alone would block, unless it is for both directions.
+        let writer = File::options().read(true).write(true).open(&path).unwrap();
+        let pipe = Pollable::new(File::open(&path).unwrap()).unwrap();
+        (&writer).write_all(b"last words").unwrap();
+        let reader = once_waiting(gmp::spawn(move || io::read_to_string(pipe)));
+        drop(writer);
+        assert_eq!(reader.join().unwrap().unwrap(), "last words");
     });
 }
 

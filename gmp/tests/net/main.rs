@@ -4,17 +4,25 @@ mod cancel;
 #[path = "../common/mod.rs"]
 mod common;
 mod kinds;
+mod late;
 mod limits;
 mod polling;
+mod porting;
 mod runtimes;
+mod sharing;
+mod shutdown;
 mod tcp;
 mod waits;
+mod wrapped;
 
-use std::io::{Read, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Arc;
 use std::time::Duration;
 
-use gmp::net::{Pollable, SocketAddr, TcpListener, TcpStream, UdpSocket, UnixListener, UnixStream};
+use gmp::net::{
+    Pollable, SocketAddr, TcpListener, TcpStream, UdpSocket, UnixDatagram, UnixListener, UnixStream,
+};
 use gmp::{JoinHandle, State};
 
 const BRIEF: Duration = Duration::from_millis(5);
@@ -23,6 +31,7 @@ const BRIEF: Duration = Duration::from_millis(5);
 const _: () = {
     const fn is_shareable<T: Send + Sync + Unpin + UnwindSafe + RefUnwindSafe>() {}
     is_shareable::<(TcpListener, TcpStream, UdpSocket, UnixListener, UnixStream)>();
+    is_shareable::<(UnixDatagram, Pollable)>();
     const fn is_stream<T: Read + Write>() {}
     is_stream::<&TcpStream>();
     is_stream::<&UnixStream>();
@@ -39,4 +48,25 @@ fn listen() -> (TcpListener, SocketAddr) {
 fn once_waiting<R>(handle: JoinHandle<R>) -> JoinHandle<R> {
     common::until(|| handle.state() == State::Waiting);
     handle
+}
+
+fn tcp_pair() -> io::Result<(TcpStream, TcpStream)> {
+    let (listener, address) = listen();
+    Ok((TcpStream::connect(address)?, listener.accept()?.0))
+}
+
+fn write_until_error(mut stream: impl Write) -> ErrorKind {
+    io::copy(&mut io::repeat(0), &mut stream)
+        .unwrap_err()
+        .kind()
+}
+
+/// Starts `call` on a goroutine of its own, and returns once it waits.
+fn waiting<T, R>(on: &Arc<T>, call: fn(&T) -> R) -> gmp::JoinHandle<R>
+where
+    T: Send + Sync + 'static,
+    R: Send + 'static,
+{
+    let on = on.clone();
+    once_waiting(gmp::spawn(move || call(&on)))
 }

@@ -10,7 +10,7 @@ use std::thread;
 use std::time::Duration;
 
 use gmp::monitor::{Monitor, Watched, Worker};
-use gmp::net::UnixStream;
+use gmp::net::{Pollable, UnixStream};
 use gmp::{Builder, JoinHandle, Runtime, State};
 
 use crate::common::{alone, each_setup, until};
@@ -85,12 +85,13 @@ fn goroutines_that_one_poll_finds_ready_spread_over_the_idle_processors() {
     each_setup(|setup| {
         let runtime = setup.build(|builder| builder.procs(PROCS).no_monitor());
         let (stream, mut peer) = UnixStream::pair().unwrap();
-        let shared = Arc::new((stream, AtomicUsize::new(0)));
+        let shared = Arc::new((Pollable::new(stream).unwrap(), AtomicUsize::new(0)));
         let readers = [(); PROCS].map(|()| {
             let shared = shared.clone();
             once_waiting(runtime.spawn(move || {
                 let (stream, running) = &*shared;
-                (&*stream).read_exact(&mut [0]).unwrap();
+                // Unlike `read`, this is woken by the poll itself and not by the reader before.
+                stream.read_with(|mut s| s.read_exact(&mut [0])).unwrap();
                 // None lets go of its P until all have one.
                 running.fetch_add(1, SeqCst);
                 while running.load(SeqCst) < PROCS {

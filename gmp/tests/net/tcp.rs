@@ -9,7 +9,7 @@ use gmp::net::{Shutdown, SocketAddr, TcpStream};
 use socket2::SockRef;
 
 use crate::common::everywhere;
-use crate::{BRIEF, listen, once_waiting};
+use crate::{BRIEF, listen, waiting, write_until_error};
 
 fn pair() -> (Arc<TcpStream>, TcpStream) {
     let (listener, address) = listen();
@@ -21,22 +21,6 @@ fn pair() -> (Arc<TcpStream>, TcpStream) {
 
 fn read(mut stream: &TcpStream) -> Result<usize, ErrorKind> {
     stream.read(&mut [0; 64]).map_err(|error| error.kind())
-}
-
-fn write_until_error(mut stream: &TcpStream) -> ErrorKind {
-    io::copy(&mut io::repeat(0), &mut stream)
-        .unwrap_err()
-        .kind()
-}
-
-/// Starts `call` on a goroutine of its own, and returns once it waits.
-fn waiting<T, R>(on: &Arc<T>, call: fn(&T) -> R) -> gmp::JoinHandle<R>
-where
-    T: Send + Sync + 'static,
-    R: Send + 'static,
-{
-    let on = on.clone();
-    once_waiting(gmp::spawn(move || call(&on)))
 }
 
 /// A pair whose first stream has waited once, and so is known to the poller.
@@ -168,7 +152,10 @@ fn one_write_serves_several_waiting_readers() {
 fn shutdown_wakes_a_reader_and_a_writer() {
     everywhere(|| {
         let (stream, _peer) = pair();
-        let (reader, writer) = (waiting(&stream, read), waiting(&stream, write_until_error));
+        let (reader, writer) = (
+            waiting(&stream, read),
+            waiting(&stream, |s| write_until_error(s)),
+        );
         stream
             .try_clone()
             .unwrap()
@@ -189,7 +176,7 @@ fn a_reset_and_a_broken_pipe_are_errors() {
             .unwrap();
         drop(peer);
         assert_eq!(reader.join().unwrap(), Err(ErrorKind::ConnectionReset));
-        assert_eq!(write_until_error(&stream), ErrorKind::BrokenPipe);
+        assert_eq!(write_until_error(&*stream), ErrorKind::BrokenPipe);
     });
 }
 
@@ -206,7 +193,7 @@ fn timeouts_fail_as_in_std_and_are_shared_with_clones() {
         let start = Instant::now();
         assert_eq!(read(&stream), Err(ErrorKind::WouldBlock));
         assert!(start.elapsed() >= BRIEF);
-        assert_eq!(write_until_error(&stream), ErrorKind::WouldBlock);
+        assert_eq!(write_until_error(&*stream), ErrorKind::WouldBlock);
     });
 }
 
@@ -214,7 +201,10 @@ fn timeouts_fail_as_in_std_and_are_shared_with_clones() {
 fn a_new_deadline_reaches_goroutines_that_already_wait() {
     everywhere(|| {
         let (stream, _peer) = pair();
-        let (reader, writer) = (waiting(&stream, read), waiting(&stream, write_until_error));
+        let (reader, writer) = (
+            waiting(&stream, read),
+            waiting(&stream, |s| write_until_error(s)),
+        );
         let deadline = Instant::now() + BRIEF;
         stream.set_deadline(Some(deadline));
         assert_eq!(reader.join().unwrap(), Err(ErrorKind::TimedOut));

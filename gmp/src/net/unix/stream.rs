@@ -1,22 +1,20 @@
 //! Unix domain listeners and streams.
 
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Read, Write};
-use std::net::Shutdown;
 use std::os::unix::net::{self as std_net, SocketAddr};
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use gmp_netpoll::Direction;
 use socket2::{Domain, SockAddr, SockRef, Socket, Type};
 
-use super::cancellable::{BACKGROUND, Cancellable};
-use super::common::{self, forward, plain_io, socket_methods, socket_traits, time_limit_methods};
-use super::source::{Operation, Source, from_now};
 use crate::context::Context;
-
-/// The pauses of a connect that finds the backlog full double from the first to the longest.
-const FIRST_PAUSE: Duration = Duration::from_micros(100);
-const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+use crate::net::cancellable::{BACKGROUND, Cancellable};
+use crate::net::common::{
+    self, forward, plain_io, shutdown_method, socket_methods, socket_traits, time_limit_methods,
+};
+use crate::net::operation::{Operation, Waiting};
+use crate::net::source::Source;
 
 /// A [`std::os::unix::net::UnixListener`] whose `accept` parks the goroutine.
 pub struct UnixListener(Source<std_net::UnixListener>);
@@ -63,7 +61,8 @@ impl Cancellable<'_, UnixListener> {
     #[track_caller]
     pub fn accept(&self) -> io::Result<(UnixStream, SocketAddr)> {
         let accept = (self.socket.0).operation(self.context, Direction::Read, "unix accept");
-        let (stream, peer) = accept.retry(|s| s.accept())?;
+        let not_listening = || Err(io::Error::from_raw_os_error(libc::EINVAL));
+        let (stream, peer) = accept.retry_until_shutdown(|s| s.accept(), not_listening)?;
         stream.set_nonblocking(true)?;
         Ok((UnixStream(Source::new(stream)), peer))
     }
@@ -80,6 +79,10 @@ impl Iterator for UnixIncoming<'_> {
     #[track_caller]
     fn next(&mut self) -> Option<Self::Item> {
         Some(self.0.accept().map(|(stream, _)| stream))
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (usize::MAX, None)
     }
 }
 
@@ -126,17 +129,14 @@ impl UnixStream {
         let address = to_raw_address(address)?;
         let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
         socket.set_nonblocking(true)?;
-        let mut pause = FIRST_PAUSE;
-        loop {
-            context.check()?;
-            match gmp_core::syscall(|| socket.connect(&address)) {
-                // Linux says so when the backlog is full, and sends no edge when there is room.
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                result => return result.map(|()| UnixStream(Source::new(socket.into()))),
-            }
-            context.park_until("unix connect", from_now(pause))?;
-            pause = LONGEST_PAUSE.min(pause * 2);
-        }
+        let stream = UnixStream(Source::new(socket.into()));
+        // Linux reports `WouldBlock` when the backlog is full, and sends no edge when there is room.
+        let connect = stream
+            .0
+            .operation(context, Direction::Write, "unix connect");
+        let connect = connect.waiting(Waiting::Backoff);
+        connect.retry(|s| gmp_core::syscall(|| SockRef::from(s).connect(&address)))?;
+        Ok(stream)
     }
 
     /// Two streams that are connected to each other.
@@ -147,10 +147,10 @@ impl UnixStream {
 
     socket_methods!();
     time_limit_methods!();
+    shutdown_method!();
     forward! { std::os::unix::net::UnixStream:
         fn local_addr() -> SocketAddr;
         fn peer_addr() -> SocketAddr;
-        fn shutdown(how: Shutdown) -> ();
     }
 }
 
