@@ -56,7 +56,13 @@ pub fn answer(mut stream: impl Read + Write, served: &AtomicU64) -> io::Result<(
 /// closes. The checksum is the number of requests served.
 pub fn await_load(address: SocketAddr, served: &AtomicU64) -> io::Result<Outcome> {
     let stopwatch = Stopwatch::start();
-    println!("{address}");
-    io::copy(&mut io::stdin(), &mut io::sink())?;
+    match writeln!(io::stdout(), "{address}") {
+        // Nobody has learnt the address, so there is no load to wait for.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
+        printed => {
+            printed?;
+            io::copy(&mut io::stdin(), &mut io::sink())?;
+        }
+    }
     Ok(stopwatch.stop(served.load(Relaxed)))
 }

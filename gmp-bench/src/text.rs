@@ -1,5 +1,8 @@
 //! Wording and progress, shared by the library and the command.
 
+use std::fmt::Display;
+use std::io::{self, Write};
+
 use comfy_table::{CellAlignment, Table, presets};
 use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
 
@@ -28,10 +31,18 @@ pub fn table(header: &[&str]) -> Table {
     table
 }
 
+/// Like `eprintln!`, but it does not panic when standard error is a closed pipe.
+pub fn print_to_stderr(line: impl Display) {
+    // There is nowhere left to report this failure.
+    let _ = writeln!(io::stderr(), "{line}");
+}
+
 /// A bar on standard error, drawn only between runs so as not to disturb them.
 pub fn progress_bar(steps: usize) -> ProgressBar {
     if cfg!(debug_assertions) {
-        eprintln!("warning: this is a debug build, so its figures mean little; use --release");
+        print_to_stderr(
+            "warning: this is a debug build, so its figures mean little; use --release",
+        );
     }
     let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {msg}");
     ProgressBar::new(steps as u64)

@@ -1,7 +1,5 @@
 //! `ab` and `sweep`: policies against a baseline, all in this process.
 
-use std::fs;
-use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
@@ -12,6 +10,7 @@ use serde::Serialize;
 
 use crate::RuntimeArgs;
 use crate::choice::Choice;
+use crate::output::{self, Destination};
 use crate::setup;
 
 /// More Bs than this would be unreadable, and take many minutes.
@@ -61,9 +60,9 @@ struct TrialArgs {
     /// Prints JSON in place of the tables
     #[arg(long)]
     json: bool,
-    /// Also draws the ratios into this file
-    #[arg(long, value_name = "FILE.svg", value_parser = svg_path)]
-    plot: Option<PathBuf>,
+    /// Also draws the ratios into this file, or with - to standard output
+    #[arg(long, value_name = "FILE.svg", value_parser = svg_destination)]
+    plot: Option<Destination>,
 }
 
 #[derive(Serialize)]
@@ -114,6 +113,10 @@ impl TrialArgs {
             "at most {MAX_RIVALS} policies can be judged at once, not {}",
             rivals.len()
         );
+        ensure!(
+            !(self.json && self.plot == Some(Destination::Stdout)),
+            "--json and `--plot -` cannot both have standard output; give the plot a file"
+        );
         let mut lab = Lab::new().workloads(self.workload.iter().copied());
         for spec in [baseline].into_iter().chain(rivals) {
             let setup = self.runtime.with(spec);
@@ -142,11 +145,13 @@ impl TrialArgs {
             true => serde_json::to_string_pretty(json)?,
             false => comparison.to_string(),
         };
-        let printed = writeln!(io::stdout(), "{text}");
-        if let Some(path) = &self.plot {
-            fs::write(path, plot()?).with_context(|| format!("cannot write {}", path.display()))?;
-        }
-        Ok(printed?)
+        let Some(destination) = &self.plot else {
+            return output::print(text);
+        };
+        let printed = destination.print_beside(text);
+        let svg = plot()?;
+        destination.write(|out| out.write_all(svg.as_bytes()))?;
+        printed
     }
 }
 
@@ -156,8 +161,10 @@ fn percent(text: &str) -> Result<f64> {
 }
 
 /// Refuses now what would otherwise fail after a minute of measuring.
-fn svg_path(text: &str) -> Result<PathBuf> {
-    let path = PathBuf::from(text.trim());
+fn svg_destination(text: &str) -> Result<Destination> {
+    let Destination::File(path) = PathBuf::from(text.trim()).into() else {
+        return Ok(Destination::Stdout);
+    };
     let is_svg = path
         .extension()
         .is_some_and(|ending| ending.eq_ignore_ascii_case("svg"));
@@ -165,5 +172,5 @@ fn svg_path(text: &str) -> Result<PathBuf> {
     let absolute = std::path::absolute(&path)?;
     let folder = absolute.parent().context("it names no file")?;
     ensure!(folder.is_dir(), "there is no folder {}", folder.display());
-    Ok(path)
+    Ok(Destination::File(path))
 }

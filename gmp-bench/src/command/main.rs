@@ -3,6 +3,7 @@
 mod ab;
 mod choice;
 mod lists;
+mod output;
 mod peers;
 mod race;
 mod scores;
@@ -11,16 +12,16 @@ mod sim;
 mod stress;
 mod trace;
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 use gmp::{BuildError, Runtime};
-use gmp_bench::text::figure;
+use gmp_bench::text::{figure, print_to_stderr};
 use gmp_bench::{Workload, workloads};
 
 use choice::Choice;
+use output::print;
 use setup::{ModeName, Named, Setup};
 
 /// Races gmp's scheduling policies. With no command: five short workloads under
@@ -115,7 +116,6 @@ impl TrialArgs {
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
-    let print = |report: String| Ok(writeln!(io::stdout(), "{report}")?);
     let done = match cli.command {
         None => race::race(cli.runtime).and_then(print),
         Some(Command::Ab(args)) => ab::ab(&args),
@@ -125,13 +125,13 @@ fn main() -> ExitCode {
         Some(Command::Sim(args)) => sim::simulate(&args).and_then(print),
         Some(Command::Stress(args)) => stress::stress(&args).and_then(print),
         Some(Command::Sweep(args)) => ab::sweep(&args),
-        Some(Command::Trace(args)) => trace::trace(&args).and_then(print),
+        Some(Command::Trace(args)) => trace::trace(&args),
         Some(Command::Workloads) => print(lists::workloads()),
     };
     match done {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            print_to_stderr(format!("error: {error:#}"));
             ExitCode::FAILURE
         }
     }

@@ -1,13 +1,12 @@
 //! `trace`: one workload under one policy, as a timeline for Perfetto.
 
-use std::fs::File;
-use std::path::PathBuf;
-
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Args;
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use gmp::diag::write_timeline;
 use gmp_bench::text::counted;
 
+use crate::output::Destination;
 use crate::{TrialArgs, setup};
 
 /// A full-size run has more events than a viewer can show.
@@ -23,12 +22,13 @@ pub(crate) struct TraceArgs {
     /// The most events that each P keeps
     #[arg(long, default_value = "200000", value_parser = setup::positive)]
     events: usize,
-    /// The file to write
+    /// The file to write, or - for standard output
     #[arg(long, short, default_value = "trace.json")]
-    output: PathBuf,
+    #[arg(value_parser = PathBufValueParser::new().map(Destination::from))]
+    output: Destination,
 }
 
-pub(crate) fn trace(args: &TraceArgs) -> Result<String> {
+pub(crate) fn trace(args: &TraceArgs) -> Result<()> {
     let (workload, output) = (args.trial.workload, &args.output);
     let size = (args.size).map_or(workload.shrunk_size(SHRINK), |size| size as u64);
     let runtime = args.trial.build()?;
@@ -37,13 +37,15 @@ pub(crate) fn trace(args: &TraceArgs) -> Result<String> {
     let recording = recorder.take();
     drop(recorder);
 
-    let written = File::create(output).and_then(|file| write_timeline(&recording, file));
-    written.with_context(|| format!("cannot write {}", output.display()))?;
-    Ok(format!(
-        "{}\n{} recorded, {} dropped; open {} in https://ui.perfetto.dev",
+    output.write(|out| write_timeline(&recording, out))?;
+    let name = match output {
+        Destination::Stdout => "it".to_owned(),
+        Destination::File(_) => output.to_string(),
+    };
+    output.print_beside(format!(
+        "{}\n{} recorded, {} dropped; open {name} in https://ui.perfetto.dev",
         args.trial.describe(size, &runtime),
         counted(recording.events.len(), "event"),
         recording.dropped,
-        output.display(),
     ))
 }

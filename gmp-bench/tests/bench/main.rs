@@ -3,6 +3,7 @@
 mod ab;
 mod command;
 mod lab;
+mod output;
 mod sim;
 mod stress;
 mod trace;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use clap::ValueEnum;
+use gmp_bench::text::print_to_stderr;
 use gmp_bench::{Workload, workloads};
 
 use super::child::gist;
@@ -60,7 +61,7 @@ impl Peer {
 
     /// Builds the peer under `directory`. Its own tool skips what is up to date.
     pub(super) fn build(self, sources: &Path, directory: &Path) -> Entrant {
-        eprintln!("building the {} peer", self.title());
+        print_to_stderr(format!("building the {} peer", self.title()));
         let package = format!("peer-{}", name_of(&self));
         let mut build;
         let program;

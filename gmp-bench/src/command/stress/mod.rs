@@ -25,6 +25,7 @@ use self::episode::Episode;
 use self::scenes::Scene;
 use self::watchdog::Watchdog;
 use crate::choice::Choice;
+use crate::output::{self, Reader};
 use crate::setup::{self, ModeName, Named};
 
 /// An episode needs a few megabytes, so only a leak or a runaway gets here.
@@ -77,7 +78,9 @@ fn play(args: &StressArgs) -> Result<String> {
     while start.elapsed().as_secs() < args.seconds as u64 {
         let seed = first.wrapping_add(if args.repeat { 0 } else { played });
         let episode = Episode::draw(seed, &modes, args)?;
-        println!("{episode}");
+        if output::print_progress(&episode)? == Reader::Gone {
+            break;
+        }
         episode.play(&watchdog)?;
         played += 1;
     }

@@ -4,6 +4,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{panic, process, thread};
 
+use gmp_bench::text::print_to_stderr;
+
 use super::ledger;
 
 /// It counts looks, not time, so that a process which was stopped has not hung.
@@ -58,14 +60,14 @@ fn await_hang(patience: usize) {
 
 impl Watched {
     fn report(&self, patience: usize) {
-        eprintln!(
+        print_to_stderr(format!(
             "hang in seed {}: no progress for {patience} s, awaiting {}; \
              {} goroutines or messages have yet to run or arrive, and {} values to be dropped",
             self.seed,
             self.awaited,
             ledger::unspent(),
             ledger::undropped(),
-        );
-        eprintln!("{}", gmp::dump());
+        ));
+        print_to_stderr(gmp::dump());
     }
 }
