@@ -17,7 +17,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use crate::context::with_context;
-use crate::diag::PreemptStep;
+use crate::diag::{PreemptStep, note_monitor_thread};
 use crate::goroutine::Entry;
 use crate::host::Anchor;
 use crate::policy::Reason;
@@ -30,7 +30,8 @@ use crate::util::lock;
 /// A monitor that starts a thread should call
 /// [`ignore_this_thread`](crate::diag::ignore_this_thread) on it, unless that thread wakes or spawns
 /// goroutines by some means other than [`Watched`] and [`Worker`]. The core cannot know that it
-/// never will, so until then [`run`](crate::Runtime::run) does not panic at a deadlock.
+/// never will, so until then [`run`](crate::Runtime::run) does not panic at a deadlock: it writes
+/// the dump to standard error once, and goes on waiting.
 ///
 /// ```
 /// use std::any::Any;
@@ -124,6 +125,7 @@ impl Watched {
 
     /// Whether every P is idle.
     pub fn is_idle(&self) -> bool {
+        note_monitor_thread();
         self.runtime
             .call(|r| r.idle_processors() >= r.procs())
             .unwrap_or(true)
@@ -185,6 +187,7 @@ pub struct Worker {
 impl Worker {
     /// What it was doing a moment ago.
     pub fn activity(&self) -> Activity {
+        note_monitor_thread();
         let thread = &self.thread;
         if !thread.runs_goroutine.load(Relaxed) {
             return Activity::Idle;
@@ -211,6 +214,7 @@ impl Worker {
 
     /// Makes its goroutine yield at the next runtime call or checkpoint.
     pub fn ask_to_yield(&self) {
+        note_monitor_thread();
         let processor = self.thread.permit().map(|permit| permit.processor());
         (self.runtime).call(|r| {
             r.observer()

@@ -3,7 +3,7 @@
 //! A thread is known by its kernel id. Its name would not do, since a thread
 //! that a G starts inherits the M's.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::collections::BTreeMap;
 use std::fs;
 use std::sync::Mutex;
@@ -15,7 +15,9 @@ use crate::util::lock;
 static ROLES: Mutex<BTreeMap<i32, Role>> = Mutex::new(BTreeMap::new());
 
 thread_local! {
-    static IGNORED: OnceCell<Enrolment> = const { OnceCell::new() };
+    /// The role that this thread keeps until it ends.
+    static LASTING: OnceCell<Enrolment> = const { OnceCell::new() };
+    static HAS_WATCHED: Cell<bool> = const { Cell::new(false) };
 }
 
 #[derive(Clone, Copy)]
@@ -24,6 +26,8 @@ pub(super) enum Role {
     Machine,
     /// It never wakes a G.
     Bystander,
+    /// It looks at Ms, as a monitor's thread does, but has not promised never to wake a G.
+    Monitor,
     /// It is in `run`, until this G ends.
     Caller(Sighting),
 }
@@ -35,11 +39,33 @@ pub(super) enum Role {
 /// since that thread might yet end it. In a goroutine this does nothing.
 pub fn ignore_this_thread() {
     if with_context(|context| context.is_none()) {
-        let enrol =
-            |ignored: &OnceCell<_>| _ = ignored.get_or_init(|| Enrolment::new(Role::Bystander));
         // It fails only on a thread that is ending anyway.
-        let _ = IGNORED.try_with(enrol);
+        let _ = LASTING.try_with(|lasting| {
+            let thread = lasting
+                .get_or_init(|| Enrolment::new(Role::Bystander))
+                .thread;
+            if let Some(role @ Role::Monitor) = lock(&ROLES).get_mut(&thread) {
+                *role = Role::Bystander;
+            }
+        });
     }
+}
+
+/// Takes the calling thread for a monitor's, unless it has a role already.
+pub(crate) fn note_monitor_thread() {
+    if with_context(|context| context.is_some()) || HAS_WATCHED.replace(true) {
+        return;
+    }
+    if !lock(&ROLES).contains_key(&kernel_thread_id()) {
+        let _ = LASTING.try_with(|lasting| _ = lasting.set(Enrolment::new(Role::Monitor)));
+    }
+}
+
+fn kernel_thread_id() -> i32 {
+    #[cfg(target_os = "linux")]
+    return nix::unistd::gettid().as_raw();
+    #[cfg(not(target_os = "linux"))]
+    0
 }
 
 /// Gives the thread that made it a role, until it is dropped.
@@ -50,10 +76,7 @@ pub(crate) struct Enrolment {
 
 impl Enrolment {
     pub(super) fn new(role: Role) -> Self {
-        #[cfg(target_os = "linux")]
-        let thread = nix::unistd::gettid().as_raw();
-        #[cfg(not(target_os = "linux"))]
-        let thread = 0;
+        let thread = kernel_thread_id();
         let before = lock(&ROLES).insert(thread, role);
         Self { thread, before }
     }
@@ -75,7 +98,11 @@ impl Drop for Enrolment {
 
 /// What each thread is stuck at. Two equal ones mean that none has moved between them.
 #[derive(PartialEq, Eq)]
-pub(super) struct Census(Vec<(i32, u64)>);
+pub(super) struct Census {
+    threads: Vec<(i32, u64)>,
+    /// One of them is a [`Role::Monitor`], which might yet wake a G.
+    pub(super) has_monitor_thread: bool,
+}
 
 impl Census {
     /// `None` if any thread is unknown or at work, or there is no `/proc` to tell.
@@ -88,11 +115,10 @@ impl Census {
             return None;
         }
         let stuck = |(thread, role)| Some((thread, stuck_at(thread, role)?));
-        roles
-            .into_iter()
-            .map(stuck)
-            .collect::<Option<_>>()
-            .map(Self)
+        Some(Self {
+            has_monitor_thread: roles.values().any(|role| matches!(role, Role::Monitor)),
+            threads: roles.into_iter().map(stuck).collect::<Option<_>>()?,
+        })
     }
 }
 
@@ -104,7 +130,7 @@ fn stuck_at(thread: i32, role: Role) -> Option<u64> {
             field(&status, "voluntary_ctxt_switches:")?.parse().ok()
         }
         Role::Machine => None,
-        Role::Bystander => Some(0),
+        Role::Bystander | Role::Monitor => Some(0),
         Role::Caller(g) => (!g.has_result()).then(|| g.id()),
     }
 }

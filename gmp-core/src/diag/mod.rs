@@ -26,8 +26,8 @@ mod unwind;
 use std::fmt;
 
 pub(crate) use self::bookmark::Bookmark;
-pub(crate) use self::census::Enrolment;
 pub use self::census::ignore_this_thread;
+pub(crate) use self::census::{Enrolment, note_monitor_thread};
 pub(crate) use self::deadlock::await_or_report;
 pub use self::dump::{Dump, GoroutineGroup, Member, Wait, dump};
 pub use self::event::{Event, EventKind, PreemptStep};

@@ -121,6 +121,26 @@ fn a_deadlock_is_reported_beside_a_monitor_whose_thread_is_ignored() {
 }
 
 #[test]
+fn a_deadlock_is_written_to_stderr_beside_a_monitor_that_promises_nothing() {
+    /// Ends the process once the report is out. The harness made standard error a file.
+    fn exit_if_reported() {
+        let written = std::fs::read_to_string("/proc/self/fd/2").unwrap();
+        if written.contains("probable deadlock") && written.contains("chan receive") {
+            std::process::exit(0);
+        }
+    }
+    let output = output_as_main(|| {
+        let builder = Builder::new().monitor(OnlyAsks::new(exit_if_reported));
+        let (_open, never) = bounded::<()>(0);
+        builder.build().unwrap().run(move || never.recv().unwrap());
+    });
+    if let Some(output) = output {
+        assert!(output.contains("only a monitor's thread"), "{output}");
+        assert!(!output.contains("panicked"), "{output}");
+    }
+}
+
+#[test]
 fn a_monitor_that_may_yet_wake_a_goroutine_is_no_deadlock() {
     use std::sync::{LazyLock, OnceLock};
     use std::time::Instant;
