@@ -3,8 +3,10 @@
 use std::io;
 use std::time::Duration;
 
-use crate::pace::{LONGEST_SLEEP, SHORTEST_SLEEP};
+use crate::backoff::{LONGEST_SLEEP, SHORTEST_SLEEP};
 
+/// Go's `forcePreemptNS`.
+pub(crate) const DEFAULT_TIME_SLICE: Duration = Duration::from_millis(10);
 /// Keeps every sum of an instant and a setting far from overflow.
 pub(crate) const LONGEST_SETTING: Duration = Duration::from_secs(3600);
 
@@ -22,7 +24,7 @@ pub struct Config {
 impl Default for Config {
     fn default() -> Self {
         Self {
-            slice: Duration::from_millis(10),
+            slice: DEFAULT_TIME_SLICE,
             grace: Duration::from_micros(200),
             busy_sleep: Duration::from_micros(400),
             self_wake: Duration::from_millis(40),
@@ -34,17 +36,18 @@ impl Default for Config {
 impl Config {
     /// How long a worker may stay on one slice before it is asked to yield. Default: 10 ms.
     /// In a gmp scheduler, the policy's time slice takes its place.
+    #[doc(alias = "forcePreemptNS")]
     pub fn time_slice(self, slice: Duration) -> Self {
         Self { slice, ..self }
     }
 
     /// How long a worker has to answer before it is stuck, and how much CPU it may use without
-    /// a permit before it is suspended. Default: 200 µs.
+    /// a P before it is suspended. Default: 200 µs.
     pub fn grace(self, grace: Duration) -> Self {
         Self { grace, ..self }
     }
 
-    /// The monitor's longest sleep while a worker is busy, and work waits or no permit is spare.
+    /// The monitor's longest sleep while a worker is busy, and work waits or no P is spare.
     /// Default: 400 µs.
     pub fn busy_sleep(self, busy_sleep: Duration) -> Self {
         Self { busy_sleep, ..self }

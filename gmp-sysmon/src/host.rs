@@ -11,16 +11,16 @@ use crate::Ticket;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Sample {
-    /// Nothing to watch: parked, or in an announced call and already without its permit.
+    /// Nothing to watch: parked, or in an announced call and already without its P.
     Idle,
-    /// Holds a permit and runs a task.
+    /// Holds a P and runs a task.
     Running {
         /// Changes whenever the worker starts a new time slice.
         slice: u64,
-        /// Whether runnable work could use this worker's permit.
+        /// Whether runnable work could use this worker's P.
         work_waits: bool,
     },
-    /// Holds a permit, in a call that it announced might block.
+    /// Holds a P, in a call that it announced might block.
     InCall {
         /// As in [`Sample::Running`].
         slice: u64,
@@ -29,7 +29,7 @@ pub enum Sample {
         /// As in [`Sample::Running`].
         work_waits: bool,
     },
-    /// Has lost its permit and carries on with its task. Suspended if it burns CPU.
+    /// Has lost its P and carries on with its task. Suspended if it burns CPU.
     Detached,
 }
 
@@ -42,7 +42,7 @@ impl Sample {
     }
 }
 
-/// Why a worker is stuck, and should lose its permit.
+/// Why a worker is stuck, and should lose its P.
 ///
 /// In `asleep`, `Some(true)` means asleep in the kernel, `Some(false)` burning CPU or waiting
 /// for a core, and `None` that the platform cannot tell.
@@ -67,6 +67,8 @@ pub enum Event {
 
 /// The runtime or pool that is watched.
 ///
+/// A **P**, as in Go, is whatever a worker needs to run tasks, such as a place in a pool.
+///
 /// Every method runs on the monitor thread, so a slow one delays all detection, and a panic
 /// aborts the process. A worker's [`Registration`](crate::Registration) cannot be dropped
 /// during a call about that worker.
@@ -77,7 +79,7 @@ pub trait Host: Send + Sync + 'static {
     /// Reads what `worker` is doing. Called once a round.
     fn sample(&self, worker: &Self::Worker) -> Sample;
 
-    /// Whether no permit is in use, which lets the monitor sleep without a timeout.
+    /// Whether no P is in use, which lets the monitor sleep without a timeout.
     ///
     /// Call [`Sysmon::wake`](crate::Sysmon::wake) when this stops being true. Without this method,
     /// the monitor of an idle host still wakes every 10 ms.
@@ -85,24 +87,27 @@ pub trait Host: Send + Sync + 'static {
         false
     }
 
-    /// Whether new work would start at once: a permit is free, or its holder looks for work.
+    /// Whether new work would start at once: a P is free, or its holder looks for work.
     ///
     /// While a worker is busy, the monitor needs this to be true to back off beyond
-    /// [`busy_sleep`](crate::Config::busy_sleep), and to leave a permit with an announced call.
-    /// Call [`Sysmon::wake`](crate::Sysmon::wake) when a free permit is taken.
+    /// [`busy_sleep`](crate::Config::busy_sleep), and to leave a P with an announced call.
+    /// Call [`Sysmon::wake`](crate::Sysmon::wake) when a free P is taken.
     fn has_spare(&self) -> bool {
         false
     }
 
-    /// `worker` has used up the slice numbered `slice`: ask it to yield. Called once a slice.
+    /// `worker` has used up the slice numbered `slice`: ask it to yield, as Go's `preemptone`
+    /// does. Called once a slice.
+    #[doc(alias = "preemptone")]
     fn overrun(&self, worker: &Arc<Self::Worker>, slice: u64) {
         let _ = (worker, slice);
     }
 
-    /// `worker` is stuck: take its permit, and return whether that was done.
+    /// `worker` is stuck: take its P, as Go's `retake` does, and return whether that was done.
     ///
     /// It may have moved on since `sample` was read. After `true` it is watched afresh; after
     /// `false` the event is repeated while it holds, at intervals that double up to a slice.
+    #[doc(alias = "retake")]
     fn stuck(&self, worker: &Arc<Self::Worker>, sample: Sample, event: Event) -> bool;
 
     /// `worker` is now suspended: queue the ticket. Called at most once a suspension.

@@ -1,23 +1,23 @@
 #![doc = include_str!("../README.md")]
 #![deny(unsafe_code)]
 
-mod bell;
+mod backoff;
 mod config;
 mod host;
 mod monitor;
-#[allow(unsafe_code)]
 mod os;
-mod pace;
+mod parker;
 mod progress;
+mod retake;
 #[cfg(feature = "runtime")]
 #[allow(unsafe_code)]
 mod runtime;
 #[allow(unsafe_code)]
 mod suspend;
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
-mod suspension;
+mod suspend_state;
 mod sysmon;
-mod watch;
+mod util;
 
 pub use config::Config;
 pub use host::{Event, Host, Sample};
@@ -27,7 +27,7 @@ pub use runtime::RuntimeMonitor;
 pub use suspend::{Suspend, Ticket};
 pub use sysmon::{Registration, Sysmon};
 
-/// All that the protocol files import, so that loom can stand in for it.
+/// All that `parker` and `suspend_state` import, so that loom can stand in for it.
 mod sync {
     pub(crate) use std::sync::atomic::{Ordering, fence};
 

@@ -1,96 +1,106 @@
-//! The monitor thread: look at every worker, tell the host, sleep.
+//! The monitor thread: Go's `sysmon`. In each round it looks at every worker and tells the host
+//! what it found, and then it sleeps.
+//!
+//! This file only carries out decisions. [`crate::retake`] decides what to do about a worker, and
+//! [`crate::backoff`] how long to sleep.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use crate::bell::Bell;
+use crate::backoff::{Backoff, Load, Round};
 use crate::os::{Signal, Thread};
-use crate::pace::{Load, Pace, Round};
-use crate::suspension::Suspension;
+use crate::parker::Parker;
+use crate::retake::{Action, Conditions, WorkerHistory};
+use crate::suspend_state::SuspendState;
 use crate::sync::jitter;
-use crate::watch::{Action, Moment, Watch, earliest};
+use crate::util::{earliest, lock};
 use crate::{Config, Host, Sample, Ticket};
 
-/// What a registration shares with the monitor.
-pub(crate) struct Slot<W> {
+/// What a worker's registration shares with the monitor.
+pub(crate) struct WorkerShared<W> {
     /// Locked while the monitor deals with this worker, and emptied by the worker's own thread.
     /// So a thread that has left is never signalled, and the monitor never drops a `W`.
     pub(crate) worker: Mutex<Option<Arc<W>>>,
     pub(crate) thread: Thread,
-    pub(crate) suspension: Arc<Suspension>,
+    pub(crate) state: Arc<SuspendState>,
 }
 
-/// Registrations that the monitor has yet to see. It keeps the others to itself, so that a
-/// thread which the host starts in a callback can register at once.
-pub(crate) type Arrivals<W> = Mutex<Vec<Arc<Slot<W>>>>;
+/// Registrations that the monitor has yet to see. It keeps the others in a list of its own, so
+/// that it holds no shared lock during a callback, and a thread that the host starts there can
+/// register at once.
+pub(crate) type NewWorkers<W> = Mutex<Vec<Arc<WorkerShared<W>>>>;
 
-/// No code under our locks leaves their data half changed.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-pub(crate) struct Monitor<'a, H: Host> {
+pub(crate) struct MonitorThread<'a, H: Host> {
     pub(crate) host: &'a Arc<H>,
     pub(crate) config: Config,
+    /// `None` if this monitor suspends nobody.
     pub(crate) signal: Option<Signal>,
-    pub(crate) bell: &'a Bell,
-    pub(crate) arrivals: &'a Arrivals<H::Worker>,
+    pub(crate) parker: &'a Parker,
+    pub(crate) new_workers: &'a NewWorkers<H::Worker>,
 }
 
-struct Entry<W> {
-    slot: Arc<Slot<W>>,
-    watch: Watch,
-    /// The last suspension that the host was told of.
+/// A worker in the monitor's own list.
+struct WatchedWorker<W> {
+    shared: Arc<WorkerShared<W>>,
+    history: WorkerHistory,
+    /// The generation of the last suspension that the host was told of.
     reported: Option<u32>,
 }
 
-/// What the visits of one round add up to.
+/// What the workers of one round add up to.
 #[derive(Default)]
-struct Findings {
+struct RoundTotals {
     work_waits: bool,
     retook: bool,
     any_worker_busy: bool,
+    /// The earliest time at which a worker or the host needs another round.
     due: Option<Instant>,
 }
 
-impl<H: Host> Monitor<'_, H> {
+impl<H: Host> MonitorThread<'_, H> {
     pub(crate) fn run(&self) {
-        let mut entries = Vec::new();
-        let mut pace = Pace::new(self.config.busy_sleep);
-        let mut armed = false;
-        while !self.bell.is_stopped() {
-            let round = self.round(&mut entries);
-            let short = pace
-                .sleep_after(round)
-                .filter(|&sleep| sleep <= self.config.busy_sleep);
-            match short {
-                Some(sleep) => {
-                    let woken = armed && !self.bell.disarm();
-                    self.bell.nap(sleep);
-                    pace.slept(round, woken);
+        let mut workers = Vec::new();
+        let mut backoff = Backoff::new(self.config.busy_sleep);
+        let mut is_park_prepared = false;
+        while !self.parker.is_stopped() {
+            let round = self.round(&mut workers);
+            match backoff.sleep_after(round) {
+                // The sleep is too short to be worth ending, so the host need not pay to wake us.
+                Some(sleep) if sleep <= self.config.busy_sleep => {
+                    let woken = is_park_prepared && !self.parker.end_park();
+                    is_park_prepared = false;
+                    self.parker.sleep(sleep);
+                    backoff.slept(round, woken);
                 }
-                None if armed => {
-                    self.bell.sleep(pace.sleep_after(round));
-                    pace.slept(round, !self.bell.disarm());
+                // The host may have got busy since this round looked, and found nobody to wake.
+                // So announce the park, and make one more round before it.
+                _ if !is_park_prepared => {
+                    self.parker.prepare_park();
+                    is_park_prepared = true;
                 }
-                None => self.bell.arm(),
+                // That round found nothing new, and any later change unparks us.
+                timeout => {
+                    self.parker.park(timeout);
+                    let woken = !self.parker.end_park();
+                    is_park_prepared = false;
+                    backoff.slept(round, woken);
+                }
             }
-            armed = short.is_none() && !armed;
         }
     }
 
-    fn round(&self, entries: &mut Vec<Entry<H::Worker>>) -> Round {
-        let entry = |slot| Entry {
-            slot,
-            watch: Watch::default(),
+    fn round(&self, workers: &mut Vec<WatchedWorker<H::Worker>>) -> Round {
+        let watch = |shared| WatchedWorker {
+            shared,
+            history: WorkerHistory::default(),
             reported: None,
         };
-        entries.extend(lock(self.arrivals).drain(..).map(entry));
+        workers.extend(lock(self.new_workers).drain(..).map(watch));
 
-        // Chores come first, since they may find work.
-        let mut findings = Findings {
+        // The host's chores come before the look at its load, since they may find work.
+        let mut totals = RoundTotals {
             due: self.host.chores(Instant::now()),
-            ..Findings::default()
+            ..RoundTotals::default()
         };
         let load = if self.host.is_idle() {
             Load::Idle
@@ -99,86 +109,96 @@ impl<H: Host> Monitor<'_, H> {
         } else {
             Load::Full
         };
-        entries.retain_mut(|entry| self.visit(entry, load, &mut findings));
+        workers.retain_mut(|worker| self.check_worker(worker, load, &mut totals));
+
+        let time_until = |due: Instant| due.saturating_duration_since(Instant::now());
         Round {
-            load: if findings.work_waits {
-                Load::Full
-            } else {
-                load
-            },
-            retook: findings.retook,
-            workers_idle: !findings.any_worker_busy,
-            due_in: findings
-                .due
-                .map(|due| due.saturating_duration_since(Instant::now())),
+            // Work can wait for one P although another is spare, and then needs us just as soon.
+            load: if totals.work_waits { Load::Full } else { load },
+            retook: totals.retook,
+            workers_idle: !totals.any_worker_busy,
+            due_in: totals.due.map(time_until),
         }
     }
 
     /// Deals with one worker, and returns whether it is still registered.
-    fn visit(&self, entry: &mut Entry<H::Worker>, load: Load, findings: &mut Findings) -> bool {
-        let Entry {
-            slot,
-            watch,
+    fn check_worker(
+        &self,
+        watched: &mut WatchedWorker<H::Worker>,
+        load: Load,
+        totals: &mut RoundTotals,
+    ) -> bool {
+        let WatchedWorker {
+            shared,
+            history,
             reported,
-        } = entry;
-        let registered = lock(&slot.worker);
+        } = watched;
+        // Held to the end, so that the thread cannot leave between a decision and its signal.
+        let registered = lock(&shared.worker);
         let Some(worker) = &*registered else {
             return false;
         };
-        if let Some(generation) = slot.suspension.suspended() {
-            findings.any_worker_busy = true;
-            *watch = Watch::default();
+
+        // The signal handler may not allocate or lock, so it cannot queue its own ticket. It
+        // unparks us instead, and we give the ticket to the host, once for each suspension.
+        if let Some(generation) = shared.state.suspended() {
+            totals.any_worker_busy = true;
+            *history = WorkerHistory::default();
             if reported.replace(generation) != Some(generation) {
                 jitter();
-                let suspension = Arc::clone(&slot.suspension);
-                self.host.suspended(
-                    worker,
-                    Ticket {
-                        suspension,
-                        generation,
-                    },
-                );
+                let state = Arc::clone(&shared.state);
+                self.host.suspended(worker, Ticket { state, generation });
             }
             return true;
         }
 
         let sample = self.host.sample(worker);
-        findings.any_worker_busy |= sample != Sample::Idle;
+        totals.any_worker_busy |= sample != Sample::Idle;
+        // A worker without a P can only be suspended, so without a signal there is nothing to do.
         if sample == Sample::Idle || (sample == Sample::Detached && self.signal.is_none()) {
-            *watch = Watch::default();
+            *history = WorkerHistory::default();
             return true;
         }
-        // Read for each worker: a callback about an earlier one may have taken a while.
-        let moment = Moment {
+
+        // Read the clock for each worker: a callback about an earlier one may have taken a while.
+        let conditions = Conditions {
             now: Instant::now(),
             load,
             config: &self.config,
         };
-        let decision = watch.decide(sample, moment, &slot.thread);
-        findings.work_waits |= sample.work_waits();
-        findings.due = earliest(findings.due, decision.due);
-        if decision.action.is_some() {
-            jitter();
-        }
-        match decision.action {
-            Some(Action::Ask { slice }) => self.host.overrun(worker, slice),
-            Some(Action::Retake(event)) if self.host.stuck(worker, sample, event) => {
-                watch.retaken(event, moment.now);
-                findings.retook = true;
+        let decision = history.decide(sample, conditions, &shared.thread);
+        totals.work_waits |= sample.work_waits();
+        totals.due = earliest(totals.due, decision.due);
+        let Some(action) = decision.action else {
+            return true;
+        };
+
+        jitter();
+        match action {
+            Action::Ask { slice } => self.host.overrun(worker, slice),
+            Action::Retake(event) => {
+                // The worker may have moved on since it was sampled. Only the host can take the P
+                // atomically, so it may refuse; the decision has a retry planned for that case.
+                if self.host.stuck(worker, sample, event) {
+                    history.retaken(event, conditions.now);
+                    totals.retook = true;
+                }
             }
-            Some(Action::Suspend) => self.request_suspension(slot),
-            Some(Action::Retake(_)) | None => {}
+            Action::Suspend => self.request_suspension(shared),
         }
         true
     }
 
-    fn request_suspension(&self, slot: &Slot<H::Worker>) {
+    /// Sends the signal, unless one is on its way already: Go's `preemptM`.
+    fn request_suspension(&self, shared: &WorkerShared<H::Worker>) {
+        // The request comes first, since it is how the handler knows that the signal is ours.
         if let Some(signal) = self.signal
-            && let Some(generation) = slot.suspension.request()
+            && let Some(generation) = shared.state.request()
         {
             jitter();
-            if !signal.send(&slot.thread) {
-                slot.suspension.decline(generation);
+            if !signal.send(&shared.thread) {
+                // No handler will close this request, and an open one bars the next.
+                shared.state.decline(generation);
             }
         }
     }

@@ -31,13 +31,15 @@ impl Progress {
         end(&self.slice);
     }
 
-    /// The task enters a call that may block.
+    /// The task enters a call that may block: Go's `entersyscall`.
+    #[doc(alias = "entersyscall")]
     #[inline]
     pub fn enter_call(&self) {
         begin(&self.call);
     }
 
-    /// That call has returned.
+    /// That call has returned: Go's `exitsyscall`.
+    #[doc(alias = "exitsyscall")]
     #[inline]
     pub fn exit_call(&self) {
         end(&self.call);

@@ -8,14 +8,14 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use gmp_core::monitor::{Activity, Duty, Monitor, Watched, Worker};
+use gmp_core::policy::tuning::NETPOLL_PERIOD;
 
+use crate::backoff::SHORTEST_SLEEP;
 use crate::config::LONGEST_SETTING;
-use crate::monitor::lock;
-use crate::pace::SHORTEST_SLEEP;
+use crate::util::lock;
 use crate::{Config, Event, Host, Sample, Suspend, Sysmon, Ticket};
 
-/// How long the network may go unpolled while every P is busy.
-const POLL_PERIOD: Duration = Duration::from_millis(10);
+/// How often the number of CPUs is read again, as in Go's `sysmonUpdateGOMAXPROCS`.
 const CPU_COUNT_PERIOD: Duration = Duration::from_secs(1);
 /// Nothing is scheduled during a slice, so a stall must be longer than a few.
 const SLICES_PER_STALL: u32 = 4;
@@ -39,6 +39,7 @@ const SLICES_PER_STALL: u32 = 4;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Debug)]
+#[doc(alias = "sysmon")]
 pub struct RuntimeMonitor {
     config: Config,
     suspends: bool,
@@ -65,7 +66,8 @@ impl RuntimeMonitor {
         self
     }
 
-    fn sysmon(&self, slice: Duration) -> io::Result<Sysmon<Machine>> {
+    /// Makes a monitor for this time slice, with suspension if that is wanted and possible.
+    fn new_sysmon(&self, slice: Duration) -> io::Result<Sysmon<Machine>> {
         self.config.check()?;
         let slice = slice.clamp(SHORTEST_SLEEP, LONGEST_SETTING / SLICES_PER_STALL);
         let self_wake = self.config.self_wake.max(SLICES_PER_STALL * slice);
@@ -86,10 +88,10 @@ impl Default for RuntimeMonitor {
 
 impl Monitor for RuntimeMonitor {
     fn start(&self, runtime: Watched) -> io::Result<()> {
-        let sysmon = self.sysmon(runtime.time_slice())?;
+        let sysmon = self.new_sysmon(runtime.time_slice())?;
         runtime.take_duty(Duty::RetakeSyscalls);
         runtime.take_duty(Duty::PollNetwork);
-        let host = Arc::new(Scheduler {
+        let host = Arc::new(RuntimeHost {
             runtime,
             cpus_counted: Mutex::new(Instant::now()),
         });
@@ -118,20 +120,25 @@ impl Monitor for RuntimeMonitor {
     }
 }
 
-struct Scheduler {
+/// A gmp runtime as the monitor's host.
+struct RuntimeHost {
     runtime: Watched,
     cpus_counted: Mutex<Instant>,
 }
 
+/// The monitor's record of one M.
 struct Machine {
     worker: Worker,
+    /// The slice that it was last seen in.
     last_slice: AtomicU64,
-    /// Counted by the monitor, so it also stands still if the monitor is the one that is stuck.
+    /// New slices seen on any M of the runtime. The monitor counts them, so the count also stands
+    /// still if it is the monitor that waits for a suspended thread.
     progress: Arc<AtomicU64>,
 }
 
 impl Machine {
-    fn note(&self, slice: u64) -> u64 {
+    /// Counts `slice` as progress if it is new, and returns it.
+    fn count_progress(&self, slice: u64) -> u64 {
         if self.last_slice.swap(slice, Relaxed) != slice {
             self.progress.fetch_add(1, Relaxed);
         }
@@ -139,17 +146,17 @@ impl Machine {
     }
 }
 
-impl Host for Scheduler {
+impl Host for RuntimeHost {
     type Worker = Machine;
 
     fn sample(&self, machine: &Machine) -> Sample {
         match machine.worker.activity() {
             Activity::Running { slice, .. } => Sample::Running {
-                slice: machine.note(slice),
+                slice: machine.count_progress(slice),
                 work_waits: machine.worker.work_waits(),
             },
             Activity::Syscall { slice, call, .. } => Sample::InCall {
-                slice: machine.note(slice),
+                slice: machine.count_progress(slice),
                 call,
                 work_waits: machine.worker.work_waits(),
             },
@@ -179,8 +186,9 @@ impl Host for Scheduler {
     }
 
     fn chores(&self, now: Instant) -> Option<Instant> {
+        // This thread queues only Gs that await I/O or are suspended, and those are no deadlock.
         gmp_core::diag::ignore_this_thread();
-        self.runtime.poll_if_neglected(POLL_PERIOD);
+        self.runtime.poll_if_neglected(NETPOLL_PERIOD);
         let mut counted = lock(&self.cpus_counted);
         if now - *counted >= CPU_COUNT_PERIOD {
             *counted = now;

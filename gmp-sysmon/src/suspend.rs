@@ -3,17 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::bell::Bell;
-use crate::suspension::Suspension;
+use crate::parker::Parker;
+use crate::suspend_state::SuspendState;
 
 /// What a [`Host::Worker`](crate::Host::Worker) adds so that its thread can be suspended.
 ///
-/// A host that hands a permit over with each resumption keeps one atomic word per worker:
+/// A host that hands a P over with each resumption keeps one atomic word per worker:
 ///
 /// | step | where | CAS |
 /// |---|---|---|
 /// | [`try_suspend`](Self::try_suspend) | handler | detached → suspended(generation) |
-/// | claim a [`Ticket`], then resume | any thread | suspended(generation) → has a permit |
+/// | claim a [`Ticket`], then resume | any thread | suspended(generation) → has a P |
 /// | [`try_self_wake`](Self::try_self_wake) | handler | suspended(generation) → detached |
 ///
 /// The word is set before the ticket exists, so a self-wake voids a ticket whether it is
@@ -27,7 +27,7 @@ use crate::suspension::Suspension;
 pub unsafe trait Suspend: Send + Sync + 'static {
     /// Whether the thread may sleep here; if so, it will.
     ///
-    /// Decline inside the host's own code, under its locks, and if the worker has a permit
+    /// Decline inside the host's own code, under its locks, and if the worker has a P
     /// again. The monitor tries again later. Generations count up and wrap at 2³⁰.
     fn try_suspend(&self, generation: u32) -> bool;
 
@@ -44,7 +44,7 @@ pub unsafe trait Suspend: Send + Sync + 'static {
 /// The right to end one suspension of one thread. Any thread may use it.
 #[derive(Clone, Debug)]
 pub struct Ticket {
-    pub(crate) suspension: Arc<Suspension>,
+    pub(crate) state: Arc<SuspendState>,
     pub(crate) generation: u32,
 }
 
@@ -58,39 +58,46 @@ impl Ticket {
     ///
     /// Returns `false`, having done nothing, if this suspension is over already.
     pub fn resume(&self) -> bool {
-        self.suspension.resume(self.generation)
+        self.state.resume(self.generation)
     }
 }
 
 /// All that the signal handler needs to suspend one thread.
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
-pub(crate) struct Target {
+pub(crate) struct HandlerState {
     pub(crate) worker: Arc<dyn Suspend>,
-    pub(crate) suspension: Arc<Suspension>,
-    pub(crate) bell: Arc<Bell>,
+    pub(crate) state: Arc<SuspendState>,
+    pub(crate) parker: Arc<Parker>,
     pub(crate) self_wake: Duration,
 }
 
 #[cfg(target_os = "linux")]
-impl Target {
+impl HandlerState {
     /// Serves the monitor's request, and returns whether there was one. Runs in the handler.
     pub(crate) fn serve(&self, in_libc: bool) -> bool {
-        let Some(generation) = self.suspension.requested() else {
+        let Some(generation) = self.state.requested() else {
             return false;
         };
-        if in_libc || self.bell.is_stopped() || !self.worker.try_suspend(generation) {
-            self.suspension.decline(generation);
+        // In libc the thread may hold a lock that every other needs, such as the allocator's. And a
+        // monitor that has stopped would never hand out the ticket.
+        if in_libc || self.parker.is_stopped() || !self.worker.try_suspend(generation) {
+            self.state.decline(generation);
             return true;
         }
         let mut progress = self.worker.host_progress();
         crate::sync::jitter();
-        self.suspension.accept(generation);
-        self.bell.fence_and_ring();
-        self.suspension.sleep(generation, self.self_wake, || {
+        self.state.accept(generation);
+        // The monitor gives the ticket to the host in its next round, so it must not stay parked.
+        self.parker.fence_and_unpark();
+        // If the host schedules nothing for a whole timeout, it may be waiting for a lock that this
+        // thread holds. Then only this thread can end the wait, by waking itself.
+        self.state.sleep(generation, self.self_wake, || {
             let before = std::mem::replace(&mut progress, self.worker.host_progress());
-            (progress == before || self.bell.is_stopped()) && self.worker.try_self_wake(generation)
+            let is_stalled = progress == before || self.parker.is_stopped();
+            is_stalled && self.worker.try_self_wake(generation)
         });
-        self.bell.fence_and_ring();
+        // The monitor plans no round for a suspended thread, and now has one more to watch.
+        self.parker.fence_and_unpark();
         true
     }
 }

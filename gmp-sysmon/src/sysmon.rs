@@ -9,25 +9,27 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, JoinHandle};
 use std::{fmt, io, process};
 
-use crate::bell::Bell;
-use crate::monitor::{Arrivals, Monitor, Slot, lock};
-use crate::os::{self, Listing, Signal, Thread};
-use crate::suspend::Target;
-use crate::suspension::Suspension;
+use crate::monitor::{MonitorThread, NewWorkers, WorkerShared};
+use crate::os::{self, Signal, TableEntry, Thread};
+use crate::parker::Parker;
+use crate::suspend::HandlerState;
+use crate::suspend_state::SuspendState;
+use crate::util::lock;
 use crate::{Config, Host, Progress, Suspend};
 
-/// Carries the proof of `W: Suspend` to code that has no such bound.
+/// Only `with_suspension` knows that `W: Suspend`. It keeps this conversion for `register`.
 type Upcast<W> = fn(Arc<W>) -> Arc<dyn Suspend>;
 
-/// A monitor for workers that the host describes with a `W`.
+/// A monitor for workers that the host describes with a `W`: Go's `sysmon`.
 ///
 /// It is made before its host, so that the host can own it. The running monitor keeps the host
 /// alive, so such a host must call [`stop`](Self::stop); otherwise dropping it is enough.
 pub struct Sysmon<W = Progress> {
     config: Config,
+    /// `None` if this monitor suspends nobody.
     suspension: Option<(Signal, Upcast<W>)>,
-    bell: Arc<Bell>,
-    arrivals: Arc<Arrivals<W>>,
+    parker: Arc<Parker>,
+    new_workers: Arc<NewWorkers<W>>,
     started: AtomicBool,
     /// The thread returns the host, to be dropped by whoever stops it.
     thread: Mutex<Option<JoinHandle<Arc<dyn Send + Sync>>>>,
@@ -44,8 +46,8 @@ impl<W: Send + Sync + 'static> Sysmon<W> {
         Ok(Self {
             config,
             suspension: None,
-            bell: Arc::new(Bell::new()),
-            arrivals: Arc::default(),
+            parker: Arc::new(Parker::new()),
+            new_workers: Arc::default(),
             started: AtomicBool::new(false),
             thread: Mutex::new(None),
         })
@@ -76,23 +78,23 @@ impl<W: Send + Sync + 'static> Sysmon<W> {
     /// If this monitor was started or stopped before, or the system refuses a thread.
     pub fn start<H: Host<Worker = W>>(&self, host: Arc<H>) -> io::Result<()> {
         let mut thread = lock(&self.thread);
-        if self.started.load(Relaxed) || self.bell.is_stopped() {
+        if self.started.load(Relaxed) || self.parker.is_stopped() {
             return Err(io::Error::other(
                 "this monitor was started or stopped before",
             ));
         }
         let (config, signal) = (self.config, self.suspension.map(|(signal, _)| signal));
-        let (bell, arrivals) = (Arc::clone(&self.bell), Arc::clone(&self.arrivals));
+        let (parker, new_workers) = (Arc::clone(&self.parker), Arc::clone(&self.new_workers));
         let (set_up, is_set_up) = mpsc::channel::<()>();
         let body = move || {
-            os::favour_this_thread();
+            os::request_short_kernel_slice();
             drop(set_up);
-            let monitor = Monitor {
+            let monitor = MonitorThread {
                 host: &host,
                 config,
                 signal,
-                bell: &bell,
-                arrivals: &arrivals,
+                parker: &parker,
+                new_workers: &new_workers,
             };
             // Carrying on without a monitor would turn the panic into a hang elsewhere.
             let outcome = catch_unwind(AssertUnwindSafe(|| monitor.run()));
@@ -107,8 +109,6 @@ impl<W: Send + Sync + 'static> Sysmon<W> {
         // The caller may install a seccomp filter on all threads next. That must not fall between
         // the new thread's check for a filter and the call that the check guards.
         let _ = is_set_up.recv();
-        // Logged here, because a subscriber is user code and must not run on the monitor.
-        tracing::debug!(?config, suspends = signal.is_some(), "sysmon started");
         Ok(())
     }
 
@@ -117,47 +117,49 @@ impl<W: Send + Sync + 'static> Sysmon<W> {
     /// With suspension, this also unblocks the monitor's signal in that thread.
     pub fn register(&self, worker: impl Into<Arc<W>>) -> Registration<W> {
         let worker = worker.into();
-        let slot = Arc::new(Slot {
+        let shared = Arc::new(WorkerShared {
             worker: Mutex::new(Some(Arc::clone(&worker))),
             thread: Thread::current(),
-            suspension: Arc::new(Suspension::new()),
+            state: Arc::new(SuspendState::new()),
         });
-        let listing = self.suspension.map(|(signal, upcast)| {
+        // The handler must be able to find this thread before the monitor can signal it.
+        let table_entry = self.suspension.map(|(signal, upcast)| {
             signal.unblock();
-            Listing::new(Target {
+            TableEntry::new(HandlerState {
                 worker: upcast(Arc::clone(&worker)),
-                suspension: Arc::clone(&slot.suspension),
-                bell: Arc::clone(&self.bell),
+                state: Arc::clone(&shared.state),
+                parker: Arc::clone(&self.parker),
                 self_wake: self.config.self_wake,
             })
         });
-        let mut arrivals = lock(&self.arrivals);
-        if arrivals.len() == arrivals.capacity() {
-            // Threads may come and go while no monitor runs.
-            arrivals.retain(|slot| Arc::strong_count(slot) > 1);
+        let mut new_workers = lock(&self.new_workers);
+        if new_workers.len() == new_workers.capacity() {
+            // Threads may come and go while no monitor runs, so drop those that have left before
+            // the list grows.
+            new_workers.retain(|shared| Arc::strong_count(shared) > 1);
         }
-        arrivals.push(Arc::clone(&slot));
-        drop(arrivals);
+        new_workers.push(Arc::clone(&shared));
+        drop(new_workers);
         // The monitor takes that lock after it announces a long sleep, so no fence is needed.
         self.wake();
         Registration {
             worker,
-            slot,
-            _listing: listing,
+            shared,
+            _table_entry: table_entry,
             _not_send: PhantomData,
         }
     }
 }
 
 impl<W> Sysmon<W> {
-    /// Ends a long or deep sleep of the monitor. One load if it is in neither.
+    /// Ends a long sleep of the monitor. It costs one load if the monitor is not in one.
     ///
     /// Call it after changing what [`Host::is_idle`] or [`Host::has_spare`] return. No wake-up
     /// is lost if that change was a `SeqCst` write, was followed by a `SeqCst` fence, or was
     /// made under a lock that those methods take.
     #[inline]
     pub fn wake(&self) {
-        self.bell.ring();
+        self.parker.unpark();
     }
 
     /// Ends the monitor thread, waits for it, and lets go of the host.
@@ -165,7 +167,7 @@ impl<W> Sysmon<W> {
     /// Suspended workers wake within [`Config::self_wake`]. From a [`Host`] method this does not
     /// wait, and the monitor thread lets go of the host itself.
     pub fn stop(&self) {
-        self.bell.stop();
+        self.parker.stop();
         let monitor = lock(&self.thread).take();
         if let Some(monitor) = monitor
             && monitor.thread().id() != thread::current().id()
@@ -190,7 +192,7 @@ impl<W> fmt::Debug for Sysmon<W> {
     }
 }
 
-/// Keeps the thread that made it under watch, and dereferences to its worker record.
+/// Has the monitor watch the thread that made it, and dereferences to its worker record.
 ///
 /// Once it is dropped the thread is neither reported nor signalled. It must be dropped before
 /// its thread ends, and so cannot leave it:
@@ -205,8 +207,8 @@ impl<W> fmt::Debug for Sysmon<W> {
 #[must_use = "the thread is watched only until this is dropped"]
 pub struct Registration<W = Progress> {
     worker: Arc<W>,
-    slot: Arc<Slot<W>>,
-    _listing: Option<Listing>,
+    shared: Arc<WorkerShared<W>>,
+    _table_entry: Option<TableEntry>,
     _not_send: PhantomData<*const ()>,
 }
 
@@ -221,14 +223,14 @@ impl<W> Deref for Registration<W> {
 
 impl<W> Drop for Registration<W> {
     fn drop(&mut self) {
-        *lock(&self.slot.worker) = None;
+        *lock(&self.shared.worker) = None;
     }
 }
 
 impl<W> fmt::Debug for Registration<W> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Registration")
-            .field("thread", &self.slot.thread)
+            .field("thread", &self.shared.thread)
             .finish_non_exhaustive()
     }
 }

@@ -40,7 +40,7 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-/// A host at which work always waits, and which never takes a permit.
+/// A host at which work always waits, and which never takes a P.
 #[derive(Default)]
 struct Recorder {
     idle: AtomicBool,
@@ -203,7 +203,7 @@ fn an_idle_host_costs_no_rounds_until_it_wakes_the_monitor() {
 }
 
 #[test]
-fn no_wake_up_is_lost_on_the_way_into_deep_sleep() {
+fn no_wake_up_is_lost_on_the_way_into_a_park() {
     let (sysmon, host) = start(Config::default().busy_sleep(Duration::from_micros(20)));
     for turn in 0..200 {
         host.idle.store(true, SeqCst);

@@ -24,9 +24,9 @@ fn isolated(body: impl FnOnce()) {
     }
 }
 
-/// Host and record of one worker that never has a permit.
+/// Host and record of one worker that never has a P.
 #[derive(Default)]
-struct Rig {
+struct TestHost {
     declines: AtomicBool,
     allows_self_wake: AtomicBool,
     progresses: AtomicBool,
@@ -43,7 +43,7 @@ struct Rig {
 }
 
 // SAFETY: these methods use atomics alone.
-unsafe impl Suspend for Rig {
+unsafe impl Suspend for TestHost {
     fn try_suspend(&self, _: u32) -> bool {
         self.offers.fetch_add(1, SeqCst);
         !self.declines.load(SeqCst) && !self.finish.load(SeqCst)
@@ -64,7 +64,7 @@ unsafe impl Suspend for Rig {
     }
 }
 
-impl Host for Rig {
+impl Host for TestHost {
     type Worker = Self;
 
     fn sample(&self, _: &Self) -> Sample {
@@ -88,21 +88,21 @@ impl Host for Rig {
     }
 }
 
-impl Rig {
+impl TestHost {
     fn start(
         self,
         config: Config,
         body: fn(&Self),
     ) -> (Arc<Self>, Arc<Sysmon<Self>>, JoinHandle<()>) {
         let config = config.self_wake(Duration::from_millis(2));
-        let (rig, sysmon) = (
+        let (host, sysmon) = (
             Arc::new(self),
             Arc::new(Sysmon::with_suspension(config).unwrap()),
         );
-        sysmon.start(Arc::clone(&rig)).unwrap();
-        let (record, monitor) = (Arc::clone(&rig), Arc::clone(&sysmon));
+        sysmon.start(Arc::clone(&host)).unwrap();
+        let (record, monitor) = (Arc::clone(&host), Arc::clone(&sysmon));
         (
-            rig,
+            host,
             sysmon,
             thread::spawn(move || body(&monitor.register(record))),
         )
@@ -133,77 +133,78 @@ fn wait_for_more(counter: &AtomicU64, more: u64) {
 #[test]
 fn a_suspended_thread_stands_still_until_its_own_ticket_is_used() {
     isolated(|| {
-        let (rig, _sysmon, worker) = Rig::default().start(Config::default(), Rig::spin);
-        let first = rig.ticket(0);
-        let spins = rig.spins.load(SeqCst);
-        wait_for_more(&rig.self_wake_offers, 5);
+        let (host, _sysmon, worker) = TestHost::default().start(Config::default(), TestHost::spin);
+        let first = host.ticket(0);
+        let spins = host.spins.load(SeqCst);
+        wait_for_more(&host.self_wake_offers, 5);
         assert_eq!(
-            rig.spins.load(SeqCst),
+            host.spins.load(SeqCst),
             spins,
             "the host refused each self-wake"
         );
-        assert_eq!(rig.tickets.lock().unwrap().len(), 1);
+        assert_eq!(host.tickets.lock().unwrap().len(), 1);
         assert!(first.resume());
-        let second = rig.ticket(1);
+        let second = host.ticket(1);
         assert!(!first.resume());
         assert!(second.resume());
-        rig.end(worker);
+        host.end(worker);
     });
 }
 
 #[test]
 fn a_declined_suspension_is_tried_again() {
     isolated(|| {
-        let rig = Rig {
+        let host = TestHost {
             declines: true.into(),
-            ..Rig::default()
+            ..TestHost::default()
         };
-        let (rig, _sysmon, worker) = rig.start(Config::default().signal(libc::SIGUSR2), Rig::spin);
-        wait_for_more(&rig.offers, 5);
-        assert!(rig.tickets.lock().unwrap().is_empty());
-        rig.declines.store(false, SeqCst);
-        assert!(rig.ticket(0).resume());
-        rig.end(worker);
+        let (host, _sysmon, worker) =
+            host.start(Config::default().signal(libc::SIGUSR2), TestHost::spin);
+        wait_for_more(&host.offers, 5);
+        assert!(host.tickets.lock().unwrap().is_empty());
+        host.declines.store(false, SeqCst);
+        assert!(host.ticket(0).resume());
+        host.end(worker);
     });
 }
 
 #[test]
 fn a_thread_wakes_by_itself_only_if_the_host_stalls_or_the_monitor_stops() {
     isolated(|| {
-        let rig = Rig {
+        let host = TestHost {
             allows_self_wake: true.into(),
             progresses: true.into(),
-            ..Rig::default()
+            ..TestHost::default()
         };
-        let (rig, sysmon, worker) = rig.start(Config::default(), Rig::spin);
-        let ticket = rig.ticket(0);
-        wait_for_more(&rig.progress_reads, 5);
-        assert_eq!(rig.self_wake_offers.load(SeqCst), 0);
-        rig.progresses.store(false, SeqCst);
-        rig.ticket(1);
+        let (host, sysmon, worker) = host.start(Config::default(), TestHost::spin);
+        let ticket = host.ticket(0);
+        wait_for_more(&host.progress_reads, 5);
+        assert_eq!(host.self_wake_offers.load(SeqCst), 0);
+        host.progresses.store(false, SeqCst);
+        host.ticket(1);
         assert!(!ticket.resume(), "the self-wake voided it");
-        rig.progresses.store(true, SeqCst);
+        host.progresses.store(true, SeqCst);
         sysmon.stop();
-        rig.end(worker);
+        host.end(worker);
     });
 }
 
 #[test]
 fn a_self_wake_needs_no_help_from_a_blocked_monitor() {
     isolated(|| {
-        let rig = Rig {
+        let host = TestHost {
             allows_self_wake: true.into(),
-            ..Rig::default()
+            ..TestHost::default()
         };
-        let (rig, _sysmon, worker) = rig.start(Config::default(), |rig| {
-            let _held = rig.held.lock();
-            rig.needs_held.store(true, SeqCst);
-            rig.spin();
+        let (host, _sysmon, worker) = host.start(Config::default(), |host| {
+            let _held = host.held.lock();
+            host.needs_held.store(true, SeqCst);
+            host.spin();
         });
-        wait_until(|| rig.needs_held.load(SeqCst));
-        rig.ticket(0);
-        wait_for_more(&rig.spins, 1);
-        rig.end(worker);
+        wait_until(|| host.needs_held.load(SeqCst));
+        host.ticket(0);
+        wait_for_more(&host.spins, 1);
+        host.end(worker);
     });
 }
 
@@ -212,14 +213,14 @@ fn a_sleeper_is_not_signalled_until_it_burns_again() {
     isolated(|| {
         // A grace that the way into `poll` cannot use up, even on a slow machine.
         let config = Config::default().grace(Duration::from_millis(20));
-        let (rig, _sysmon, worker) = Rig::default().start(config, |rig| {
+        let (host, _sysmon, worker) = TestHost::default().start(config, |host| {
             // SAFETY: no descriptors are passed.
             let polled = unsafe { libc::poll(std::ptr::null_mut(), 0, 300) };
             assert_eq!(polled, 0, "{}", io::Error::last_os_error());
-            rig.spin();
+            host.spin();
         });
-        wait_until(|| worker.is_finished() || rig.offers.load(SeqCst) > 0);
-        rig.end(worker);
+        wait_until(|| worker.is_finished() || host.offers.load(SeqCst) > 0);
+        host.end(worker);
     });
 }
 
@@ -229,8 +230,8 @@ fn a_thread_is_not_suspended_inside_libc() {
         // Nearly all of this loop's time is spent in one libc function, during which the block
         // is half filled.
         static BLOCK: [AtomicU64; 1 << 20] = [const { AtomicU64::new(0) }; _];
-        let (rig, _sysmon, worker) = Rig::default().start(Config::default(), |rig| {
-            for byte in (0..=255).cycle().take_while(|_| !rig.finish.load(SeqCst)) {
+        let (host, _sysmon, worker) = TestHost::default().start(Config::default(), |host| {
+            for byte in (0..=255).cycle().take_while(|_| !host.finish.load(SeqCst)) {
                 // SAFETY: the block is interior-mutable, and read only while we are suspended.
                 unsafe {
                     libc::memset(BLOCK.as_ptr().cast_mut().cast(), byte, size_of_val(&BLOCK))
@@ -239,7 +240,7 @@ fn a_thread_is_not_suspended_inside_libc() {
             }
         });
         for index in 0..10 {
-            let ticket = rig.ticket(index);
+            let ticket = host.ticket(index);
             let first = BLOCK[0].load(SeqCst);
             assert!(
                 BLOCK
@@ -249,7 +250,7 @@ fn a_thread_is_not_suspended_inside_libc() {
             );
             ticket.resume();
         }
-        rig.end(worker);
+        host.end(worker);
     });
 }
 
@@ -262,20 +263,20 @@ fn an_earlier_handler_gets_only_the_signals_that_are_not_ours() {
     isolated(|| {
         // SAFETY: the handler uses one atomic.
         unsafe { libc::signal(libc::SIGURG, earlier as extern "C" fn(_) as usize) };
-        let _another_monitor = Sysmon::<Rig>::with_suspension(Config::default()).unwrap();
-        let (rig, sysmon, worker) = Rig::default().start(Config::default(), Rig::spin);
-        (0..5).for_each(|index| assert!(rig.ticket(index).resume()));
-        rig.end(worker);
+        let _another_monitor = Sysmon::<TestHost>::with_suspension(Config::default()).unwrap();
+        let (host, sysmon, worker) = TestHost::default().start(Config::default(), TestHost::spin);
+        (0..5).for_each(|index| assert!(host.ticket(index).resume()));
+        host.end(worker);
         // Threads that leave while signals fly: none of those is passed on either.
-        let record = Arc::new(Rig {
+        let record = Arc::new(TestHost {
             declines: true.into(),
-            ..Rig::default()
+            ..TestHost::default()
         });
         for turn in 1..=50 {
             let _registration = sysmon.register(Arc::clone(&record));
             while record.offers.load(SeqCst) < turn {}
         }
-        wait_for_more(&rig.rounds, 10);
+        wait_for_more(&host.rounds, 10);
         assert_eq!(CALLS.load(SeqCst), 0);
         // SAFETY: the signal is handled, and goes to this thread.
         unsafe { libc::raise(libc::SIGURG) };
@@ -311,7 +312,7 @@ fn an_earlier_handler_keeps_its_mask_and_its_flags() {
             assert!(!from_the_kernel.is_empty());
             install();
             let config = Config::default().signal(signal as i32);
-            let _sysmon = Sysmon::<Rig>::with_suspension(config).unwrap();
+            let _sysmon = Sysmon::<TestHost>::with_suspension(config).unwrap();
             assert_eq!(raise_twice(), from_the_kernel, "{signal}");
         }
     });
@@ -320,12 +321,13 @@ fn an_earlier_handler_keeps_its_mask_and_its_flags() {
 #[test]
 fn a_signal_with_another_meaning_is_refused() {
     for signal in [0, -1, libc::SIGKILL, libc::SIGSEGV, 1_000] {
-        let error = Sysmon::<Rig>::with_suspension(Config::default().signal(signal)).unwrap_err();
+        let error =
+            Sysmon::<TestHost>::with_suspension(Config::default().signal(signal)).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::InvalidInput);
     }
 }
 
-/// Runs three copies of `job` on one permit, telling them to stop after ten suspensions.
+/// Runs three copies of `job` on one P, telling them to stop after ten suspensions.
 fn take_turns<T: Send + 'static>(job: fn(&AtomicBool) -> T) -> Vec<T> {
     let pool = Pool::start(1).unwrap();
     let stop = Arc::new(AtomicBool::new(false));
@@ -391,7 +393,7 @@ fn hogs_that_hold_the_lock_of_stdout_finish() {
 }
 
 #[test]
-fn more_jobs_than_permits_can_block_at_once() {
+fn more_jobs_than_ps_can_block_at_once() {
     isolated(|| {
         let pool = Pool::start(2).unwrap();
         let barrier = Arc::new(Barrier::new(17));

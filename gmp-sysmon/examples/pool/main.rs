@@ -1,4 +1,4 @@
-//! A pool with two permits replaces its blocked workers and time-slices its hogs.
+//! A pool with two Ps replaces its blocked workers and time-slices its hogs.
 //!
 //! Each part can finish only if that works. The times are printed, not checked.
 
@@ -13,11 +13,11 @@ use std::time::{Duration, Instant};
 
 use pool::Pool;
 
-const PERMITS: usize = 2;
+const PROCS: usize = 2;
 const PATIENCE: Duration = Duration::from_secs(30);
 
 fn main() -> io::Result<()> {
-    let pool = match Pool::start(PERMITS) {
+    let pool = match Pool::start(PROCS) {
         Err(error) if error.kind() == ErrorKind::Unsupported => {
             println!("skipped: {error}");
             return Ok(());
@@ -31,7 +31,7 @@ fn main() -> io::Result<()> {
 }
 
 fn blocked_workers_are_replaced(pool: &Pool) {
-    const JOBS: usize = 8 * PERMITS;
+    const JOBS: usize = 8 * PROCS;
     let all_started = Arc::new(Barrier::new(JOBS));
     let (done, finished) = mpsc::channel();
     let start = Instant::now();
@@ -46,7 +46,7 @@ fn blocked_workers_are_replaced(pool: &Pool) {
     for _ in 0..JOBS {
         finished
             .recv_timeout(PATIENCE)
-            .expect("a blocked job kept its permit");
+            .expect("a blocked job kept its P");
     }
     println!(
         "{JOBS} jobs x 5 unannounced sleeps of 100 ms: {:.1?}",
@@ -55,7 +55,7 @@ fn blocked_workers_are_replaced(pool: &Pool) {
 }
 
 fn hogs_take_turns(pool: &Pool) {
-    const HOGS: usize = 2 * PERMITS;
+    const HOGS: usize = 2 * PROCS;
     let stop = Arc::new(AtomicBool::new(false));
     let (done, finished) = mpsc::channel();
     for _ in 0..HOGS {

@@ -1,7 +1,8 @@
-//! A thread pool that runs at most `permits` jobs at a time, whatever the jobs do.
+//! A thread pool that runs at most `procs` jobs at a time, whatever the jobs do.
 //!
-//! A job that blocks loses its permit to a new thread. A job that spins loses it too, is
-//! suspended, and queues for its next turn. To stay short, the pool keeps no idle threads.
+//! A thread needs one of the pool's Ps to run a job. A job that blocks loses its P to a new thread.
+//! A job that spins loses it too, is suspended, and queues for its next turn. To stay short, the
+//! pool keeps no idle threads.
 
 use std::collections::VecDeque;
 use std::io;
@@ -15,7 +16,7 @@ use gmp_sysmon::{Config, Event, Host, Progress, Sample, Suspend, Sysmon, Ticket}
 // A worker's state.
 /// In the pool's own code, where it is neither retaken nor suspended.
 const IN_POOL: u64 = 0;
-/// In a job, with a permit.
+/// In a job, with a P.
 const RUNNING: u64 = 1;
 /// In a job, without one.
 const DETACHED: u64 = 2;
@@ -62,21 +63,21 @@ enum Turn {
 pub(crate) struct Pool {
     this: Weak<Self>,
     sysmon: Sysmon<Worker>,
-    permits: usize,
+    procs: usize,
     queue: Mutex<VecDeque<Turn>>,
-    /// Permits in use. Changed only under the queue's lock.
+    /// Ps in use. Changed only under the queue's lock.
     used: AtomicUsize,
     turns: Arc<AtomicU64>,
     pub(crate) suspensions: AtomicUsize,
 }
 
 impl Pool {
-    pub(crate) fn start(permits: usize) -> io::Result<Arc<Self>> {
+    pub(crate) fn start(procs: usize) -> io::Result<Arc<Self>> {
         let sysmon = Sysmon::with_suspension(Config::default())?;
         let pool = Arc::new_cyclic(|this| Self {
             this: this.clone(),
             sysmon,
-            permits,
+            procs,
             queue: Mutex::default(),
             used: AtomicUsize::new(0),
             turns: Arc::default(),
@@ -101,11 +102,11 @@ impl Pool {
             self.used.fetch_add(1, SeqCst);
             drop(queue);
             self.sysmon.wake();
-            self.pass_permit_to_new_thread();
+            self.hand_off_p();
         }
     }
 
-    /// Takes the next turn, or else gives the caller's permit back.
+    /// Takes the next turn, or else gives the caller's P back.
     fn pop(&self) -> Option<Turn> {
         let mut queue = self.queue.lock().unwrap();
         if queue.is_empty() {
@@ -115,12 +116,12 @@ impl Pool {
         queue.pop_front()
     }
 
-    fn pass_permit_to_new_thread(&self) {
+    fn hand_off_p(&self) {
         let pool = self.this.upgrade().expect("the caller holds the pool");
         thread::spawn(move || pool.work());
     }
 
-    /// Takes turns for as long as this thread has a permit.
+    /// Takes turns for as long as this thread has a P.
     fn work(&self) {
         let me = self.sysmon.register(Worker {
             progress: Progress::default(),
@@ -167,7 +168,7 @@ impl Host for Pool {
     }
 
     fn has_spare(&self) -> bool {
-        self.used.load(SeqCst) < self.permits
+        self.used.load(SeqCst) < self.procs
     }
 
     fn stuck(&self, worker: &Arc<Worker>, sample: Sample, _: Event) -> bool {
@@ -180,7 +181,7 @@ impl Host for Pool {
         );
         let retaken = work_waits && worker.change(RUNNING, DETACHED);
         if retaken {
-            self.pass_permit_to_new_thread();
+            self.hand_off_p();
         }
         retaken
     }

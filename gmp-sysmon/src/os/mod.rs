@@ -1,24 +1,29 @@
 //! What differs between platforms. Only Linux can see into a thread or suspend one.
 
 #[cfg(target_os = "linux")]
-mod directory;
-#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
 mod futex;
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+mod handler_table;
 #[cfg(not(target_os = "linux"))]
 mod portable;
 #[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
 mod signal;
 #[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
 mod system_code;
 #[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
 mod thread;
 
 #[cfg(not(target_os = "linux"))]
-pub(crate) use portable::{Futex, Listing, Signal, Thread, favour_this_thread};
+pub(crate) use portable::{Futex, Signal, TableEntry, Thread, request_short_kernel_slice};
 #[cfg(target_os = "linux")]
 pub(crate) use {
-    directory::Listing,
     futex::Futex,
+    handler_table::TableEntry,
     signal::Signal,
-    thread::{Thread, favour_this_thread},
+    thread::{Thread, request_short_kernel_slice},
 };

@@ -7,16 +7,16 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Condvar, Mutex};
 use std::time::Duration;
 
-use crate::monitor::lock;
-use crate::suspend::Target;
-use crate::watch::Probe;
+use crate::retake::ThreadStats;
+use crate::suspend::HandlerState;
+use crate::util::lock;
 
 /// A word that one thread can sleep on.
 #[derive(Debug)]
 pub(crate) struct Futex {
     word: AtomicU32,
     /// Held from the sleeper's check to its sleep, so that no wake-up falls between them.
-    gate: Mutex<()>,
+    mutex: Mutex<()>,
     changed: Condvar,
 }
 
@@ -24,31 +24,31 @@ impl Futex {
     pub(crate) fn new(value: u32) -> Self {
         Self {
             word: value.into(),
-            gate: Mutex::new(()),
+            mutex: Mutex::new(()),
             changed: Condvar::new(),
         }
     }
 
     /// Sleeps if the word is `expected`, and returns whether that timed out. May end early.
     pub(crate) fn wait(&self, expected: u32, timeout: Option<Duration>) -> bool {
-        let gate = lock(&self.gate);
+        let guard = lock(&self.mutex);
         if self.word.load(Ordering::Relaxed) != expected {
             return false;
         }
         match timeout {
             Some(timeout) => self
                 .changed
-                .wait_timeout(gate, timeout)
+                .wait_timeout(guard, timeout)
                 .is_ok_and(|(_, wait)| wait.timed_out()),
             None => {
-                drop(self.changed.wait(gate));
+                drop(self.changed.wait(guard));
                 false
             }
         }
     }
 
     pub(crate) fn wake(&self) {
-        drop(lock(&self.gate));
+        drop(lock(&self.mutex));
         self.changed.notify_one();
     }
 }
@@ -71,7 +71,7 @@ impl Thread {
     }
 }
 
-impl Probe for Thread {
+impl ThreadStats for Thread {
     fn cpu_time(&self) -> Option<Duration> {
         None
     }
@@ -81,7 +81,7 @@ impl Probe for Thread {
     }
 }
 
-pub(crate) fn favour_this_thread() {}
+pub(crate) fn request_short_kernel_slice() {}
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Signal {}
@@ -104,10 +104,10 @@ impl Signal {
 }
 
 /// Never made, since no [`Signal`] is.
-pub(crate) struct Listing;
+pub(crate) struct TableEntry;
 
-impl Listing {
-    pub(crate) fn new(_: Target) -> Self {
+impl TableEntry {
+    pub(crate) fn new(_: HandlerState) -> Self {
         Self
     }
 }

@@ -13,9 +13,9 @@ use std::{io, mem, ptr};
 use nix::errno::Errno;
 use nix::unistd::getpid;
 
-use super::{Thread, directory, system_code};
-use crate::monitor::lock;
-use crate::watch::Probe;
+use super::{Thread, handler_table, system_code};
+use crate::retake::ThreadStats;
+use crate::util::lock;
 
 type Handler = unsafe extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
 
@@ -93,19 +93,22 @@ fn check(number: c_int) -> io::Result<()> {
     Err(io::Error::new(io::ErrorKind::Unsupported, why))
 }
 
-/// Suspends the thread if the monitor asked for that, and else passes the signal on.
+/// Suspends the thread if the monitor asked for that, and else passes the signal on. It stands
+/// where Go has `doSigPreempt`, but the thread sleeps here rather than switch stacks.
 ///
 /// # Safety
 ///
 /// The arguments must be those that the kernel gives to an `SA_SIGINFO` handler.
 unsafe extern "C" fn handle(number: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+    // The interrupted code may be about to read `errno`, which our system calls overwrite.
     let errno = Errno::last_raw();
     let mut ours = false;
     // SAFETY: the caller's promise.
     let (code, address) = unsafe { ((*info).si_code, interrupted_at(context.cast())) };
+    // The monitor sends with `tgkill`, so a signal that came any other way is not ours.
     if code == libc::SI_TKILL {
         let in_libc = system_code::contains(address);
-        directory::for_this_thread(|target| ours |= target.serve(in_libc));
+        handler_table::for_this_thread(|state| ours |= state.serve(in_libc));
     }
     Errno::set_raw(errno);
     if !ours {

@@ -8,12 +8,12 @@ use std::time::Duration;
 use nix::time::ClockId;
 use nix::unistd::gettid;
 
-use crate::watch::Probe;
+use crate::retake::ThreadStats;
 
 #[derive(Debug)]
 pub(crate) struct Thread {
     pub(super) tid: libc::pid_t,
-    /// Opened for each look, since thousands of workers must not use up descriptors.
+    /// Opened for each check, since thousands of workers must not use up descriptors.
     stat: Option<PathBuf>,
 }
 
@@ -28,7 +28,7 @@ impl Thread {
     }
 }
 
-impl Probe for Thread {
+impl ThreadStats for Thread {
     fn cpu_time(&self) -> Option<Duration> {
         // How the kernel encodes a thread's clock; `pthread_getcpuclockid` does the same.
         const PER_THREAD_SCHEDULER_CLOCK: libc::clockid_t = 0b110;
@@ -51,7 +51,7 @@ impl Probe for Thread {
 
 /// Asks for the shortest kernel time slice, which from Linux 6.12 lets a waking thread displace
 /// a hog at once instead of at a later tick. It needs no privilege and gives no more CPU time.
-pub(crate) fn favour_this_thread() {
+pub(crate) fn request_short_kernel_slice() {
     const SHORTEST_KERNEL_SLICE_NS: u64 = 100_000;
     // A filter may answer `sched_setattr` by killing the process, as systemd's `~@resources`
     // does, and there is no way to ask it first.

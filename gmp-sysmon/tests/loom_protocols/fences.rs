@@ -9,7 +9,7 @@ use std::{env, fs};
 
 use walkdir::WalkDir;
 
-const SOURCE: &str = include_str!("../../src/bell.rs");
+const SOURCE: &str = include_str!("../../src/parker.rs");
 /// Names the function whose fence this process goes without.
 const OMITTED: &str = "SYSMON_OMITTED_FENCE";
 /// Stands in that variable for the fence before `Monitor::wake` in gmp-core.
@@ -21,9 +21,9 @@ const SUSPENDED_THREAD: &str = "a_thread_that_is_suspended_is_never_slept_throug
 /// Each function that fences, and a model that must deadlock if it does not.
 const NEEDED_BY: [(&str, &str); 4] = [
     (CORE, BUSY_HOST),
-    ("arm", BUSY_HOST),
-    ("arm", SUSPENDED_THREAD),
-    ("fence_and_ring", SUSPENDED_THREAD),
+    ("prepare_park", BUSY_HOST),
+    ("prepare_park", SUSPENDED_THREAD),
+    ("fence_and_unpark", SUSPENDED_THREAD),
 ];
 
 fn fence_unless_omitted(function: &str, order: Ordering) {

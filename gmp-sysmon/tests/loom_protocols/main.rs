@@ -1,21 +1,21 @@
-//! The shipped suspension word and bell, under every interleaving. A lost wake-up shows as a
+//! The shipped `SuspendState` and `Parker`, under every interleaving. A lost wake-up shows as a
 //! deadlock.
 
-#[allow(dead_code)]
-#[path = "../../src/bell.rs"]
-mod bell;
 mod fences;
-#[path = "../../src/suspension.rs"]
-mod suspension;
+#[allow(dead_code)]
+#[path = "../../src/parker.rs"]
+mod parker;
+#[path = "../../src/suspend_state.rs"]
+mod suspend_state;
 
 use std::time::Duration;
 
-use bell::Bell;
 use loom::sync::atomic::Ordering::Relaxed;
 use loom::sync::atomic::{AtomicBool, AtomicU32};
 use loom::sync::{Arc, Mutex};
 use loom::thread;
-use suspension::Suspension;
+use parker::Parker;
+use suspend_state::SuspendState;
 
 /// In the model a timeout of zero passes at once, and any other never does.
 const AT_ONCE: Duration = Duration::ZERO;
@@ -67,7 +67,7 @@ mod sync {
     }
 }
 
-fn suspend(suspension: &Suspension) -> u32 {
+fn suspend(suspension: &SuspendState) -> u32 {
     let generation = suspension.request().unwrap();
     assert_eq!(suspension.requested(), Some(generation));
     suspension.accept(generation);
@@ -75,9 +75,9 @@ fn suspend(suspension: &Suspension) -> u32 {
 }
 
 #[test]
-fn a_resumed_thread_wakes_and_sees_its_permit() {
+fn a_resumed_thread_wakes_and_sees_its_p() {
     loom::model(|| {
-        let shared = Arc::new((Suspension::new(), AtomicBool::new(false)));
+        let shared = Arc::new((SuspendState::new(), AtomicBool::new(false)));
         let generation = suspend(&shared.0);
         let holder = Arc::clone(&shared);
         let holder = thread::spawn(move || {
@@ -97,28 +97,28 @@ fn a_suspension_ends_by_self_wake_or_by_ticket_and_never_both() {
     const CLAIMED: u32 = 2;
     loom::model(|| {
         let shared = Arc::new((
-            Suspension::new(),
+            SuspendState::new(),
             AtomicU32::new(OPEN),
             AtomicBool::new(false),
         ));
         let generation = suspend(&shared.0);
         let holder = Arc::clone(&shared);
         let holder = thread::spawn(move || {
-            let (suspension, ticket, permit) = &*holder;
+            let (suspension, ticket, has_p) = &*holder;
             // The monitor's look, then the ticket's claim.
             if let Some(generation) = suspension.suspended()
                 && ticket
                     .compare_exchange(OPEN, CLAIMED, Relaxed, Relaxed)
                     .is_ok()
             {
-                permit.store(true, Relaxed);
+                has_p.store(true, Relaxed);
                 assert!(
                     suspension.resume(generation),
                     "it left with a claimed ticket"
                 );
             }
         });
-        let (suspension, ticket, permit) = &*shared;
+        let (suspension, ticket, has_p) = &*shared;
         let mut voided = false;
         suspension.sleep(generation, AT_ONCE, || {
             voided = ticket
@@ -126,7 +126,7 @@ fn a_suspension_ends_by_self_wake_or_by_ticket_and_never_both() {
                 .is_ok();
             voided
         });
-        assert_ne!(voided, permit.load(Relaxed));
+        assert_ne!(voided, has_p.load(Relaxed));
         holder.join().unwrap();
     });
 }
@@ -134,7 +134,7 @@ fn a_suspension_ends_by_self_wake_or_by_ticket_and_never_both() {
 #[test]
 fn an_old_ticket_never_ends_a_later_suspension() {
     loom::model(|| {
-        let suspension = Arc::new(Suspension::new());
+        let suspension = Arc::new(SuspendState::new());
         let first = suspend(&suspension);
         let holder = Arc::clone(&suspension);
         let holder = thread::spawn(move || holder.resume(first));
@@ -149,19 +149,19 @@ fn an_old_ticket_never_ends_a_later_suspension() {
 
 /// One thread makes a change and tells the monitor, which sleeps without a timeout until it has
 /// seen that change.
-fn never_slept_through<T: 'static>(new: fn() -> T, change: fn(&T, &Bell), seen: fn(&T) -> bool) {
+fn never_slept_through<T: 'static>(new: fn() -> T, change: fn(&T, &Parker), seen: fn(&T) -> bool) {
     loom::model(move || {
-        let shared = Arc::new((new(), Bell::new()));
+        let shared = Arc::new((new(), Parker::new()));
         let changer = Arc::clone(&shared);
         let changer = thread::spawn(move || change(&changer.0, &changer.1));
-        let (state, bell) = &*shared;
+        let (state, parker) = &*shared;
         loop {
-            bell.arm();
+            parker.prepare_park();
             if seen(state) {
                 break;
             }
-            bell.sleep(None);
-            bell.disarm();
+            parker.park(None);
+            parker.end_park();
         }
         changer.join().unwrap();
     });
@@ -172,10 +172,10 @@ fn never_slept_through<T: 'static>(new: fn() -> T, change: fn(&T, &Bell), seen: 
 fn a_host_that_gets_busy_is_never_slept_through() {
     never_slept_through(
         || AtomicBool::new(false),
-        |busy, bell| {
+        |busy, parker| {
             busy.store(true, Relaxed);
             fences::fence_of_the_core();
-            bell.ring();
+            parker.unpark();
         },
         |busy| busy.load(Relaxed),
     );
@@ -185,10 +185,10 @@ fn a_host_that_gets_busy_is_never_slept_through() {
 #[test]
 fn a_thread_that_is_suspended_is_never_slept_through() {
     never_slept_through(
-        Suspension::new,
-        |suspension, bell| {
+        SuspendState::new,
+        |suspension, parker| {
             suspend(suspension);
-            bell.fence_and_ring();
+            parker.fence_and_unpark();
         },
         |suspension| suspension.suspended().is_some(),
     );
@@ -199,9 +199,9 @@ fn a_thread_that_is_suspended_is_never_slept_through() {
 fn a_change_under_a_lock_is_never_slept_through() {
     never_slept_through(
         || Mutex::new(false),
-        |registered, bell| {
+        |registered, parker| {
             *registered.lock().unwrap() = true;
-            bell.ring();
+            parker.unpark();
         },
         |registered| *registered.lock().unwrap(),
     );

@@ -31,7 +31,7 @@ fn calls_that_have_no_need_to_wait_yield_when_asked() {
         |stop| repeat(stop, gmp::checkpoint),
         |stop| repeat(stop, || gmp::sleep(Duration::ZERO)),
         |stop| repeat(stop, || gmp::sleep_until(Instant::now())),
-        |stop| repeat(stop, || (Waker::current().wake(), park("token")).1),
+        |stop| repeat(stop, || (Waker::current().wake(), park("notified")).1),
         |stop| repeat(stop, || gmp::sync::WaitGroup::new().wait()),
         |stop| {
             let (send, _) = unbounded();
@@ -114,7 +114,7 @@ fn ping_pong(stop: &Count, work: impl Fn() + Clone + Send + 'static) -> Vec<gmp:
 }
 
 #[test]
-fn a_chain_of_run_next_goroutines_shares_one_slice() {
+fn a_chain_of_runnext_goroutines_shares_one_slice() {
     each_setup(|setup| {
         let runtime = only_asking(setup);
         let (stop, turns) = (Count::default(), Count::default());

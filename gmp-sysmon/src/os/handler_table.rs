@@ -1,8 +1,11 @@
-//! How the signal handler finds its thread's [`Target`] without a thread-local.
+//! How the signal handler finds its thread's [`HandlerState`] without a thread-local.
 //!
-//! A list of nodes that are reused and never freed, so that it can be walked at any moment. A
-//! node belongs to the thread whose id it holds. Only that thread and its own handler touch the
-//! target, and the thread cannot free it while it is in the handler.
+//! In a library that was loaded with `dlopen`, the first use of a thread-local may allocate, which
+//! a handler must not. A worker may also have switched to other thread-locals, as gmp's do.
+//!
+//! So there is a list of nodes, which are reused and never freed so that it can be walked at any
+//! time. A node belongs to the thread whose id it holds. Only that thread and its own handler touch
+//! the state, and the thread cannot free it while it is in the handler.
 
 use std::marker::PhantomData;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -11,7 +14,7 @@ use std::{iter, ptr};
 
 use nix::unistd::gettid;
 
-use crate::suspend::Target;
+use crate::suspend::HandlerState;
 
 const VACANT: libc::pid_t = 0;
 
@@ -20,7 +23,7 @@ static HEAD: AtomicPtr<Node> = AtomicPtr::new(ptr::null_mut());
 #[derive(Default)]
 struct Node {
     tid: AtomicI32,
-    target: AtomicPtr<Target>,
+    state: AtomicPtr<HandlerState>,
     next: AtomicPtr<Node>,
 }
 
@@ -45,26 +48,26 @@ fn add_node(tid: libc::pid_t) -> &'static Node {
     node
 }
 
-/// Calls `visit` with each target of the calling thread, one per registration.
-pub(super) fn for_this_thread(mut visit: impl FnMut(&Target)) {
+/// Calls `visit` with each state of the calling thread, one per registration.
+pub(super) fn for_this_thread(mut visit: impl FnMut(&HandlerState)) {
     let tid = gettid().as_raw();
     for node in nodes().filter(|node| node.tid.load(Relaxed) == tid) {
-        // SAFETY: only this thread frees the target, after clearing the pointer. (If an earlier
-        // thread with this id leaked its listing, nobody does.) Pairs with `Listing::new`.
-        if let Some(target) = unsafe { node.target.load(Acquire).as_ref() } {
-            visit(target);
+        // SAFETY: only this thread frees the state, after clearing the pointer. (If an earlier
+        // thread with this id leaked its entry, nobody does.) Pairs with `TableEntry::new`.
+        if let Some(state) = unsafe { node.state.load(Acquire).as_ref() } {
+            visit(state);
         }
     }
 }
 
-/// The calling thread's entry in the directory.
-pub(crate) struct Listing {
+/// The calling thread's entry in the table.
+pub(crate) struct TableEntry {
     node: &'static Node,
     _not_send: PhantomData<*const ()>,
 }
 
-impl Listing {
-    pub(crate) fn new(target: Target) -> Self {
+impl TableEntry {
+    pub(crate) fn new(state: HandlerState) -> Self {
         let tid = gettid().as_raw();
         // The acquire pairs with the store of `VACANT` in `drop`.
         let claim = |node: &&Node| {
@@ -76,7 +79,7 @@ impl Listing {
         };
         let node = nodes().find(claim).unwrap_or_else(|| add_node(tid));
         // Pairs with the load in `for_this_thread`.
-        node.target.store(Box::into_raw(Box::new(target)), Release);
+        node.state.store(Box::into_raw(Box::new(state)), Release);
         Self {
             node,
             _not_send: PhantomData,
@@ -84,21 +87,21 @@ impl Listing {
     }
 }
 
-impl Drop for Listing {
+impl Drop for TableEntry {
     fn drop(&mut self) {
         // A signal that the monitor has just sent is delivered on the way back from this system
         // call, while the handler can still tell that it is ours.
         if gettid().as_raw() != self.node.tid.load(Relaxed) {
             // After a fork, or on a stack that changed threads. The owner's handler may be
-            // using the target, so leak it.
+            // using the state, so leak it.
             return;
         }
-        let target = self.node.target.swap(ptr::null_mut(), Relaxed);
-        // Pairs with the handler's load: it must see null before the target is freed.
+        let state = self.node.state.swap(ptr::null_mut(), Relaxed);
+        // Pairs with the handler's load: it must see null before the state is freed.
         compiler_fence(SeqCst);
         // Pairs with the claim in `new`.
         self.node.tid.store(VACANT, Release);
         // SAFETY: it came from `Box::into_raw` in `new`, and no handler can reach it any more.
-        drop(unsafe { Box::from_raw(target) });
+        drop(unsafe { Box::from_raw(state) });
     }
 }

@@ -23,13 +23,13 @@ const STATE_BITS: u32 = 2;
 const STATE_MASK: u32 = (1 << STATE_BITS) - 1;
 
 #[derive(Debug)]
-pub(crate) struct Suspension(Futex);
+pub(crate) struct SuspendState(Futex);
 
 fn word(generation: u32, state: u32) -> u32 {
     generation << STATE_BITS | state
 }
 
-impl Suspension {
+impl SuspendState {
     pub(crate) fn new() -> Self {
         Self(Futex::new(word(0, RUNNING)))
     }
@@ -38,7 +38,8 @@ impl Suspension {
     pub(crate) fn request(&self) -> Option<u32> {
         let current = self.generation_in(RUNNING)?;
         let next = word(current + 1, REQUESTED);
-        // Only the monitor leaves `RUNNING`. Pairs with the load in `generation_in`.
+        // Only the monitor leaves `RUNNING`, so this needs no CAS.
+        // Pairs with the load in `generation_in`.
         self.0.swap(next, Release);
         Some(next >> STATE_BITS)
     }
@@ -88,7 +89,7 @@ impl Suspension {
     }
 
     fn generation_in(&self, state: u32) -> Option<u32> {
-        // Pairs with `step` and `request`: a resumed thread sees the permit it was handed.
+        // Pairs with `step` and `request`: a resumed thread sees the P it was handed.
         let current = self.0.load(Acquire);
         (current & STATE_MASK == state).then_some(current >> STATE_BITS)
     }

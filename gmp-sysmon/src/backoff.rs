@@ -1,15 +1,22 @@
-//! How long the monitor sleeps between rounds. Pure: no clock and no threads.
+//! How long the monitor sleeps between rounds: `delay` and `idle` in Go's `sysmon`.
+//!
+//! A short sleep finds a stuck worker soon, and a long one costs little CPU. So the monitor sleeps
+//! briefly after a retake, since more tend to follow, and ever longer while nothing happens.
 
 use std::time::Duration;
 
+use crate::config::DEFAULT_TIME_SLICE;
+
 pub(crate) const SHORTEST_SLEEP: Duration = Duration::from_micros(20);
-pub(crate) const LONGEST_SLEEP: Duration = Duration::from_millis(10);
+/// With this, a slice is first seen at most one default slice after it began.
+pub(crate) const LONGEST_SLEEP: Duration = DEFAULT_TIME_SLICE;
 /// Rounds without a retake before the sleep starts to double.
-const PATIENCE: u32 = 50;
+const ROUNDS_BEFORE_BACKOFF: u32 = 50;
 
 /// How much the host has to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Load {
+    /// No P is in use.
     Idle,
     /// Something runs, and new work would start at once.
     Light,
@@ -29,16 +36,19 @@ pub(crate) struct Round {
 }
 
 #[derive(Debug)]
-pub(crate) struct Pace {
+pub(crate) struct Backoff {
     busy_sleep: Duration,
+    /// The sleep under light load.
     delay: Duration,
+    /// Rounds since the last retake or wake-up.
     quiet_rounds: u32,
+    /// The last round found the host idle, and nobody has woken the monitor since.
     was_idle: bool,
     /// The sum of the sleeps since a worker was last seen to be anything but idle.
     workers_idle_for: Duration,
 }
 
-impl Pace {
+impl Backoff {
     pub(crate) fn new(busy_sleep: Duration) -> Self {
         Self {
             busy_sleep,
@@ -54,15 +64,17 @@ impl Pace {
         let delay = match round.load {
             _ if round.retook => SHORTEST_SLEEP,
             Load::Idle if self.was_idle => return round.due_in,
-            // Linger, or a host that is idle between requests would pay to wake us for each.
+            // Take one short sleep before parking. Otherwise a host that is idle between requests
+            // would pay to wake us for each.
             Load::Idle => self.busy_sleep,
             Load::Light => self.delay,
             // A host need not implement `is_idle`. It will then not wake us either, so we go on
-            // looking, but ever more rarely: a task is found late by an eighth of the lull before it.
+            // looking, but ever more rarely: a task is found late by an eighth of the time idle.
             Load::Full if round.workers_idle => {
                 let backed_off = (self.workers_idle_for / 8).min(LONGEST_SLEEP);
                 self.delay.min(self.busy_sleep).max(backed_off)
             }
+            // Go's monitor sleeps up to 10 ms here. Ours has to find calls that nobody announced.
             Load::Full => self.delay.min(self.busy_sleep),
         };
         Some(round.due_in.map_or(delay, |due_in| due_in.min(delay)))
@@ -81,9 +93,9 @@ impl Pace {
         if round.retook {
             (self.delay, self.quiet_rounds) = (SHORTEST_SLEEP, 0);
         } else if woken {
-            // Naps this short need no waking, so the host is spared that cost for a while.
+            // Sleeps this short need no waking, so the host is spared that cost for a while.
             (self.delay, self.quiet_rounds) = (self.busy_sleep, 0);
-        } else if self.quiet_rounds > PATIENCE {
+        } else if self.quiet_rounds > ROUNDS_BEFORE_BACKOFF {
             self.delay = (self.delay * 2).min(LONGEST_SLEEP);
         }
     }
@@ -104,10 +116,10 @@ mod tests {
         }
     }
 
-    fn sleeps(pace: &mut Pace, round: Round, count: usize) -> Vec<Option<u128>> {
+    fn sleeps(backoff: &mut Backoff, round: Round, count: usize) -> Vec<Option<u128>> {
         let next = |_| {
-            let sleep = pace.sleep_after(round);
-            pace.slept(round, false);
+            let sleep = backoff.sleep_after(round);
+            backoff.slept(round, false);
             sleep.map(|sleep| sleep.as_micros())
         };
         (0..count).map(next).collect()
@@ -115,29 +127,29 @@ mod tests {
 
     #[test]
     fn backs_off_from_20_us_to_10_ms_until_a_retake() {
-        let mut pace = Pace::new(BUSY);
-        assert_eq!(sleeps(&mut pace, round(Load::Light), 51), [Some(20); 51]);
+        let mut backoff = Backoff::new(BUSY);
+        assert_eq!(sleeps(&mut backoff, round(Load::Light), 51), [Some(20); 51]);
         let doubling = [40, 80, 160, 320, 640, 1280, 2560, 5120, 10_000, 10_000];
         assert_eq!(
-            sleeps(&mut pace, round(Load::Light), 10),
+            sleeps(&mut backoff, round(Load::Light), 10),
             doubling.map(Some)
         );
         let retake = Round {
             retook: true,
             ..round(Load::Light)
         };
-        assert_eq!(sleeps(&mut pace, retake, 1), [Some(20)]);
-        assert_eq!(sleeps(&mut pace, round(Load::Light), 50), [Some(20); 50]);
+        assert_eq!(sleeps(&mut backoff, retake, 1), [Some(20)]);
+        assert_eq!(sleeps(&mut backoff, round(Load::Light), 50), [Some(20); 50]);
     }
 
     #[test]
     fn waiting_work_and_deadlines_cut_the_back_off_short() {
-        let mut pace = Pace::new(BUSY);
-        sleeps(&mut pace, round(Load::Light), 100);
-        assert_eq!(pace.sleep_after(round(Load::Full)), Some(BUSY));
+        let mut backoff = Backoff::new(BUSY);
+        sleeps(&mut backoff, round(Load::Light), 100);
+        assert_eq!(backoff.sleep_after(round(Load::Full)), Some(BUSY));
         let due_in = Some(Duration::from_micros(123));
         assert_eq!(
-            pace.sleep_after(Round {
+            backoff.sleep_after(Round {
                 due_in,
                 ..round(Load::Light)
             }),
@@ -147,23 +159,29 @@ mod tests {
 
     #[test]
     fn idle_workers_are_looked_at_ever_more_rarely_until_one_is_busy() {
-        let mut pace = Pace::new(BUSY);
-        let lull = Round {
+        let mut backoff = Backoff::new(BUSY);
+        let all_idle = Round {
             workers_idle: true,
             ..round(Load::Full)
         };
-        let during_lull = sleeps(&mut pace, lull, 200);
-        assert!(during_lull.is_sorted());
-        assert_eq!((during_lull[0], during_lull[199]), (Some(20), Some(10_000)));
-        assert_eq!(sleeps(&mut pace, round(Load::Full), 1), [Some(400)]);
-        assert_eq!(sleeps(&mut pace, lull, 5), [Some(400); 5]);
+        let while_idle = sleeps(&mut backoff, all_idle, 200);
+        assert!(while_idle.is_sorted());
+        assert_eq!((while_idle[0], while_idle[199]), (Some(20), Some(10_000)));
+        assert_eq!(sleeps(&mut backoff, round(Load::Full), 1), [Some(400)]);
+        assert_eq!(sleeps(&mut backoff, all_idle, 5), [Some(400); 5]);
     }
 
     #[test]
-    fn an_idle_host_gets_one_nap_and_then_deep_sleep() {
-        let mut pace = Pace::new(BUSY);
-        assert_eq!(sleeps(&mut pace, round(Load::Idle), 2), [Some(400), None]);
-        pace.slept(round(Load::Idle), true);
-        assert_eq!(sleeps(&mut pace, round(Load::Idle), 2), [Some(400), None]);
+    fn an_idle_host_gets_one_short_sleep_and_then_the_monitor_parks() {
+        let mut backoff = Backoff::new(BUSY);
+        assert_eq!(
+            sleeps(&mut backoff, round(Load::Idle), 2),
+            [Some(400), None]
+        );
+        backoff.slept(round(Load::Idle), true);
+        assert_eq!(
+            sleeps(&mut backoff, round(Load::Idle), 2),
+            [Some(400), None]
+        );
     }
 }

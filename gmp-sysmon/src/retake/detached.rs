@@ -1,0 +1,102 @@
+//! What to do about a worker that has lost its P and carries on with its task.
+//!
+//! While it sleeps in the kernel it costs no core, and a signal could make its call fail with
+//! `EINTR`, so it is left alone. Once it burns CPU, more threads run than there are Ps, so it is
+//! suspended.
+
+use std::time::{Duration, Instant};
+
+use super::{Action, Conditions, Decision, ThreadStats};
+use crate::backoff::{LONGEST_SLEEP, Load};
+
+/// The least time between two checks of a sleeping worker.
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(1);
+/// The most, while the host is idle. It is [`LONGEST_SLEEP`] otherwise.
+const LONGEST_IDLE_INTERVAL: Duration = Duration::from_millis(100);
+
+/// What the last check found.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Detached {
+    Asleep {
+        since: Instant,
+        checked: Instant,
+        cpu: Duration,
+    },
+    /// Awake at every check since the last sleep. It is suspended once its CPU time reaches `limit`.
+    Awake {
+        next_check: Instant,
+        limit: Duration,
+    },
+}
+
+impl Detached {
+    /// A worker that is suspended at the next check if it is still awake.
+    pub(super) fn out_of_grace(now: Instant) -> Self {
+        Self::Awake {
+            next_check: now,
+            limit: Duration::ZERO,
+        }
+    }
+
+    /// Nothing announces the end of an unannounced call, so a sleeping worker is polled: the longer
+    /// it has slept, the more rarely.
+    fn next_check(self, load: Load) -> Instant {
+        match self {
+            Self::Awake { next_check, .. } => next_check,
+            Self::Asleep { since, checked, .. } => {
+                let longest = if load == Load::Idle {
+                    LONGEST_IDLE_INTERVAL
+                } else {
+                    LONGEST_SLEEP
+                };
+                let slept = checked - since;
+                checked + (slept / 8).clamp(SHORTEST_INTERVAL, longest)
+            }
+        }
+    }
+}
+
+/// `None` if the kernel cannot tell, or the thread has ended. It is then left alone.
+pub(super) fn decide(
+    last: &mut Option<Detached>,
+    Conditions { now, config, load }: Conditions,
+    thread: &impl ThreadStats,
+) -> Option<Decision> {
+    // Thousands of workers may be blocked at once, too many to check in every round.
+    let due = last.map(|last| last.next_check(load));
+    if due.is_some_and(|due| now < due) {
+        return Some(Decision::wait_until(due));
+    }
+
+    let cpu = thread.cpu_time()?;
+    let next_check = now + config.grace;
+    let asleep_since = |since| Detached::Asleep {
+        since,
+        checked: now,
+        cpu,
+    };
+    let mut action = None;
+    let found = match *last {
+        // It has not run since it was seen asleep, which spares the costly question.
+        Some(Detached::Asleep {
+            since, cpu: before, ..
+        }) if cpu == before => asleep_since(since),
+        _ if thread.is_asleep()? => asleep_since(now),
+        // The limit stays, so if the handler declines, the next check sends another signal.
+        Some(Detached::Awake { limit, .. }) => {
+            action = (cpu >= limit).then_some(Action::Suspend);
+            Detached::Awake { next_check, limit }
+        }
+        // It may only be on its way from one blocking call to the next, so it gets a grace. That is
+        // counted in CPU time, so that waiting for a core does not use it up.
+        _ => Detached::Awake {
+            next_check,
+            limit: cpu + config.grace,
+        },
+    };
+    *last = Some(found);
+    Some(Decision {
+        action,
+        due: Some(found.next_check(load)),
+    })
+}
