@@ -4,11 +4,7 @@ use std::io::{self, Write};
 use std::sync::Once;
 use std::{panic, thread};
 
-use signal_hook::iterator::Signals;
-
-use super::stderr::Stderr;
-use super::{describe_current, dump, ignore_this_thread};
-use crate::util::ShortLock;
+use super::describe_current;
 
 /// Puts a line that names the goroutine before whatever the present hook prints.
 pub(super) fn name_goroutines_in_panics() {
@@ -29,12 +25,22 @@ pub(super) fn name_goroutines_in_panics() {
     });
 }
 
+/// Starts, once for the process, a thread that prints a dump at each SIGQUIT. A dump allocates and
+/// takes locks, so it cannot be made in the signal handler.
+#[cfg(feature = "sigquit")]
 pub(super) fn dump_on_sigquit() -> io::Result<()> {
+    use signal_hook::iterator::Signals;
+
+    use super::stderr::Stderr;
+    use super::{dump, ignore_this_thread};
+    use crate::util::ShortLock;
+
     static INSTALLED: ShortLock<bool> = ShortLock::new(false);
     INSTALLED.with(|installed| {
         if !*installed {
             let (stderr, mut signals) = (Stderr::open()?, Signals::new([libc::SIGQUIT])?);
-            (thread::Builder::new().name("gmp-sigquit".into())).spawn(move || {
+            let builder = thread::Builder::new().name("gmp-sigquit".into());
+            builder.spawn(move || {
                 ignore_this_thread();
                 for _ in signals.forever() {
                     stderr.print(&format!("SIGQUIT\n{}", dump()));
@@ -44,4 +50,12 @@ pub(super) fn dump_on_sigquit() -> io::Result<()> {
         }
         Ok(())
     })
+}
+
+/// Warns and goes on: a program should not fail to start for want of a diagnostic.
+#[cfg(not(feature = "sigquit"))]
+pub(super) fn dump_on_sigquit() -> io::Result<()> {
+    let warning = "gmp: SIGQUIT will print no dump: gmp was built without its feature `sigquit`";
+    let _ = writeln!(io::stderr(), "{warning}");
+    Ok(())
 }

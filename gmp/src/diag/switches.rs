@@ -84,7 +84,8 @@ impl Diagnostics {
     }
 
     /// `sigquit`: from now on SIGQUIT prints a [`dump`](super::dump) on standard
-    /// error, and no longer ends the process.
+    /// error, and no longer ends the process. Without the default feature of the
+    /// same name, the runtime only warns that it cannot do so.
     pub fn sigquit(mut self, on: bool) -> Self {
         self.sigquit = Some(on);
         self
