@@ -1,5 +1,8 @@
 //! The standard composition: core, policy, monitor and poller.
 
+// Only to pass on the promise of `share_thread_locals`.
+#![allow(unsafe_code)]
+
 use std::fmt;
 use std::time::Duration;
 
@@ -38,7 +41,7 @@ where
 /// # Ok::<(), gmp::BuildError>(())
 /// ```
 ///
-/// What the code leaves open, the environment may set. Letter case and spaces
+/// What the code leaves unset, the environment may set. Letter case and spaces
 /// round a value do not matter, and an empty variable is as good as unset.
 ///
 /// | variable | stands in for | example |
@@ -49,12 +52,12 @@ where
 #[must_use = "it starts nothing until `build`"]
 pub struct Builder<Pol = Go> {
     core: gmp_core::Builder<Pol>,
-    chosen: Chosen,
+    in_code: SetInCode,
 }
 
 /// The choices that the code has made, and that the environment cannot change.
 #[derive(Clone, Copy, Default)]
-struct Chosen {
+struct SetInCode {
     policy: bool,
     procs: bool,
     diagnostics: Diagnostics,
@@ -65,7 +68,7 @@ impl Builder {
     pub fn new() -> Self {
         Self {
             core: gmp_core::Builder::new(Go::tuned()).monitor(RuntimeMonitor::default()),
-            chosen: Chosen::default(),
+            in_code: SetInCode::default(),
         }
     }
 }
@@ -73,7 +76,7 @@ impl Builder {
 impl<Pol: Policy<Runnable>> Builder<Pol> {
     /// Replaces the policy, which is `GMP_POLICY` or else [`Go::tuned`].
     pub fn policy<New: Policy<Runnable>>(mut self, policy: New) -> Builder<New> {
-        self.chosen.policy = true;
+        self.in_code.policy = true;
         self.map(|core| core.policy(policy))
     }
 
@@ -90,9 +93,10 @@ impl<Pol: Policy<Runnable>> Builder<Pol> {
 
     /// How many goroutines may run at once, up to [`MAX_PROCS`](crate::MAX_PROCS).
     /// The default is `GMP_PROCS`, or else follows the CPUs that affinity and
-    /// container quota allow.
+    /// container quota allow. It is Go's `GOMAXPROCS`.
+    #[doc(alias = "GOMAXPROCS")]
     pub fn procs(mut self, procs: usize) -> Self {
-        self.chosen.procs = true;
+        self.in_code.procs = true;
         self.map(|core| core.procs(procs))
     }
 
@@ -103,7 +107,9 @@ impl<Pol: Policy<Runnable>> Builder<Pol> {
     }
 
     /// The most threads that run goroutines, 10,000 by default. At the limit
-    /// work waits, and a goroutine that needs a thread to itself fails.
+    /// work waits, and a goroutine that needs a thread to itself fails. Go's twin is
+    /// `debug.SetMaxThreads`.
+    #[doc(alias = "SetMaxThreads")]
     pub fn max_threads(self, threads: usize) -> Self {
         self.map(|core| core.max_threads(threads))
     }
@@ -121,7 +127,7 @@ impl<Pol: Policy<Runnable>> Builder<Pol> {
 
     /// What the runtime reports without being asked.
     pub fn diagnostics(mut self, diagnostics: Diagnostics) -> Self {
-        self.chosen.diagnostics = diagnostics;
+        self.in_code.diagnostics = diagnostics;
         self
     }
 
@@ -149,16 +155,21 @@ impl<Pol: Policy<Runnable>> Builder<Pol> {
     /// A setting is out of range, a variable has a value that means nothing, the
     /// mode cannot be had, or the system refuses a thread or a descriptor.
     pub fn build(self) -> Result<Runtime, BuildError> {
-        let Self { core, chosen } = self;
-        let diagnostics = settings::diagnostics(chosen.diagnostics)?;
+        let Self { core, in_code } = self;
+        let diagnostics = settings::diagnostics(in_code.diagnostics)?;
         let mut core = core.detect_deadlock(diagnostics.detects_deadlock());
-        if !chosen.procs
+        if !in_code.procs
             && let Some(procs) = settings::procs()?
         {
             core = core.procs(procs);
         }
-        let spec = (!chosen.policy).then(settings::policy).transpose()?;
-        let mut runtime = match spec.flatten() {
+        // A policy from the environment has another type than `Pol`, so each arm builds.
+        let spec = if in_code.policy {
+            None
+        } else {
+            settings::policy()?
+        };
+        let mut runtime = match spec {
             Some(spec) => start_composed(core.policy(spec.build()))?,
             None => start(core)?,
         };
@@ -172,7 +183,7 @@ impl<Pol: Policy<Runnable>> Builder<Pol> {
     ) -> Builder<New> {
         Builder {
             core: change(self.core),
-            chosen: self.chosen,
+            in_code: self.in_code,
         }
     }
 }

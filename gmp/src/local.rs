@@ -94,7 +94,7 @@ impl<T: 'static> LocalKey<T> {
     /// If the value is being dropped, or has been.
     #[track_caller]
     pub fn with<F: FnOnce(&T) -> R, R>(&'static self, access: F) -> R {
-        alive(self.try_with(access))
+        unwrap_access(self.try_with(access))
     }
 
     /// Like [`with`](Self::with), for a destructor that may run after this value's.
@@ -138,12 +138,12 @@ impl<T: 'static> LocalKey<T> {
     fn store<V>(&'static self, new: V, wrap: fn(V) -> T, replace: fn(&T, V) -> V) {
         let new = Cell::new(Some(new));
         let init = || wrap(new.take().expect("a value is made once"));
-        alive(self.try_with_init(init, |old| new.take().map(|new| replace(old, new))));
+        unwrap_access(self.try_with_init(init, |old| new.take().map(|new| replace(old, new))));
     }
 }
 
 #[track_caller]
-fn alive<R>(accessed: Result<R, AccessError>) -> R {
+fn unwrap_access<R>(accessed: Result<R, AccessError>) -> R {
     match accessed {
         Ok(result) => result,
         Err(error) => panic!("{error}"),
@@ -226,6 +226,8 @@ impl<T: 'static> fmt::Debug for LocalKey<T> {
 
 /// The current goroutine's value for `Key`. `None` if there is no goroutine.
 fn find<Key: 'static, T: 'static>(init: &mut dyn FnMut() -> T) -> Option<Found<T>> {
+    // The core drops values in the reverse of the order in which they were made, so asking for this
+    // one first makes it outlast the others.
     let dropped = goroutine_local(DroppedKeys::default)?;
     if dropped.0.borrow().contains(&TypeId::of::<Key>()) {
         return Some(Err(AccessError));
@@ -239,11 +241,11 @@ fn find<Key: 'static, T: 'static>(init: &mut dyn FnMut() -> T) -> Option<Found<T
     Some(Ok(keyed))
 }
 
-/// Keeps a destructor from making a dropped value anew, which could go on for ever. It is made
-/// before any value, and so outlasts them all.
+/// Keeps a destructor from making a dropped value anew, which could go on for ever.
 #[derive(Default)]
 struct DroppedKeys(RefCell<Vec<TypeId>>);
 
+/// A value, in a type that `Key` makes its own. Dropping it records the key as dropped.
 struct Keyed<Key: 'static, T> {
     value: T,
     /// Unset in a value that was not kept, because its initialiser had set another.

@@ -1,5 +1,5 @@
 //! Settings from the environment. `Builder::build` reads each one only if the
-//! code has left that choice open.
+//! code has not set it.
 
 use std::env;
 
@@ -21,9 +21,9 @@ pub(crate) fn policy() -> Result<Option<Spec>, BuildError> {
     read("GMP_POLICY", str::parse)
 }
 
-/// `GMP_DEBUG`: those diagnostics that `chosen` leaves open.
-pub(crate) fn diagnostics(chosen: Diagnostics) -> Result<Diagnostics, BuildError> {
-    Ok(read("GMP_DEBUG", |text| chosen.or_parse(text))?.unwrap_or(chosen))
+/// `GMP_DEBUG`: those diagnostics that `in_code` leaves unset.
+pub(crate) fn diagnostics(in_code: Diagnostics) -> Result<Diagnostics, BuildError> {
+    Ok(read("GMP_DEBUG", |text| in_code.or_parse(text))?.unwrap_or(in_code))
 }
 
 /// Parses a variable without its outer spaces. An empty one is as good as unset.
@@ -34,7 +34,8 @@ fn read<V, E: ToString>(
     let value = env::var_os(variable).unwrap_or_default();
     let value = value.to_string_lossy();
     let text = Some(value.trim()).filter(|text| !text.is_empty());
-    (text.map(parse).transpose()).map_err(|reason| BuildError::Environment {
+    let parsed = text.map(parse).transpose();
+    parsed.map_err(|reason| BuildError::Environment {
         variable,
         value: value.into_owned(),
         reason: reason.to_string(),

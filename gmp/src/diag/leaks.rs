@@ -6,7 +6,7 @@ use gmp_core::Runtime;
 
 /// How long goroutines that are all parked may take to wake and end.
 const GRACE: Duration = Duration::from_millis(500);
-/// How long those that are at work may take, as on a loaded machine.
+/// How long those that are running or runnable may take, as on a loaded machine.
 const LONGEST_GRACE: Duration = Duration::from_secs(5);
 
 /// Checks that every goroutine of `runtime` has ended. Call it last in a test,
@@ -26,14 +26,14 @@ const LONGEST_GRACE: Duration = Duration::from_secs(5);
 #[track_caller]
 pub fn assert_no_leaks(runtime: &Runtime) {
     let start = Instant::now();
-    let (mut last_at_work, mut pause) = (start, Duration::from_micros(50));
-    while last_at_work.elapsed() < GRACE && start.elapsed() < LONGEST_GRACE {
+    let (mut last_active, mut pause) = (start, Duration::from_micros(50));
+    while last_active.elapsed() < GRACE && start.elapsed() < LONGEST_GRACE {
         let goroutines = runtime.metrics().goroutines;
         if goroutines.total() == 0 {
             return;
         }
         if goroutines.total() > goroutines.waiting {
-            last_at_work = Instant::now();
+            last_active = Instant::now();
         }
         gmp_core::sleep(pause);
         pause = (2 * pause).min(GRACE / 20);

@@ -11,21 +11,26 @@ use super::{Dump, Inspector, Metrics, ProcessorInfo, ProcessorState, ThreadState
 pub(super) fn start(runtime: Inspector, period: Duration, detail: bool) -> io::Result<Periodic> {
     let stderr = Stderr::open()?;
     Periodic::start("gmp-schedtrace", period, move || {
-        let text = match detail {
-            false => runtime.metrics().map(|metrics| Line(&metrics).to_string()),
-            true => runtime.dump().map(|dump| Detail(&dump).to_string()),
+        let text = if detail {
+            runtime.dump().map(|dump| Detail(&dump).to_string())
+        } else {
+            runtime.metrics().map(|metrics| Line(&metrics).to_string())
         };
         stderr.print(&text.unwrap_or_default());
     })
 }
 
+/// One line, with the fields of Go's in Go's order, and then three of our own.
 struct Line<'a>(&'a Metrics);
 
 impl Display for Line<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let Self(metrics) = self;
         let (ps, ms, gs) = (&metrics.processors, &metrics.threads, metrics.goroutines);
-        let idle_ps = (ps.iter().filter(|p| p.state == ProcessorState::Idle)).count();
+        let idle_ps = ps
+            .iter()
+            .filter(|p| p.state == ProcessorState::Idle)
+            .count();
         let idle_ms = ms.iter().filter(|m| m.state == ThreadState::Idle).count();
         let needs_spinner = gs.runnable > 0 && idle_ps == 0 && metrics.spinners == 0;
         let each = |value: fn(&ProcessorInfo) -> u64| -> String {
@@ -51,21 +56,28 @@ impl Display for Line<'_> {
     }
 }
 
+/// Go's `scheddetail`: that line, and then one for each P, M and goroutine.
 struct Detail<'a>(&'a Dump);
 
 impl Display for Detail<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         for metrics in &self.0.runtimes {
             Line(metrics).fmt(f)?;
-            (metrics.processors.iter()).try_for_each(|p| writeln!(f, "  {p}"))?;
-            (metrics.threads.iter()).try_for_each(|m| writeln!(f, "  {m}"))?;
+            for p in &metrics.processors {
+                writeln!(f, "  {p}")?;
+            }
+            for m in &metrics.threads {
+                writeln!(f, "  {m}")?;
+            }
         }
         for group in &self.0.groups {
             let state = match group.wait {
                 Some(wait) => format!("waiting [{}]", wait.reason.escape_debug()),
                 None => format!("{:?}", group.state).to_lowercase(),
             };
-            (group.members.iter()).try_for_each(|g| writeln!(f, "  {g}: {state}"))?;
+            for g in &group.members {
+                writeln!(f, "  {g}: {state}")?;
+            }
         }
         Ok(())
     }

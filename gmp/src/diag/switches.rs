@@ -12,7 +12,7 @@ const KEYS: &str = "deadlock, events, latency, panicnames, scheddetail, schedtra
 /// What a runtime reports without being asked. See
 /// [`Builder::diagnostics`](crate::Builder::diagnostics).
 ///
-/// What is left open here, `GMP_DEBUG` may set, as in `schedtrace=1000,sigquit=1`.
+/// What is left unset here, `GMP_DEBUG` may set, as in `schedtrace=1000,sigquit=1`.
 /// Each method names its key.
 ///
 /// ```
@@ -35,7 +35,7 @@ pub struct Diagnostics {
 }
 
 impl Diagnostics {
-    /// Leaves everything open.
+    /// Leaves everything unset.
     pub fn new() -> Self {
         Self::default()
     }
@@ -77,7 +77,8 @@ impl Diagnostics {
     }
 
     /// `schedtrace`, in milliseconds: prints a line about the scheduler on standard
-    /// error each period. Zero prints none.
+    /// error each period. Zero prints none. It is Go's `GODEBUG=schedtrace`.
+    #[doc(alias = "GODEBUG")]
     pub fn schedtrace(mut self, period: Duration) -> Self {
         self.schedtrace = Some(period);
         self
@@ -91,7 +92,7 @@ impl Diagnostics {
         self
     }
 
-    /// Sets what is still open from the text of `GMP_DEBUG`.
+    /// Sets what is still unset from the text of `GMP_DEBUG`.
     pub(crate) fn or_parse(self, text: &str) -> Result<Self, String> {
         let (mut all, text) = (self, text.to_lowercase());
         // From the end, so that the last of two equal keys counts.

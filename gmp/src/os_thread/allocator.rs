@@ -1,9 +1,12 @@
 //! A global allocator that sees kernel threads, not goroutines.
 //!
 //! The runtime allocates too, so this is called from everywhere: in a G, in the
-//! scheduler between two Gs, and by the destructors of a slot that is retiring.
+//! scheduler between two Gs, and by the destructors of the thread-locals of a stack
+//! that is being freed.
 //! That is safe because `with_os_thread_locals` neither allocates, locks nor
-//! switches goroutines, and only calls its closure where it finds no slot.
+//! switches goroutines, and only calls its closure on a stack that is not a G's.
+
+#![allow(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::sync::atomic::AtomicPtr;

@@ -26,7 +26,8 @@ impl Fields {
         fields
     }
 
-    pub(super) fn lend<R>(&self, work: impl FnOnce(&ValueSet<'_>) -> R) -> R {
+    /// Calls `work` with the copy in the form that a subscriber takes.
+    pub(super) fn with_value_set<R>(&self, work: impl FnOnce(&ValueSet<'_>) -> R) -> R {
         let values = self.values.iter();
         let values: Vec<_> = values.map(|v| Some(v.as_deref()? as &dyn Value)).collect();
         // Hidden from tracing's docs, but its macros expand to this call, and

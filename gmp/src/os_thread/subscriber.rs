@@ -6,7 +6,10 @@
 //! |---|---|---|
 //! | the spans that are entered | `enter`, `exit`, `current_span`, events | the G's thread-locals |
 //! | a shard of its storage, of which there are 4,096 | `new_span`, `try_close` | the M's |
-//! | the verdicts of per-layer filters, from `enabled` until the span or event is made | both | the M's for a span, the G's for an event |
+//! | the results of per-layer filters, from `enabled` until the span or event is made | both | the M's for a span, the G's for an event |
+
+// Only to pass on `downcast_raw`.
+#![allow(unsafe_code)]
 
 use std::any::TypeId;
 use std::cell::Cell;
@@ -20,8 +23,8 @@ use super::fields::Fields;
 use crate::{current_id, with_os_thread_locals};
 
 thread_local! {
-    /// The goroutine and the span that the filters on this thread last ruled on.
-    static RULED_ON: Cell<Option<(Option<u64>, Identifier)>> = const { Cell::new(None) };
+    /// The goroutine and the span that the filters on this thread were last asked about.
+    static LAST_FILTERED: Cell<Option<(Option<u64>, Identifier)>> = const { Cell::new(None) };
 }
 
 /// Lets any number of goroutines make spans.
@@ -65,7 +68,7 @@ impl<S> Subscriber<S> {
 /// Whether the caller's thread-locals are other than its kernel thread's.
 #[inline(never)]
 fn on_private_thread_locals() -> bool {
-    let address = || RULED_ON.with(|cell| ptr::from_ref(cell).addr());
+    let address = || LAST_FILTERED.with(|cell| ptr::from_ref(cell).addr());
     address() != with_os_thread_locals(address)
 }
 
@@ -74,9 +77,9 @@ impl<S: tracing_core::Subscriber + Sync> tracing_core::Subscriber for Subscriber
         if !metadata.is_span() {
             return self.0.enabled(metadata);
         }
-        let asker = (current_id(), metadata.callsite());
+        let g_and_span = (current_id(), metadata.callsite());
         with_os_thread_locals(|| {
-            RULED_ON.set(Some(asker));
+            LAST_FILTERED.set(Some(g_and_span));
             self.0.enabled(metadata)
         })
     }
@@ -85,19 +88,22 @@ impl<S: tracing_core::Subscriber + Sync> tracing_core::Subscriber for Subscriber
         if !on_private_thread_locals() {
             return self.0.new_span(span);
         }
-        let parent = match span.is_contextual() {
-            true => self.0.current_span().id().cloned(),
-            false => span.parent().cloned(),
+        // The entered spans are in the G's thread-locals, so the parent must be found before we
+        // leave those.
+        let parent = if span.is_contextual() {
+            self.0.current_span().id().cloned()
+        } else {
+            span.parent().cloned()
         };
         let (metadata, fields) = (span.metadata(), Fields::copy(span));
-        let asker = (current_id(), metadata.callsite());
+        let g_and_span = (current_id(), metadata.callsite());
         with_os_thread_locals(move || {
-            // A field's expression may have waited. Then the verdicts are on
+            // A field's expression may have waited. Then the filters' results are on
             // another M, or those on this one are about another G's span.
-            if RULED_ON.take() != Some(asker) {
+            if LAST_FILTERED.take() != Some(g_and_span) {
                 self.0.enabled(metadata);
             }
-            fields.lend(|values| {
+            fields.with_value_set(|values| {
                 self.0.new_span(&match parent {
                     Some(parent) => Attributes::child_of(parent, metadata, values),
                     None => Attributes::new_root(metadata, values),
@@ -114,11 +120,15 @@ impl<S: tracing_core::Subscriber + Sync> tracing_core::Subscriber for Subscriber
         // and the G may have one of its own.
         let default = dispatcher::get_default(Dispatch::clone);
         let is_this = |dispatch: &Dispatch| {
-            (dispatch.downcast_ref::<Self>()).is_some_and(|found| ptr::eq(found, self))
+            let found = dispatch.downcast_ref::<Self>();
+            found.is_some_and(|found| ptr::eq(found, self))
         };
-        with_os_thread_locals(|| match dispatcher::get_default(is_this) {
-            true => self.0.try_close(id),
-            false => dispatcher::with_default(&default, || self.0.try_close(id)),
+        with_os_thread_locals(|| {
+            if dispatcher::get_default(is_this) {
+                self.0.try_close(id)
+            } else {
+                dispatcher::with_default(&default, || self.0.try_close(id))
+            }
         })
     }
 

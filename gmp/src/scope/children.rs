@@ -5,11 +5,13 @@
 //! | what | is tracked by | and dropped by |
 //! |---|---|---|
 //! | its closure | the count of `running` | the child, or the runtime if it never starts |
-//! | its result | its entry in `list` | the later of the child and the handle; the scope, if the handle is leaked |
+//! | its result | its place in `list` | the later of the child and the handle; the scope, if the handle is leaked |
 //!
 //! The count is what makes a scope sound. A `JoinHandle` would not do: an unwind loses it, and it
 //! returns for a child that was leaked, which may still be running. We join for its other uses: to
 //! learn how a child ended, and to run one that has not started.
+
+#![deny(unsafe_code)]
 
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -23,8 +25,8 @@ use crate::util::ShortLock;
 
 pub(super) type Payload = Box<dyn Any + Send>;
 
-/// A shorter list is not worth sweeping.
-const FIRST_SWEEP: usize = 32;
+/// A shorter list is not worth searching for finished children.
+const MIN_LEN_TO_REAP: usize = 32;
 
 #[derive(Default)]
 pub(super) struct Children {
@@ -36,27 +38,28 @@ pub(super) struct Children {
 
 #[derive(Default)]
 struct List {
-    entries: Vec<Arc<dyn Entry>>,
-    left_by_last_sweep: usize,
+    children: Vec<Arc<dyn AnyChild>>,
+    len_after_last_reap: usize,
 }
 
 impl Children {
-    pub(super) fn add(&self, entry: Arc<dyn Entry>) {
-        self.list.lock().entries.push(entry);
+    pub(super) fn add(&self, child: Arc<dyn AnyChild>) {
+        self.list.lock().children.push(child);
     }
 
-    /// Forgets the children that are over and done with, whenever the list has doubled. A scope
-    /// around an accept loop thus needs memory only for its live children.
-    pub(super) fn sweep(&self) {
+    /// Reaps the children that have ended and whose handles are gone, whenever the list has
+    /// doubled. A scope around an accept loop thus needs memory only for its live children.
+    pub(super) fn reap_finished(&self) {
         let mut list = self.list.lock();
-        if list.entries.len() < FIRST_SWEEP.max(2 * list.left_by_last_sweep) {
+        if list.children.len() < MIN_LEN_TO_REAP.max(2 * list.len_after_last_reap) {
             return;
         }
-        let is_spent = |entry: &mut Arc<dyn Entry>| entry.is_released() && entry.is_finished();
-        let spent = Vec::from_iter(list.entries.extract_if(.., is_spent));
-        list.left_by_last_sweep = list.entries.len();
+        let is_done = |child: &mut Arc<dyn AnyChild>| child.is_detached() && child.is_finished();
+        let done = Vec::from_iter(list.children.extract_if(.., is_done));
+        list.len_after_last_reap = list.children.len();
+        // Reaping may run the user's destructors, which must not happen under the lock.
         drop(list);
-        spent.into_iter().for_each(|entry| self.reap(&*entry));
+        done.into_iter().for_each(|child| self.reap(&*child));
     }
 
     /// Waits for every child and drops every result. It never unwinds, but collects in `unwinds`
@@ -69,26 +72,29 @@ impl Children {
 
     fn try_join_all(&self) {
         loop {
-            // A handle that is still held may be a running sibling's.
-            while let Some(entry) = self.pop_if(|entry| entry.is_released()) {
-                self.reap(&*entry);
+            // First the children whose handles are gone. A handle that still exists may be held
+            // by a running sibling, which must remain able to join it.
+            while let Some(child) = self.pop_if(|child| child.is_detached()) {
+                self.reap(&*child);
             }
             self.running.wait();
-            // One at a time, since a result's destructor may spawn again.
+            // No child is running now, so any that are left have leaked handles or have just
+            // ended. We reap one and start over, since its result's destructor may spawn again.
             match self.pop_if(|_| true) {
-                Some(entry) => self.reap(&*entry),
+                Some(child) => self.reap(&*child),
                 None => return,
             }
         }
     }
 
-    fn pop_if(&self, wanted: fn(&mut Arc<dyn Entry>) -> bool) -> Option<Arc<dyn Entry>> {
-        self.list.lock().entries.pop_if(wanted)
+    fn pop_if(&self, wanted: fn(&mut Arc<dyn AnyChild>) -> bool) -> Option<Arc<dyn AnyChild>> {
+        self.list.lock().children.pop_if(wanted)
     }
 
-    fn reap(&self, entry: &dyn Entry) {
-        entry.release();
-        if let Some(Err(payload)) = entry.take_goroutine().map(JoinHandle::join) {
+    /// Drops the child's result, waits for it to end, and keeps its panic if that is the first.
+    fn reap(&self, child: &dyn AnyChild) {
+        child.detach();
+        if let Some(Err(payload)) = child.take_goroutine().map(JoinHandle::join) {
             let mut failure = self.failure.lock();
             if failure.is_none() {
                 *failure = Some(payload);
@@ -108,7 +114,7 @@ struct Shared<T> {
     goroutine: Option<JoinHandle<()>>,
     result: Option<T>,
     /// Nobody will ask for the result.
-    released: bool,
+    detached: bool,
 }
 
 impl<T> Child<T> {
@@ -116,7 +122,7 @@ impl<T> Child<T> {
         Self(ShortLock::new(Shared {
             goroutine: None,
             result: None,
-            released: false,
+            detached: false,
         }))
     }
 
@@ -127,7 +133,7 @@ impl<T> Child<T> {
     /// Leaves `result` for the handle, or drops it outside the lock.
     pub(super) fn deliver(&self, result: T) {
         let mut shared = self.0.lock();
-        if !shared.released {
+        if !shared.detached {
             shared.result = Some(result);
         }
     }
@@ -144,12 +150,17 @@ impl<T> Child<T> {
     }
 
     pub(super) fn is_finished(&self) -> bool {
-        (self.0.lock().goroutine.as_ref()).is_none_or(JoinHandle::is_finished)
+        let shared = self.0.lock();
+        shared
+            .goroutine
+            .as_ref()
+            .is_none_or(JoinHandle::is_finished)
     }
 
-    pub(super) fn release(&self) {
+    /// Gives up the result. If it is there already, it is dropped outside the lock.
+    pub(super) fn detach(&self) {
         let mut shared = self.0.lock();
-        shared.released = true;
+        shared.detached = true;
         let result = shared.result.take();
         drop(shared);
         drop(result);
@@ -157,28 +168,28 @@ impl<T> Child<T> {
 }
 
 /// A [`Child`] of any type.
-pub(super) trait Entry: Send + Sync {
+pub(super) trait AnyChild: Send + Sync {
     fn is_finished(&self) -> bool;
 
-    fn is_released(&self) -> bool;
+    fn is_detached(&self) -> bool;
 
     /// Drops the result, or has the child do so.
-    fn release(&self);
+    fn detach(&self);
 
     fn take_goroutine(&self) -> Option<JoinHandle<()>>;
 }
 
-impl<T: Send> Entry for Child<T> {
+impl<T: Send> AnyChild for Child<T> {
     fn is_finished(&self) -> bool {
         Child::is_finished(self)
     }
 
-    fn is_released(&self) -> bool {
-        self.0.lock().released
+    fn is_detached(&self) -> bool {
+        self.0.lock().detached
     }
 
-    fn release(&self) {
-        Child::release(self);
+    fn detach(&self) {
+        Child::detach(self);
     }
 
     fn take_goroutine(&self) -> Option<JoinHandle<()>> {

@@ -1,5 +1,8 @@
 //! Goroutines that borrow from their parent.
 
+// To erase the lifetime of what a child borrows. `children` says why that is sound.
+#![allow(unsafe_code)]
+
 mod children;
 
 use std::marker::PhantomData;
@@ -9,7 +12,7 @@ use std::{fmt, mem, thread};
 
 use gmp_core::{Aborted, GoroutineBuilder, JoinHandle, Runtime, SpawnError, park};
 
-use self::children::{Child, Children, Entry, Payload};
+use self::children::{AnyChild, Child, Children, Payload};
 use crate::sync::Counted;
 
 /// Runs `body`, which may spawn goroutines that borrow from the caller, and waits for them all.
@@ -79,10 +82,12 @@ where
         scope: PhantomData,
         env: PhantomData,
     };
+    // Nothing may leave this function, by return or by unwind, while a child still borrows.
     let result = catch_unwind(AssertUnwindSafe(|| body(&scope)));
     let mut unwinds = Vec::new();
     scope.children.join_all(&mut unwinds);
 
+    // The body's panic comes first, then an unwind that hit the wait, then a child's failure.
     let result = result.unwrap_or_else(|payload| resume_unwind(payload));
     if let Some(payload) = unwinds.into_iter().next() {
         resume_unwind(payload);
@@ -93,6 +98,7 @@ where
     result
 }
 
+/// Reports the failure of a child that nobody joined.
 #[cold]
 #[track_caller]
 fn fail(failure: Payload) -> ! {
@@ -147,7 +153,7 @@ impl<'scope> Scope<'scope, '_> {
         T: Send + 'scope,
     {
         let (child, work) = self.prepare(work);
-        self.adopt(child, gmp_core::spawn(|| work.run()))
+        self.add_child(child, gmp_core::spawn(|| work.run()))
     }
 
     /// Like [`spawn`](Self::spawn), with the settings of `builder`.
@@ -176,7 +182,7 @@ impl<'scope> Scope<'scope, '_> {
         T: Send + 'scope,
     {
         let (child, work) = self.prepare(work);
-        Ok(self.adopt(child, builder.spawn(|| work.run())?))
+        Ok(self.add_child(child, builder.spawn(|| work.run())?))
     }
 
     /// Like [`spawn_with`](Self::spawn_with), on `runtime` and from any thread.
@@ -207,16 +213,16 @@ impl<'scope> Scope<'scope, '_> {
         T: Send + 'scope,
     {
         let (child, work) = self.prepare(work);
-        Ok(self.adopt(child, builder.spawn_on(runtime, || work.run())?))
+        Ok(self.add_child(child, builder.spawn_on(runtime, || work.run())?))
     }
 
-    /// Makes of `work` a closure that any runtime takes.
+    /// Wraps `work` in a `'static` closure that stores its result, and that the scope waits for.
     fn prepare<F, T>(&'scope self, work: F) -> (Arc<Child<T>>, Counted<Work<'static>>)
     where
         F: FnOnce() -> T + Send + 'scope,
         T: Send + 'scope,
     {
-        self.children.sweep();
+        self.children.reap_finished();
         let child = Arc::new(Child::new());
         let shared = Arc::clone(&child);
         let work: Work<'scope> = Box::new(move || shared.deliver(work()));
@@ -226,17 +232,18 @@ impl<'scope> Scope<'scope, '_> {
         (child, self.children.running.counted(work))
     }
 
-    fn adopt<T: Send + 'scope>(
+    fn add_child<T: Send + 'scope>(
         &'scope self,
         child: Arc<Child<T>>,
         goroutine: JoinHandle<()>,
     ) -> ScopedJoinHandle<'scope, T> {
         let id = goroutine.id();
         child.set_goroutine(goroutine);
-        let entry: Arc<dyn Entry + 'scope> = child.clone();
+        let erased: Arc<dyn AnyChild + 'scope> = child.clone();
         // SAFETY: only the lifetime changes, and `scope` empties the list before it ends.
-        let entry = unsafe { mem::transmute::<Arc<dyn Entry + 'scope>, Arc<dyn Entry>>(entry) };
-        self.children.add(entry);
+        let erased =
+            unsafe { mem::transmute::<Arc<dyn AnyChild + 'scope>, Arc<dyn AnyChild>>(erased) };
+        self.children.add(erased);
         ScopedJoinHandle {
             child,
             id,
@@ -285,7 +292,7 @@ impl<T> ScopedJoinHandle<'_, T> {
 
 impl<T> Drop for ScopedJoinHandle<'_, T> {
     fn drop(&mut self) {
-        self.child.release();
+        self.child.detach();
     }
 }
 

@@ -3,12 +3,12 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use gmp::sync::Barrier;
 
-use crate::crowd::in_every_crowd;
+use crate::placement::in_every_placement;
 
 #[test]
 fn rounds_do_not_mix_and_each_has_one_leader() {
     const PARTIES: usize = 5;
-    in_every_crowd(|crowd| {
+    in_every_placement(|placement| {
         let (barrier, arrivals) = (Barrier::new(PARTIES), AtomicUsize::new(0));
         let leads = |&round: &usize| {
             arrivals.fetch_add(1, SeqCst);
@@ -16,7 +16,7 @@ fn rounds_do_not_mix_and_each_has_one_leader() {
             assert_eq!(arrivals.load(SeqCst) / PARTIES, round + 1);
             is_leader
         };
-        let led = crowd.run(PARTIES, |_| Vec::from_iter((0..40).filter(leads)));
+        let led = placement.run(PARTIES, |_| Vec::from_iter((0..40).filter(leads)));
         let mut rounds = led.concat();
         rounds.sort();
         assert_eq!(rounds, Vec::from_iter(0..40));

@@ -7,12 +7,12 @@ use gmp::sync::{Condvar, Mutex};
 use gmp::wait::Waker;
 
 use crate::common::everywhere;
-use crate::crowd::in_every_crowd;
+use crate::placement::in_every_placement;
 use crate::{SHORT, leak, parked};
 
 #[test]
 fn a_bounded_queue_built_on_it_loses_no_notification() {
-    in_every_crowd(|crowd| {
+    in_every_placement(|placement| {
         let queue = Mutex::new(VecDeque::new());
         let (has_room, has_items) = (Condvar::new(), Condvar::new());
         let produce = |item| {
@@ -28,7 +28,7 @@ fn a_bounded_queue_built_on_it_loses_no_notification() {
             has_room.notify_one();
             queue.pop_front().unwrap()
         };
-        let sums = crowd.run(4, |party| match party {
+        let sums = placement.run(4, |party| match party {
             0 | 1 => (1..=100).map(produce).sum::<u32>(),
             _ => (1..=100).map(consume).sum(),
         });
@@ -59,9 +59,9 @@ fn waiters_are_notified_in_order_and_nothing_else_ends_their_wait() {
 
 #[test]
 fn a_timeout_returns_with_the_mutex_and_leaves_no_waiter() {
-    in_every_crowd(|crowd| {
+    in_every_placement(|placement| {
         let (lock, changed) = (Mutex::new(0), Condvar::new());
-        crowd.run(3, |_| {
+        placement.run(3, |_| {
             let (start, mut held) = (Instant::now(), lock.lock());
             assert!(changed.wait_for(&mut held, SHORT).timed_out());
             assert!(start.elapsed() >= SHORT && lock.is_locked());
@@ -73,9 +73,9 @@ fn a_timeout_returns_with_the_mutex_and_leaves_no_waiter() {
 
 #[test]
 fn steady_notifications_do_not_put_off_a_deadline() {
-    in_every_crowd(|crowd| {
+    in_every_placement(|placement| {
         let (lock, changed, is_over) = (Mutex::new(()), Condvar::new(), AtomicBool::new(false));
-        crowd.run(2, |party| {
+        placement.run(2, |party| {
             if party == 0 {
                 let result = changed.wait_while_for(&mut lock.lock(), |()| true, SHORT);
                 is_over.store(true, SeqCst);

@@ -11,7 +11,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::common::{PATIENCE, each_setup, everywhere, watched};
-use crate::crowd::in_every_crowd;
+use crate::placement::in_every_placement;
 use crate::{CountsDrop, SHORT, aborted, fail, leak, park_for_ever, parked};
 
 fn tokio_runtime() -> tokio::runtime::Runtime {
@@ -75,9 +75,9 @@ fn a_wake_up_survives_a_wait_inside_poll_and_a_stray_one_causes_no_poll() {
 
 #[test]
 fn an_async_lock_works_across_goroutines_and_threads() {
-    in_every_crowd(|crowd| {
+    in_every_placement(|placement| {
         let total = tokio::sync::Mutex::new(0);
-        crowd.run(6, |_| {
+        placement.run(6, |_| {
             block_on(async {
                 for _ in 0..50 {
                     let mut total = total.lock().await;

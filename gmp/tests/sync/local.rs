@@ -7,7 +7,7 @@ use gmp::goroutine_local;
 use gmp::sync::Mutex;
 
 use crate::common::{each_setup, everywhere, everywhere_on};
-use crate::crowd::in_every_crowd;
+use crate::placement::in_every_placement;
 use crate::{CountsDrop, SHORT, fail, leak, panic_of, park_for_ever, parked};
 
 /// Runs a closure when it is dropped.
@@ -33,8 +33,8 @@ fn on_drop(work: impl Fn() + 'static) -> Option<OnDrop> {
 
 #[test]
 fn each_goroutine_and_thread_keeps_its_own_value_across_waits() {
-    in_every_crowd(|crowd| {
-        let seen = crowd.run(12, |party| {
+    in_every_placement(|placement| {
+        let seen = placement.run(12, |party| {
             NUMBER.with(|number| {
                 for _ in 0..20 {
                     number.set(number.get() + party);
@@ -146,8 +146,8 @@ fn an_initialiser_may_panic_or_set_its_own_key() {
             Cell::new(2)
         };
     }
-    in_every_crowd(|crowd| {
-        crowd.run(3, |_| {
+    in_every_placement(|placement| {
+        placement.run(3, |_| {
             assert_eq!(panic_of(|| REFUSES.get()), "failed");
             REFUSES.set(3);
             assert_eq!(

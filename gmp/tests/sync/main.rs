@@ -5,13 +5,13 @@ mod common;
 
 mod barrier;
 mod condvar;
-mod crowd;
 mod future;
 mod leaked;
 mod local;
 mod mutex;
 mod once;
 mod park_with;
+mod placement;
 mod porting;
 mod properties;
 mod rw_lock;

@@ -6,14 +6,14 @@ use gmp::Builder;
 use gmp::sync::{Mutex, MutexGuard};
 
 use crate::common::{each_setup, everywhere, everywhere_on, watched};
-use crate::crowd::in_every_crowd;
+use crate::placement::in_every_placement;
 use crate::{SHORT, leak, panic_of, parked};
 
 #[test]
 fn it_excludes_others_even_while_its_holder_yields() {
-    in_every_crowd(|crowd| {
+    in_every_placement(|placement| {
         let total = Mutex::new(0);
-        crowd.run(6, |_| {
+        placement.run(6, |_| {
             for step in 0..500 {
                 let mut total = total.lock();
                 let seen = *total;
@@ -58,9 +58,9 @@ fn waiters_get_it_in_the_order_in_which_they_came() {
 /// Go's `TestMutexFairness`.
 #[test]
 fn a_greedy_locker_cannot_shut_out_another() {
-    in_every_crowd(|crowd| {
+    in_every_placement(|placement| {
         let (lock, is_over) = (Mutex::new(0), AtomicBool::new(false));
-        crowd.run(2, |party| {
+        placement.run(2, |party| {
             if party == 0 {
                 while !is_over.load(SeqCst) {
                     let _held = lock.lock();
@@ -135,10 +135,10 @@ fn bump_lets_a_waiter_in() {
 
 #[test]
 fn a_timed_lock_waits_its_time_and_leaves_no_trace() {
-    in_every_crowd(|crowd| {
+    in_every_placement(|placement| {
         let lock = Mutex::new(());
         let held = lock.lock();
-        crowd.run(3, |_| {
+        placement.run(3, |_| {
             let start = Instant::now();
             assert!(lock.try_lock().is_none() && lock.try_lock_until(start).is_none());
             assert!(lock.try_lock_for(SHORT).is_none());

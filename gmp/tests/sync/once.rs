@@ -3,14 +3,14 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use gmp::sync::{Once, OnceState};
 
-use crate::crowd::in_every_crowd;
+use crate::placement::in_every_placement;
 use crate::{SHORT, panic_of};
 
 #[test]
 fn one_caller_initialises_and_the_others_wait_for_it() {
-    in_every_crowd(|crowd| {
+    in_every_placement(|placement| {
         let (once, runs) = (Once::new(), AtomicUsize::new(0));
-        let seen = crowd.run(6, |_| {
+        let seen = placement.run(6, |_| {
             once.call_once(|| {
                 assert_eq!(once.state(), OnceState::InProgress);
                 gmp::sleep(SHORT);

@@ -6,15 +6,15 @@ use std::time::Instant;
 use gmp::wait::{Waker, park_with};
 
 use crate::SHORT;
-use crate::crowd::in_every_crowd;
+use crate::placement::in_every_placement;
 
 /// Two parties take turns. Each publishes its waker in `commit`, unless its turn has come by then.
 #[test]
 fn a_wait_that_is_committed_in_it_loses_no_wake_up() {
-    in_every_crowd(|crowd| {
+    in_every_placement(|placement| {
         let shared = Mutex::new((0, None::<Waker>));
         let turn = || shared.lock().unwrap().0;
-        crowd.run(2, |party| {
+        placement.run(2, |party| {
             for round in 0..200 {
                 let mine = 2 * round + party;
                 while turn() != mine {
@@ -40,8 +40,8 @@ fn a_wait_that_is_committed_in_it_loses_no_wake_up() {
 
 #[test]
 fn a_committed_park_lasts_until_its_deadline() {
-    in_every_crowd(|crowd| {
-        crowd.run(3, |_| {
+    in_every_placement(|placement| {
+        placement.run(3, |_| {
             let (deadline, mut parks) = (Instant::now() + SHORT, 0);
             while Instant::now() < deadline {
                 park_with("a deadline", Some(deadline), || true);

@@ -14,7 +14,7 @@ use gmp::sync::{
 };
 
 use crate::common::{PATIENCE, each_setup, everywhere, everywhere_on};
-use crate::crowd::in_every_crowd;
+use crate::placement::in_every_placement;
 use crate::{SHORT, leak, panic_of, parked};
 
 #[test]
@@ -80,9 +80,9 @@ fn nobody_overtakes_the_waiters_of_a_fair_mutex() {
 
 #[test]
 fn a_fair_mutex_has_one_holder_among_waiters_that_time_out() {
-    in_every_crowd(|crowd| {
+    in_every_placement(|placement| {
         let total = FairMutex::new(0);
-        let added = crowd.run(4, |party| {
+        let added = placement.run(4, |party| {
             let timeout = Duration::from_micros([0, 20, 100, 10_000_000][party]);
             let add = |mut held: FairMutexGuard<usize>| {
                 let seen = *held;
@@ -98,9 +98,9 @@ fn a_fair_mutex_has_one_holder_among_waiters_that_time_out() {
 
 #[test]
 fn a_reentrant_mutex_follows_its_owner_across_waits() {
-    in_every_crowd(|crowd| {
+    in_every_placement(|placement| {
         let total = ReentrantMutex::new(Cell::new(0));
-        crowd.run(4, |_| {
+        placement.run(4, |_| {
             for _ in 0..50 {
                 let outer = total.lock();
                 let seen = outer.get();

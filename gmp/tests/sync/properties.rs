@@ -10,18 +10,18 @@ use gmp::sync::{
     RwLockWriteGuard as Writer, Semaphore,
 };
 
-use crate::crowd::in_every_crowd;
+use crate::placement::in_every_placement;
 
 const PARTIES: usize = 6;
 const STEPS: usize = 150;
 
-/// Runs `step` over and over for each party, with a generator that differs from crowd to crowd.
+/// Runs `step` over and over for each party, with a generator that differs from placement to placement.
 fn in_random_steps<S: Sync>(make: fn() -> S, step: fn(&S, &mut Rng), check: fn(S)) {
     let seeds = AtomicU64::new(0);
-    in_every_crowd(|crowd| {
+    in_every_placement(|placement| {
         let (shared, seed) = (make(), seeds.fetch_add(PARTIES as u64, SeqCst));
         println!("seed {seed}");
-        crowd.run(PARTIES, |party| {
+        placement.run(PARTIES, |party| {
             let mut rng = Rng::with_seed(seed + party as u64);
             (0..STEPS).for_each(|_| step(&shared, &mut rng));
         });
@@ -34,7 +34,7 @@ fn brief(rng: &mut Rng) -> Duration {
 }
 
 /// Now and then long enough for a waiter to starve.
-fn dawdle(rng: &mut Rng) {
+fn maybe_pause(rng: &mut Rng) {
     match rng.u8(..100) {
         0 => gmp::sleep(Duration::from_micros(1_100)),
         1..10 => gmp::yield_now(),
@@ -45,7 +45,7 @@ fn dawdle(rng: &mut Rng) {
 /// Counts `weight` as inside for a while, and checks the total against `limit`.
 fn stay(inside: &AtomicUsize, weight: usize, limit: usize, rng: &mut Rng) {
     assert!(inside.fetch_add(weight, SeqCst) + weight <= limit);
-    dawdle(rng);
+    maybe_pause(rng);
     inside.fetch_sub(weight, SeqCst);
 }
 
@@ -62,7 +62,7 @@ fn a_mutex_has_one_holder_under_any_mix_of_calls() {
             let Some(mut held) = held else { return };
             match rng.u8(..8) {
                 0 => MutexGuard::bump(&mut held),
-                1 => MutexGuard::unlocked(&mut held, || dawdle(rng)),
+                1 => MutexGuard::unlocked(&mut held, || maybe_pause(rng)),
                 _ => {}
             }
             stay(inside, 1, 1, rng);

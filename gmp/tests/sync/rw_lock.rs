@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 use gmp::sync::{Barrier, Mutex, RwLock, RwLockUpgradableReadGuard, RwLockWriteGuard};
 
 use crate::common::everywhere;
-use crate::crowd::in_every_crowd;
+use crate::placement::in_every_placement;
 use crate::{SHORT, leak, parked};
 
 #[test]
 fn readers_are_inside_together() {
-    in_every_crowd(|crowd| {
+    in_every_placement(|placement| {
         let (lock, all_inside) = (RwLock::new(7), Barrier::new(4));
-        let seen = crowd.run(4, |_| {
+        let seen = placement.run(4, |_| {
             let value = lock.read();
             all_inside.wait();
             *value
@@ -50,13 +50,13 @@ fn a_waiting_writer_stops_new_readers_and_they_go_before_the_next_writer() {
 #[test]
 fn neither_side_starves_under_a_stream_of_the_other() {
     for writers_stream in [false, true] {
-        in_every_crowd(|crowd| {
+        in_every_placement(|placement| {
             let (lock, is_over) = (RwLock::new(()), AtomicBool::new(false));
             let hold = |writes: bool| {
                 let _held = (writes.then(|| lock.write()), (!writes).then(|| lock.read()));
                 gmp::sleep(Duration::from_micros(100));
             };
-            crowd.run(4, |party| {
+            placement.run(4, |party| {
                 if party == 3 {
                     (0..5).for_each(|_| hold(!writers_stream));
                     is_over.store(true, SeqCst);
@@ -72,11 +72,11 @@ fn neither_side_starves_under_a_stream_of_the_other() {
 
 #[test]
 fn a_writer_that_times_out_lets_in_the_readers_that_it_stopped() {
-    in_every_crowd(|crowd| {
+    in_every_placement(|placement| {
         let lock = RwLock::new(());
         let _first = lock.read();
         let is_over = AtomicBool::new(false);
-        crowd.run(3, |party| {
+        placement.run(3, |party| {
             if party == 0 {
                 let start = Instant::now();
                 assert!(lock.try_write_for(SHORT).is_none());

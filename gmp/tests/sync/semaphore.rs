@@ -6,7 +6,7 @@ use std::time::Instant;
 use gmp::sync::Semaphore;
 
 use crate::common::everywhere;
-use crate::crowd::in_every_crowd;
+use crate::placement::in_every_placement;
 use crate::{SHORT, leak, panic_of, parked};
 
 #[test]
@@ -27,9 +27,9 @@ fn one_who_wants_many_is_not_overtaken() {
 
 #[test]
 fn one_who_times_out_lets_through_those_behind() {
-    in_every_crowd(|crowd| {
+    in_every_placement(|placement| {
         let (semaphore, timed_out) = (Semaphore::new(2), AtomicUsize::new(0));
-        crowd.run(3, |party| {
+        placement.run(3, |party| {
             if party == 0 {
                 let start = Instant::now();
                 assert!(semaphore.try_acquire_many_for(3, SHORT).is_none());

@@ -11,7 +11,7 @@ use gmp::sync::{
 use gmp::{JoinHandle, State};
 
 use crate::common::{PATIENCE, each_setup, everywhere, until};
-use crate::crowd::in_every_crowd;
+use crate::placement::in_every_placement;
 use crate::{SHORT, leak, parked};
 
 type CondvarWait = fn(&Condvar, &mut MutexGuard<bool>, Duration) -> WaitTimeoutResult;
@@ -37,9 +37,9 @@ const ACQUIRES: [(usize, Acquire); 4] = [
 
 #[test]
 fn each_timed_condvar_wait_lasts_its_time_and_returns_with_the_mutex() {
-    in_every_crowd(|crowd| {
+    in_every_placement(|placement| {
         let (lock, changed) = (Mutex::new(false), Condvar::new());
-        crowd.run(CONDVAR_WAITS.len(), |party| {
+        placement.run(CONDVAR_WAITS.len(), |party| {
             let (mut held, start) = (lock.lock(), Instant::now());
             assert!(CONDVAR_WAITS[party](&changed, &mut held, SHORT).timed_out());
             assert!(start.elapsed() >= SHORT && lock.try_lock().is_none());
@@ -78,8 +78,8 @@ fn a_condition_is_asked_before_the_clock_and_not_after_the_timeout() {
 
 #[test]
 fn each_timed_acquire_lasts_its_time_and_takes_nothing() {
-    in_every_crowd(|crowd| {
-        crowd.run(ACQUIRES.len(), |party| {
+    in_every_placement(|placement| {
+        placement.run(ACQUIRES.len(), |party| {
             let (count, acquire) = ACQUIRES[party];
             let (semaphore, start) = (Semaphore::new(count - 1), Instant::now());
             assert!(acquire(&semaphore, SHORT).is_none() && start.elapsed() >= SHORT);

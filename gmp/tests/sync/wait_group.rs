@@ -6,15 +6,15 @@ use std::time::Instant;
 use gmp::sync::WaitGroup;
 
 use crate::common::everywhere;
-use crate::crowd::in_every_crowd;
+use crate::placement::in_every_placement;
 use crate::{CountsDrop, SHORT, fail, leak, panic_of, parked};
 
 #[test]
 fn every_waiter_sees_all_the_work() {
-    in_every_crowd(|crowd| {
+    in_every_placement(|placement| {
         let (group, work) = (WaitGroup::new(), AtomicUsize::new(0));
         group.add(6);
-        let seen = crowd.run(6, |_| {
+        let seen = placement.run(6, |_| {
             work.fetch_add(1, SeqCst);
             group.done();
             group.wait();

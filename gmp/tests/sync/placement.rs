@@ -7,9 +7,9 @@ use gmp::{Builder, GoroutineBuilder, Runtime};
 use crate::common::{each_setup, watched};
 
 /// Where the parties run, in turn. `None` is a plain thread.
-pub(crate) struct Crowd<'a>(&'a [Option<&'a Runtime>]);
+pub(crate) struct Placement<'a>(&'a [Option<&'a Runtime>]);
 
-impl Crowd<'_> {
+impl Placement<'_> {
     /// Runs `party(0)` to `party(count - 1)` at once, and returns their results in that order.
     pub(crate) fn run<T: Send>(&self, count: usize, party: impl Fn(usize) -> T + Sync) -> Vec<T> {
         let mut results = Vec::from_iter((0..count).map(|_| None));
@@ -33,11 +33,11 @@ impl Crowd<'_> {
     }
 }
 
-pub(crate) fn in_every_crowd(test: impl Fn(&Crowd)) {
-    each_setup(|setup| test(&Crowd(&[Some(&setup.with_procs(2))])));
-    watched("plain threads", || test(&Crowd(&[None])));
+pub(crate) fn in_every_placement(test: impl Fn(&Placement)) {
+    each_setup(|setup| test(&Placement(&[Some(&setup.with_procs(2))])));
+    watched("plain threads", || test(&Placement(&[None])));
     let [first, second] = [(); 2].map(|()| Builder::new().procs(1).build().unwrap());
     watched("two runtimes and threads", || {
-        test(&Crowd(&[Some(&first), Some(&second), None]));
+        test(&Placement(&[Some(&first), Some(&second), None]));
     });
 }
