@@ -1,4 +1,22 @@
 #![doc = include_str!("../README.md")]
+//!
+//! # Where to look
+//!
+//! | to | see |
+//! |---|---|
+//! | start a runtime | [`run`], [`Builder`], [`Runtime`] |
+//! | start goroutines | [`spawn`], [`scope()`], [`GoroutineBuilder`] |
+//! | pass messages | [`chan`], [`select!`] |
+//! | share state | [`sync`] |
+//! | keep a value for each goroutine | [`goroutine_local!`] |
+//! | cancel | [`context`], [`Group`] |
+//! | wait for a time | [`sleep`], [`time`] |
+//! | use sockets and pipes | [`net`] |
+//! | block, compute or await | [`syscall`], [`blocking`], [`checkpoint`], [`block_on`] |
+//! | use a library that cares about threads | [`lock_os_thread`], [`os_thread`], [`Mode`] |
+//! | see inside | [`dump`], [`diag`] |
+//! | change how it schedules | [`policy`], [`monitor`] |
+//! | build a wait of your own | [`wait`] |
 
 mod builder;
 pub mod chan;
