@@ -15,7 +15,7 @@ use super::wait_list::WaitList;
 ///     let barrier = gmp::sync::Barrier::new(3);
 ///     gmp::scope(|scope| {
 ///         let parties = [(); 3].map(|()| scope.spawn(|| barrier.wait().is_leader()));
-///         parties.map(|party| u8::from(party.enqueue().unwrap())).iter().sum::<u8>()
+///         parties.map(|party| u8::from(party.join().unwrap())).iter().sum::<u8>()
 ///     })
 /// });
 /// assert_eq!(leaders, 1);
