@@ -1,6 +1,5 @@
 //! A monitor that does little is no worse than none, and one that wraps ours is as good as ours.
 
-use std::io::Write;
 use std::panic::catch_unwind;
 use std::sync::mpsc;
 
@@ -94,7 +93,7 @@ fn output_as_main(body: fn()) -> Option<String> {
             ForkResult::Child => {
                 alarm::set(PATIENCE.as_secs() as u32 / 2);
                 let panicked = catch_unwind(body).is_err();
-                writeln!(std::io::stderr(), "panicked: {panicked}").unwrap();
+                eprintln!("panicked: {panicked}");
                 std::process::exit(0);
             }
             ForkResult::Parent { child } => {
