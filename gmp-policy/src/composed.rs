@@ -8,7 +8,8 @@ use gmp_core::policy::{G, M, P, Policy, Reason, Wake};
 
 use crate::custom::{CustomStep, CustomSteps, Position, Sealed, Search};
 use crate::global_queue::GlobalQueue;
-use crate::local_queue::{Discipline, LocalQueue, Thief};
+use crate::local_queue::{LocalQueue, Thief};
+use crate::shared_queue::Discipline;
 use crate::order::{Entry, Order};
 use crate::spec::settings::{Place, RunNext, Settings};
 use crate::steps::Steps;

@@ -7,7 +7,8 @@ use gmp_core::Runnable;
 use gmp_core::policy::{G, M, P, Policy, Reason, Wake};
 
 use crate::global_queue::GlobalQueue;
-use crate::local_queue::{Discipline, LocalQueue, Thief};
+use crate::local_queue::{LocalQueue, Thief};
+use crate::shared_queue::Discipline;
 use crate::steps::{Stealing, Steps};
 
 /// Go's queues and order: a run-next slot and a bounded queue on each P, a

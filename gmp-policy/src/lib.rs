@@ -10,6 +10,7 @@ mod go;
 mod local_queue;
 mod order;
 mod ranked;
+mod shared_queue;
 pub mod sim;
 mod spec;
 mod steps;

@@ -1,45 +1,43 @@
-//! A P's own queue: one end for its holder, one for thieves.
+//! A P's own run queue, Go's `runq`: one handle for the M that holds the P, and one for thieves.
+//!
+//! Only the holder adds Gs. The holder and any number of thieves take them.
 
 use std::cell::Cell;
-use std::fmt;
+use std::sync::Arc;
+use std::{fmt, iter, mem};
 
-use crossbeam_deque::{Steal, Stealer, Worker};
 use gmp_core::policy::G;
 
 use crate::global_queue::GlobalQueue;
+use crate::shared_queue::{Discipline, SharedQueue};
 
 /// The holder's end of a P's queue.
 pub struct LocalQueue<T> {
-    ring: Worker<T>,
+    entries: Arc<SharedQueue<T>>,
     capacity: usize,
-    discipline: Discipline,
-    /// Stands in for the P's tick where run-next Gs must advance it too.
+    /// Never less than the queue's length, since it counts all but what thieves take. It spares a
+    /// push the cost of reading the true length until the queue may be full.
+    len_at_most: Cell<usize>,
+    /// How many searches this P has made. Counted only where it stands in for the P's tick.
     searches: Cell<u64>,
     /// The tick at which the global queue has its next turn.
     global_turn: Cell<u64>,
 }
 
-/// Which G the holder takes. Thieves always take the oldest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Discipline {
-    Fifo,
-    Lifo,
-}
-
 /// The thieves' end of a P's queue.
-pub struct Thief<T>(Stealer<T>);
+pub struct Thief<T> {
+    entries: Arc<SharedQueue<T>>,
+}
 
 impl<T: G> LocalQueue<T> {
     pub(crate) fn new(capacity: usize, discipline: Discipline) -> (Self, Thief<T>) {
-        let ring = match discipline {
-            Discipline::Fifo => Worker::new_fifo(),
-            Discipline::Lifo => Worker::new_lifo(),
+        let thief = Thief {
+            entries: Arc::new(SharedQueue::new(discipline)),
         };
-        let thief = Thief(ring.stealer());
         let queue = Self {
-            ring,
+            entries: Arc::clone(&thief.entries),
             capacity,
-            discipline,
+            len_at_most: Cell::new(0),
             searches: Cell::new(0),
             global_turn: Cell::new(0),
         };
@@ -54,110 +52,130 @@ impl<T: G> LocalQueue<T> {
         self.searches.update(|searches| searches + 1);
     }
 
-    /// True once for each multiple of `period` that `tick` has reached. With a
-    /// period of 1 it always is: a P that found nothing wakes at the same tick,
-    /// and may have no other step for the global queue.
+    /// True once for each multiple of `period` that `tick` has reached, and never if `period` is 0.
+    ///
+    /// With a period of 1 it is always true. A P that found nothing wakes at the same tick, and its
+    /// order may have no other step for the global queue.
     #[inline]
     pub(crate) fn take_global_turn(&self, period: u64, tick: u64) -> bool {
         let is_due = tick >= self.global_turn.get() && period != 0;
         if is_due && period > 1 {
-            (self.global_turn).set((tick - tick % period).saturating_add(period));
+            let next_multiple = (tick - tick % period).saturating_add(period);
+            self.global_turn.set(next_multiple);
         }
         is_due
     }
 
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
-        self.ring.is_empty()
+        self.entries.is_empty()
     }
 
-    #[inline]
+    /// How many more Gs fit. Thieves can only make this grow.
     pub(crate) fn room(&self) -> usize {
-        self.capacity.saturating_sub(self.ring.len())
+        self.len_at_most.set(self.entries.len());
+        self.capacity.saturating_sub(self.len_at_most.get())
     }
 
     fn half(&self) -> usize {
         self.capacity.div_ceil(2)
     }
 
+    /// Takes the holder's next G. Go's `runqget`, apart from runnext, which the core keeps.
     #[inline]
     pub(crate) fn pop(&self) -> Option<T> {
-        self.ring.pop()
+        let g = self.entries.pop()?;
+        self.len_at_most.update(|len| len - 1);
+        Some(g)
     }
 
-    /// Adds `g`. If the queue is full, its older half and `g` go to `overflow`.
+    /// Adds `g`. If the queue is full, its older half and `g` go to `overflow`. Go's `runqput`.
     #[inline]
     pub(crate) fn push(&self, g: T, overflow: &GlobalQueue<T>) {
-        match self.room() {
-            0 => self.spill(g, overflow),
-            _ => self.ring.push(g),
+        if self.len_at_most.get() < self.capacity {
+            self.push_within_room(g);
+        } else {
+            self.push_or_overflow(g, overflow);
         }
     }
 
     /// Adds a G for which the caller has seen room.
+    #[inline]
     pub(crate) fn push_within_room(&self, g: T) {
-        self.ring.push(g);
+        self.len_at_most.update(|len| len + 1);
+        self.entries.push(g);
     }
 
+    /// Go's `runqputslow`.
     #[cold]
-    fn spill(&self, g: T, overflow: &GlobalQueue<T>) {
-        overflow.extend(self.live_entries(self.half()).chain([g]));
+    fn push_or_overflow(&self, g: T, overflow: &GlobalQueue<T>) {
+        if self.room() > 0 {
+            // Thieves have taken some Gs since the length was last read.
+            self.push_within_room(g);
+        } else {
+            // Moving half at once pays for the global lock only once in many pushes.
+            overflow.extend(self.take_live(self.half()).chain([g]));
+        }
     }
 
-    /// Drops the stale entries, and returns how many others there are. The
-    /// ring cannot remove from its middle, so the others go round once.
+    /// Drops the stale entries, and returns how many others there are. The queue cannot remove
+    /// from its middle, so each live entry is taken from the front and put at the back.
     pub(crate) fn sweep(&self) -> usize {
-        let live = self.live_entries(self.ring.len());
-        live.map(|g| self.ring.push(g)).count()
+        let live = self.take_live(self.entries.len());
+        live.map(|g| self.push_within_room(g)).count()
     }
 
     pub(crate) fn drain(&self) -> Vec<T> {
-        self.live_entries(usize::MAX).collect()
+        self.take_live(usize::MAX).collect()
     }
 
-    fn live_entries(&self, most: usize) -> impl Iterator<Item = T> {
-        let far_end = (self.discipline == Discipline::Lifo).then(|| self.ring.stealer());
-        let oldest = std::iter::from_fn(move || match &far_end {
-            None => self.ring.pop(),
-            Some(end) => std::iter::repeat_with(|| end.steal())
-                .find(|attempt| !attempt.is_retry())?
-                .success(),
-        });
-        oldest.take(most).filter(|g| !g.is_stale())
+    /// Takes out the oldest entries, `most` at most, and yields those that are not stale.
+    fn take_live(&self, most: usize) -> impl Iterator<Item = T> {
+        iter::from_fn(|| self.entries.pop_oldest())
+            .take(most)
+            .inspect(|_| self.len_at_most.update(|len| len - 1))
+            .filter(|g| !g.is_stale())
     }
 }
 
 impl<T: G> Thief<T> {
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.entries.is_empty()
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.0.len()
+        self.entries.len()
     }
 
-    /// Takes the older half, rounded up, but `most` at most. Returns one G; the
-    /// rest go to `loot`.
-    pub(crate) fn steal(&self, most: usize, loot: &LocalQueue<T>) -> Option<T> {
-        // A look costs two loads; an attempt pins an epoch and fences.
-        while !self.is_empty() {
-            let most = most.min(loot.half()).clamp(1, loot.room() + 1);
-            if let Steal::Success(g) = self.0.steal_batch_with_limit_and_pop(&loot.ring, most) {
-                return Some(g);
-            }
+    /// Takes the older half, rounded up, but `most` at most. Returns the G that its discipline runs
+    /// first, and puts the rest into `own`, the thief's queue. Go's `runqsteal` and `runqgrab`.
+    pub(crate) fn steal(&self, most: usize, own: &LocalQueue<T>) -> Option<T> {
+        // Most attempts find nothing. A look costs two loads, where a take also fences.
+        if self.is_empty() {
+            return None;
         }
-        None
+        let half = self.len().div_ceil(2);
+        let batch = half.min(most).min(own.half()).clamp(1, own.room() + 1);
+        let mut stolen = iter::from_fn(|| self.entries.pop_oldest()).take(batch);
+        let mut first_to_run = stolen.next()?;
+        for mut newer in stolen {
+            if self.entries.discipline() == Discipline::Lifo {
+                mem::swap(&mut first_to_run, &mut newer);
+            }
+            own.push_within_room(newer);
+        }
+        Some(first_to_run)
     }
 }
 
 impl<T> fmt::Debug for LocalQueue<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "LocalQueue({} of {})", self.ring.len(), self.capacity)
+        write!(f, "LocalQueue({} of {})", self.entries.len(), self.capacity)
     }
 }
 
 impl<T> fmt::Debug for Thief<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Thief({} to steal from)", self.0.len())
+        write!(f, "Thief({} to steal from)", self.entries.len())
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::settings::{Place, RunNext, Settings, UNBOUNDED};
 use super::values::{Form, Number, Or, Percent, StepList, Time, Words};
-use crate::local_queue::Discipline;
+use crate::shared_queue::Discipline;
 use crate::ranked::Ranking;
 use crate::steps::{Amount, SpinBase, Victims};
 

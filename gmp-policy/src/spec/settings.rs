@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{SpecError, Step};
-use crate::local_queue::Discipline;
+use crate::shared_queue::Discipline;
 use crate::ranked::Ranking;
 use crate::steps::Stealing;
 

@@ -5,6 +5,7 @@ mod common;
 
 mod calls;
 mod composition;
+mod epoch_garbage;
 mod fairness;
 #[cfg(target_os = "linux")]
 mod footprint;
