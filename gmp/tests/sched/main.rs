@@ -23,5 +23,6 @@ mod thread_lock;
 mod timers;
 mod user_code;
 mod waits;
+mod wake_targets;
 
 use common::fixtures::*;
