@@ -9,8 +9,8 @@ use gmp_core::policy::{G, M, P, Policy, Reason, Wake};
 use crate::custom::{CustomStep, CustomSteps, Position, Sealed, Search};
 use crate::global_queue::GlobalQueue;
 use crate::local_queue::{LocalQueue, Thief};
-use crate::shared_queue::Discipline;
 use crate::order::{Entry, Order};
+use crate::shared_queue::Discipline;
 use crate::spec::settings::{Place, RunNext, Settings};
 use crate::steps::Steps;
 use crate::{Spec, SpecError, Step};
@@ -164,6 +164,9 @@ impl<T: G, Custom: CustomSteps<T>> Policy<T> for Composed<T, Custom> {
 
     #[inline]
     fn enqueue(&self, local: Option<&mut LocalQueue<T>>, g: T, reason: Reason) -> Wake {
+        if let Some(local) = &local {
+            local.note_enqueue(reason);
+        }
         self.place(local.as_deref(), g, reason)
     }
 
@@ -178,7 +181,15 @@ impl<T: G, Custom: CustomSteps<T>> Policy<T> for Composed<T, Custom> {
             local.count_search();
         }
         let search = Searching::new(self, local, p, m);
-        (self.order.open(&search)).or_else(|| self.search_on(local, p, m))
+        let stealing = &self.spec.settings().stealing;
+        if self.rules.steals
+            && let Some(g) = search.steps().stall_check(stealing, || self.global_len())
+        {
+            return Some(g);
+        }
+        self.order
+            .open(&search)
+            .or_else(|| self.search_on(local, p, m))
     }
 
     fn has_work<'a>(&self, own: &Thief<T>, mut peers: impl Iterator<Item = &'a Thief<T>>) -> bool {
@@ -261,7 +272,7 @@ impl<'a, T: G, Custom: CustomSteps<T>, Proc: P, Mach> Searching<'a, T, Custom, P
             local,
             p: self.p,
             m: self.m,
-            admit: move |g, reason| policy.place(Some(local), g, reason),
+            enqueue: move |g, reason| policy.place(Some(local), g, reason),
         }
     }
 

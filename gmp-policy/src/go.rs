@@ -4,12 +4,12 @@ use std::fmt;
 use std::time::Duration;
 
 use gmp_core::Runnable;
-use gmp_core::policy::{G, M, P, Policy, Reason, Wake};
+use gmp_core::policy::{DEFAULT_TIME_SLICE, G, M, P, Policy, Reason, Wake};
 
 use crate::global_queue::GlobalQueue;
 use crate::local_queue::{LocalQueue, Thief};
 use crate::shared_queue::Discipline;
-use crate::steps::{Stealing, Steps};
+use crate::steps::{MAX_PASSES, Stealing, Steps};
 
 /// Go's queues and order: a run-next slot and a bounded queue on each P, a
 /// global queue behind them, and stealing.
@@ -58,7 +58,7 @@ impl<T: G> Go<T> {
                 queue_size: 256,
                 global_batch: 128,
                 stealing: Stealing::GO,
-                time_slice: Duration::from_millis(10),
+                time_slice: DEFAULT_TIME_SLICE,
                 run_next: true,
                 run_next_first: false,
                 local_yield: false,
@@ -107,6 +107,7 @@ impl<T: G> Go<T> {
     }
 
     /// How often a spinner goes round the other Ps before it sleeps; Go has 4.
+    /// More than 1,000 count as 1,000, since the global queue waits meanwhile.
     ///
     /// # Panics
     /// If it is 0.
@@ -114,7 +115,7 @@ impl<T: G> Go<T> {
     #[track_caller]
     pub fn passes(mut self, passes: u32) -> Self {
         assert!(passes > 0, "`passes` must be 1 or more");
-        self.numbers.stealing.passes = passes;
+        self.numbers.stealing.passes = passes.min(MAX_PASSES);
         self
     }
 
@@ -126,7 +127,8 @@ impl<T: G> Go<T> {
         self
     }
 
-    /// How long a thief leaves a run-next G to its own P; Go has 3 µs.
+    /// How long a thief leaves a G in runnext to its own P; Go has 3 µs.
+    /// A longer time than 1 ms counts as 1 ms, and the wait ends when the G is gone.
     #[must_use]
     pub fn steal_next(mut self, grace: Duration) -> Self {
         self.numbers.stealing.run_next_grace = Some(grace);
@@ -191,6 +193,9 @@ impl<T: G> Policy<T> for Go<T> {
 
     #[inline(always)]
     fn enqueue(&self, local: Option<&mut LocalQueue<T>>, g: T, reason: Reason) -> Wake {
+        if let Some(local) = &local {
+            local.note_enqueue(reason);
+        }
         match local {
             Some(local) if self.stays_local(local, reason) => local.push(g, &self.global),
             _ => self.global.push(g),
@@ -212,12 +217,14 @@ impl<T: G> Policy<T> for Go<T> {
             local,
             p,
             m,
-            admit: move |g, _| {
+            enqueue: move |g, _| {
                 local.push(g, global);
                 Wake::Any
             },
         };
-        (steps.timers())
+        steps
+            .stall_check(&numbers.stealing, || global.len())
+            .or_else(|| steps.timers())
             .or_else(|| numbers.run_next_first.then(|| steps.run_next())?)
             .or_else(|| steps.global_check(numbers.global_every, || p.tick()))
             .or_else(|| (!numbers.run_next_first).then(|| steps.run_next())?)

@@ -13,6 +13,7 @@ mod ranked;
 mod shared_queue;
 pub mod sim;
 mod spec;
+mod stall;
 mod steps;
 
 pub use composed::Composed;

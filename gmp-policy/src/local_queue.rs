@@ -6,14 +6,15 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::{fmt, iter, mem};
 
-use gmp_core::policy::G;
+use gmp_core::policy::{G, Reason};
 
 use crate::global_queue::GlobalQueue;
 use crate::shared_queue::{Discipline, SharedQueue};
+use crate::stall::{Heartbeat, StallCheck};
 
 /// The holder's end of a P's queue.
 pub struct LocalQueue<T> {
-    entries: Arc<SharedQueue<T>>,
+    shared: Arc<Shared<T>>,
     capacity: usize,
     /// Never less than the queue's length, since it counts all but what thieves take. It spares a
     /// push the cost of reading the true length until the queue may be full.
@@ -22,26 +23,38 @@ pub struct LocalQueue<T> {
     searches: Cell<u64>,
     /// The tick at which the global queue has its next turn.
     global_turn: Cell<u64>,
+    pub(crate) stall_check: StallCheck,
 }
 
 /// The thieves' end of a P's queue.
 pub struct Thief<T> {
-    entries: Arc<SharedQueue<T>>,
+    shared: Arc<Shared<T>>,
+}
+
+struct Shared<T> {
+    entries: SharedQueue<T>,
+    heartbeat: Heartbeat,
 }
 
 impl<T: G> LocalQueue<T> {
     pub(crate) fn new(capacity: usize, discipline: Discipline) -> (Self, Thief<T>) {
-        let thief = Thief {
-            entries: Arc::new(SharedQueue::new(discipline)),
-        };
+        let shared = Arc::new(Shared {
+            entries: SharedQueue::new(discipline),
+            heartbeat: Heartbeat::default(),
+        });
         let queue = Self {
-            entries: Arc::clone(&thief.entries),
+            shared: Arc::clone(&shared),
             capacity,
             len_at_most: Cell::new(0),
             searches: Cell::new(0),
             global_turn: Cell::new(0),
+            stall_check: StallCheck::new(),
         };
-        (queue, thief)
+        (queue, Thief { shared })
+    }
+
+    pub(crate) fn heartbeat(&self) -> &Heartbeat {
+        &self.shared.heartbeat
     }
 
     pub(crate) fn searches(&self) -> u64 {
@@ -68,12 +81,12 @@ impl<T: G> LocalQueue<T> {
 
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
-        self.entries.is_empty()
+        self.shared.entries.is_empty()
     }
 
     /// How many more Gs fit. Thieves can only make this grow.
     pub(crate) fn room(&self) -> usize {
-        self.len_at_most.set(self.entries.len());
+        self.len_at_most.set(self.shared.entries.len());
         self.capacity.saturating_sub(self.len_at_most.get())
     }
 
@@ -81,10 +94,19 @@ impl<T: G> LocalQueue<T> {
         self.capacity.div_ceil(2)
     }
 
+    /// To be told of each G that the holder is about to queue, wherever it goes.
+    #[inline]
+    pub(crate) fn note_enqueue(&self, reason: Reason) {
+        if reason == Reason::Preempted {
+            // The last search was a whole slice ago, however quick those before it were.
+            self.stall_check.cut_countdown();
+        }
+    }
+
     /// Takes the holder's next G. Go's `runqget`, apart from runnext, which the core keeps.
     #[inline]
     pub(crate) fn pop(&self) -> Option<T> {
-        let g = self.entries.pop()?;
+        let g = self.shared.entries.pop()?;
         self.len_at_most.update(|len| len - 1);
         Some(g)
     }
@@ -103,7 +125,7 @@ impl<T: G> LocalQueue<T> {
     #[inline]
     pub(crate) fn push_within_room(&self, g: T) {
         self.len_at_most.update(|len| len + 1);
-        self.entries.push(g);
+        self.shared.entries.push(g);
     }
 
     /// Go's `runqputslow`.
@@ -121,7 +143,7 @@ impl<T: G> LocalQueue<T> {
     /// Drops the stale entries, and returns how many others there are. The queue cannot remove
     /// from its middle, so each live entry is taken from the front and put at the back.
     pub(crate) fn sweep(&self) -> usize {
-        let live = self.take_live(self.entries.len());
+        let live = self.take_live(self.shared.entries.len());
         live.map(|g| self.push_within_room(g)).count()
     }
 
@@ -131,7 +153,7 @@ impl<T: G> LocalQueue<T> {
 
     /// Takes out the oldest entries, `most` at most, and yields those that are not stale.
     fn take_live(&self, most: usize) -> impl Iterator<Item = T> {
-        iter::from_fn(|| self.entries.pop_oldest())
+        iter::from_fn(|| self.shared.entries.pop_oldest())
             .take(most)
             .inspect(|_| self.len_at_most.update(|len| len - 1))
             .filter(|g| !g.is_stale())
@@ -139,12 +161,16 @@ impl<T: G> LocalQueue<T> {
 }
 
 impl<T: G> Thief<T> {
+    pub(crate) fn heartbeat(&self) -> &Heartbeat {
+        &self.shared.heartbeat
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
-        self.entries.is_empty()
+        self.shared.entries.is_empty()
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.entries.len()
+        self.shared.entries.len()
     }
 
     /// Takes the older half, rounded up, but `most` at most. Returns the G that its discipline runs
@@ -156,10 +182,10 @@ impl<T: G> Thief<T> {
         }
         let half = self.len().div_ceil(2);
         let batch = half.min(most).min(own.half()).clamp(1, own.room() + 1);
-        let mut stolen = iter::from_fn(|| self.entries.pop_oldest()).take(batch);
+        let mut stolen = iter::from_fn(|| self.shared.entries.pop_oldest()).take(batch);
         let mut first_to_run = stolen.next()?;
         for mut newer in stolen {
-            if self.entries.discipline() == Discipline::Lifo {
+            if self.shared.entries.discipline() == Discipline::Lifo {
                 mem::swap(&mut first_to_run, &mut newer);
             }
             own.push_within_room(newer);
@@ -170,12 +196,17 @@ impl<T: G> Thief<T> {
 
 impl<T> fmt::Debug for LocalQueue<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "LocalQueue({} of {})", self.entries.len(), self.capacity)
+        write!(
+            f,
+            "LocalQueue({} of {})",
+            self.shared.entries.len(),
+            self.capacity
+        )
     }
 }
 
 impl<T> fmt::Debug for Thief<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Thief({} to steal from)", self.entries.len())
+        write!(f, "Thief({} to steal from)", self.shared.entries.len())
     }
 }

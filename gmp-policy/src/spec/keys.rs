@@ -3,11 +3,13 @@
 use std::fmt;
 use std::time::Duration;
 
+use gmp_core::policy::tuning::LONGEST_PAUSE;
+
 use super::settings::{Place, RunNext, Settings, UNBOUNDED};
 use super::values::{Form, Number, Or, Percent, StepList, Time, Words};
-use crate::shared_queue::Discipline;
 use crate::ranked::Ranking;
-use crate::steps::{Amount, SpinBase, Victims};
+use crate::shared_queue::Discipline;
+use crate::steps::{Amount, MAX_PASSES, SpinBase, Victims};
 
 /// One thing that a [`Spec`](super::Spec) can set.
 pub struct Key {
@@ -141,7 +143,7 @@ pub(super) static KEYS: &[Key] = &[
         "how much of a queue a thief takes"),
     key!("victims", stealing.victims: VICTIMS, "random, ring, neighbour or longest",
         "the order in which a thief tries the other Ps"),
-    key!("passes", stealing.passes: Number(1..=1000), "1 to 1000",
+    key!("passes", stealing.passes: Number(1..=MAX_PASSES), "1 to 1000",
         "how often a thief goes round before it sleeps"),
     key!("spin-limit", stealing.spinner_percent: Or(Words(&[("none", usize::MAX)]), Percent),
         "0% to 100%, or none",
@@ -152,7 +154,7 @@ pub(super) static KEYS: &[Key] = &[
         "the Ps that spin-limit is a share of"),
     key!("steal-next",
         stealing.run_next_grace:
-            Or(Words(&[("never", None)]), Time(Duration::ZERO..=Duration::from_millis(1))),
+            Or(Words(&[("never", None)]), Time(Duration::ZERO..=LONGEST_PAUSE)),
         "0 to 1ms (in ns, us or ms), or never",
         "how long the last pass leaves a run-next G to its own P"),
     key!("slice", slice: Time(Duration::from_micros(10)..=Duration::from_secs(3600)),

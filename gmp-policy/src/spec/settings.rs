@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use gmp_core::policy::DEFAULT_TIME_SLICE;
+
 use super::{SpecError, Step};
-use crate::shared_queue::Discipline;
 use crate::ranked::Ranking;
+use crate::shared_queue::Discipline;
 use crate::steps::Stealing;
 
 /// The capacity of a queue that never overflows. One more must still fit a `usize`.
@@ -76,7 +78,7 @@ impl Settings {
             yielded: Place::Global,
             preempted: Place::Global,
             stealing: Stealing::GO,
-            slice: Duration::from_millis(10),
+            slice: DEFAULT_TIME_SLICE,
             join_runs_child: true,
         }
     }

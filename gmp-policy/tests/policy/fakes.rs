@@ -61,6 +61,7 @@ pub(crate) struct Trace {
     pub(crate) probed: Vec<usize>,
     pub(crate) graces: Vec<Duration>,
     pub(crate) polls: usize,
+    pub(crate) clock_readings: usize,
     pub(crate) spun: bool,
 }
 
@@ -72,6 +73,8 @@ pub(crate) struct Rig<Pol: Policy<FakeG>> {
     pub(crate) ready_sockets: RefCell<Vec<u64>>,
     /// Stays as it is set. At first it is no periodic check's turn.
     pub(crate) tick: u64,
+    /// Stays as it is set, so at first no peer is ever stalled.
+    pub(crate) now: Instant,
     /// Whether the M is a spinner when its search begins.
     pub(crate) spinning: bool,
     pub(crate) other_spinners: usize,
@@ -90,6 +93,7 @@ impl<Pol: Policy<FakeG>> Rig<Pol> {
             slots: Vec::from_iter((0..procs).map(|_| Slots::default())),
             ready_sockets: RefCell::default(),
             tick: 1,
+            now: Instant::now(),
             spinning: false,
             other_spinners: 0,
             busy: procs,
@@ -117,6 +121,7 @@ impl<Pol: Policy<FakeG>> Rig<Pol> {
         let search = Search {
             id,
             tick: self.tick,
+            now: self.now,
             remotes: &self.remotes,
             slots: &self.slots,
             ready_sockets: &self.ready_sockets,
@@ -156,6 +161,7 @@ impl<Pol: Policy<FakeG>> Rig<Pol> {
 struct Search<'a, Remote> {
     id: usize,
     tick: u64,
+    now: Instant,
     remotes: &'a [Remote],
     slots: &'a [Slots],
     ready_sockets: &'a RefCell<Vec<u64>>,
@@ -228,7 +234,8 @@ impl<Remote> P for Search<'_, Remote> {
     }
 
     fn now(&self) -> Instant {
-        unreachable!("no built-in step reads the clock")
+        self.trace.borrow_mut().clock_readings += 1;
+        self.now
     }
 
     fn pause(&self, _: Duration) {

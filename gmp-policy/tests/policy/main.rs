@@ -1,5 +1,6 @@
 //! The policies: as text, against fakes, under the kit, simulated and live.
 
+mod extremes;
 mod fakes;
 mod global_fifo;
 mod go;
@@ -7,6 +8,7 @@ mod kit;
 mod live;
 mod replay;
 mod sim;
+mod stalls;
 mod starvation;
 mod steps;
 mod text;

@@ -17,6 +17,7 @@ mod parallelism;
 mod resize;
 mod shutdown;
 mod spawn;
+mod stalled_peers;
 mod thread_limit;
 #[cfg(target_os = "linux")]
 mod thread_lock;

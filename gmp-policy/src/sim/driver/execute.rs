@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use gmp_core::policy::tuning::NETPOLL_PERIOD;
 use gmp_core::policy::{Policy, Reason};
 
 use super::Driver;
@@ -11,8 +12,6 @@ use crate::sim::{Fault, VirtualG};
 
 /// The least that a G works before the monitor can have asked it to stop.
 const MONITOR_DELAY: Duration = Duration::from_micros(20);
-/// How long a ready socket goes unseen at most, while every P is busy.
-const MONITOR_POLL_PERIOD: Duration = Duration::from_millis(10);
 
 /// The other side of a `join`, which may inherit the slice.
 enum Successor {
@@ -115,7 +114,7 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
             }
             Pause::Io => {
                 self.world.sockets.insert((due, g));
-                let neglected = due.saturating_add(nanos(MONITOR_POLL_PERIOD));
+                let neglected = due.saturating_add(nanos(NETPOLL_PERIOD));
                 self.world.book(neglected, Event::MonitorPolls);
             }
             Pause::Block => {

@@ -3,18 +3,13 @@
 use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
 
-use gmp_core::policy::{Event, G, M, P, PeerOrder, Policy, Reason, Wake};
+use gmp_core::policy::tuning::{BACKSTOP_TICKS, LONGEST_PAUSE, MIN_STALE, SPINNER_SLEEP};
+use gmp_core::policy::{Event, G, M, P, PeerOrder, Policy, RUN_NEXT_GRACE, Reason, Wake};
 
 use super::Driver;
 use super::idle::Owed;
 use super::world::{Phase, World};
 use crate::sim::{Fault, VirtualG};
-
-// The core's own numbers.
-const TIMER_BACKSTOP_TICKS: u64 = 256;
-const LAST_LOOK_GRACE: Duration = Duration::from_micros(3);
-const MIN_STALE: usize = 128;
-const NAP: Duration = Duration::from_micros(50);
 
 impl<Pol: Policy<VirtualG>> Driver<Pol> {
     pub(super) fn find_runnable(&mut self, p: usize) -> Result<(), Fault> {
@@ -32,7 +27,7 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
                 let (fills, processor) = (fills.unwrap_or(0), &mut self.world.ps[p]);
                 let changed = std::mem::replace(&mut processor.peer_fills, fills) != fills;
                 break match changed && fills != 0 && processor.spinning {
-                    true => (Phase::Searching, NAP),
+                    true => (Phase::Searching, SPINNER_SLEEP),
                     false => (Phase::Leaving, Duration::ZERO),
                 };
             };
@@ -93,6 +88,7 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
             world: RefCell::new(&mut self.world),
             took_next: Cell::new(None),
             peer_fills: Cell::new(None),
+            has_read_clock: Cell::new(false),
         };
         (search, &mut self.locals[id])
     }
@@ -116,11 +112,12 @@ struct Search<'a, Pol: Policy<VirtualG>> {
     took_next: Cell<Option<usize>>,
     /// A digest of the peers' run-next slots, if any was tried.
     peer_fills: Cell<Option<u64>>,
+    has_read_clock: Cell<bool>,
 }
 
 impl<Pol: Policy<VirtualG>> Search<'_, Pol> {
     fn pick(&self, local: &mut Pol::Local) -> Option<VirtualG> {
-        if self.tick().is_multiple_of(TIMER_BACKSTOP_TICKS) {
+        if self.tick().is_multiple_of(BACKSTOP_TICKS) {
             self.fire_timers(self.id, |g, why| self.policy.enqueue(Some(local), g, why));
         }
         (self.policy.next(local, self, self)).or_else(|| self.last_look(local))
@@ -135,7 +132,7 @@ impl<Pol: Policy<VirtualG>> Search<'_, Pol> {
         match self.take_next() {
             None if woke_any => self.policy.next(local, self, self),
             None if spinning && self.peer_fills.get().is_none() => {
-                (self.peers()).find_map(|peer| self.steal_next(peer, LAST_LOOK_GRACE))
+                (self.peers()).find_map(|peer| self.steal_next(peer, RUN_NEXT_GRACE))
             }
             found => found,
         }
@@ -229,7 +226,13 @@ impl<Pol: Policy<VirtualG>> P for Search<'_, Pol> {
         }
         (self.peer_fills).set(Some(fills + self.world.borrow().ps[peer].fills));
         self.world.borrow().ps[peer].next.as_ref()?;
-        self.pause(grace);
+        // The core waits out the usual grace blindly, and any more only until the G is gone, which
+        // here is at the peer's next turn.
+        let until_gone = {
+            let world = self.world.borrow();
+            Duration::from_nanos(world.ps[peer].next_turn.saturating_sub(world.time()))
+        };
+        self.pause(grace.min(until_gone.max(RUN_NEXT_GRACE)));
         let (entry, _) = {
             // A peer that acts during the grace is taken to change its slot.
             let mut world = self.world.borrow_mut();
@@ -276,14 +279,16 @@ impl<Pol: Policy<VirtualG>> P for Search<'_, Pol> {
     }
 
     fn now(&self) -> Instant {
-        // Reading the clock takes time, so a loop that waits for it ends.
-        self.pause(Duration::from_nanos(1));
+        // Reading the clock again takes time, so a loop that waits for it ends.
+        if self.has_read_clock.replace(true) {
+            self.pause(Duration::from_nanos(1));
+        }
         let world = self.world.borrow();
         world.instant(world.time())
     }
 
     fn pause(&self, duration: Duration) {
-        self.world.borrow_mut().spend(duration);
+        self.world.borrow_mut().spend(duration.min(LONGEST_PAUSE));
     }
 }
 
