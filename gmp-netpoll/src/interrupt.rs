@@ -1,5 +1,5 @@
 //! The interrupt of a blocking poll: two flags, so that it costs a system call only when a thread
-//! is in the kernel and nobody has rung for it yet.
+//! is in the kernel and nobody has interrupted it yet.
 //!
 //! | flag | set by | cleared by |
 //! |---|---|---|
@@ -7,9 +7,9 @@
 //! | `RAISED` | anyone | that same step, which consumes the interrupt |
 //!
 //! No interrupt is lost. Both sides change the one word atomically, so either `enter` sees `RAISED`
-//! and does not block, or `raise` sees `BLOCKED` and rings the backend's bell. The bell stays
-//! readable until a blocking poll silences it, which it does before it calls `leave`: a ring that
-//! it silences belongs to an interrupt that it consumes, or to an earlier one.
+//! and does not block, or `raise` sees `BLOCKED` and its caller writes to the backend's interrupt
+//! descriptor. That stays readable until a blocking poll drains it, which it does before it calls
+//! `leave`. So whatever it drains belongs to the interrupt that it consumes, or to an earlier one.
 
 use super::sync::{AtomicU8, Ordering};
 
@@ -31,7 +31,7 @@ impl Interrupt {
         Interrupt(AtomicU8::new(0))
     }
 
-    /// Returns whether the caller must ring the bell.
+    /// Returns whether the caller must write to the interrupt descriptor.
     #[must_use]
     pub(crate) fn raise(&self) -> bool {
         // Pairs with the swap in `leave`: the blocked thread sees what it was interrupted for.

@@ -10,9 +10,9 @@ use nix::errno::Errno;
 
 use crate::Registration;
 use crate::interrupt::{Entered, Interrupt};
-use crate::sync::{Held, hold, jitter_point};
+use crate::sync::{ShortGuard, jitter_point, short_lock};
 use crate::sys::{Backend, Events};
-use crate::table::{Entry, Table};
+use crate::table::{PollDesc, Table};
 
 /// The longest single stay in the kernel. Some kqueues refuse or shorten more than a day.
 const LONGEST_BLOCK: Duration = Duration::from_secs(60 * 60);
@@ -28,7 +28,7 @@ struct Shared<W> {
     backend: Backend,
     interrupt: Interrupt,
     table: RwLock<Table<W>>,
-    /// Set under the table's write lock, so no entry is added behind the back of `shutdown`.
+    /// Set under the table's write lock, so no desc is added behind the back of `shutdown`.
     shutdown: AtomicBool,
     waiting: AtomicUsize,
 }
@@ -60,7 +60,7 @@ impl<W> Poller<W> {
     /// # Errors
     /// If the poller has been shut down, or the kernel refuses, as epoll does a regular file.
     pub fn register<T: AsFd + 'static>(&self, io: T) -> io::Result<Registration<W, T>> {
-        let entry = {
+        let desc = {
             let mut table = self.table_mut();
             if self.is_shutdown() {
                 return Err(self.closed_error());
@@ -68,12 +68,12 @@ impl<W> Poller<W> {
             table.insert()
         };
         jitter_point();
-        // The entry comes first, because the kernel reports present readiness at once.
-        if let Err(errno) = self.0.backend.add(io.as_fd(), entry.token) {
-            self.table_mut().remove(&entry);
+        // The desc comes first, because the kernel reports present readiness at once.
+        if let Err(errno) = self.0.backend.add(io.as_fd(), desc.token) {
+            self.table_mut().remove(&desc);
             return Err(errno.into());
         }
-        Ok(Registration::new(self.clone(), entry, io))
+        Ok(Registration::new(self.clone(), desc, io))
     }
 
     /// Hands the waiters of one batch of events to `ready`, and returns how many there were.
@@ -111,22 +111,22 @@ impl<W> Poller<W> {
     pub fn interrupt(&self) {
         if self.0.interrupt.raise() {
             jitter_point();
-            self.0.backend.ring();
+            self.0.backend.write_interrupt();
         }
     }
 
     /// Closes every registration, hands all waiters to `ready`, and interrupts the poller. From now
     /// on, [`register`](Self::register) and [`Registration::wait`] fail.
     pub fn shutdown(&self, mut ready: impl FnMut(W)) {
-        let entries = {
+        let descs = {
             let table = self.table_mut();
             self.0.shutdown.store(true, Ordering::Relaxed);
             table.all()
         };
-        tracing::debug!(registered = entries.len(), "poller shut down");
-        for entry in entries {
+        tracing::debug!(registered = descs.len(), "poller shut down");
+        for desc in descs {
             jitter_point();
-            self.close(&entry, &mut ready);
+            self.close(&desc, &mut ready);
         }
         self.interrupt();
     }
@@ -154,8 +154,8 @@ impl<W> Poller<W> {
         jitter_point();
         let fetched = self.fetch(events, timeout);
         jitter_point();
-        if events.bell_rang() {
-            self.0.backend.silence();
+        if events.has_interrupt() {
+            self.0.backend.drain_interrupt();
         }
         jitter_point();
         let interrupted = self.0.interrupt.leave();
@@ -178,33 +178,33 @@ impl<W> Poller<W> {
         let waiting = self.waiting();
         for event in events.iter() {
             jitter_point();
-            let Some(entry) = self.table().get(event.token) else {
+            let Some(desc) = self.table().get(event.token) else {
                 continue;
             };
             if event.readable {
-                entry.read.edge(event.exceptional, waiting, &mut ready);
+                desc.read.edge(event.exceptional, waiting, &mut ready);
             }
             if event.writable {
-                entry.write.edge(event.exceptional, waiting, &mut ready);
+                desc.write.edge(event.exceptional, waiting, &mut ready);
             }
         }
         released
     }
 
-    pub(crate) fn close(&self, entry: &Entry<W>, mut ready: impl FnMut(W)) {
-        entry.read.close(self.waiting(), &mut ready);
-        entry.write.close(self.waiting(), &mut ready);
+    pub(crate) fn close(&self, desc: &PollDesc<W>, mut ready: impl FnMut(W)) {
+        desc.read.close(self.waiting(), &mut ready);
+        desc.write.close(self.waiting(), &mut ready);
     }
 
-    pub(crate) fn deregister(&self, entry: &Entry<W>, fd: BorrowedFd<'_>) {
+    pub(crate) fn deregister(&self, desc: &PollDesc<W>, fd: BorrowedFd<'_>) {
         // Closing is not enough: epoll keeps watching for as long as a duplicate is open.
         if let Err(errno) = self.0.backend.delete(fd) {
             tracing::warn!(?fd, %errno, "could not stop watching a descriptor");
         }
         jitter_point();
-        self.table_mut().remove(entry);
+        self.table_mut().remove(desc);
         // Only a leaked `Wait` can have left a waiter behind.
-        self.close(entry, drop);
+        self.close(desc, drop);
     }
 
     pub(crate) fn waiting(&self) -> &AtomicUsize {
@@ -212,18 +212,19 @@ impl<W> Poller<W> {
     }
 
     pub(crate) fn closed_error(&self) -> io::Error {
-        io::Error::other(match self.is_shutdown() {
-            true => "the poller has been shut down",
-            false => "the registration has been closed",
-        })
+        if self.is_shutdown() {
+            io::Error::other("the poller has been shut down")
+        } else {
+            io::Error::other("the registration has been closed")
+        }
     }
 
-    fn table(&self) -> Held<RwLockReadGuard<'_, Table<W>>> {
-        hold(|| self.0.table.read())
+    fn table(&self) -> ShortGuard<RwLockReadGuard<'_, Table<W>>> {
+        short_lock(|| self.0.table.read())
     }
 
-    fn table_mut(&self) -> Held<RwLockWriteGuard<'_, Table<W>>> {
-        hold(|| self.0.table.write())
+    fn table_mut(&self) -> ShortGuard<RwLockWriteGuard<'_, Table<W>>> {
+        short_lock(|| self.0.table.write())
     }
 }
 

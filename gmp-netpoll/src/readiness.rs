@@ -17,7 +17,9 @@
 
 use std::collections::VecDeque;
 
-use super::sync::{AtomicU64, AtomicUsize, Held, Mutex, MutexGuard, Ordering, hold, jitter_point};
+use super::sync::{
+    AtomicU64, AtomicUsize, Mutex, MutexGuard, Ordering, ShortGuard, jitter_point, short_lock,
+};
 
 /// Set in the count, for good, by an edge after which a short transfer proves nothing.
 const EXCEPTIONAL: u64 = 1;
@@ -38,20 +40,20 @@ impl Mark {
     }
 }
 
-/// A waiter's place in the queue. Tickets rise and are never reused.
+/// Names a waiter in its queue. Ids rise and are never reused, so the queue is sorted by them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Ticket(u64);
+pub(crate) struct WaiterId(u64);
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Enqueued {
-    Waiting(Ticket),
+    Waiting(WaiterId),
     MissedEdge,
     Closed,
 }
 
 struct Queue<W> {
-    waiters: VecDeque<(Ticket, W)>,
-    next_ticket: Ticket,
+    waiters: VecDeque<(WaiterId, W)>,
+    next_id: WaiterId,
     closed: bool,
 }
 
@@ -71,7 +73,7 @@ impl<W> Readiness<W> {
             drained_at: AtomicU64::new(u64::MAX),
             queue: Mutex::new(Queue {
                 waiters: VecDeque::new(),
-                next_ticket: Ticket(0),
+                next_id: WaiterId(0),
                 closed: false,
             }),
         }
@@ -100,20 +102,20 @@ impl<W> Readiness<W> {
         if self.edges.load(Ordering::Relaxed) != mark.0 {
             return Enqueued::MissedEdge;
         }
-        let ticket = queue.next_ticket;
-        queue.next_ticket.0 += 1;
-        queue.waiters.push_back((ticket, waiter));
+        let id = queue.next_id;
+        queue.next_id.0 += 1;
+        queue.waiters.push_back((id, waiter));
         waiting.fetch_add(1, Ordering::Relaxed);
-        Enqueued::Waiting(ticket)
+        Enqueued::Waiting(id)
     }
 
     /// Takes a waiter back, unless it has been released.
-    pub(crate) fn withdraw(&self, ticket: Ticket, waiting: &AtomicUsize) -> Option<W> {
+    pub(crate) fn withdraw(&self, id: WaiterId, waiting: &AtomicUsize) -> Option<W> {
         jitter_point();
         let mut queue = self.lock();
-        let place = queue.waiters.binary_search_by_key(&ticket, |w| w.0).ok()?;
+        let index = queue.waiters.binary_search_by_key(&id, |w| w.0).ok()?;
         waiting.fetch_sub(1, Ordering::Relaxed);
-        queue.waiters.remove(place).map(|(_, waiter)| waiter)
+        queue.waiters.remove(index).map(|(_, waiter)| waiter)
     }
 
     pub(crate) fn edge(&self, exceptional: bool, waiting: &AtomicUsize, ready: impl FnMut(W)) {
@@ -139,11 +141,11 @@ impl<W> Readiness<W> {
     /// lock without a second buffer; stopping at `end` leaves those who queue meanwhile in place.
     fn release<'a>(
         &'a self,
-        mut queue: Held<MutexGuard<'a, Queue<W>>>,
+        mut queue: ShortGuard<MutexGuard<'a, Queue<W>>>,
         waiting: &AtomicUsize,
         mut ready: impl FnMut(W),
     ) {
-        let end = queue.next_ticket;
+        let end = queue.next_id;
         while let Some((_, waiter)) = queue.waiters.pop_front_if(|w| w.0 < end) {
             waiting.fetch_sub(1, Ordering::Relaxed);
             let was_last = queue.waiters.is_empty();
@@ -157,7 +159,7 @@ impl<W> Readiness<W> {
         }
     }
 
-    fn lock(&self) -> Held<MutexGuard<'_, Queue<W>>> {
-        hold(|| self.queue.lock())
+    fn lock(&self) -> ShortGuard<MutexGuard<'_, Queue<W>>> {
+        short_lock(|| self.queue.lock())
     }
 }

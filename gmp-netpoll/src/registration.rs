@@ -6,14 +6,14 @@ use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 use std::{fmt, io};
 
-use crate::readiness::{Enqueued, Readiness, Ticket};
-use crate::table::Entry;
+use crate::readiness::{Enqueued, Readiness, WaiterId};
+use crate::table::PollDesc;
 use crate::{Mark, Poller, sys};
 
 /// Short enough that the delay goes unnoticed, and long enough to cost next to nothing.
 const RECHECK_INTERVAL: Duration = Duration::from_millis(100);
 
-/// One of a descriptor's two sides. Each has its own edges and waiters.
+/// Reading or writing. Each direction of a descriptor has its own edges and waiters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Direction {
@@ -29,15 +29,15 @@ pub enum Direction {
 /// would block, [`wait`](Self::wait) with that mark.
 pub struct Registration<W, T: AsFd> {
     poller: Poller<W>,
-    entry: Arc<Entry<W>>,
+    desc: Arc<PollDesc<W>>,
     /// `None` only once `into_inner` has taken it.
     io: Option<T>,
 }
 
 impl<W, T: AsFd> Registration<W, T> {
-    pub(crate) fn new(poller: Poller<W>, entry: Arc<Entry<W>>, io: T) -> Self {
+    pub(crate) fn new(poller: Poller<W>, desc: Arc<PollDesc<W>>, io: T) -> Self {
         let io = Some(io);
-        Registration { poller, entry, io }
+        Registration { poller, desc, io }
     }
 
     /// What was registered.
@@ -57,7 +57,7 @@ impl<W, T: AsFd> Registration<W, T> {
 
     /// Notes the edges seen so far. Call it *before* the system call.
     pub fn mark(&self, direction: Direction) -> Mark {
-        self.entry.side(direction).mark()
+        self.desc.readiness(direction).mark()
     }
 
     /// Queues `waiter` for the first edge after `mark`, which releases all waiters of `direction`.
@@ -71,12 +71,12 @@ impl<W, T: AsFd> Registration<W, T> {
         mark: Mark,
         waiter: W,
     ) -> io::Result<Option<Wait<'_, W>>> {
-        let (side, waiting) = (self.entry.side(direction), self.poller.waiting());
-        match side.enqueue(mark, waiter, waiting) {
-            Enqueued::Waiting(ticket) => Ok(Some(Wait {
-                side,
+        let (readiness, waiting) = (self.desc.readiness(direction), self.poller.waiting());
+        match readiness.enqueue(mark, waiter, waiting) {
+            Enqueued::Waiting(id) => Ok(Some(Wait {
+                readiness,
                 waiting,
-                ticket: Some(ticket),
+                id: Some(id),
             })),
             Enqueued::MissedEdge => Ok(None),
             Enqueued::Closed => Err(self.poller.closed_error()),
@@ -93,14 +93,14 @@ impl<W, T: AsFd> Registration<W, T> {
     /// The first call for each direction may make a system call.
     pub fn recheck_interval(&self, direction: Direction) -> Option<Duration> {
         let ask = || sys::may_end_without_edge(self.get_ref().as_fd(), direction);
-        let needed = self.entry.may_end_without_edge(direction, ask);
+        let needed = self.desc.may_end_without_edge(direction, ask);
         needed.then_some(RECHECK_INTERVAL)
     }
 
     /// Records that a call made after `mark` left nothing to transfer, as a short read from a TCP
     /// socket shows. See [`is_drained`](Self::is_drained).
     pub fn set_drained(&self, direction: Direction, mark: Mark) {
-        self.entry.side(direction).set_drained(mark);
+        self.desc.readiness(direction).set_drained(mark);
     }
 
     /// Whether the caller may skip the system call and wait with `mark` at once, because no edge
@@ -110,26 +110,26 @@ impl<W, T: AsFd> Registration<W, T> {
     /// Never true after a hang-up, an error or (on epoll) urgent data: a read stops short of those,
     /// and no further edge announces them.
     pub fn is_drained(&self, direction: Direction, mark: Mark) -> bool {
-        self.entry.side(direction).is_drained(mark)
+        self.desc.readiness(direction).is_drained(mark)
     }
 
     /// Hands the present waiters of `direction` to `ready` without an edge, so that they notice a
     /// change of the host's, such as a new deadline. A waiter that looks for such changes *after*
     /// it is queued misses none.
     pub fn wake(&self, direction: Direction, ready: impl FnMut(W)) {
-        let side = self.entry.side(direction);
-        side.wake(self.poller.waiting(), ready);
+        let readiness = self.desc.readiness(direction);
+        readiness.wake(self.poller.waiting(), ready);
     }
 
     /// Hands all waiters to `ready` and makes every later [`wait`](Self::wait) fail. The descriptor
     /// stays open until the registration is dropped, so no call in flight meets a reused number.
     pub fn close(&self, ready: impl FnMut(W)) {
-        self.poller.close(&self.entry, ready);
+        self.poller.close(&self.desc, ready);
     }
 
     fn deregister(&mut self) -> Option<T> {
         let io = self.io.take()?;
-        self.poller.deregister(&self.entry, io.as_fd());
+        self.poller.deregister(&self.desc, io.as_fd());
         Some(io)
     }
 }
@@ -150,9 +150,9 @@ impl<W, T: AsFd> fmt::Debug for Registration<W, T> {
 /// A queued waiter. Dropping this withdraws it, so a timeout or an unwind leaves nothing behind.
 #[must_use = "dropping a Wait withdraws its waiter"]
 pub struct Wait<'a, W> {
-    side: &'a Readiness<W>,
+    readiness: &'a Readiness<W>,
     waiting: &'a AtomicUsize,
-    ticket: Option<Ticket>,
+    id: Option<WaiterId>,
 }
 
 impl<W> Wait<'_, W> {
@@ -162,7 +162,7 @@ impl<W> Wait<'_, W> {
     }
 
     fn take(&mut self) -> Option<W> {
-        self.side.withdraw(self.ticket.take()?, self.waiting)
+        self.readiness.withdraw(self.id.take()?, self.waiting)
     }
 }
 
@@ -174,6 +174,6 @@ impl<W> Drop for Wait<'_, W> {
 
 impl<W> fmt::Debug for Wait<'_, W> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Wait").field(&self.ticket).finish()
+        f.debug_tuple("Wait").field(&self.id).finish()
     }
 }

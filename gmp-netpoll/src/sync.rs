@@ -15,22 +15,22 @@ pub(crate) fn jitter_point() {}
 
 /// The guard of one of our locks. A goroutine that was suspended with one would stall every thread
 /// that polls, the monitor among them, so it cannot be.
-pub(crate) struct Held<Guard> {
+pub(crate) struct ShortGuard<Guard> {
     guard: Guard,
     #[cfg(feature = "runtime")]
     _no_suspend: gmp_core::NoSuspend,
 }
 
 /// Ignores poison: none of the host's code runs under our locks, so nothing is left half changed.
-pub(crate) fn hold<Guard>(lock: impl FnOnce() -> LockResult<Guard>) -> Held<Guard> {
-    Held {
+pub(crate) fn short_lock<Guard>(lock: impl FnOnce() -> LockResult<Guard>) -> ShortGuard<Guard> {
+    ShortGuard {
         #[cfg(feature = "runtime")]
         _no_suspend: gmp_core::NoSuspend::new(),
         guard: lock().unwrap_or_else(PoisonError::into_inner),
     }
 }
 
-impl<Guard: Deref> Deref for Held<Guard> {
+impl<Guard: Deref> Deref for ShortGuard<Guard> {
     type Target = Guard::Target;
 
     fn deref(&self) -> &Self::Target {
@@ -38,7 +38,7 @@ impl<Guard: Deref> Deref for Held<Guard> {
     }
 }
 
-impl<Guard: DerefMut> DerefMut for Held<Guard> {
+impl<Guard: DerefMut> DerefMut for ShortGuard<Guard> {
     fn deref_mut(&mut self) -> &mut Self::Target {
         &mut self.guard
     }

@@ -1,8 +1,8 @@
 //! The registered descriptors, by the token that the kernel hands back with each event.
 //!
 //! A thread may fetch an event just before its descriptor is closed and both the descriptor's
-//! number and its place here are reused. A token therefore holds a serial number beside the place,
-//! and an event whose serial number is out of date finds nothing.
+//! number and its index here are reused. A token therefore holds a generation beside the index, and
+//! an event of an earlier generation finds nothing.
 
 use std::sync::{Arc, OnceLock};
 
@@ -11,7 +11,8 @@ use slab::Slab;
 use crate::Direction;
 use crate::readiness::Readiness;
 
-pub(crate) struct Entry<W> {
+/// What the poller keeps for one descriptor. Go calls it `pollDesc`.
+pub(crate) struct PollDesc<W> {
     pub(crate) token: u64,
     pub(crate) read: Readiness<W>,
     pub(crate) write: Readiness<W>,
@@ -19,8 +20,8 @@ pub(crate) struct Entry<W> {
     may_end_without_edge: [OnceLock<bool>; 2],
 }
 
-impl<W> Entry<W> {
-    pub(crate) fn side(&self, direction: Direction) -> &Readiness<W> {
+impl<W> PollDesc<W> {
+    pub(crate) fn readiness(&self, direction: Direction) -> &Readiness<W> {
         match direction {
             Direction::Read => &self.read,
             Direction::Write => &self.write,
@@ -38,46 +39,46 @@ impl<W> Entry<W> {
 }
 
 pub(crate) struct Table<W> {
-    entries: Slab<Arc<Entry<W>>>,
-    serial: u32,
+    descs: Slab<Arc<PollDesc<W>>>,
+    generation: u32,
 }
 
-/// There are fewer than 2^31 descriptors, so the low half of a token holds any place, and no token
-/// is all ones, which the backends keep for their bell.
-fn place(token: u64) -> usize {
+/// There are fewer than 2^31 descriptors, so the low half of a token holds any index, and no token
+/// is all ones, which the backends keep for their interrupt descriptor.
+fn index(token: u64) -> usize {
     token as u32 as usize
 }
 
 impl<W> Table<W> {
     pub(crate) fn new() -> Self {
         Table {
-            entries: Slab::new(),
-            serial: 0,
+            descs: Slab::new(),
+            generation: 0,
         }
     }
 
-    pub(crate) fn insert(&mut self) -> Arc<Entry<W>> {
-        self.serial = self.serial.wrapping_add(1);
-        let vacant = self.entries.vacant_entry();
-        let entry = Entry {
-            token: u64::from(self.serial) << 32 | vacant.key() as u64,
+    pub(crate) fn insert(&mut self) -> Arc<PollDesc<W>> {
+        self.generation = self.generation.wrapping_add(1);
+        let vacant = self.descs.vacant_entry();
+        let desc = PollDesc {
+            token: u64::from(self.generation) << 32 | vacant.key() as u64,
             read: Readiness::new(),
             write: Readiness::new(),
             may_end_without_edge: Default::default(),
         };
-        vacant.insert(Arc::new(entry)).clone()
+        vacant.insert(Arc::new(desc)).clone()
     }
 
-    pub(crate) fn remove(&mut self, entry: &Entry<W>) {
-        self.entries.remove(place(entry.token));
+    pub(crate) fn remove(&mut self, desc: &PollDesc<W>) {
+        self.descs.remove(index(desc.token));
     }
 
-    pub(crate) fn get(&self, token: u64) -> Option<Arc<Entry<W>>> {
-        let entry = self.entries.get(place(token))?;
-        (entry.token == token).then(|| entry.clone())
+    pub(crate) fn get(&self, token: u64) -> Option<Arc<PollDesc<W>>> {
+        let desc = self.descs.get(index(token))?;
+        (desc.token == token).then(|| desc.clone())
     }
 
-    pub(crate) fn all(&self) -> Vec<Arc<Entry<W>>> {
-        self.entries.iter().map(|(_, e)| e.clone()).collect()
+    pub(crate) fn all(&self) -> Vec<Arc<PollDesc<W>>> {
+        self.descs.iter().map(|(_, e)| e.clone()).collect()
     }
 }

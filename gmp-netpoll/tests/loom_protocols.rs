@@ -11,9 +11,9 @@ mod sync {
     pub(crate) use loom::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize, Ordering};
     pub(crate) use loom::sync::{Mutex, MutexGuard};
 
-    pub(crate) type Held<Guard> = Guard;
+    pub(crate) type ShortGuard<Guard> = Guard;
 
-    pub(crate) fn hold<Guard>(lock: impl FnOnce() -> std::sync::LockResult<Guard>) -> Guard {
+    pub(crate) fn short_lock<Guard>(lock: impl FnOnce() -> std::sync::LockResult<Guard>) -> Guard {
         lock().unwrap()
     }
 
@@ -32,7 +32,7 @@ use sync::{AtomicUsize, Mutex};
 type Waiter = Arc<Notify>;
 
 struct Socket {
-    side: Readiness<Waiter>,
+    readiness: Readiness<Waiter>,
     waiting: AtomicUsize,
     /// The kernel's buffer. Relaxed, so that only the protocol orders it.
     bytes: AtomicUsize,
@@ -45,7 +45,7 @@ fn wake(waiter: Waiter) {
 impl Socket {
     fn new() -> Arc<Self> {
         Arc::new(Socket {
-            side: Readiness::new(),
+            readiness: Readiness::new(),
             waiting: AtomicUsize::new(0),
             bytes: AtomicUsize::new(0),
         })
@@ -53,24 +53,24 @@ impl Socket {
 
     fn deliver(&self) {
         self.bytes.fetch_add(1, Relaxed);
-        self.side.edge(false, &self.waiting, wake);
+        self.readiness.edge(false, &self.waiting, wake);
     }
 
     /// Returns false if the socket was closed first.
     fn await_bytes(&self, count: usize) -> bool {
         let waiter = Waiter::default();
         loop {
-            let mark = self.side.mark();
-            if !self.side.is_drained(mark) {
+            let mark = self.readiness.mark();
+            if !self.readiness.is_drained(mark) {
                 if self.bytes.load(Relaxed) >= count {
                     return true;
                 }
-                self.side.set_drained(mark);
+                self.readiness.set_drained(mark);
             }
-            match self.side.enqueue(mark, waiter.clone(), &self.waiting) {
-                Enqueued::Waiting(ticket) => {
+            match self.readiness.enqueue(mark, waiter.clone(), &self.waiting) {
+                Enqueued::Waiting(id) => {
                     waiter.wait();
-                    self.side.withdraw(ticket, &self.waiting);
+                    self.readiness.withdraw(id, &self.waiting);
                 }
                 Enqueued::MissedEdge => {}
                 Enqueued::Closed => return false,
@@ -121,7 +121,7 @@ fn close_reaches_a_reader_at_any_step() {
     model(|| {
         let socket = Socket::new();
         let poller = spawn(&socket, Socket::deliver);
-        let closer = spawn(&socket, |s| s.side.close(&s.waiting, wake));
+        let closer = spawn(&socket, |s| s.readiness.close(&s.waiting, wake));
         assert!(!socket.await_bytes(2));
         poller.join().unwrap();
         closer.join().unwrap();
@@ -133,46 +133,50 @@ fn close_reaches_a_reader_at_any_step() {
 fn a_waiter_is_released_or_withdrawn_but_not_both() {
     model(|| {
         let socket = Socket::new();
-        let enqueue = || (socket.side).enqueue(Mark::START, Waiter::default(), &socket.waiting);
+        let enqueue = || {
+            socket
+                .readiness
+                .enqueue(Mark::START, Waiter::default(), &socket.waiting)
+        };
         let (_, Enqueued::Waiting(second)) = (enqueue(), enqueue()) else {
             panic!("there has been no edge");
         };
         let poller = spawn(&socket, |s| {
             let mut released = 0;
-            s.side.edge(false, &s.waiting, |_| released += 1);
+            s.readiness.edge(false, &s.waiting, |_| released += 1);
             released
         });
-        let withdrawn = socket.side.withdraw(second, &socket.waiting);
+        let withdrawn = socket.readiness.withdraw(second, &socket.waiting);
         assert_eq!(poller.join().unwrap() + withdrawn.iter().len(), 2);
         assert_eq!(socket.waiting.load(Relaxed), 0);
     });
 }
 
-struct Sleeper {
+struct BlockedPoll {
     interrupt: Interrupt,
-    bell: Mutex<bool>,
-    rung: Condvar,
+    interrupt_fd: Mutex<bool>,
+    became_readable: Condvar,
     work: AtomicUsize,
 }
 
-impl Sleeper {
+impl BlockedPoll {
     fn give_work(&self) {
         self.work.fetch_add(1, Relaxed);
         if self.interrupt.raise() {
-            *self.bell.lock().unwrap() = true;
-            self.rung.notify_one();
+            *self.interrupt_fd.lock().unwrap() = true;
+            self.became_readable.notify_one();
         }
     }
 
     fn wait(&self) {
         loop {
             let may_block = self.interrupt.enter() == Entered::MayBlock;
-            let mut bell = self.bell.lock().unwrap();
-            while may_block && !*bell {
-                bell = self.rung.wait(bell).unwrap();
+            let mut interrupt_fd = self.interrupt_fd.lock().unwrap();
+            while may_block && !*interrupt_fd {
+                interrupt_fd = self.became_readable.wait(interrupt_fd).unwrap();
             }
-            *bell = false;
-            drop(bell);
+            *interrupt_fd = false;
+            drop(interrupt_fd);
             if self.interrupt.leave() {
                 return;
             }
@@ -183,15 +187,15 @@ impl Sleeper {
 #[test]
 fn no_interrupt_is_lost() {
     model(|| {
-        let sleeper = Arc::new(Sleeper {
+        let blocked = Arc::new(BlockedPoll {
             interrupt: Interrupt::new(),
-            bell: Mutex::new(false),
-            rung: Condvar::new(),
+            interrupt_fd: Mutex::new(false),
+            became_readable: Condvar::new(),
             work: AtomicUsize::new(0),
         });
-        let givers = [(); 2].map(|()| spawn(&sleeper, Sleeper::give_work));
-        while sleeper.work.load(Relaxed) < 2 {
-            sleeper.wait();
+        let givers = [(); 2].map(|()| spawn(&blocked, BlockedPoll::give_work));
+        while blocked.work.load(Relaxed) < 2 {
+            blocked.wait();
         }
         for giver in givers {
             giver.join().unwrap();

@@ -1,4 +1,4 @@
-//! The Linux backend. Its bell is an eventfd.
+//! The Linux backend. Its interrupt descriptor is an eventfd.
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,7 +10,7 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags as Flags, EpollTimeout};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
-use super::{BATCH, BELL, Event};
+use super::{BATCH, Event, INTERRUPT_TOKEN};
 use crate::Direction;
 
 /// Always reported, and the end of a wait in either direction.
@@ -21,18 +21,21 @@ const WRITABLE: Flags = BROKEN.union(Flags::EPOLLOUT);
 
 pub(crate) struct Backend {
     epoll: Epoll,
-    bell: EventFd,
+    interrupt_fd: EventFd,
     has_pwait2: AtomicBool,
 }
 
 impl Backend {
     pub(crate) fn new() -> io::Result<Self> {
         let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
-        let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
-        epoll.add(&bell, EpollEvent::new(Flags::EPOLLIN, BELL))?;
+        let interrupt_fd = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
+        epoll.add(
+            &interrupt_fd,
+            EpollEvent::new(Flags::EPOLLIN, INTERRUPT_TOKEN),
+        )?;
         Ok(Backend {
             epoll,
-            bell,
+            interrupt_fd,
             has_pwait2: AtomicBool::new(true),
         })
     }
@@ -46,14 +49,14 @@ impl Backend {
         self.epoll.delete(fd)
     }
 
-    pub(crate) fn ring(&self) {
-        // Fails only when the counter is full, and then the bell is ringing.
-        let _ = self.bell.write(1);
+    pub(crate) fn write_interrupt(&self) {
+        // Fails only when the counter is full, and then it is readable already.
+        let _ = self.interrupt_fd.write(1);
     }
 
-    pub(crate) fn silence(&self) {
-        // Fails only when the bell is silent.
-        let _ = self.bell.read();
+    pub(crate) fn drain_interrupt(&self) {
+        // Fails only when there is nothing to read.
+        let _ = self.interrupt_fd.read();
     }
 
     pub(crate) fn fetch(&self, events: &mut Events, timeout: Option<Duration>) -> nix::Result<()> {
@@ -89,7 +92,6 @@ impl Backend {
 }
 
 /// Made as a raw call, since nix has no wrapper and glibc has one only from 2.35.
-#[allow(unsafe_code)]
 fn epoll_pwait2(epoll: &Epoll, buffer: &mut [EpollEvent], timeout: Duration) -> nix::Result<usize> {
     // The kernel's `__kernel_timespec`, whose two fields have 64 bits on every architecture.
     let timespec = [timeout.as_secs() as i64, i64::from(timeout.subsec_nanos())];
@@ -116,7 +118,6 @@ pub(crate) fn may_end_without_edge(fd: BorrowedFd<'_>, direction: Direction) -> 
 }
 
 /// Made as a raw call, since nix's wrappers for sockets would bring in another crate.
-#[allow(unsafe_code)]
 fn socket_domain(fd: BorrowedFd<'_>) -> nix::Result<libc::c_int> {
     let mut domain: libc::c_int = 0;
     let mut len = size_of_val(&domain) as libc::socklen_t;
@@ -147,17 +148,21 @@ impl Events {
         }
     }
 
-    pub(crate) fn bell_rang(&self) -> bool {
-        self.buffer[..self.len].iter().any(|e| e.data() == BELL)
+    pub(crate) fn has_interrupt(&self) -> bool {
+        self.buffer[..self.len]
+            .iter()
+            .any(|e| e.data() == INTERRUPT_TOKEN)
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = Event> {
         let fetched = self.buffer[..self.len].iter();
-        fetched.filter(|e| e.data() != BELL).map(|e| Event {
-            token: e.data(),
-            readable: e.events().intersects(READABLE),
-            writable: e.events().intersects(WRITABLE),
-            exceptional: e.events().intersects(EXCEPTIONAL),
-        })
+        fetched
+            .filter(|e| e.data() != INTERRUPT_TOKEN)
+            .map(|e| Event {
+                token: e.data(),
+                readable: e.events().intersects(READABLE),
+                writable: e.events().intersects(WRITABLE),
+                exceptional: e.events().intersects(EXCEPTIONAL),
+            })
     }
 }

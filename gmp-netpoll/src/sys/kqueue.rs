@@ -1,7 +1,7 @@
 //! The macOS and FreeBSD backend. Written from kqueue(2) and type-checked, but not yet run.
 //!
-//! Its bell is a socket pair. An `EVFILT_USER` event would need `EV_CLEAR`, and then whichever
-//! thread fetched it first would consume it.
+//! Its interrupt descriptor is one end of a socket pair. An `EVFILT_USER` event would need
+//! `EV_CLEAR`, and then whichever thread fetched it first would consume it.
 
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
@@ -15,30 +15,35 @@ use nix::sys::event::{EvFlags, FilterFlag, KEvent, Kqueue};
 use nix::sys::stat::fstat;
 use nix::sys::time::TimeSpec;
 
-use super::{BATCH, BELL, Event};
+use super::{BATCH, Event, INTERRUPT_TOKEN};
 use crate::Direction;
 
 const _: () = assert!(usize::BITS == 64, "a token must fit in a kevent's udata");
 
 pub(crate) struct Backend {
     kqueue: Kqueue,
-    bell: UnixStream,
-    bell_pull: UnixStream,
+    interrupt_fd: UnixStream,
+    interrupt_writer: UnixStream,
 }
 
 impl Backend {
     pub(crate) fn new() -> io::Result<Self> {
         let kqueue = Kqueue::new()?;
         fcntl(&kqueue, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
-        let (bell, bell_pull) = UnixStream::pair()?;
-        bell.set_nonblocking(true)?;
-        bell_pull.set_nonblocking(true)?;
+        let (interrupt_fd, interrupt_writer) = UnixStream::pair()?;
+        interrupt_fd.set_nonblocking(true)?;
+        interrupt_writer.set_nonblocking(true)?;
         let backend = Backend {
             kqueue,
-            bell,
-            bell_pull,
+            interrupt_fd,
+            interrupt_writer,
         };
-        backend.change(backend.bell.as_fd(), EVFILT_READ, EvFlags::EV_ADD, BELL)?;
+        backend.change(
+            backend.interrupt_fd.as_fd(),
+            EVFILT_READ,
+            EvFlags::EV_ADD,
+            INTERRUPT_TOKEN,
+        )?;
         Ok(backend)
     }
 
@@ -85,14 +90,14 @@ impl Backend {
         }
     }
 
-    pub(crate) fn ring(&self) {
-        // Fails only when the buffer is full, and then the bell is ringing.
-        let _ = (&self.bell_pull).write(&[0]);
+    pub(crate) fn write_interrupt(&self) {
+        // Fails only when the buffer is full, and then the other end is readable already.
+        let _ = (&self.interrupt_writer).write(&[0]);
     }
 
-    pub(crate) fn silence(&self) {
-        // Anything left over ends the next fetch, which silences the bell again.
-        let _ = (&self.bell).read(&mut [0; 64]);
+    pub(crate) fn drain_interrupt(&self) {
+        // Anything left over ends the next fetch, after which this is called again.
+        let _ = (&self.interrupt_fd).read(&mut [0; 64]);
     }
 
     pub(crate) fn fetch(&self, events: &mut Events, timeout: Option<Duration>) -> nix::Result<()> {
@@ -128,14 +133,16 @@ impl Events {
         }
     }
 
-    pub(crate) fn bell_rang(&self) -> bool {
-        self.buffer[..self.len].iter().any(|e| token(e) == BELL)
+    pub(crate) fn has_interrupt(&self) -> bool {
+        self.buffer[..self.len]
+            .iter()
+            .any(|e| token(e) == INTERRUPT_TOKEN)
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = Event> {
         let fetched = self.buffer[..self.len].iter();
-        fetched.filter(|e| token(e) != BELL).map(|e| {
-            // An end of file wakes both sides, in case `add` had to go without one filter.
+        fetched.filter(|e| token(e) != INTERRUPT_TOKEN).map(|e| {
+            // An end of file wakes both directions, in case `add` had to go without one filter.
             let ended = e.flags().intersects(EvFlags::EV_EOF | EvFlags::EV_ERROR);
             Event {
                 token: token(e),

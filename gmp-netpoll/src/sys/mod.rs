@@ -1,12 +1,14 @@
-//! The kernel's side, chosen at compile time. Each backend has the same three items:
+//! The interface to the kernel, chosen at compile time. Each backend has the same three items:
 //!
 //! - `Backend` adds and deletes descriptors, edge-triggered in both directions, and fetches events.
-//!   It also has a *bell*: a level-triggered descriptor of its own, which ends every fetch from
-//!   `ring` until `silence`. So a poll that does not block cannot swallow a ring.
+//!   It also has an *interrupt descriptor* of its own, which is level-triggered: it ends every fetch
+//!   from `write_interrupt` until `drain_interrupt`. So a poll that does not block cannot take away
+//!   an interrupt that is meant for the thread that does.
 //! - `Events` is the buffer of one fetch. It lives on the stack, so threads share nothing.
 //! - `may_end_without_edge` knows the descriptors whose end the kernel fails to report.
 
 #[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
 mod epoll;
 #[cfg(target_os = "linux")]
 pub(crate) use epoll::{Backend, Events, may_end_without_edge};
@@ -22,8 +24,8 @@ compile_error!("gmp-netpoll needs Linux, macOS or FreeBSD");
 /// Events per fetch, as in Go.
 const BATCH: usize = 128;
 
-/// The bell's token, which the table never gives out.
-const BELL: u64 = u64::MAX;
+/// The interrupt descriptor's token, which the table never gives out.
+const INTERRUPT_TOKEN: u64 = u64::MAX;
 
 pub(crate) struct Event {
     pub(crate) token: u64,

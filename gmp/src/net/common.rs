@@ -154,7 +154,7 @@ macro_rules! descriptor_traits {
                 crate::net::Cancellable { socket, context }
             }
 
-            fn plain(&self) -> crate::net::Cancellable<'_, Self> {
+            fn without_context(&self) -> crate::net::Cancellable<'_, Self> {
                 self.with_context(&crate::net::cancellable::BACKGROUND)
             }
         }
@@ -222,7 +222,7 @@ macro_rules! plain_io {
         impl std::io::Read for $ours {
             #[track_caller]
             fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
-                self.plain().read(buffer)
+                self.without_context().read(buffer)
             }
 
             #[track_caller]
@@ -230,14 +230,14 @@ macro_rules! plain_io {
                 &mut self,
                 buffers: &mut [std::io::IoSliceMut<'_>],
             ) -> std::io::Result<usize> {
-                self.plain().read_vectored(buffers)
+                self.without_context().read_vectored(buffers)
             }
         }
 
         impl std::io::Write for $ours {
             #[track_caller]
             fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-                self.plain().write(bytes)
+                self.without_context().write(bytes)
             }
 
             #[track_caller]
@@ -245,7 +245,7 @@ macro_rules! plain_io {
                 &mut self,
                 slices: &[std::io::IoSlice<'_>],
             ) -> std::io::Result<usize> {
-                self.plain().write_vectored(slices)
+                self.without_context().write_vectored(slices)
             }
 
             fn flush(&mut self) -> std::io::Result<()> {

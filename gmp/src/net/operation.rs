@@ -179,17 +179,17 @@ impl<T: AsFd + 'static> Operation<'_, T> {
         // As in std, a call keeps the mode and the timeout that it began with.
         let is_blocking = !source.is_nonblocking();
         let mut timeout = source.timeout(direction);
-        let mut waiter = Waiter::new(self, is_blocking);
+        let mut state = WaitState::new(self, is_blocking);
         let mut has_parked = false;
         // The error to return if the next attempt would block too.
         let mut out_of_time = None;
         loop {
-            let mark = waiter.mark();
+            let mark = state.mark();
             // A waiter whose time is up gets a last attempt even out of turn.
-            if waiter.is_first() || out_of_time.is_some() {
+            if state.is_first() || out_of_time.is_some() {
                 let attempt = Attempt {
                     io: source.io(),
-                    registration: waiter.registration.as_ref(),
+                    registration: state.registration.as_ref(),
                     mark,
                     is_blocking,
                     has_parked,
@@ -205,7 +205,7 @@ impl<T: AsFd + 'static> Operation<'_, T> {
             }
             // The timeout starts here, so that a call which need not wait does not read the clock.
             expiry = expiry.or(timeout.take().and_then(from_now));
-            waiter.park(mark, expiry)?;
+            state.park(mark, expiry)?;
             has_parked = true;
             self.check_cancelled()?;
             out_of_time = self.check_limits().and(check_timeout(expiry)).err();
@@ -244,17 +244,17 @@ impl<T: AsFd + 'static> Operation<'_, T> {
 }
 
 /// What an operation holds while it waits. Dropping it, in an unwind too, passes the turn on.
-struct Waiter<'a, T: AsFd + 'static> {
+struct WaitState<'a, T: AsFd + 'static> {
     operation: &'a Operation<'a, T>,
     registration: Option<Registration<T>>,
     place: Option<Place<'a>>,
     next_pause: Duration,
 }
 
-impl<'a, T: AsFd + 'static> Waiter<'a, T> {
+impl<'a, T: AsFd + 'static> WaitState<'a, T> {
     fn new(operation: &'a Operation<'a, T>, is_blocking: bool) -> Self {
         let source = operation.source;
-        let mut waiter = Waiter {
+        let mut state = WaitState {
             operation,
             registration: None,
             place: None,
@@ -262,13 +262,13 @@ impl<'a, T: AsFd + 'static> Waiter<'a, T> {
         };
         // Writes seldom wait, so they go straight to the system call.
         if operation.direction == Direction::Read {
-            waiter.registration = source.registrations.find();
+            state.registration = source.registrations.find();
             // Without this, a reader that comes straight back for more would overtake the others.
             if is_blocking && source.waiters(Direction::Read).has_waiters() {
-                waiter.join_queue();
+                state.join_queue();
             }
         }
-        waiter
+        state
     }
 
     fn is_first(&self) -> bool {
@@ -331,7 +331,7 @@ impl<'a, T: AsFd + 'static> Waiter<'a, T> {
     }
 }
 
-impl<T: AsFd + 'static> Drop for Waiter<'_, T> {
+impl<T: AsFd + 'static> Drop for WaitState<'_, T> {
     fn drop(&mut self) {
         let next_is_clone = self.place.as_mut().is_some_and(Place::leave);
         if next_is_clone {

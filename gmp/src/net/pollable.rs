@@ -65,13 +65,13 @@ impl Pollable {
     /// event wakes them all.
     #[track_caller]
     pub fn read_with<R>(&self, call: impl FnMut(&File) -> io::Result<R>) -> io::Result<R> {
-        self.plain().read_with(call)
+        self.without_context().read_with(call)
     }
 
     /// Repeats a write-like `call` of your own, as [`read_with`](Self::read_with) does.
     #[track_caller]
     pub fn write_with<R>(&self, call: impl FnMut(&File) -> io::Result<R>) -> io::Result<R> {
-        self.plain().write_with(call)
+        self.without_context().write_with(call)
     }
 
     time_limit_methods!();

@@ -27,7 +27,7 @@ impl<T: AsFd + 'static> Registrations<T> {
     /// The registration with the caller's poller, if there is one.
     pub(super) fn find(&self) -> Option<Registration<T>> {
         with_caller(|caller| {
-            let poller = caller.poller.as_ref().or(BACKGROUND.get())?;
+            let poller = caller.poller.as_ref().or(BACKGROUND_POLLER.get())?;
             self.0.with(|list| find_and_prune(list, poller))
         })
     }
@@ -100,17 +100,17 @@ pub(super) fn with_caller<R>(f: impl FnOnce(&Caller) -> R) -> R {
     }
 }
 
-static BACKGROUND: OnceLock<Poller<Waker>> = OnceLock::new();
+static BACKGROUND_POLLER: OnceLock<Poller<Waker>> = OnceLock::new();
 
 /// The poller for callers that have none. With it a thread waits just as a goroutine does, parked
 /// on its `Waker`; in poll(2) it would need a descriptor of its own to hear of a new deadline.
 fn background_poller() -> io::Result<&'static Poller<Waker>> {
     static STARTING: ShortLock<()> = ShortLock::new(());
-    if let Some(poller) = BACKGROUND.get() {
+    if let Some(poller) = BACKGROUND_POLLER.get() {
         return Ok(poller);
     }
     STARTING.with(|()| {
-        if let Some(poller) = BACKGROUND.get() {
+        if let Some(poller) = BACKGROUND_POLLER.get() {
             return Ok(poller);
         }
         let poller = Poller::new()?;
@@ -124,6 +124,6 @@ fn background_poller() -> io::Result<&'static Poller<Waker>> {
                         .expect("the network poller failed");
                 }
             })?;
-        Ok(BACKGROUND.get_or_init(|| poller))
+        Ok(BACKGROUND_POLLER.get_or_init(|| poller))
     })
 }

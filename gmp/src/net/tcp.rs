@@ -29,7 +29,7 @@ impl TcpListener {
     /// the backlog, so pause before you try again.
     #[track_caller]
     pub fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
-        self.plain().accept()
+        self.without_context().accept()
     }
 
     /// The results of [`accept`](Self::accept), without end.
@@ -62,7 +62,10 @@ impl Cancellable<'_, TcpListener> {
     /// As [`TcpListener::accept`].
     #[track_caller]
     pub fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
-        let accept = (self.socket.0).operation(self.context, Direction::Read, "tcp accept");
+        let accept = self
+            .socket
+            .0
+            .operation(self.context, Direction::Read, "tcp accept");
         let (socket, peer) = accept.retry(accept_nonblocking)?;
         let not_tcp =
             || io::Error::new(ErrorKind::InvalidInput, "the listener is not a TCP socket");
@@ -167,7 +170,7 @@ impl TcpStream {
     /// Waits for data, and copies it without consuming it.
     #[track_caller]
     pub fn peek(&self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.plain().peek(buffer)
+        self.without_context().peek(buffer)
     }
 
     /// Sets `TCP_QUICKACK`, as std's `TcpStreamExt` does, which no other crate may implement.
@@ -214,11 +217,15 @@ impl Cancellable<'_, TcpStream> {
     }
 
     fn reading(&self) -> Operation<'_, std::net::TcpStream> {
-        (self.socket.0).operation(self.context, Direction::Read, "tcp read")
+        self.socket
+            .0
+            .operation(self.context, Direction::Read, "tcp read")
     }
 
     fn writing(&self) -> Operation<'_, std::net::TcpStream> {
-        (self.socket.0).operation(self.context, Direction::Write, "tcp write")
+        self.socket
+            .0
+            .operation(self.context, Direction::Write, "tcp write")
     }
 }
 

@@ -27,37 +27,37 @@ impl UdpSocket {
     /// Sends a datagram to the connected peer.
     #[track_caller]
     pub fn send(&self, bytes: &[u8]) -> io::Result<usize> {
-        self.plain().send(bytes)
+        self.without_context().send(bytes)
     }
 
     /// Sends a datagram to the first of the addresses.
     #[track_caller]
     pub fn send_to<A: ToSocketAddrs>(&self, bytes: &[u8], address: A) -> io::Result<usize> {
-        self.plain().send_to(bytes, address)
+        self.without_context().send_to(bytes, address)
     }
 
     /// Waits for a datagram. What does not fit in `buffer` is dropped.
     #[track_caller]
     pub fn recv(&self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.plain().recv(buffer)
+        self.without_context().recv(buffer)
     }
 
     /// As [`recv`](Self::recv), and tells the sender.
     #[track_caller]
     pub fn recv_from(&self, buffer: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
-        self.plain().recv_from(buffer)
+        self.without_context().recv_from(buffer)
     }
 
     /// Waits for a datagram, and copies it without consuming it.
     #[track_caller]
     pub fn peek(&self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.plain().peek(buffer)
+        self.without_context().peek(buffer)
     }
 
     /// As [`peek`](Self::peek), and tells the sender.
     #[track_caller]
     pub fn peek_from(&self, buffer: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
-        self.plain().peek_from(buffer)
+        self.without_context().peek_from(buffer)
     }
 
     socket_methods!();

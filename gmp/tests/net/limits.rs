@@ -129,7 +129,7 @@ fn running_out_of_descriptors_is_an_error_that_passes() {
         let mut client = TcpStream::connect(address).unwrap();
         client.write_all(b"x").unwrap();
 
-        let hoard: Vec<_> = iter::from_fn(|| listener.try_clone().ok()).collect();
+        let clones: Vec<_> = iter::from_fn(|| listener.try_clone().ok()).collect();
         let exhausted = Some(libc::EMFILE);
         assert_eq!(listener.accept().unwrap_err().raw_os_error(), exhausted);
         assert_eq!(
@@ -137,7 +137,7 @@ fn running_out_of_descriptors_is_an_error_that_passes() {
             exhausted
         );
 
-        drop(hoard);
+        drop(clones);
         assert_eq!(listener.accept().unwrap().0.read(&mut [0]).unwrap(), 1);
     };
     alone(|| gmp::run(test));

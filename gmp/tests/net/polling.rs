@@ -105,9 +105,9 @@ fn goroutines_that_one_poll_finds_ready_spread_over_the_idle_processors() {
 }
 
 /// A monitor that does nothing, and leaves its view of the runtime to the test.
-struct ByHand(Arc<OnceLock<Watched>>);
+struct ManualMonitor(Arc<OnceLock<Watched>>);
 
-impl Monitor for ByHand {
+impl Monitor for ManualMonitor {
     fn start(&self, runtime: Watched) -> io::Result<()> {
         self.0.get_or_init(|| runtime);
         Ok(())
@@ -127,10 +127,12 @@ fn one_poll_of_the_monitor_finds_more_than_one_batch_of_events() {
     static HOGGED: AtomicBool = AtomicBool::new(false);
     alone(|| {
         let watched = Arc::new(OnceLock::new());
-        let builder = Builder::new().procs(1).monitor(ByHand(watched.clone()));
+        let builder = Builder::new()
+            .procs(1)
+            .monitor(ManualMonitor(watched.clone()));
         let runtime = builder.build().unwrap();
         let poll = || watched.wait().poll_if_neglected(Duration::ZERO);
-        let (mut decoy_peer, decoy) = on_byte(&runtime, drop);
+        let (mut first_peer, first) = on_byte(&runtime, drop);
         let (peers, readers): (Vec<_>, Vec<_>) = (0..300).map(|_| on_byte(&runtime, drop)).unzip();
         runtime.spawn(|| {
             HOGGED.store(true, SeqCst);
@@ -141,10 +143,10 @@ fn one_poll_of_the_monitor_finds_more_than_one_batch_of_events() {
         until(|| HOGGED.load(SeqCst));
 
         // A thread may still be blocked in the poller. It leaves with the first event.
-        decoy_peer.write_all(b"!").unwrap();
+        first_peer.write_all(b"!").unwrap();
         until(|| {
             poll();
-            decoy.state() == State::Runnable
+            first.state() == State::Runnable
         });
         for mut peer in &peers {
             peer.write_all(b"!").unwrap();

@@ -276,11 +276,12 @@ fn nonblocking_mode_does_not_wait() {
 fn connect_tries_each_address_and_reports_refusal() {
     everywhere(|| {
         // Bound but not listening, so that no other test can take the port.
-        let deaf =
+        let unlistening =
             socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
-        deaf.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into())
+        unlistening
+            .bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into())
             .unwrap();
-        let refusing = deaf.local_addr().unwrap().as_socket().unwrap();
+        let refusing = unlistening.local_addr().unwrap().as_socket().unwrap();
         let (_listener, open) = listen();
         let connect = |to: &[SocketAddr]| match TcpStream::connect(to) {
             Ok(stream) => Ok(stream.peer_addr().unwrap()),

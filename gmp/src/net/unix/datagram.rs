@@ -51,7 +51,7 @@ impl UnixDatagram {
     /// Sends a datagram to the connected peer.
     #[track_caller]
     pub fn send(&self, bytes: &[u8]) -> io::Result<usize> {
-        self.plain().send(bytes)
+        self.without_context().send(bytes)
     }
 
     /// Sends a datagram to the socket at `path`.
@@ -60,25 +60,25 @@ impl UnixDatagram {
     /// after pauses of up to 50 ms. A [connected](Self::connect) socket's `send` has no such delay.
     #[track_caller]
     pub fn send_to<P: AsRef<Path>>(&self, bytes: &[u8], path: P) -> io::Result<usize> {
-        self.plain().send_to(bytes, path)
+        self.without_context().send_to(bytes, path)
     }
 
     /// As [`send_to`](Self::send_to), with an address.
     #[track_caller]
     pub fn send_to_addr(&self, bytes: &[u8], address: &SocketAddr) -> io::Result<usize> {
-        self.plain().send_to_addr(bytes, address)
+        self.without_context().send_to_addr(bytes, address)
     }
 
     /// Waits for a datagram. What does not fit in `buffer` is dropped.
     #[track_caller]
     pub fn recv(&self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.plain().recv(buffer)
+        self.without_context().recv(buffer)
     }
 
     /// As [`recv`](Self::recv), and tells the sender.
     #[track_caller]
     pub fn recv_from(&self, buffer: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
-        self.plain().recv_from(buffer)
+        self.without_context().recv_from(buffer)
     }
 
     socket_methods!();

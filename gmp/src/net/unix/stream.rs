@@ -35,7 +35,7 @@ impl UnixListener {
     /// Waits for a connection.
     #[track_caller]
     pub fn accept(&self) -> io::Result<(UnixStream, SocketAddr)> {
-        self.plain().accept()
+        self.without_context().accept()
     }
 
     /// The results of [`accept`](Self::accept), without end.
@@ -60,7 +60,10 @@ impl Cancellable<'_, UnixListener> {
     /// As [`UnixListener::accept`].
     #[track_caller]
     pub fn accept(&self) -> io::Result<(UnixStream, SocketAddr)> {
-        let accept = (self.socket.0).operation(self.context, Direction::Read, "unix accept");
+        let accept = self
+            .socket
+            .0
+            .operation(self.context, Direction::Read, "unix accept");
         let not_listening = || Err(io::Error::from_raw_os_error(libc::EINVAL));
         let (stream, peer) = accept.retry_until_shutdown(|s| s.accept(), not_listening)?;
         stream.set_nonblocking(true)?;
@@ -169,11 +172,15 @@ fn to_raw_address(address: &SocketAddr) -> io::Result<SockAddr> {
 
 impl Cancellable<'_, UnixStream> {
     fn reading(&self) -> Operation<'_, std_net::UnixStream> {
-        (self.socket.0).operation(self.context, Direction::Read, "unix read")
+        self.socket
+            .0
+            .operation(self.context, Direction::Read, "unix read")
     }
 
     fn writing(&self) -> Operation<'_, std_net::UnixStream> {
-        (self.socket.0).operation(self.context, Direction::Write, "unix write")
+        self.socket
+            .0
+            .operation(self.context, Direction::Write, "unix write")
     }
 }
 
