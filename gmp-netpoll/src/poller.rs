@@ -28,13 +28,16 @@ struct Shared<W> {
     backend: Backend,
     interrupt: Interrupt,
     table: RwLock<Table<W>>,
-    /// Set under the table's write lock, so no desc is added behind the back of `shutdown`.
+    /// Set under the table's write lock, so `shutdown` misses no descriptor that is being added.
     shutdown: AtomicBool,
     waiting: AtomicUsize,
 }
 
 impl<W> Poller<W> {
     /// Opens a poller. It takes two descriptors on epoll and three on kqueue.
+    ///
+    /// Go's twin is `netpollinit`.
+    #[doc(alias = "netpollinit")]
     pub fn new() -> io::Result<Self> {
         Ok(Poller(Arc::new(Shared {
             backend: Backend::new()?,
@@ -46,6 +49,8 @@ impl<W> Poller<W> {
     }
 
     /// Starts to watch `io`, which the caller has made non-blocking, in both directions.
+    ///
+    /// Go's twin is `netpollopen`.
     ///
     /// The registration owns `io`, so the descriptor cannot be closed while it is watched. To share
     /// it, or to keep it if this fails, pass an `Arc`; register each descriptor only once with one
@@ -59,6 +64,7 @@ impl<W> Poller<W> {
     ///
     /// # Errors
     /// If the poller has been shut down, or the kernel refuses, as epoll does a regular file.
+    #[doc(alias = "netpollopen")]
     pub fn register<T: AsFd + 'static>(&self, io: T) -> io::Result<Registration<W, T>> {
         let desc = {
             let mut table = self.table_mut();
@@ -68,7 +74,8 @@ impl<W> Poller<W> {
             table.insert()
         };
         jitter_point();
-        // The desc comes first, because the kernel reports present readiness at once.
+        // The table comes first, because the kernel reports present readiness at once. Another thread
+        // may fetch that event, and would drop it for good if it did not find the token.
         if let Err(errno) = self.0.backend.add(io.as_fd(), desc.token) {
             self.table_mut().remove(&desc);
             return Err(errno.into());
@@ -78,6 +85,9 @@ impl<W> Poller<W> {
 
     /// Hands the waiters of one batch of events to `ready`, and returns how many there were.
     /// Never blocks, and leaves an interrupt in place.
+    ///
+    /// Go's twin is `netpoll`.
+    #[doc(alias = "netpoll")]
     pub fn poll(&self, ready: impl FnMut(W)) -> io::Result<usize> {
         let mut events = Events::new();
         self.fetch(&mut events, Some(Duration::ZERO))?;
@@ -87,8 +97,11 @@ impl<W> Poller<W> {
     /// As [`poll`](Self::poll), but blocks until a waiter is ready, the poller is interrupted or
     /// `timeout` has passed. Signals, and edges that nobody waits for, do not end it.
     ///
+    /// Go's twin is `netpoll` with a delay.
+    ///
     /// # Errors
     /// [`ResourceBusy`](io::ErrorKind::ResourceBusy) if another thread is blocked here.
+    #[doc(alias = "netpoll")]
     pub fn wait(&self, timeout: Option<Duration>, mut ready: impl FnMut(W)) -> io::Result<usize> {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         let mut remaining = deadline.and(timeout);
@@ -99,6 +112,7 @@ impl<W> Poller<W> {
             if interrupted || released > 0 {
                 return Ok(released);
             }
+            // A signal, or an edge that nobody waited for. Block again for the time that is left.
             remaining = deadline.map(|at| at.saturating_duration_since(Instant::now()));
             if remaining == Some(Duration::ZERO) {
                 return Ok(0);
@@ -108,6 +122,9 @@ impl<W> Poller<W> {
 
     /// Ends the current [`wait`](Self::wait), or else the next one. Repeats merge, and only the
     /// first to find a thread blocked makes a system call.
+    ///
+    /// Go's twin is `netpollBreak`.
+    #[doc(alias = "netpollBreak")]
     pub fn interrupt(&self) {
         if self.0.interrupt.raise() {
             jitter_point();
@@ -137,12 +154,17 @@ impl<W> Poller<W> {
     }
 
     /// Whether any waiter is queued. One relaxed load.
+    ///
+    /// Go's twin is `netpollAnyWaiters`.
+    #[doc(alias = "netpollAnyWaiters")]
     pub fn has_waiters(&self) -> bool {
         self.0.waiting.load(Ordering::Relaxed) > 0
     }
 
     /// One stay in the kernel. Returns whether it consumed an interrupt.
     fn block(&self, events: &mut Events, timeout: Option<Duration>) -> io::Result<bool> {
+        // Say that we are about to block, so that an interrupt from now on makes a system call. If
+        // one has come already we still fetch, so that frequent interrupts cannot starve the events.
         let timeout = match self.0.interrupt.enter() {
             Entered::MayBlock => timeout.map(|timeout| timeout.min(LONGEST_BLOCK)),
             Entered::AlreadyRaised => Some(Duration::ZERO),
@@ -154,6 +176,8 @@ impl<W> Poller<W> {
         jitter_point();
         let fetched = self.fetch(events, timeout);
         jitter_point();
+        // Drain before `leave`, while the flags still say that an interrupt is pending. Left
+        // readable, the descriptor would end every later fetch at once.
         if events.has_interrupt() {
             self.0.backend.drain_interrupt();
         }
@@ -169,6 +193,7 @@ impl<W> Poller<W> {
         }
     }
 
+    /// Counts each event as an edge, and releases its waiters. Go's twin is `netpollready`.
     fn dispatch(&self, events: &Events, mut ready: impl FnMut(W)) -> usize {
         let mut released = 0;
         let mut ready = |waiter| {
@@ -178,6 +203,8 @@ impl<W> Poller<W> {
         let waiting = self.waiting();
         for event in events.iter() {
             jitter_point();
+            // The descriptor may have been deregistered since the fetch. The table's lock is free
+            // again after this line, since `ready` may register or drop descriptors.
             let Some(desc) = self.table().get(event.token) else {
                 continue;
             };
@@ -196,6 +223,7 @@ impl<W> Poller<W> {
         desc.write.close(self.waiting(), &mut ready);
     }
 
+    /// Go's twin is `netpollclose`.
     pub(crate) fn deregister(&self, desc: &PollDesc<W>, fd: BorrowedFd<'_>) {
         // Closing is not enough: epoll keeps watching for as long as a duplicate is open.
         if let Err(errno) = self.0.backend.delete(fd) {

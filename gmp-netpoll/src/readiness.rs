@@ -99,6 +99,8 @@ impl<W> Readiness<W> {
         if queue.closed {
             return Enqueued::Closed;
         }
+        // An edge since the mark may have come after the caller's system call, and will not be
+        // reported again. `edge` counts under this lock, so none can come between here and the push.
         if self.edges.load(Ordering::Relaxed) != mark.0 {
             return Enqueued::MissedEdge;
         }
@@ -118,6 +120,7 @@ impl<W> Readiness<W> {
         queue.waiters.remove(index).map(|(_, waiter)| waiter)
     }
 
+    /// Counts an edge and releases the queue. Go's twin is `netpollunblock`.
     pub(crate) fn edge(&self, exceptional: bool, waiting: &AtomicUsize, ready: impl FnMut(W)) {
         let queue = self.lock();
         let edges = self.edges.load(Ordering::Relaxed) + ONE_EDGE;
@@ -148,6 +151,7 @@ impl<W> Readiness<W> {
         let end = queue.next_id;
         while let Some((_, waiter)) = queue.waiters.pop_front_if(|w| w.0 < end) {
             waiting.fetch_sub(1, Ordering::Relaxed);
+            // Most queues have one waiter, and this saves taking the lock again for nothing.
             let was_last = queue.waiters.is_empty();
             drop(queue);
             jitter_point();

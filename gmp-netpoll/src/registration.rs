@@ -63,8 +63,11 @@ impl<W, T: AsFd> Registration<W, T> {
     /// Queues `waiter` for the first edge after `mark`, which releases all waiters of `direction`.
     /// Returns `None` if that edge has already come: try the system call again.
     ///
+    /// Go's twin is `netpollblock`.
+    ///
     /// # Errors
     /// If this has been [closed](Self::close), or the poller [shut down](Poller::shutdown).
+    #[doc(alias = "netpollblock")]
     pub fn wait(
         &self,
         direction: Direction,
@@ -123,6 +126,9 @@ impl<W, T: AsFd> Registration<W, T> {
 
     /// Hands all waiters to `ready` and makes every later [`wait`](Self::wait) fail. The descriptor
     /// stays open until the registration is dropped, so no call in flight meets a reused number.
+    ///
+    /// Go's twin is `poll_runtime_pollUnblock`.
+    #[doc(alias = "poll_runtime_pollUnblock")]
     pub fn close(&self, ready: impl FnMut(W)) {
         self.poller.close(&self.desc, ready);
     }

@@ -124,16 +124,22 @@ macro_rules! time_limit_methods {
         }
 
         /// Makes reads fail with `TimedOut` from `deadline` on, those that already wait included.
+        /// Go's twin is `SetReadDeadline`.
+        #[doc(alias = "SetReadDeadline")]
         pub fn set_read_deadline(&self, deadline: Option<std::time::Instant>) {
             self.0.set_deadline(gmp_netpoll::Direction::Read, deadline);
         }
 
         /// Makes writes fail with `TimedOut` from `deadline` on, those that already wait included.
+        /// Go's twin is `SetWriteDeadline`.
+        #[doc(alias = "SetWriteDeadline")]
         pub fn set_write_deadline(&self, deadline: Option<std::time::Instant>) {
             self.0.set_deadline(gmp_netpoll::Direction::Write, deadline);
         }
 
         /// Sets the deadline of both reads and writes.
+        /// Go's twin is `SetDeadline`.
+        #[doc(alias = "SetDeadline")]
         pub fn set_deadline(&self, deadline: Option<std::time::Instant>) {
             self.set_read_deadline(deadline);
             self.set_write_deadline(deadline);
@@ -179,7 +185,7 @@ macro_rules! descriptor_traits {
     };
 }
 
-/// The above, and the conversions from and to the std socket `$std`.
+/// What `descriptor_traits` gives, and the conversions from and to the std socket `$std`.
 macro_rules! socket_traits {
     ($ours:ty, $std:ty) => {
         crate::net::common::descriptor_traits!($ours);

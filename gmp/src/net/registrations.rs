@@ -109,6 +109,8 @@ fn background_poller() -> io::Result<&'static Poller<Waker>> {
     if let Some(poller) = BACKGROUND_POLLER.get() {
         return Ok(poller);
     }
+    // `OnceLock` cannot be initialised by a function that may fail, so a lock of our own keeps two
+    // callers from starting a thread each.
     STARTING.with(|()| {
         if let Some(poller) = BACKGROUND_POLLER.get() {
             return Ok(poller);

@@ -19,6 +19,8 @@ pub struct TcpListener(Source<std::net::TcpListener>);
 
 impl TcpListener {
     /// Listens on the first of the addresses that can be bound, with the system's largest backlog.
+    /// Go's twin is `net.Listen`.
+    #[doc(alias = "Listen")]
     pub fn bind<A: ToSocketAddrs>(address: A) -> io::Result<TcpListener> {
         let listener = common::try_each(address, std::net::TcpListener::bind)?;
         SockRef::from(&listener).listen(common::MAX_BACKLOG)?;
@@ -109,15 +111,18 @@ impl FusedIterator for Incoming<'_> {}
 pub struct TcpStream(Source<std::net::TcpStream>);
 
 impl TcpStream {
-    /// Connects to the first of the addresses that accepts.
+    /// Connects to the first of the addresses that accepts. Go's twin is `net.Dial`.
     #[track_caller]
+    #[doc(alias = "Dial")]
     pub fn connect<A: ToSocketAddrs>(address: A) -> io::Result<TcpStream> {
         TcpStream::connect_with_context(address, &BACKGROUND)
     }
 
     /// As [`connect`](Self::connect), but gives up when `context` ends. A name lookup that has
-    /// begun cannot be interrupted. The stream does not keep the context.
+    /// begun cannot be interrupted. The stream does not keep the context. Go's twin is
+    /// `Dialer.DialContext`.
     #[track_caller]
+    #[doc(alias = "DialContext")]
     pub fn connect_with_context<A: ToSocketAddrs>(
         address: A,
         context: &Context,
@@ -134,8 +139,10 @@ impl TcpStream {
         Err(last_error.unwrap_or_else(common::no_addresses))
     }
 
-    /// Connects, or fails with `TimedOut`. A timeout of zero is refused.
+    /// Connects, or fails with `TimedOut`. A timeout of zero is refused. Go's twin is
+    /// `net.DialTimeout`.
     #[track_caller]
+    #[doc(alias = "DialTimeout")]
     pub fn connect_timeout(address: &SocketAddr, timeout: Duration) -> io::Result<TcpStream> {
         if timeout.is_zero() {
             return Err(zero_timeout());
@@ -152,6 +159,8 @@ impl TcpStream {
         context.check()?;
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
         socket.set_nonblocking(true)?;
+        // A non-blocking connect only starts the handshake, which goes on even after a signal. The
+        // socket becomes writable when it ends, whether it has succeeded or not.
         if let Err(error) = socket.connect(&address.into())
             && !matches!(error.raw_os_error(), Some(libc::EINPROGRESS | libc::EINTR))
         {

@@ -14,7 +14,9 @@ use super::source::Source;
 pub struct UdpSocket(Source<std::net::UdpSocket>);
 
 impl UdpSocket {
-    /// Opens a socket on the first of the addresses that can be bound.
+    /// Opens a socket on the first of the addresses that can be bound. Go's twin is
+    /// `net.ListenPacket`.
+    #[doc(alias = "ListenPacket")]
     pub fn bind<A: ToSocketAddrs>(address: A) -> io::Result<UdpSocket> {
         common::try_each(address, std::net::UdpSocket::bind).map(UdpSocket::from)
     }
