@@ -6,3 +6,4 @@ mod allocator;
 mod process;
 #[path = "../private/support.rs"]
 mod support;
+mod thread_ids;

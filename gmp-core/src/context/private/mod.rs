@@ -38,7 +38,7 @@
 //! | glibc's list of threads | The block stays on it until it is joined, so `dlopen` sets up a new library's thread-locals in it as in any thread. |
 //! | the first kernel thread | It has every signal blocked, so no handler leaves state in the block. The kernel clears a word of ours after its last access to that thread's memory, and only then is the block handed out. |
 //! | the exit word, on which `pthread_join` waits | The first kernel thread disowns it and the retiring one adopts it, so it is cleared once, after the destructors. |
-//! | the thread id, by which glibc's locks know their owner | The kernel will reuse the real one, so the block gets one that no thread and no other block has. It keeps it through its destructors, which may release such locks. |
+//! | the thread id, by which glibc's locks know their owner | The kernel will reuse the real one, so the block gets one that no thread and no other block has, in any process (see `glibc/tid.rs`). It keeps it through its destructors, which may release such locks. |
 //! | the rseq area, where the kernel posts the current CPU | No kernel thread updates it, so it is marked unregistered and `sched_getcpu` asks the kernel. Threads created from a block inherit that mark, and are otherwise ordinary. |
 //! | the stack protector's canary and the pointer guard | glibc copies them into every block, or keeps them in globals, so a frame or `jmp_buf` may outlive an install. |
 //! | malloc's cache and arena | They hang off thread-locals, not off the kernel thread, and retiring releases them. |

@@ -103,19 +103,11 @@ impl Support {
     /// The regions are writable, disjoint and unused. Each stays mapped, and untouched from
     /// [`Block::stack_top`] up, until its block is retired: for ever, if the block is dropped.
     pub(crate) unsafe fn make(self, regions: &[Range<usize>]) -> Vec<io::Result<Block>> {
-        let Some(tids) = regions
-            .iter()
-            .map(|_| Tid::take())
-            .collect::<Option<Vec<_>>>()
-        else {
-            return regions.iter().map(|_| Err(tid::exhausted())).collect();
-        };
         // SAFETY: the caller vouches for the regions.
         let husks = unsafe { husk::make(regions, self.region_len(MIN_STACK), arch::abandon) };
         husks
             .into_iter()
-            .zip(tids)
-            .map(|(husk, tid)| Ok(self.adopt(husk?, tid)))
+            .map(|husk| Ok(self.adopt(husk?, Tid::take())))
             .collect()
     }
 

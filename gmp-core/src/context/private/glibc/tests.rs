@@ -219,7 +219,7 @@ fn ids_are_unique_unreal_and_reused_only_after_retirement() {
         retire(blocks.remove(0));
         assert_eq!(id(&block()), freed);
 
-        let many: Vec<_> = (0..300_000).map(|_| tid::Tid::take().unwrap()).collect();
+        let many: Vec<_> = (0..300_000).map(|_| tid::Tid::take()).collect();
         let distinct: HashSet<_> = many.iter().map(tid::Tid::get).collect();
         assert!(distinct.len() == many.len() && distinct.is_disjoint(&ids));
     });
