@@ -209,10 +209,16 @@ impl Drop for BlockedSignals {
 ///
 /// Left alone, the kernel puts a new thread on another CPU. If that one is busy, the thread waits
 /// out a time slice there, and we with it. Here it gets the CPU that we give up to wait.
+///
+/// This is only a speed-up, so it is left out under a seccomp filter, which may kill the process for
+/// `sched_setaffinity`. systemd's `SystemCallFilter=~@resources` does.
 struct Pinned(CpuSet);
 
 impl Pinned {
     fn new() -> Option<Self> {
+        if has_seccomp_filter() {
+            return None;
+        }
         let before = sched_getaffinity(THIS_THREAD).ok()?;
         let mut here = CpuSet::new();
         here.set(sched_getcpu().ok()?).ok()?;
@@ -223,6 +229,11 @@ impl Pinned {
 
 impl Drop for Pinned {
     fn drop(&mut self) {
+        // Another thread has put a filter on this one meanwhile. Staying on one CPU is the lesser
+        // harm.
+        if has_seccomp_filter() {
+            return;
+        }
         // The kernel remembers what a thread asked for, and keeps it to that when its cpuset grows.
         // So ask for every CPU, and for fewer only if we had fewer than that gives.
         let mut every_cpu = CpuSet::new();
@@ -233,4 +244,12 @@ impl Drop for Pinned {
             let _ = sched_setaffinity(THIS_THREAD, &self.0);
         }
     }
+}
+
+/// Whether a seccomp filter may be in force on this kernel thread. Nothing tells what it forbids.
+fn has_seccomp_filter() -> bool {
+    // SAFETY: the call takes no pointer.
+    let mode = unsafe { libc::prctl(libc::PR_GET_SECCOMP) };
+    // A kernel without seccomp refuses the question, but so may a filter.
+    mode != 0
 }
