@@ -21,8 +21,13 @@ use nix::sys::mman::{self, MapFlags, MmapAdvise, ProtFlags};
 
 use crate::util::lock;
 
-/// Rust probes every page of a large frame. C may not, so leave some margin.
-const MIN_GUARD: usize = 12 << 10;
+/// Rust touches every page of a large frame in turn, but C need not, and a frame that is larger than
+/// the guard reaches past it into the next stack. glibc has fixed frames of up to 33 KB, and takes up
+/// to 64 KiB with `alloca`. The page beyond that is for the rest of such a frame. It also puts the
+/// usual stacks an odd number of pages apart, which spreads their tops over the sets of the TLB.
+///
+/// A guard takes no memory but its entries in the page tables, which are 136 bytes with 4 KiB pages.
+const MIN_GUARD: usize = 68 << 10;
 const MAX_SLAB: usize = 32 << 20;
 
 pub(super) static PAGE: LazyLock<usize> = LazyLock::new(|| {
@@ -113,7 +118,11 @@ fn map_slab(size: usize) -> io::Result<usize> {
     let length = stacks_per_slab(size) * stride(size);
     let length = NonZeroUsize::new(length).expect("a slab holds a guard at least");
     let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
-    let flags = MapFlags::MAP_PRIVATE | MapFlags::MAP_NORESERVE;
+    let flags = MapFlags::MAP_PRIVATE;
+    // Most of a stack is never touched, so it should not count against the system's memory. The
+    // other systems have no such flag, or ignore it.
+    #[cfg(any(target_os = "linux", target_os = "android"))]
+    let flags = flags | MapFlags::MAP_NORESERVE;
     // SAFETY: a new mapping, where the kernel chooses, disturbs nothing.
     let mapping =
         unsafe { mman::mmap_anonymous(None, length, access, flags) }.map_err(|errno| {

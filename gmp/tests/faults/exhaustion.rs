@@ -76,7 +76,7 @@ fn running_out_of_mappings_names_the_setting() {
     alone_in_each_mode(|builder| {
         let runtime = builder.build().unwrap();
         runtime.run(|| ());
-        let guard_length = (12_u64 << 10).next_multiple_of(page_size()) as u32;
+        let guard_length = (68_u64 << 10).next_multiple_of(page_size()) as u32;
         let guard_mapping = (libc::SYS_mprotect, Some((1, guard_length)));
         fail_system_calls(&[GUARD_ADVICE, guard_mapping], libc::ENOMEM);
         let new_size = GoroutineBuilder::new().stack_size(4 << 20);

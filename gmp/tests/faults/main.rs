@@ -8,6 +8,7 @@ mod common;
 mod exhaustion;
 mod exits;
 mod old_kernel;
+mod overflow;
 mod signals;
 
 use std::thread;
