@@ -49,15 +49,18 @@ impl Stack {
     pub(super) fn new(size: usize) -> io::Result<Self> {
         let size = size.next_multiple_of(*PAGE);
         let mut free = lock(&FREE);
+        // Take from the lowest slab that has room, so that the others can empty and be unmapped.
         let (slab, mask) = match free.range((size, 0)..=(size, usize::MAX)).next() {
             Some((&(_, slab), &mask)) => (slab, mask),
             None => {
+                // Mapping takes many system calls, and other threads need not wait for them.
                 drop(free);
                 let slab = map_slab(size)?;
                 free = lock(&FREE);
                 (slab, all_free(size))
             }
         };
+        // The lowest bit is our stack. A slab with no bit left is not listed.
         match mask & (mask - 1) {
             0 => free.remove(&(size, slab)),
             rest => free.insert((size, slab), rest),

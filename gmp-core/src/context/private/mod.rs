@@ -5,7 +5,7 @@
 //! the stack, and whatever a G borrows from a thread-local stays its own on any kernel thread.
 //!
 //! glibc does not support this use. We call none of its private symbols and hard-code no field of
-//! its thread descriptor: [`Support::get`] finds the fields and tries a block before one is trusted.
+//! its thread descriptor: a self-check finds the fields and tries a block before one is trusted.
 //!
 //! # The life of a block
 //!
@@ -21,7 +21,7 @@
 //! On aarch64 the first two change places, and the thread pointer is between them.
 //!
 //! 1. **Make.** `pthread_create` builds the block in the region. The new thread saves its registers
-//!    and ends its kernel thread behind glibc's back. To glibc it is a thread that is slow to run.
+//!    and ends its kernel thread behind glibc's back. To glibc this *exited thread* is only slow to run.
 //! 2. **Install.** Any kernel thread points its register at the block and runs as that thread.
 //! 3. **Retire.** A new kernel thread picks up the saved registers and returns into glibc, which
 //!    runs the destructors as for any thread. `pthread_join` frees the rest.
@@ -68,10 +68,11 @@ mod platform;
     target_pointer_width = "64",
     not(target_feature = "crt-static")
 )))]
+#[allow(unsafe_code)]
 #[path = "unsupported.rs"]
 mod platform;
 
-pub(crate) use platform::{Block, Support};
+pub(crate) use platform::{PrivateTls as Support, TlsBlock as Block};
 
 /// The address of a block, be it a real thread's or a private one.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]

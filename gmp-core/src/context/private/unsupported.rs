@@ -7,10 +7,10 @@ use std::ops::Range;
 use super::ThreadPointer;
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Support(Infallible);
+pub(crate) struct PrivateTls(Infallible);
 
-impl Support {
-    pub(crate) fn get() -> Result<Support, &'static str> {
+impl PrivateTls {
+    pub(crate) fn get() -> Result<PrivateTls, &'static str> {
         Err("private thread-locals need Linux on x86-64 or aarch64, and a dynamically linked glibc")
     }
 
@@ -29,22 +29,22 @@ impl Support {
         match self.0 {}
     }
 
-    pub(crate) fn visit<T>(self, _block: &mut Block, _work: impl FnOnce() -> T) -> T {
+    pub(crate) fn visit<T>(self, _block: &mut TlsBlock, _work: impl FnOnce() -> T) -> T {
         match self.0 {}
     }
 
     /// # Safety
     ///
     /// Cannot be called.
-    pub(crate) unsafe fn make(self, _regions: &[Range<usize>]) -> Vec<io::Result<Block>> {
+    pub(crate) unsafe fn make(self, _regions: &[Range<usize>]) -> Vec<io::Result<TlsBlock>> {
         match self.0 {}
     }
 }
 
 #[derive(Debug)]
-pub(crate) struct Block(Infallible);
+pub(crate) struct TlsBlock(Infallible);
 
-impl Block {
+impl TlsBlock {
     pub(crate) fn pointer(&self) -> ThreadPointer {
         match self.0 {}
     }
@@ -56,7 +56,7 @@ impl Block {
     /// # Safety
     ///
     /// Cannot be called.
-    pub(crate) unsafe fn retire(self) -> Result<(), (Block, io::Error)> {
+    pub(crate) unsafe fn retire(self) -> Result<(), (TlsBlock, io::Error)> {
         match self.0 {}
     }
 }

@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use std::io;
 use std::mem::offset_of;
 
-use super::husk::{CLONE_FLAGS, Report};
+use super::block::{CLONE_FLAGS, ExitReport};
 
 /// The stack protector's canary and glibc's pointer guard are globals here.
 pub(super) const GUARD_OFFSETS: [usize; 0] = [];
@@ -44,7 +44,7 @@ impl Writer {
 
     /// # Safety
     ///
-    /// As for `Support::install`.
+    /// As for `PrivateTls::install`.
     #[inline(always)]
     pub(super) unsafe fn write(self, to: usize) {
         // SAFETY: the caller's promise. Without `nomem`, this is a compiler barrier.
@@ -55,10 +55,10 @@ impl Writer {
 /// A start routine that ends its kernel thread and leaves glibc's thread unfinished. It returns, on
 /// another kernel thread, when [`resume`] is called.
 ///
-/// Its argument is a [`Report`] that lives until the kernel clears `running`. (It is not marked
+/// Its argument is a [`ExitReport`] that lives until the kernel clears `running`. (It is not marked
 /// unsafe only because `pthread_create` takes a safe function.)
 #[unsafe(naked)]
-pub(super) extern "C" fn abandon(report: *mut c_void) -> *mut c_void {
+pub(super) extern "C" fn save_and_exit(report: *mut c_void) -> *mut c_void {
     naked_asm!(
         "bti c",
         "stp x29, x30, [sp, #-160]!",
@@ -85,17 +85,17 @@ pub(super) extern "C" fn abandon(report: *mut c_void) -> *mut c_void {
         "mov x8, #{exit}",
         "svc #0",
         "udf #0",
-        saved_frame = const offset_of!(Report, saved_frame),
-        pointer = const offset_of!(Report, pointer),
-        running = const offset_of!(Report, running),
+        saved_frame = const offset_of!(ExitReport, saved_frame),
+        pointer = const offset_of!(ExitReport, pointer),
+        running = const offset_of!(ExitReport, running),
         set_tid_address = const libc::SYS_set_tid_address,
         exit = const libc::SYS_exit,
     )
 }
 
-/// [`abandon`], but first asks the kernel which word glibc wants cleared at exit.
+/// [`save_and_exit`], but first asks the kernel which word glibc wants cleared at exit.
 #[unsafe(naked)]
-pub(super) extern "C" fn report_exit_word_and_abandon(report: *mut c_void) -> *mut c_void {
+pub(super) extern "C" fn report_exit_word_and_exit(report: *mut c_void) -> *mut c_void {
     naked_asm!(
         "bti c",
         "mov x9, x0",
@@ -104,20 +104,20 @@ pub(super) extern "C" fn report_exit_word_and_abandon(report: *mut c_void) -> *m
         "mov x8, #{prctl}",
         "svc #0",
         "mov x0, x9",
-        "b {abandon}",
-        exit_word = const offset_of!(Report, exit_word),
+        "b {save_and_exit}",
+        exit_word = const offset_of!(ExitReport, exit_word),
         get_tid_address = const libc::PR_GET_TID_ADDRESS,
         prctl = const libc::SYS_prctl,
-        abandon = sym abandon,
+        save_and_exit = sym save_and_exit,
     )
 }
 
-/// Starts a kernel thread on the block at `pointer` that returns from [`abandon`]. When it has
+/// Starts a kernel thread on the block at `pointer` that returns from [`save_and_exit`]. When it has
 /// ended, the kernel clears `exit_word`.
 ///
 /// # Safety
 ///
-/// `abandon` saved that frame on that block, and nothing else uses the block or its stack.
+/// `save_and_exit` saved that frame on that block, and nothing else uses the block or its stack.
 pub(super) unsafe fn resume(
     pointer: usize,
     saved_frame: usize,
@@ -125,7 +125,7 @@ pub(super) unsafe fn resume(
 ) -> io::Result<()> {
     let result: i64;
     // SAFETY: to this thread it is a plain system call. The new one starts on the saved frame,
-    // undoes the stores of `abandon` and returns null to glibc; it never comes back to Rust here.
+    // undoes the stores of `save_and_exit` and returns null to glibc; it never comes back to Rust here.
     unsafe {
         asm!(
             "svc #0",

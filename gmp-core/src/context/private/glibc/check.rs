@@ -15,11 +15,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use nix::sched::sched_getcpu;
 use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 
-use super::husk::{self, Husk};
-use super::{Block, Support, arch, tid};
+use super::block::{ExitedThread, PrivateTls, TlsBlock, make_exited_threads};
+use super::{arch, tid};
 use crate::context::stack::PAGE;
 
-type Verdict<T = ()> = Result<T, &'static str>;
+/// The error says why private blocks cannot be used.
+type Checked<T = ()> = Result<T, &'static str>;
 
 /// Address space for the trials: room for the static thread-locals of any program we could serve.
 const TRIAL_LEN: NonZeroUsize = NonZeroUsize::new(8 << 20).unwrap();
@@ -27,7 +28,7 @@ const TRIAL_LEN: NonZeroUsize = NonZeroUsize::new(8 << 20).unwrap();
 /// Neither a real thread id nor a real CPU.
 const MARKER: i32 = tid::IDS.start - 1;
 
-pub(super) fn run() -> Verdict<Support> {
+pub(super) fn run() -> Checked<PrivateTls> {
     let version = glibc_version().ok_or("glibc's version is unreadable")?;
     require(version >= (2, 34), "glibc is older than 2.34")?;
     require(
@@ -46,15 +47,15 @@ pub(super) fn run() -> Verdict<Support> {
     let region = start..start + TRIAL_LEN.get();
     // SAFETY: the region is ours, and each step that succeeds leaves it unused.
     unsafe {
-        let support = survey(&region, version)?;
-        rehearse(support, &region)?;
+        let tls = find_layout(&region, version)?;
+        try_a_block(tls, &region)?;
         // A failure would only leak address space.
         let _ = munmap(mapping, TRIAL_LEN.get());
-        Ok(support)
+        Ok(tls)
     }
 }
 
-fn require(holds: bool, otherwise: &'static str) -> Verdict {
+fn require(holds: bool, otherwise: &'static str) -> Checked {
     if holds { Ok(()) } else { Err(otherwise) }
 }
 
@@ -70,82 +71,78 @@ fn symbol<T>(name: &CStr) -> Option<NonNull<T>> {
     NonNull::new(unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) }.cast())
 }
 
-/// Learns the layout of a block from a husk.
+/// Learns the layout of a block from an exited thread.
 ///
 /// # Safety
 ///
-/// As for `Support::make`.
-unsafe fn survey(region: &Range<usize>, version: (u32, u32)) -> Verdict<Support> {
+/// As for `PrivateTls::make`.
+unsafe fn find_layout(region: &Range<usize>, version: (u32, u32)) -> Checked<PrivateTls> {
     // SAFETY: the caller vouches for the region.
-    let made = unsafe {
-        husk::make(
-            slice::from_ref(region),
-            0,
-            arch::report_exit_word_and_abandon,
-        )
-    };
-    let husk = made.into_iter().flatten().next().ok_or(NO_THREAD)?;
-    let control = find_control_block(&husk, region)?;
+    let made =
+        unsafe { make_exited_threads(slice::from_ref(region), 0, arch::report_exit_word_and_exit) };
+    let thread = made.into_iter().flatten().next().ok_or(NO_THREAD)?;
+    let control = find_control_block(&thread, region)?;
     require(
-        husk.exit_word != 0,
+        thread.exit_word != 0,
         "the kernel does not answer PR_GET_TID_ADDRESS",
     )?;
-    let exit_word_offset = offset_in(&husk, husk.exit_word)
+    let exit_word_offset = offset_in(&thread, thread.exit_word)
         .filter(|offset| control.contains(offset))
         .ok_or("the word that pthread_join waits on is outside the control block")?;
-    // Each of these can fail with the husk still fit to be finished.
-    let guards = same_guards(&husk);
-    let tid_offset = find_tid(&husk, control);
-    let cpu_id_offset = find_cpu_id(&husk, region, version);
-    // SAFETY: the husk was never installed, and the kernel told its exit word.
-    unsafe { husk.finish() }.map_err(|_| NO_CLONE)?;
+    // Each of these can fail with the exited thread still fit to be finished.
+    let guards = same_guards(&thread);
+    let tid_offset = find_tid(&thread, control);
+    let cpu_id_offset = find_cpu_id(&thread, region, version);
+    // SAFETY: the exited thread was never installed, and the kernel told its exit word.
+    unsafe { thread.finish() }.map_err(|_| NO_CLONE)?;
     guards?;
-    Ok(Support {
+    Ok(PrivateTls {
         writer: arch::Writer::detect(),
         tid_offset: tid_offset?,
         exit_word_offset,
         cpu_id_offset: cpu_id_offset?,
-        overhead: (region.end - husk.saved_frame).next_multiple_of(*PAGE) as u32,
+        overhead: (region.end - thread.saved_frame).next_multiple_of(*PAGE) as u32,
     })
 }
 
 pub(super) const NO_THREAD: &str = "no thread could be created for the self-check";
 const NO_CLONE: &str = "the kernel refused the thread that retires a block";
 
-fn offset_in(husk: &Husk, address: usize) -> Option<i16> {
-    i16::try_from(address.checked_signed_diff(husk.pointer)?).ok()
+fn offset_in(thread: &ExitedThread, address: usize) -> Option<i16> {
+    i16::try_from(address.checked_signed_diff(thread.pointer)?).ok()
 }
 
 /// The offsets of the control block. It starts where its `pthread_t` points, and ends at the thread
 /// pointer if it lies below that, and else with the region.
-fn find_control_block(husk: &Husk, region: &Range<usize>) -> Verdict<Range<i16>> {
-    let start = husk.thread as usize;
+fn find_control_block(thread: &ExitedThread, region: &Range<usize>) -> Checked<Range<i16>> {
+    let start = thread.pthread as usize;
     require(
         [
             region.start,
-            husk.saved_frame,
+            thread.saved_frame,
             start,
-            husk.pointer,
+            thread.pointer,
             region.end,
         ]
         .is_sorted()
-            && (start | husk.pointer).is_multiple_of(8),
+            && (start | thread.pointer).is_multiple_of(8),
         "glibc did not put the control block at the top of the given stack",
     )?;
-    let end = if start < husk.pointer {
-        husk.pointer
+    let end = if start < thread.pointer {
+        thread.pointer
     } else {
         region.end
     };
-    let offsets = offset_in(husk, start).zip(offset_in(husk, end));
-    (offsets.map(|(start, end)| start..end))
-        .ok_or("glibc's control block is implausibly large or far from the stack's top")
+    let offsets = offset_in(thread, start).zip(offset_in(thread, end));
+    let (start, end) =
+        offsets.ok_or("glibc's control block is implausibly large or far from the stack's top")?;
+    Ok(start..end)
 }
 
-fn same_guards(husk: &Husk) -> Verdict {
+fn same_guards(thread: &ExitedThread) -> Checked {
     // SAFETY: the ABI puts both words in every control block, and they never change.
     let read = |address| unsafe { ptr::with_exposed_provenance::<usize>(address).read() };
-    let same = |offset| read(husk.pointer + offset) == read(arch::thread_pointer() + offset);
+    let same = |offset| read(thread.pointer + offset) == read(arch::thread_pointer() + offset);
     require(
         arch::GUARD_OFFSETS.into_iter().all(same),
         "threads differ in their stack canary or pointer guard",
@@ -153,27 +150,27 @@ fn same_guards(husk: &Husk) -> Verdict {
 }
 
 /// The id that glibc has on record for a thread. The kernel's ABI packs it into the CPU clock's id.
-pub(super) fn recorded_tid(husk: &Husk) -> Option<i32> {
+pub(super) fn recorded_tid(thread: &ExitedThread) -> Option<i32> {
     let mut clock = 0;
     // SAFETY: the thread is not joined yet.
-    let code = unsafe { libc::pthread_getcpuclockid(husk.thread, &mut clock) };
+    let code = unsafe { libc::pthread_getcpuclockid(thread.pthread, &mut clock) };
     (code == 0).then_some(!(clock >> 3))
 }
 
 /// Finds the field that holds the thread's id and whose change glibc notices.
-fn find_tid(husk: &Husk, control: Range<i16>) -> Verdict<i16> {
-    let tid = recorded_tid(husk).ok_or("glibc noticed that a kernel thread had ended")?;
+fn find_tid(thread: &ExitedThread, control: Range<i16>) -> Checked<i16> {
+    let tid = recorded_tid(thread).ok_or("glibc noticed that a kernel thread had ended")?;
     let is_tid = |&offset: &i16| {
         // SAFETY: the offset is aligned and within the control block.
-        let field = unsafe { husk.field(offset.into()) };
-        field
-            .compare_exchange(tid, MARKER, Relaxed, Relaxed)
-            .is_ok()
-            && {
-                let noticed = recorded_tid(husk) == Some(MARKER);
-                field.store(tid, Relaxed);
-                noticed
-            }
+        let field = unsafe { thread.field(offset.into()) };
+        let swapped = field.compare_exchange(tid, MARKER, Relaxed, Relaxed);
+        if swapped.is_err() {
+            return false;
+        }
+        // Another field may hold the same number, so ask glibc whether the id has changed.
+        let noticed = recorded_tid(thread) == Some(MARKER);
+        field.store(tid, Relaxed);
+        noticed
     };
     control
         .step_by(4)
@@ -183,10 +180,10 @@ fn find_tid(husk: &Husk, control: Range<i16>) -> Verdict<i16> {
 
 /// Finds `cpu_id`, the second field of the kernel's `struct rseq`, as `<sys/rseq.h>` describes.
 fn find_cpu_id(
-    husk: &Husk,
+    thread: &ExitedThread,
     region: &Range<usize>,
     version: (u32, u32),
-) -> Verdict<Option<NonZeroI32>> {
+) -> Checked<Option<NonZeroI32>> {
     let Some(area) = symbol::<isize>(c"__rseq_offset") else {
         return require(
             version < (2, 35),
@@ -196,9 +193,9 @@ fn find_cpu_id(
     };
     // SAFETY: the symbol is a constant `ptrdiff_t`.
     let offset = unsafe { area.read() } + 4;
-    let address = husk.pointer.wrapping_add_signed(offset);
+    let address = thread.pointer.wrapping_add_signed(offset);
     require(
-        (husk.saved_frame..region.end).contains(&address) && address.is_multiple_of(4),
+        (thread.saved_frame..region.end).contains(&address) && address.is_multiple_of(4),
         "the rseq area is outside the block",
     )?;
     Ok(NonZeroI32::new(offset as i32))
@@ -206,9 +203,9 @@ fn find_cpu_id(
 
 static DESTRUCTORS_RUN: AtomicU32 = AtomicU32::new(0);
 
-struct Witness;
+struct CountsDrop;
 
-impl Drop for Witness {
+impl Drop for CountsDrop {
     fn drop(&mut self) {
         DESTRUCTORS_RUN.fetch_add(1, Relaxed);
     }
@@ -216,74 +213,75 @@ impl Drop for Witness {
 
 thread_local! {
     static VISITS: Cell<u32> = const { Cell::new(0) };
-    static WITNESS: Witness = const { Witness };
+    static COUNTS_DROP: CountsDrop = const { CountsDrop };
 }
 
 /// Makes, uses and retires a block, as the runtime will.
 ///
 /// # Safety
 ///
-/// As for `Support::make`.
-unsafe fn rehearse(support: Support, region: &Range<usize>) -> Verdict {
+/// As for `PrivateTls::make`.
+unsafe fn try_a_block(tls: PrivateTls, region: &Range<usize>) -> Checked {
     // SAFETY: the caller vouches for the region.
-    let made = unsafe { support.make(slice::from_ref(region)) };
+    let made = unsafe { tls.make(slice::from_ref(region)) };
     let mut block = made.into_iter().flatten().next().ok_or(NO_THREAD)?;
-    let verdict = examine(support, &mut block);
-    let early = DESTRUCTORS_RUN.load(Relaxed);
+    let checked = check_block(tls, &mut block);
+    let runs_before = DESTRUCTORS_RUN.load(Relaxed);
     // SAFETY: the block is no longer installed, and its stack was never used.
     unsafe { block.retire() }.map_err(|_| NO_CLONE)?;
-    verdict?;
+    checked?;
     require(
-        (early, DESTRUCTORS_RUN.load(Relaxed)) == (0, 1),
+        (runs_before, DESTRUCTORS_RUN.load(Relaxed)) == (0, 1),
         "retiring a block did not run its destructors once",
     )
 }
 
-fn examine(support: Support, block: &mut Block) -> Verdict {
+fn check_block(tls: PrivateTls, block: &mut TlsBlock) -> Checked {
     let visit = || VISITS.replace(VISITS.get() + 1);
-    let home = support.current();
+    let own = tls.current();
     let visits = [
         visit(),
-        support.visit(block, visit),
-        support.visit(block, visit),
+        tls.visit(block, visit),
+        tls.visit(block, visit),
         visit(),
     ];
     require(
         visits == [0, 0, 1, 1],
         "a block's thread-locals are not its own",
     )?;
-    support.visit(block, || WITNESS.with(|_| ()));
+    tls.visit(block, || COUNTS_DROP.with(|_| ()));
 
     // SAFETY: `pthread_self` has no preconditions.
-    let identify = || (support.current(), unsafe { libc::pthread_self() });
-    let identity = support.visit(block, identify);
+    let identify = || (tls.current(), unsafe { libc::pthread_self() });
+    let identity = tls.visit(block, identify);
     require(
-        identity == (block.pointer(), block.husk.thread) && support.current() == home,
+        identity == (block.pointer(), block.thread.pthread) && tls.current() == own,
         "glibc does not follow the thread pointer",
     )?;
     require(
-        recorded_tid(&block.husk) == Some(block.tid.get()),
+        recorded_tid(&block.thread) == Some(block.tid.get()),
         "glibc ignores a block's id",
     )?;
 
-    examine_rseq(support, block)
+    check_rseq(tls, block)
 }
 
 /// Proves that the field we mark is the one `sched_getcpu` reads, and that it heeds the mark.
-fn examine_rseq(support: Support, block: &mut Block) -> Verdict {
-    let Some(offset) = support.cpu_id_offset else {
+fn check_rseq(tls: PrivateTls, block: &mut TlsBlock) -> Checked {
+    let Some(offset) = tls.cpu_id_offset else {
         return Ok(());
     };
-    // SAFETY: the survey found the offset within the block.
-    let post = |block: &Block, cpu| unsafe { block.husk.field(offset.get()) }.swap(cpu, Relaxed);
-    let mark = post(block, MARKER);
-    let posted = support.visit(block, sched_getcpu);
-    post(block, mark);
+    // SAFETY: `find_layout` found the offset within the block.
+    let swap_cpu_id =
+        |block: &TlsBlock, cpu| unsafe { block.thread.field(offset.get()) }.swap(cpu, Relaxed);
+    let mark = swap_cpu_id(block, MARKER);
+    let read_back = tls.visit(block, sched_getcpu);
+    swap_cpu_id(block, mark);
     require(
-        posted == Ok(MARKER as usize),
+        read_back == Ok(MARKER as usize),
         "sched_getcpu does not read the rseq area",
     )?;
-    let asked = support.visit(block, sched_getcpu);
+    let asked = tls.visit(block, sched_getcpu);
     require(
         asked.is_ok_and(|cpu| cpu < MARKER as usize),
         "sched_getcpu fails on a block",

@@ -1,85 +1,57 @@
 //! Each test runs in a child process under a timeout: a broken block crashes or hangs, and several
 //! tests count or limit what the whole process has.
 
-use std::cell::{Cell, RefCell, UnsafeCell};
+use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
-use std::ffi::{CString, c_int};
 use std::ops::Range;
-use std::process::Command;
+use std::sync::LazyLock;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::{env, fs, io, mem, ptr, thread};
+use std::time::Duration;
+use std::{fs, thread};
 
+use gmp_test_support::ChildTest;
+use gmp_test_support::glibc::{self, EXPECTED_SIGNALS, RecursiveMutex, UNEXPECTED_SIGNALS};
 use nix::sched::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
-use nix::sys::wait::{WaitStatus, waitpid};
-use nix::unistd::{ForkResult, Pid, fork, gettid};
+use nix::unistd::{Pid, Uid, gettid, setuid};
 
+use super::block::BATCH;
+use super::block::for_tests::{fill_with_garbage, map_regions, try_make, try_retire};
 use super::check::{self, recorded_tid};
-use super::{Block, Support, husk, tid};
+use super::inherited::PinnedToCpu;
+use super::{PrivateTls, TlsBlock, tid};
 use crate::context::stack::PAGE;
 
 const REGION_LEN: usize = 256 << 10;
 
 fn isolated(test: fn()) {
-    const CHILD: &str = "GMP_PRIVATE_TEST_CHILD";
-    if env::var_os(CHILD).is_some() {
-        nix::unistd::alarm::set(120);
-        return test();
-    }
-    let output = Command::new(env::current_exe().unwrap())
-        .args([thread::current().name().unwrap(), "--exact", "--nocapture"])
-        .env(CHILD, "1")
-        .output()
-        .unwrap();
-    let passed = String::from_utf8_lossy(&output.stdout).contains("1 passed");
-    let errors = String::from_utf8_lossy(&output.stderr);
-    assert!(
-        output.status.success() && passed,
-        "{}\n{errors}",
-        output.status
-    );
+    ChildTest::new("isolated", Duration::from_secs(120)).passes(test);
 }
 
-fn support() -> Support {
-    Support::get().unwrap()
+fn tls() -> PrivateTls {
+    PrivateTls::get().unwrap()
 }
 
 fn regions(count: usize) -> Vec<Range<usize>> {
-    let access = libc::PROT_READ | libc::PROT_WRITE;
-    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-    // SAFETY: a new mapping, which is never unmapped.
-    let base = unsafe {
-        let base = libc::mmap(ptr::null_mut(), count * REGION_LEN, access, flags, -1, 0);
-        assert_ne!(base, libc::MAP_FAILED);
-        libc::madvise(base, count * REGION_LEN, libc::MADV_NOHUGEPAGE);
-        base.expose_provenance()
-    };
-    (0..count)
-        .map(|i| base + i * REGION_LEN..base + (i + 1) * REGION_LEN)
-        .collect()
+    map_regions(count, REGION_LEN)
 }
 
-fn try_make(regions: &[Range<usize>]) -> Vec<io::Result<Block>> {
-    // SAFETY: the tests pass only unused parts of `regions()`.
-    unsafe { support().make(regions) }
-}
-
-fn make(regions: &[Range<usize>]) -> Vec<Block> {
+fn make(regions: &[Range<usize>]) -> Vec<TlsBlock> {
     try_make(regions).into_iter().map(Result::unwrap).collect()
 }
 
-fn block() -> Block {
+fn block() -> TlsBlock {
     make(&regions(1)).remove(0)
 }
 
-fn on<T>(block: &mut Block, f: impl FnOnce() -> T) -> T {
-    support().visit(block, f)
+fn on<T>(block: &mut TlsBlock, f: impl FnOnce() -> T) -> T {
+    tls().visit(block, f)
 }
 
-fn retire(block: Block) {
-    // SAFETY: `on` has returned, and no test runs on a block's stack.
-    unsafe { block.retire() }.unwrap();
+fn retire(block: TlsBlock) {
+    try_retire(block).unwrap();
 }
 
 fn kernel_threads() -> usize {
@@ -113,7 +85,7 @@ thread_local! {
     static AT_EXIT: RefCell<Vec<OnDrop>> = const { RefCell::new(Vec::new()) };
 }
 
-fn at_retirement(block: &mut Block, destructor: fn()) {
+fn at_retirement(block: &mut TlsBlock, destructor: fn()) {
     on(block, || {
         AT_EXIT.with_borrow_mut(|list| list.push(OnDrop(destructor)))
     });
@@ -149,9 +121,9 @@ fn thread_locals_follow_the_block_to_another_kernel_thread() {
 #[cfg(target_arch = "x86_64")]
 fn the_system_call_installs_a_block_as_the_instruction_does() {
     isolated(|| {
-        let slow = Support {
+        let slow = PrivateTls {
             writer: super::arch::Writer::SystemCall,
-            ..support()
+            ..tls()
         };
         let mut block = block();
         let inside = slow.visit(&mut block, || (NUMBER.replace(1), slow.current()));
@@ -177,21 +149,9 @@ fn destructors_run_once_at_retirement_with_signals_blocked() {
 
 #[test]
 fn a_libc_lock_belongs_to_the_block_until_its_destructors_end() {
-    struct Lock(UnsafeCell<libc::pthread_mutex_t>);
-    // SAFETY: a pthread mutex is made to be shared.
-    unsafe impl Sync for Lock {}
-    static LOCK: Lock = Lock(UnsafeCell::new(
-        libc::PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP,
-    ));
-    fn try_lock() -> c_int {
-        // SAFETY: the mutex is initialized.
-        unsafe { libc::pthread_mutex_trylock(LOCK.0.get()) }
-    }
-    fn unlock() {
-        // SAFETY: a recursive mutex checks its owner.
-        assert_eq!(unsafe { libc::pthread_mutex_unlock(LOCK.0.get()) }, 0);
-    }
+    static LOCK: LazyLock<RecursiveMutex> = LazyLock::new(RecursiveMutex::process_shared);
     isolated(|| {
+        let (try_lock, unlock) = (|| LOCK.try_lock(), || LOCK.unlock());
         let (mut owner, mut other) = (block(), block());
         assert_eq!(on(&mut owner, try_lock), 0);
         assert_eq!(
@@ -207,8 +167,8 @@ fn a_libc_lock_belongs_to_the_block_until_its_destructors_end() {
 #[test]
 fn ids_are_unique_unreal_and_reused_only_after_retirement() {
     isolated(|| {
-        let id = |block: &Block| recorded_tid(&block.husk).unwrap();
-        let mut blocks = make(&regions(3 * husk::BATCH + 1));
+        let id = |block: &TlsBlock| recorded_tid(&block.thread).unwrap();
+        let mut blocks = make(&regions(3 * BATCH + 1));
         let ids: HashSet<_> = blocks.iter().map(id).collect();
         assert_eq!(ids.len(), blocks.len());
         assert!(ids.iter().all(|id| tid::IDS.contains(id)));
@@ -236,13 +196,10 @@ fn dirty_regions_are_reused_without_leaking_memory_or_threads() {
                     assert_eq!(on(&mut block, || NUMBER.replace(0)), 7);
                     at_retirement(&mut block, || ());
                     retire(block);
-                    let top = ptr::with_exposed_provenance_mut::<u8>(region.end - 4 * *PAGE);
-                    // SAFETY: the region is free again.
-                    unsafe { top.write_bytes(0xA5, 4 * *PAGE) };
+                    fill_with_garbage(region.end - 4 * *PAGE..region.end);
                 }
             }
-            // SAFETY: it has no preconditions.
-            unsafe { libc::mallinfo2() }.uordblks
+            glibc::heap_in_use()
         };
         let (before, after) = (heap_after(10), heap_after(100));
         // The least that malloc could leak for each block is 32 bytes.
@@ -260,14 +217,9 @@ fn a_block_leaves_room_for_a_parked_g_in_two_pages() {
         let region = regions(1).remove(0);
         let block = make(std::slice::from_ref(&region)).remove(0);
         assert!(block.stack_top().is_multiple_of(16));
-        assert!(region.end - block.stack_top() <= support().overhead as usize);
+        assert!(region.end - block.stack_top() <= tls().overhead as usize);
         assert!(region.end - block.stack_top() + 1536 <= 2 * *PAGE);
-        let mut pages = vec![0u8; REGION_LEN / *PAGE];
-        let start = ptr::with_exposed_provenance_mut(region.start);
-        // SAFETY: there is one byte for each page.
-        let code = unsafe { libc::mincore(start, REGION_LEN, pages.as_mut_ptr()) };
-        assert_eq!(code, 0);
-        assert!(pages.iter().filter(|&page| page & 1 != 0).count() <= 2);
+        assert!(glibc::resident_pages(&region) <= 2);
     });
 }
 
@@ -275,7 +227,7 @@ fn a_block_leaves_room_for_a_parked_g_in_two_pages() {
 fn a_bad_region_is_refused_and_its_neighbours_are_not() {
     isolated(|| {
         let mut regions = regions(4);
-        regions[1].start = regions[1].end - support().overhead as usize;
+        regions[1].start = regions[1].end - tls().overhead as usize;
         regions[2].end -= 8;
         let made = try_make(&regions);
         let error = |i: usize| made[i].as_ref().unwrap_err().to_string();
@@ -290,29 +242,20 @@ fn a_bad_region_is_refused_and_its_neighbours_are_not() {
 #[test]
 fn without_threads_making_fails_and_retiring_gives_the_block_back() {
     fn limit_threads(soft: libc::rlim_t) -> libc::rlim_t {
-        let mut limit = libc::rlimit {
-            rlim_cur: 0,
-            rlim_max: 0,
-        };
-        // SAFETY: both calls get a valid struct.
-        unsafe {
-            assert_eq!(libc::getrlimit(libc::RLIMIT_NPROC, &mut limit), 0);
-            let before = mem::replace(&mut limit.rlim_cur, soft);
-            assert_eq!(libc::setrlimit(libc::RLIMIT_NPROC, &limit), 0);
-            before
-        }
+        let (before, hard) = getrlimit(Resource::RLIMIT_NPROC).unwrap();
+        setrlimit(Resource::RLIMIT_NPROC, soft, hard).unwrap();
+        before
     }
     isolated(|| {
-        // SAFETY: no preconditions. Root is exempt from the limit; for others this fails.
-        unsafe { libc::setuid(65534) };
+        // Root is exempt from the limit. For other users this fails, and is not needed.
+        let _ = setuid(Uid::from_raw(65534));
         let mut block = block();
         on(&mut block, || NUMBER.set(1));
         let before = limit_threads(0);
         let error = try_make(&regions(1)).remove(0).unwrap_err();
         assert_eq!(error.raw_os_error(), Some(libc::EAGAIN));
         assert_eq!(check::run().unwrap_err(), check::NO_THREAD);
-        // SAFETY: the block is not installed.
-        let (mut block, error) = unsafe { block.retire() }.unwrap_err();
+        let (mut block, error) = try_retire(block).unwrap_err();
         assert_eq!(error.raw_os_error(), Some(libc::EAGAIN));
         limit_threads(before);
         assert_eq!(on(&mut block, || NUMBER.get()), 1);
@@ -325,26 +268,7 @@ fn a_library_loaded_later_has_its_thread_locals_in_every_block() {
     isolated(|| {
         let mut blocks = make(&regions(3));
         for model in ["global-dynamic", "initial-exec"] {
-            let library = env::temp_dir().join(format!("gmp-{}-{model}.so", std::process::id()));
-            let source = library.with_extension("c");
-            fs::write(
-                &source,
-                "__thread int n = 41; int next(void) { return ++n; }",
-            )
-            .unwrap();
-            let mut cc = Command::new(env::var_os("CC").unwrap_or("cc".into()));
-            cc.args(["-shared", "-fPIC", &format!("-ftls-model={model}"), "-o"]);
-            assert!(cc.arg(&library).arg(&source).status().unwrap().success());
-            let path = CString::new(library.to_str().unwrap()).unwrap();
-            // SAFETY: the library is the one above, and `next` has this type.
-            let next: extern "C" fn() -> c_int = on(&mut blocks[0], || unsafe {
-                let handle = libc::dlopen(path.as_ptr(), libc::RTLD_NOW);
-                assert!(!handle.is_null());
-                mem::transmute(libc::dlsym(handle, c"next".as_ptr()))
-            });
-            fs::remove_file(library)
-                .and(fs::remove_file(source))
-                .unwrap();
+            let next = on(&mut blocks[0], || glibc::load_counter(model));
             for expected in [42, 43] {
                 assert!(
                     blocks
@@ -367,14 +291,7 @@ fn code_on_a_block_can_fork_and_make_threads_and_blocks() {
             let mut inner = block();
             assert_eq!(on(&mut inner, || NUMBER.get()), 7);
             retire(inner);
-            // SAFETY: the child only reads a thread-local and exits.
-            match unsafe { fork() }.unwrap() {
-                // SAFETY: `_exit` has no preconditions.
-                ForkResult::Child => unsafe { libc::_exit(NUMBER.get() as c_int) },
-                ForkResult::Parent { child } => {
-                    assert_eq!(waitpid(child, None), Ok(WaitStatus::Exited(child, 3)));
-                }
-            }
+            assert_eq!(glibc::read_after_fork(&NUMBER), 3);
         });
         retire(outer);
     });
@@ -417,40 +334,37 @@ fn making_leaves_the_callers_signal_mask_and_cpus_as_they_were() {
 #[test]
 fn short_lived_threads_take_no_signals() {
     static DONE: AtomicBool = AtomicBool::new(false);
-    static HANDLED: AtomicUsize = AtomicUsize::new(0);
-    static HANDLED_BY_STRANGERS: AtomicUsize = AtomicUsize::new(0);
-    extern "C" fn handler(_: c_int) {
-        let stranger = NUMBER.get() == 7 && gettid() != Pid::this();
-        if stranger {
-            &HANDLED_BY_STRANGERS
-        } else {
-            &HANDLED
-        }
-        .fetch_add(1, SeqCst);
-    }
     isolated(|| {
-        NUMBER.set(0);
-        // The self-check installs a block on this thread, which would pass for a stranger.
-        support();
-        // The watcher signals each new thread itself, since the kernel would pick the main one.
-        let watcher = thread::spawn(|| {
-            NUMBER.set(0);
-            // SAFETY: the handler is async-signal-safe.
-            unsafe { libc::signal(libc::SIGURG, handler as *const () as usize) };
+        glibc::count_signals();
+        // The self-check installs a block on this thread, which would pass for another thread.
+        tls();
+        // Each new thread is signalled by its id, since the kernel would pick the main one.
+        let sender = thread::spawn(|| {
+            glibc::count_signals();
             while !DONE.load(SeqCst) {
-                for task in fs::read_dir("/proc/self/task").unwrap().flatten() {
-                    let tid: c_int = task.file_name().to_str().unwrap().parse().unwrap();
-                    // SAFETY: it signals a thread of this process, or fails if that has ended.
-                    unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), tid, libc::SIGURG) };
-                }
+                glibc::signal_each_thread(Signal::SIGURG);
             }
         });
-        while HANDLED.load(SeqCst) == 0 {
+        while EXPECTED_SIGNALS.load(SeqCst) == 0 {
             thread::yield_now();
         }
         make(&regions(3000));
         DONE.store(true, SeqCst);
-        watcher.join().unwrap();
-        assert_eq!(HANDLED_BY_STRANGERS.load(SeqCst), 0);
+        sender.join().unwrap();
+        assert_eq!(UNEXPECTED_SIGNALS.load(SeqCst), 0);
+    });
+}
+
+#[test]
+fn the_maker_of_blocks_is_pinned_to_its_cpu_unless_a_seccomp_filter_is_in_force() {
+    isolated(|| {
+        let status = fs::read_to_string("/proc/self/status").unwrap();
+        let pinned = PinnedToCpu::new();
+        assert_eq!(pinned.is_some(), status.contains("Seccomp:\t0"));
+        if pinned.is_some() {
+            let mut here = CpuSet::new();
+            here.set(sched_getcpu().unwrap()).unwrap();
+            assert_eq!(sched_getaffinity(Pid::from_raw(0)), Ok(here));
+        }
     });
 }
