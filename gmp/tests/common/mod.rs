@@ -4,24 +4,23 @@
 pub(crate) mod fixtures;
 #[cfg(target_os = "linux")]
 pub(crate) mod process;
-mod runaway;
 
 use std::io::Write;
 use std::panic::resume_unwind;
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::ExitStatus;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{env, fs, thread};
 
 use gmp::policy::{GlobalFifo, Go};
 use gmp::{Builder, JoinHandle, Mode, Runtime};
+use gmp_test_support::ChildTest;
 
 /// Far longer than any test takes on a loaded machine.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(90);
-const CHILD: &str = "GMP_TEST_CHILD";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum PolicyName {
@@ -178,41 +177,12 @@ pub(crate) fn in_child(case: &str, body: impl FnOnce()) -> Option<Ended> {
 }
 
 fn in_child_with(variables: &[(&str, &str)], case: &str, body: impl FnOnce()) -> Option<Ended> {
-    if let Ok(wanted) = env::var(CHILD) {
-        if wanted == case {
-            body();
-            std::process::exit(0);
-        }
-        return None;
-    }
-    let test = thread::current()
-        .name()
-        .expect("a test's thread")
-        .to_owned();
-    let log = tempfile::NamedTempFile::new().unwrap();
-    let mut child = Command::new(env::current_exe().unwrap())
-        .args([&test, "--exact", "--nocapture", "--include-ignored"])
-        .env(CHILD, case)
-        .envs(variables.iter().copied())
-        .stdin(Stdio::null())
-        .stdout(log.as_file().try_clone().unwrap())
-        .stderr(log.as_file().try_clone().unwrap())
-        .spawn()
-        .unwrap();
-    let start = Instant::now();
-    let output = || String::from_utf8_lossy(&fs::read(log.path()).unwrap()).into_owned();
-    while start.elapsed() < PATIENCE {
-        if let Some(status) = child.try_wait().unwrap() {
-            let output = output();
-            assert!(output.contains("running 1 test"), "{output}");
-            return Some(Ended { status, output });
-        }
-        runaway::check_memory(&mut child);
-        thread::sleep(Duration::from_millis(5));
-    }
-    child.kill().unwrap();
-    child.wait().unwrap();
-    panic!("{test} ({case}) hangs:\n{}", output());
+    let child = ChildTest::new(case, PATIENCE).variables(variables);
+    let ended = child.merge_output().run(body)?;
+    Some(Ended {
+        status: ended.status,
+        output: String::from_utf8_lossy(&ended.stdout).into_owned(),
+    })
 }
 
 /// Runs `body` in a process of its own, which must succeed.

@@ -3,69 +3,34 @@
 //! `tests/common` will not do here: it chooses shared mode, which is `unsafe`.
 #![allow(dead_code, reason = "each of the two test binaries uses a part")]
 
-#[path = "../common/runaway.rs"]
-mod runaway;
-
-use std::process::{Command, Output, Stdio};
+use std::process::Output;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{env, fs, thread};
+use std::{env, fs};
 
 use gmp::chan::{Receiver, Sender, bounded, unbounded};
 use gmp::{Builder, JoinHandle, Mode, Runtime};
+use gmp_test_support::{ChildTest, current_case};
 use nix::unistd::{Pid, gettid};
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
     SeccompRule, TargetArch,
 };
 
-/// Names the case that a child process runs.
-const CASE: &str = "GMP_TEST_CASE";
 /// Set under qemu, which has no seccomp to make the self-check fail with.
 const NO_SECCOMP: &str = "GMP_TEST_NO_SECCOMP";
 const FALLBACK: &str = "fallback";
 /// Far longer than any test takes on a loaded machine.
-const PATIENCE_SECONDS: u32 = 150;
+const PATIENCE: Duration = Duration::from_secs(150);
 
 /// Runs the calling test again in a child, where it runs `body`. `None` in every child.
 pub(crate) fn child(case: &str, body: impl FnOnce()) -> Option<Output> {
-    match env::var(CASE) {
-        Ok(wanted) if wanted == case => {
-            nix::unistd::alarm::set(PATIENCE_SECONDS);
-            body();
-            println!("the body returned");
-            std::process::exit(0)
-        }
-        Ok(_) => None,
-        Err(_) => {
-            let mut again = Command::new(env::current_exe().unwrap());
-            again.args(["--exact", "--nocapture", thread::current().name().unwrap()]);
-            let [out, err] = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
-            again.env(CASE, case).stdin(Stdio::null());
-            again
-                .stdout(out.reopen().unwrap())
-                .stderr(err.reopen().unwrap());
-            let mut child = again.spawn().unwrap();
-            while child.try_wait().unwrap().is_none() {
-                runaway::check_memory(&mut child);
-                thread::sleep(Duration::from_millis(5));
-            }
-            Some(Output {
-                status: child.wait().unwrap(),
-                stdout: fs::read(out).unwrap(),
-                stderr: fs::read(err).unwrap(),
-            })
-        }
-    }
+    ChildTest::new(case, PATIENCE).run(body)
 }
 
 /// As [`child`], which must succeed. Returns all that it wrote.
 pub(crate) fn passes(case: &str, body: impl FnOnce()) -> Option<String> {
-    let output = child(case, body)?;
-    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    let passed = output.status.success() && text.contains("the body returned");
-    assert!(passed, "{case}: {}\n{text}", output.status);
-    Some(text)
+    ChildTest::new(case, PATIENCE).passes(body)
 }
 
 pub(crate) fn in_private_mode(body: impl FnOnce()) -> Option<String> {
@@ -109,7 +74,7 @@ pub(crate) fn refuse(call: i64, comparison: SeccompCmpOp, argument: i32) {
 }
 
 pub(crate) fn falls_back() -> bool {
-    env::var(CASE).is_ok_and(|case| case == FALLBACK)
+    current_case().is_some_and(|case| case == FALLBACK)
 }
 
 pub(crate) fn runtime() -> Runtime {
@@ -236,7 +201,7 @@ pub(crate) fn crowd_size(wanted: usize) -> usize {
     }
 }
 
-/// Waits for `condition`, until the process's alarm at most.
+/// Waits for `condition`, until the child's timeout at most.
 pub(crate) fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
     println!("waiting until {what}");
     while !condition() {
