@@ -54,7 +54,9 @@ pub(crate) fn fail_system_calls(calls: &[Call], errno: i32) {
         let condition = SeccompCondition::new(index, length, equal, value.into());
         SeccompRule::new(vec![condition.unwrap()]).unwrap()
     };
-    let rules = (calls.iter()).map(|&(call, argument)| (call, Vec::from_iter(argument.map(has))));
+    let rules = calls
+        .iter()
+        .map(|&(call, argument)| (call, Vec::from_iter(argument.map(has))));
     let filter = SeccompFilter::new(
         rules.collect(),
         SeccompAction::Allow,

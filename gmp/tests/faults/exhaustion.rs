@@ -56,13 +56,14 @@ fn a_crowd_that_takes_all_address_space_is_refused_or_ends_the_process_saying_wh
         }
     });
     for end in ends {
-        let causes: &[&str] = match end.status.success() {
-            true => &["ulimit -v"],
-            false => &[
+        let causes: &[&str] = if end.status.success() {
+            &["ulimit -v"]
+        } else {
+            &[
                 "memory allocation of",
                 "Cannot allocate memory",
                 "out of memory",
-            ],
+            ]
         };
         assert!(
             causes.iter().any(|cause| end.output.contains(cause)),

@@ -64,7 +64,7 @@ fn private_mode_is_the_default_and_says_nothing() {
 
 /// A sandbox may allow only the `clone` that `pthread_create` makes.
 #[test]
-fn it_also_falls_back_if_a_slot_could_not_be_retired() {
+fn it_also_falls_back_if_a_stack_could_not_be_retired() {
     passes("no clone of our own", || {
         let telling_flags = (libc::CLONE_THREAD | libc::CLONE_PARENT_SETTID) as u64;
         refuse(

@@ -1,4 +1,4 @@
-//! Slots: their reuse, their retirement, and what a crowd of them costs.
+//! Stacks: their reuse, their retirement, and what a crowd of them costs.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
@@ -17,36 +17,37 @@ use crate::support::{
 static MADE: AtomicUsize = AtomicUsize::new(0);
 static DROPPED: AtomicUsize = AtomicUsize::new(0);
 
-struct Witness;
+struct Counted;
 
-impl Drop for Witness {
+impl Drop for Counted {
     fn drop(&mut self) {
         DROPPED.fetch_add(1, SeqCst);
-        AT_RETIREMENT.take().inspect(|errand| errand());
+        AT_RETIREMENT.take().inspect(|destructor| destructor());
     }
 }
 
 thread_local! {
-    static WITNESS: Witness = {
+    static COUNTED: Counted = {
         MADE.fetch_add(1, SeqCst);
-        Witness
+        Counted
     };
     static AT_RETIREMENT: Cell<Option<fn()>> = const { Cell::new(None) };
 }
 
-/// Runs `count` goroutines together, of which some move. Each leaves a witness in its slot.
+/// Runs `count` goroutines together, of which some move. Each leaves a `Counted` in its stack's
+/// thread-locals.
 fn burst(count: usize) {
     together(count, |me| {
-        WITNESS.with(|_| ());
+        COUNTED.with(|_| ());
         if me % 100 < 5 {
             change_thread();
-            WITNESS.with(|_| ());
+            COUNTED.with(|_| ());
         }
     });
 }
 
 #[test]
-fn destructors_run_once_when_a_slot_is_retired() {
+fn destructors_run_once_when_a_stack_is_retired() {
     both_ways(|| {
         let runtime = runtime();
         runtime.run(|| burst(40));
@@ -63,7 +64,7 @@ fn destructors_run_once_when_a_slot_is_retired() {
 fn a_destructor_may_use_gmp() {
     static ANSWER: AtomicUsize = AtomicUsize::new(0);
 
-    fn errand() {
+    fn destructor() {
         assert!(!gmp::in_goroutine() && gmp_core::goroutine_local(|| 0).is_none());
         assert!(gmp::GoroutineBuilder::new().spawn(|| ()).is_err());
         drop((gmp::lock_os_thread(), gmp::wait::NoSuspend::new()));
@@ -76,7 +77,7 @@ fn a_destructor_may_use_gmp() {
 
     both_ways(|| {
         runtime().run(|| {
-            WITNESS.with(|_| AT_RETIREMENT.set(Some(errand)));
+            COUNTED.with(|_| AT_RETIREMENT.set(Some(destructor)));
             change_thread();
         });
         gmp::trim_slots();
@@ -85,11 +86,11 @@ fn a_destructor_may_use_gmp() {
 }
 
 #[test]
-fn guards_that_were_left_in_a_slot_do_not_bind_its_next_goroutine() {
+fn guards_that_were_left_in_a_stack_do_not_bind_its_next_goroutine() {
     thread_local!(static LEFT: RefCell<Vec<gmp::ThreadLock>> = const { RefCell::new(Vec::new()) });
     in_private_mode(|| {
         let inherited = runtime().run(|| {
-            let tenant = || {
+            let goroutine = || {
                 let inherited = LEFT.take();
                 change_thread();
                 let count = inherited.len();
@@ -99,7 +100,7 @@ fn guards_that_were_left_in_a_slot_do_not_bind_its_next_goroutine() {
                 count
             };
             (0..100)
-                .map(|_| gmp::spawn(tenant).join().unwrap())
+                .map(|_| gmp::spawn(goroutine).join().unwrap())
                 .sum::<usize>()
         });
         assert!(inherited > 0);
@@ -108,7 +109,7 @@ fn guards_that_were_left_in_a_slot_do_not_bind_its_next_goroutine() {
 }
 
 #[test]
-fn goroutines_that_follow_each_other_share_a_few_slots() {
+fn goroutines_that_follow_each_other_share_a_few_stacks() {
     as_goroutine(|| {
         let visit = |me: usize| {
             if me.is_multiple_of(1000) {
@@ -117,36 +118,39 @@ fn goroutines_that_follow_each_other_share_a_few_slots() {
             thread::current().id()
         };
         let visits = (0..5_000).map(|me| gmp::spawn(move || visit(me)).join().unwrap());
-        let slots: HashSet<_> = visits.collect();
-        // A P may hoard two batches of 32 before it passes any on.
-        assert!(slots.len() <= 200, "{} slots", slots.len());
+        let stacks: HashSet<_> = visits.collect();
+        // A P may cache two batches of 32 before it passes any on.
+        assert!(stacks.len() <= 200, "{} stacks", stacks.len());
     });
 }
 
 #[test]
-fn the_slot_that_was_left_last_is_taken_first() {
+fn the_stack_that_was_left_last_is_taken_first() {
     in_private_mode(|| {
-        // With one P and no monitor, no goroutine ends without a P to leave its slot to.
+        // With one P and no monitor, no goroutine ends without a P to leave its stack to.
         let runtime = Builder::new().procs(1).no_monitor().build().unwrap();
         runtime.run(|| {
             burst(300);
             gmp::sleep(Duration::from_millis(1));
             let visit = || gmp::spawn(|| thread::current().id()).join().unwrap();
-            let slots: HashSet<_> = (0..100).map(|_| visit()).collect();
-            // The next may be picked before the last has been put away.
-            assert!(slots.len() <= 2, "{} slots", slots.len());
+            let stacks: HashSet<_> = (0..100).map(|_| visit()).collect();
+            // The next may be picked before the last is back in the cache.
+            assert!(stacks.len() <= 2, "{} stacks", stacks.len());
         });
     });
 }
 
 #[test]
-fn slots_are_kept_for_the_next_runtime() {
+fn stacks_are_kept_for_the_next_runtime() {
     in_private_mode(|| {
         for _ in 0..20 {
             runtime().run(|| burst(20));
         }
         let made = MADE.load(SeqCst);
-        assert!((20..200).contains(&made), "{made} slots for 400 goroutines");
+        assert!(
+            (20..200).contains(&made),
+            "{made} stacks for 400 goroutines"
+        );
     });
 }
 
@@ -157,9 +161,9 @@ fn memory_goes_back_by_itself_after_a_burst() {
         let (runtime, count) = (build(brief), crowd_size(10_000));
         let (memory_before, threads_before) = (memory(), kernel_threads());
         runtime.run(move || burst(count));
-        // The pool keeps 64 slots, and so may each P.
+        // The pool keeps 64 stacks, and so may each P.
         let kept = if falls_back() { 10 } else { 3 * 64 };
-        eventually("the slots are retired", || {
+        eventually("the stacks are retired", || {
             DROPPED.load(SeqCst) + kept >= count
         });
         eventually("the trimmer has ended", || {
@@ -188,7 +192,7 @@ fn two_hundred_runtimes_leak_no_memory_thread_or_descriptor() {
                 // The crowd is still parked when its runtime ends.
                 drop(runtime().run(|| {
                     burst(5);
-                    Crowd::gather(5, |_, gate| WITNESS.with(|_| gate.wait()))
+                    Crowd::gather(5, |_, gate| COUNTED.with(|_| gate.wait()))
                 }));
                 gmp::trim_slots();
             }
@@ -200,7 +204,7 @@ fn two_hundred_runtimes_leak_no_memory_thread_or_descriptor() {
         let (warm, used) = (after(30), after(200));
         assert_eq!(descriptors(), descriptors_before);
         assert_eq!(MADE.load(SeqCst), DROPPED.load(SeqCst));
-        // One slot or thread a runtime would be 1.8 MB, and a thread 400 mappings.
+        // One stack or thread a runtime would be 1.8 MB, and a thread 400 mappings.
         // The slack is for malloc's arenas; `private_foreign` counts the heap exactly.
         assert!(used.0 < warm.0 + (1 << 20), "{warm:?} grew to {used:?}");
         assert!(used.1 < warm.1 + 100, "{warm:?} grew to {used:?}");
@@ -237,7 +241,7 @@ fn a_hundred_thousand_goroutines_park_on_a_handful_of_threads() {
 }
 
 #[test]
-fn few_kernel_threads_are_alive_while_slots_are_made_and_retired() {
+fn few_kernel_threads_are_alive_while_stacks_are_made_and_retired() {
     static DONE: AtomicBool = AtomicBool::new(false);
 
     /// The most threads that were seen during `work`.

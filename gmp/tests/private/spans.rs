@@ -118,20 +118,20 @@ fn a_child_inherits_the_span_only_if_asked_and_keeps_it_open() {
         runtime().run(|| {
             let (parent_done, after_parent) = gmp::chan::bounded::<()>(0);
             let parent = info_span!("parent").entered();
-            gmp::spawn(|| info!("stranger")).join().unwrap();
-            let heir = gmp::spawn(gmp::in_current_span(move || {
+            gmp::spawn(|| info!("unrelated")).join().unwrap();
+            let child = gmp::spawn(gmp::in_current_span(move || {
                 after_parent.recv().unwrap_err();
                 change_thread();
-                info_span!("heir").in_scope(|| info!("late"));
+                info_span!("child").in_scope(|| info!("late"));
             }));
             drop((parent, parent_done));
-            heir.join().unwrap();
+            child.join().unwrap();
             together(20, |_| assert!(Span::current().is_none()));
         });
         log.has_exactly([
-            "stranger",
-            "parent:heir: late",
-            "parent:heir: close",
+            "unrelated",
+            "parent:child: late",
+            "parent:child: close",
             "parent: close",
         ]);
     });

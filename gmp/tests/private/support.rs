@@ -98,24 +98,24 @@ pub(crate) fn change_thread() {
 /// As [`change_thread`], from a thread that it may have left already.
 pub(crate) fn leave(thread: Pid) {
     if falls_back() {
-        return assert_eq!(resume_beside_a_squatter(), thread);
+        return assert_eq!(resume_beside_a_locked_goroutine(), thread);
     }
     let mut now = gettid();
     while now == thread {
-        now = resume_beside_a_squatter();
+        now = resume_beside_a_locked_goroutine();
     }
 }
 
-/// The squatter nearly always starts on our thread, and locks us out of it.
-fn resume_beside_a_squatter() -> Pid {
-    let (settled, has_settled) = bounded(1);
-    let (_lease, lease_ended) = bounded::<()>(0);
+/// The new goroutine nearly always starts on our thread and locks it, so we resume on another.
+fn resume_beside_a_locked_goroutine() -> Pid {
+    let (locked, has_locked) = bounded(1);
+    let (_keep_locked, unlock) = bounded::<()>(0);
     gmp::spawn(move || {
         let _thread = gmp::lock_os_thread();
-        settled.send(()).unwrap();
-        lease_ended.recv().unwrap_err();
+        locked.send(()).unwrap();
+        unlock.recv().unwrap_err();
     });
-    has_settled.recv().unwrap();
+    has_locked.recv().unwrap();
     gettid()
 }
 

@@ -84,7 +84,7 @@ fn twenty_thousand_goroutines_share_the_kernel_threads_caches() {
 }
 
 #[test]
-fn it_serves_every_side_of_a_goroutine_and_its_slot() {
+fn it_serves_a_goroutine_the_runtime_and_a_retiring_stack() {
     static RETIRED: AtomicUsize = AtomicUsize::new(0);
 
     struct AllocatesWhenDropped(Vec<u8>);

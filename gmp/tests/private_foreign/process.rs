@@ -1,4 +1,4 @@
-//! What changes under slots that exist already: a new library, or a new process.
+//! What changes under stacks that exist already: a new library, or a new process.
 
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -35,7 +35,7 @@ impl ForkedChild {
 }
 
 #[test]
-fn a_library_loaded_after_the_slots_were_made_has_thread_locals_in_each() {
+fn a_library_loaded_after_the_stacks_were_made_has_thread_locals_in_each() {
     both_ways(|| {
         for tls_model in ["global-dynamic", "initial-exec"] {
             runtime().run(move || {
@@ -57,9 +57,9 @@ fn a_library_loaded_after_the_slots_were_made_has_thread_locals_in_each() {
     });
 }
 
-/// In the child glibc has forgotten the pooled slots, so `dlopen` passes them by.
+/// In the child glibc has forgotten the pooled stacks, so `dlopen` passes them by.
 #[test]
-fn the_child_of_a_fork_makes_slots_of_its_own() {
+fn the_child_of_a_fork_makes_stacks_of_its_own() {
     thread_local!(static USED: Cell<bool> = const { Cell::new(false) });
     both_ways(|| {
         runtime().run(|| together(20, |_| USED.set(true)));
