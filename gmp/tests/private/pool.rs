@@ -202,7 +202,9 @@ fn two_hundred_runtimes_leak_no_memory_thread_or_descriptor() {
             (memory(), mappings())
         };
         let (warm, used) = (after(30), after(200));
-        assert_eq!(descriptors(), descriptors_before);
+        // Private mode keeps one for the whole process, which holds its claims to thread ids.
+        let kept = usize::from(!falls_back());
+        assert_eq!(descriptors(), descriptors_before + kept);
         assert_eq!(MADE.load(SeqCst), DROPPED.load(SeqCst));
         // One stack or thread a runtime would be 1.8 MB, and a thread 400 mappings.
         // The slack is for malloc's arenas; `private_foreign` counts the heap exactly.
