@@ -5,6 +5,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use nix::time::ClockId;
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+    SeccompRule,
+};
 
 /// In private mode, `thread::current()` names the goroutine instead.
 pub(crate) fn kernel_thread() -> i32 {
@@ -44,11 +48,15 @@ pub(crate) type Call = (libc::c_long, Option<(u8, u32)>);
 /// Has the kernel answer these system calls with `errno`, on every thread from now on, as an old
 /// kernel does, or one at a limit that only the whole machine could set.
 pub(crate) fn fail_system_calls(calls: &[Call], errno: i32) {
-    use seccompiler::{
-        BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
-        SeccompRule,
-    };
+    filter_system_calls(calls, SeccompAction::Errno(errno as u32));
+}
 
+/// Has the kernel kill the process if any thread makes one of these system calls from now on.
+pub(crate) fn kill_on_system_calls(calls: &[Call]) {
+    filter_system_calls(calls, SeccompAction::KillProcess);
+}
+
+fn filter_system_calls(calls: &[Call], action: SeccompAction) {
     let has = |(index, value): (u8, u32)| {
         let (length, equal) = (SeccompCmpArgLen::Dword, SeccompCmpOp::Eq);
         let condition = SeccompCondition::new(index, length, equal, value.into());
@@ -60,7 +68,7 @@ pub(crate) fn fail_system_calls(calls: &[Call], errno: i32) {
     let filter = SeccompFilter::new(
         rules.collect(),
         SeccompAction::Allow,
-        SeccompAction::Errno(errno as u32),
+        action,
         std::env::consts::ARCH.try_into().unwrap(),
     );
     let program = BpfProgram::try_from(filter.unwrap()).unwrap();

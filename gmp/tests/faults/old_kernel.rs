@@ -1,12 +1,13 @@
-//! A kernel, or a sandbox, that lacks the newer system calls.
+//! A kernel, or a sandbox, that lacks or forbids some system calls.
 
 use std::hint::black_box;
 use std::os::unix::process::ExitStatusExt;
+use std::sync::Arc;
 
-use gmp::{Builder, GoroutineBuilder};
+use gmp::{Builder, GoroutineBuilder, Runtime};
 
-use crate::common::process::{Call, fail_system_calls};
-use crate::common::{alone, until};
+use crate::common::process::{Call, fail_system_calls, kill_on_system_calls};
+use crate::common::{alone, in_child, join_all, modes, until};
 use crate::{a_bit_of_everything, a_round_trip, alone_in_each_mode, ends_in_each_mode};
 
 /// `MADV_GUARD_INSTALL`.
@@ -76,4 +77,74 @@ fn a_sandbox_that_forbids_membarrier_later_is_named() {
         drop(runtime);
     });
     assert!(outputs.iter().all(|text| text.contains("`membarrier`")));
+}
+
+/// Has the kernel kill this process as systemd's `SystemCallFilter=~@resources @privileged` does.
+/// The list is what those two sets hold in systemd 252 for both x86-64 and aarch64, less the calls
+/// that only administer the machine.
+fn enter_hardened_service() {
+    let calls = [
+        libc::SYS_ioprio_set,
+        libc::SYS_mbind,
+        libc::SYS_migrate_pages,
+        libc::SYS_move_pages,
+        libc::SYS_sched_setaffinity,
+        libc::SYS_sched_setattr,
+        libc::SYS_sched_setparam,
+        libc::SYS_sched_setscheduler,
+        libc::SYS_set_mempolicy,
+        libc::SYS_setpriority,
+        libc::SYS_setrlimit,
+        libc::SYS_bpf,
+        libc::SYS_capset,
+        libc::SYS_chroot,
+        libc::SYS_fchown,
+        libc::SYS_fchownat,
+        libc::SYS_setfsuid,
+        libc::SYS_setgroups,
+        libc::SYS_setresuid,
+        libc::SYS_setreuid,
+        libc::SYS_setuid,
+    ];
+    kill_on_system_calls(&calls.map(|call| (call, None)));
+}
+
+/// Also makes new stacks, since more goroutines are alive at once than ever before.
+fn work_and_shut_down(runtime: Runtime) {
+    runtime.run(|| {
+        a_bit_of_everything();
+        a_round_trip();
+        let all_started = Arc::new(gmp::sync::Barrier::new(50));
+        let barriers = vec![all_started; 50].into_iter();
+        join_all(barriers.map(|barrier| gmp::spawn(move || _ = barrier.wait())));
+    });
+    assert_eq!(runtime.shutdown(), Some(0));
+    assert!(gmp::trim_slots() > 0);
+}
+
+#[test]
+fn a_service_that_is_killed_for_changing_its_resources_runs_in_the_best_mode() {
+    // No runtime is built before the filter, so that it covers what is done once per process.
+    let ended = in_child("hardened", || {
+        nix::sys::prctl::set_dumpable(false).unwrap();
+        enter_hardened_service();
+        let runtime = Builder::new().procs(2).build().unwrap();
+        println!("runs in {} mode", runtime.mode());
+        work_and_shut_down(runtime);
+    });
+    let ended = ended.unwrap();
+    assert!(ended.status.success(), "{ended:?}");
+    let best = format!("runs in {} mode", modes()[0]);
+    assert!(ended.output.contains(&best), "{ended:?}");
+}
+
+#[test]
+fn a_runtime_carries_on_when_such_a_filter_comes_later() {
+    alone_in_each_mode(|builder| {
+        let runtime = builder.build().unwrap();
+        // Then its threads have all set themselves up.
+        runtime.run(a_bit_of_everything);
+        enter_hardened_service();
+        work_and_shut_down(runtime);
+    });
 }
