@@ -9,7 +9,7 @@ use gmp_core::policy::{G, M, P, Policy, Reason, Wake};
 use crate::custom::{CustomStep, CustomSteps, Position, Sealed, Search};
 use crate::global_queue::GlobalQueue;
 use crate::local_queue::{LocalQueue, Thief};
-use crate::order::{Entry, Order};
+use crate::order::{AnyStep, Order};
 use crate::shared_queue::Discipline;
 use crate::spec::settings::{Place, RunNext, Settings};
 use crate::steps::Steps;
@@ -32,30 +32,31 @@ struct Rules {
     woken_runs_next: bool,
     yielded_stays: bool,
     preempted_stays: bool,
-    /// The slot is capped, so its Gs count towards the periodic checks.
+    /// Runnext is capped, so its Gs count towards the periodic checks.
     capped: bool,
     streak: u32,
     steals: bool,
 }
 
 impl Rules {
-    /// Heirs between two readings of the clock, when the slot has no cap.
+    /// How many Gs in a row the core may run without a search, when runnext has no cap.
     const STREAK: u32 = 64;
 
     fn of(settings: &Settings) -> Self {
-        let slot = match settings.has(Step::RunNext) {
-            true => settings.run_next,
-            false => RunNext::Off,
+        let run_next = if settings.has(Step::RunNext) {
+            settings.run_next
+        } else {
+            RunNext::Off
         };
-        // A stack has no "behind the others": the same G would run again.
+        // A LIFO queue has no "behind the others": the same G would run again.
         let stays = |place| place == Place::Local && settings.discipline == Discipline::Fifo;
         Self {
-            spawned_runs_next: slot != RunNext::Off && settings.spawned == Place::Next,
-            woken_runs_next: slot != RunNext::Off && settings.woken == Place::Next,
+            spawned_runs_next: run_next != RunNext::Off && settings.spawned == Place::Next,
+            woken_runs_next: run_next != RunNext::Off && settings.woken == Place::Next,
             yielded_stays: stays(settings.yielded),
             preempted_stays: stays(settings.preempted),
-            capped: matches!(slot, RunNext::Capped(_)),
-            streak: match slot {
+            capped: matches!(run_next, RunNext::Capped(_)),
+            streak: match run_next {
                 RunNext::Capped(gs) => gs,
                 RunNext::On | RunNext::Off => Self::STREAK,
             },
@@ -72,7 +73,7 @@ impl<T: G> Composed<T> {
                 Some(ranking) => GlobalQueue::ranked(ranking, settings.ageing),
                 None => GlobalQueue::new(),
             },
-            order: Order::new(settings.steps().map(Entry::BuiltIn).collect()),
+            order: Order::new(settings.steps().map(AnyStep::BuiltIn).collect()),
             custom: (),
             rules: Rules::of(settings),
             spec: spec.clone(),
@@ -90,21 +91,23 @@ impl<T: G, Custom: CustomSteps<T>> Composed<T, Custom> {
         position: Position,
         step: New,
     ) -> Result<Composed<T, (Custom, New)>, SpecError> {
-        let mut entries = self.order.entries().to_vec();
+        let mut steps = self.order.steps().to_vec();
         let index_of = |step| {
-            let index = (entries.iter()).position(|&entry| entry == Entry::BuiltIn(step));
+            let index = steps
+                .iter()
+                .position(|&any_step| any_step == AnyStep::BuiltIn(step));
             index.ok_or(SpecError::NoSuchStep(step))
         };
         let index = match position {
             Position::First => 0,
             Position::Before(step) => index_of(step)?,
             Position::After(step) => index_of(step)? + 1,
-            Position::Last => entries.len(),
+            Position::Last => steps.len(),
         };
-        entries.insert(index, Entry::Custom(Custom::COUNT));
+        steps.insert(index, AnyStep::Custom(Custom::COUNT));
         Ok(Composed {
             global: self.global,
-            order: Order::new(entries),
+            order: Order::new(steps),
             custom: (self.custom, step),
             rules: self.rules,
             spec: self.spec,
@@ -116,7 +119,7 @@ impl<T: G, Custom: CustomSteps<T>> Composed<T, Custom> {
         &self.spec
     }
 
-    /// The part of a search that comes after its opening.
+    /// The part of a search that comes after the [opening](Order::open) of its order.
     #[inline(never)]
     fn search_on(
         &self,
@@ -125,12 +128,16 @@ impl<T: G, Custom: CustomSteps<T>> Composed<T, Custom> {
         m: &impl M,
     ) -> Option<T> {
         let search = Searching::new(self, local, p, m);
-        self.order.rest().iter().find_map(|&entry| match entry {
-            Entry::BuiltIn(step) => search.run(step),
-            Entry::Custom(index) => self.custom.find_in(index, &search),
-        })
+        self.order
+            .rest()
+            .iter()
+            .find_map(|&any_step| match any_step {
+                AnyStep::BuiltIn(step) => search.run(step),
+                AnyStep::Custom(index) => self.custom.find_in(index, &search),
+            })
     }
 
+    /// Offers `g` to the custom steps, and queues it if none keeps it.
     #[inline]
     fn place(&self, local: Option<&LocalQueue<T>>, g: T, reason: Reason) -> Wake {
         if let Some(g) = self.custom.offer(g, reason) {
@@ -276,11 +283,13 @@ impl<'a, T: G, Custom: CustomSteps<T>, Proc: P, Mach> Searching<'a, T, Custom, P
         }
     }
 
+    /// What the periodic steps count.
     #[inline]
     fn tick(&self) -> u64 {
-        match self.policy.rules.capped {
-            true => self.local.searches(),
-            false => self.p.tick(),
+        if self.policy.rules.capped {
+            self.local.searches()
+        } else {
+            self.p.tick()
         }
     }
 }
@@ -308,7 +317,9 @@ where
         match step {
             Step::Timers => self.steps().timers(),
             Step::PollCheck => self.steps().poll_check(settings.poll_every, self.tick()),
-            Step::GlobalCheck => (self.steps()).global_check(settings.global_every, || self.tick()),
+            Step::GlobalCheck => self
+                .steps()
+                .global_check(settings.global_every, || self.tick()),
             Step::RunNext if self.policy.rules.capped => self.steps().demote_next(),
             Step::RunNext => self.steps().run_next(),
             Step::Local => self.steps().local(),
@@ -337,7 +348,7 @@ impl<T, Custom> fmt::Debug for Composed<T, Custom> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Composed")
             .field("spec", &self.spec)
-            .field("order", &self.order.entries())
+            .field("order", &self.order.steps())
             .finish_non_exhaustive()
     }
 }

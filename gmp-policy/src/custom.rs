@@ -44,7 +44,7 @@ pub trait CustomStep<T: G>: Send + Sync + 'static {
     fn find(&self, search: &impl Search<T>) -> Option<T>;
 
     /// Is offered each G that is about to be queued, and returns it unless it
-    /// keeps it. A G that goes to the run-next slot comes here only if another
+    /// keeps it. A G that goes to runnext comes here only if another
     /// displaces it. [`find`](Self::find) must give a kept G to any P.
     fn keep(&self, g: T, _reason: Reason) -> Option<T> {
         Some(g)
@@ -85,14 +85,15 @@ pub trait Search<T: G>: Sealed {
     /// Runs a built-in step now, whether or not the order has it.
     fn run(&self, step: Step) -> Option<T>;
 
-    /// How many entries the queue holds of this P, or of one of its [peers](P::peers).
+    /// How many entries are in the queue of `p`, which is this P or one of its [peers](P::peers).
     fn local_len(&self, p: usize) -> usize;
 
     /// How many entries the global queue holds.
     fn global_len(&self) -> usize;
 
-    /// Makes the thread a spinner, and robs one of the [peers](P::peers) of as
-    /// much as the `steal` key says.
+    /// Makes the thread a spinner, and takes from one of the [peers](P::peers) as
+    /// much as the `steal` key says. Go's `runqsteal`.
+    #[doc(alias = "runqsteal")]
     fn steal_from(&self, peer: usize) -> Option<T>;
 }
 
@@ -142,9 +143,10 @@ impl<T: G, Earlier: CustomSteps<T>, New: CustomStep<T>> CustomSteps<T> for (Earl
 
     #[inline]
     fn find_in(&self, index: u8, search: &impl Search<T>) -> Option<T> {
-        match index == Earlier::COUNT {
-            true => self.1.find(search),
-            false => self.0.find_in(index, search),
+        if index == Earlier::COUNT {
+            self.1.find(search)
+        } else {
+            self.0.find_in(index, search)
         }
     }
 

@@ -1,8 +1,8 @@
-//! The queue that all Ps share.
+//! The queue that all Ps share, Go's `sched.runq`.
 //!
-//! One lock guards it. Its length is mirrored in an atomic, so an empty queue
-//! costs a load. That mirror orders nothing: the core fences between a push and
-//! its wake-up, and between idling a P and asking for work.
+//! One lock guards it. Its length is copied to an atomic, so a look at an empty queue costs one
+//! load. That copy need not order anything: the core fences between a push and its wake-up, and
+//! between idling a P and asking for work, so one of the two sides always sees the other.
 
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicUsize;
@@ -52,10 +52,12 @@ impl<T: G> GlobalQueue<T> {
         self.len.load(Relaxed)
     }
 
+    /// Go's `globrunqput`.
     pub(crate) fn push(&self, g: T) {
         self.change(|entries| entries.push(g));
     }
 
+    /// Adds them all under one lock. Go's `globrunqputbatch`.
     pub(crate) fn extend(&self, gs: impl Iterator<Item = T>) {
         self.change(|entries| gs.for_each(|g| entries.push(g)));
     }
@@ -65,7 +67,8 @@ impl<T: G> GlobalQueue<T> {
         self.pop_batch(|_| 1, drop)
     }
 
-    /// Takes `size(len)` entries. Returns the first, and gives `rest` the others.
+    /// Takes `size(len)` entries. Returns the first, and gives `rest` the others. Go's
+    /// `globrunqget`.
     #[inline]
     pub(crate) fn pop_batch(
         &self,
@@ -76,6 +79,7 @@ impl<T: G> GlobalQueue<T> {
             return None;
         }
         self.change(|entries| {
+            // Another P may have emptied the queue since the look above.
             let others = size(entries.len()).min(entries.len()).checked_sub(1)?;
             match entries {
                 Entries::Fifo(queue) => {

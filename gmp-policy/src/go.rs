@@ -11,30 +11,60 @@ use crate::local_queue::{LocalQueue, Thief};
 use crate::shared_queue::Discipline;
 use crate::steps::{MAX_PASSES, Stealing, Steps};
 
-/// Go's queues and order: a run-next slot and a bounded queue on each P, a
-/// global queue behind them, and stealing.
+/// Go's queues and order, written out by hand. A [`Spec`](crate::Spec) composes the same steps in
+/// any order.
 ///
-/// A P tries, in turn: its timers; on every 61st slice, the global queue;
-/// run-next; its own queue; a batch from the global queue; the network; and
-/// other Ps.
+/// # Where a runnable G goes
 ///
-/// It departs from Go in two ways. `join` runs a child that has not started,
-/// since a started G here holds a whole stack. A thief runs the oldest G that it
-/// took, where Go's runs the newest.
+/// This is Go's `runqput`. A G that is spawned or woken goes to its P's *runnext*, a place for one
+/// G, and the G that was there goes to the back of the P's own queue. When that queue holds 256 Gs,
+/// its older half moves to the global queue. A G that yields, is preempted, or comes from a thread
+/// with no P goes to the global queue.
 ///
-/// This is the order written out by hand. A [`Spec`](crate::Spec) composes the
-/// same steps in any order.
+/// # Which G runs next
+///
+/// This is Go's `findRunnable`. A P tries each step in turn, until one gives it a G.
+///
+/// 1. **Its timers.** It queues the Gs whose timers are due, for the steps below to find.
+/// 2. **The global queue, on every 61st time slice.** Otherwise Gs that keep the P's own queue
+///    full would starve the global one.
+/// 3. **Runnext.** That G was just woken by the one before it, so its data is in the cache. It
+///    inherits the time slice, so two Gs that wake each other cannot keep the P for ever.
+/// 4. **Its own queue** (`runqget`), oldest first.
+/// 5. **A batch from the global queue** (`globrunqget`): its fair share, and 128 Gs at most.
+/// 6. **The network.** A G whose socket is ready costs no other P its work.
+/// 7. **Other Ps** (`stealWork`). The M becomes a spinner, if spinners are fewer than half the busy
+///    Ps. It goes round the other Ps four times in a random order, and takes half of the first
+///    queue that holds any Gs (`runqsteal`, `runqgrab`). The last pass also takes their due timers
+///    and their runnext.
+///
+/// # Stalled peers
+///
+/// A P whose Gs keep yielding or waking each other never gets to step 7. So about every 250 µs a
+/// search begins with a look at some other Ps. If one of them has not searched for 1 ms, this P
+/// takes over its due timers, or one G from its queue or its runnext. While Gs wait in its own
+/// queue or the global one, it gives at most one time slice in four to such Gs.
+///
+/// # Where it departs from Go
+///
+/// - Go leaves a stalled P to sysmon. Here there may be no monitor.
+/// - `join` runs a child that has not started, since a started G here holds a whole stack.
+/// - A thief runs the oldest G that it took, where Go's runs the newest.
+///
+/// # Example
 ///
 /// ```
 /// let policy = gmp_policy::Go::new().global_every(31).queue_size(1024);
 /// assert_eq!(gmp_core::Builder::new(policy).build()?.run(|| 6 * 7), 42);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
+#[doc(alias("findRunnable", "runqput"))]
 pub struct Go<T = Runnable> {
     global: GlobalQueue<T>,
     numbers: Numbers,
 }
 
+/// The settings. The method of the same name on [`Go`] explains each.
 #[derive(Clone, Copy, Debug)]
 struct Numbers {
     global_every: u64,
@@ -135,7 +165,7 @@ impl<T: G> Go<T> {
         self
     }
 
-    /// How long a G, or a chain of run-next Gs, may keep a P; Go has 10 ms.
+    /// How long a G, or a chain of Gs from runnext, may keep a P; Go has 10 ms.
     #[must_use]
     pub fn time_slice(mut self, length: Duration) -> Self {
         self.numbers.time_slice = length;
@@ -143,13 +173,14 @@ impl<T: G> Go<T> {
     }
 
     /// Whether a G that is spawned or woken runs next on that P, as in Go.
+    #[doc(alias = "runnext")]
     #[must_use]
     pub fn run_next(mut self, enabled: bool) -> Self {
         self.numbers.run_next = enabled;
         self
     }
 
-    /// Whether run-next comes before the periodic look at the global queue. In
+    /// Whether runnext comes before the periodic look at the global queue. In
     /// Go it comes after, so now and then a G whose timer has fired waits for
     /// a second hog's whole slice.
     #[must_use]
@@ -173,9 +204,11 @@ impl<T: G> Go<T> {
         self
     }
 
+    /// Whether a G goes to its P's own queue, and not to the global one.
     #[inline]
     fn stays_local(&self, local: &LocalQueue<T>, reason: Reason) -> bool {
         match reason {
+            // In an empty queue it would be picked again at once, ahead of the global queue.
             Reason::Yielded => self.numbers.local_yield && !local.is_empty(),
             Reason::Preempted => false,
             _ => true,
@@ -223,14 +256,22 @@ impl<T: G> Policy<T> for Go<T> {
             },
         };
         steps
+            // Now and then, before all else, a G that waits on a P which has stopped searching.
             .stall_check(&numbers.stealing, || global.len())
+            // Due timers only queue their Gs, as a rule in runnext, for a step below to find.
             .or_else(|| steps.timers())
+            // `tuned` has runnext here, so that a G woken by a timer need not wait for a hog from
+            // the global queue.
             .or_else(|| numbers.run_next_first.then(|| steps.run_next())?)
+            // Without this turn, a P that always has Gs of its own would starve the global queue.
             .or_else(|| steps.global_check(numbers.global_every, || p.tick()))
+            // The P's own Gs, the one with the warmest cache first. Nearly every search ends here.
             .or_else(|| (!numbers.run_next_first).then(|| steps.run_next())?)
             .or_else(|| steps.local())
+            // The P has run dry. It first takes work that belongs to no other P.
             .or_else(|| steps.global_batch(numbers.global_batch))
             .or_else(|| steps.network())
+            // Stealing comes last, since it touches other Ps' cache lines and moves their Gs.
             .or_else(|| steps.steal(&numbers.stealing))
     }
 

@@ -10,6 +10,8 @@ use gmp_core::policy::G;
 use crate::Step::{GlobalBatch, GlobalCheck, Local, PollCheck, RunNext, Timers};
 use crate::{Search, Step};
 
+/// The steps that an opening can have, in the sequence in which it can have them. `RunNext` is here
+/// twice since `tuned` has it before `GlobalCheck`, and `go` after.
 const USUAL: [Step; 7] = [
     Timers,
     PollCheck,
@@ -20,27 +22,28 @@ const USUAL: [Step; 7] = [
     GlobalBatch,
 ];
 
+/// One step of an order. A custom one is known by the number of those inserted before it.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Entry {
+pub(crate) enum AnyStep {
     BuiltIn(Step),
     Custom(u8),
 }
 
 pub(crate) struct Order {
-    entries: Vec<Entry>,
+    steps: Vec<AnyStep>,
     /// Which of the usual steps it opens with.
     opening: [bool; USUAL.len()],
 }
 
 impl Order {
-    pub(crate) fn new(entries: Vec<Entry>) -> Self {
-        let mut rest = entries.iter().peekable();
-        let opening = USUAL.map(|step| rest.next_if_eq(&&Entry::BuiltIn(step)).is_some());
-        Self { entries, opening }
+    pub(crate) fn new(steps: Vec<AnyStep>) -> Self {
+        let mut rest = steps.iter().peekable();
+        let opening = USUAL.map(|step| rest.next_if_eq(&&AnyStep::BuiltIn(step)).is_some());
+        Self { steps, opening }
     }
 
-    pub(crate) fn entries(&self) -> &[Entry] {
-        &self.entries
+    pub(crate) fn steps(&self) -> &[AnyStep] {
+        &self.steps
     }
 
     /// The first G that a step of the opening finds.
@@ -59,7 +62,7 @@ impl Order {
     }
 
     /// The steps after the opening.
-    pub(crate) fn rest(&self) -> &[Entry] {
-        &self.entries[self.opening.iter().filter(|&&has| has).count()..]
+    pub(crate) fn rest(&self) -> &[AnyStep] {
+        &self.steps[self.opening.iter().filter(|&&has| has).count()..]
     }
 }

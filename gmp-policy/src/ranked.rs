@@ -13,7 +13,7 @@ pub(crate) enum Ranking {
     Deadline,
 }
 
-/// The least is the most urgent.
+/// A sort key: the smallest is the most urgent.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Rank {
     Priority(Reverse<i32>),
@@ -21,6 +21,8 @@ enum Rank {
     NeverDue,
 }
 
+/// Holds each G once, by rank, with a second index by arrival to find the oldest.
+///
 /// Age is counted in takes, not in time: `enqueue` has no clock, and a count
 /// gives urgent Gs the same share however long the backlog is.
 pub(crate) struct Ranked<T> {
@@ -73,9 +75,10 @@ impl<T: G> Ranked<T> {
         let (&arrival, &rank) = self.by_arrival.first_key_value()?;
         let oldest = (rank, arrival);
         self.overtaken += 1;
-        let chosen = match self.overtaken == self.ageing {
-            true => oldest,
-            false => *self.by_rank.first_key_value()?.0,
+        let chosen = if self.overtaken == self.ageing {
+            oldest
+        } else {
+            *self.by_rank.first_key_value()?.0
         };
         if chosen == oldest {
             self.overtaken = 0;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::sim::driver::Scrutiny;
+use crate::sim::driver::AuditOptions;
 use crate::sim::script::FOR_EVER;
 use crate::sim::{Costs, Scenario, Script, Simulation};
 
@@ -23,24 +23,27 @@ pub(super) struct Case {
 impl Case {
     /// Gs that do a little of everything and end, while Ps come and go.
     pub(super) fn finite(seed: u64, slice: Duration) -> Self {
-        let mut dice = Dice(Rng::with_seed(seed), slice);
+        let mut generator = Generator {
+            rng: Rng::with_seed(seed),
+            slice,
+        };
         let mut scenario = Scenario::default();
-        for _ in 0..dice.0.u32(1..=4) {
-            scenario = scenario.spawn_at(dice.time(), dice.script(2));
+        for _ in 0..generator.rng.u32(1..=4) {
+            scenario = scenario.spawn_at(generator.time(), generator.script(2));
         }
-        if dice.one_in(8) {
-            scenario = scenario.spawn_at(dice.time(), dice.burst());
+        if generator.one_in(8) {
+            scenario = scenario.spawn_at(generator.time(), generator.burst());
         }
-        for _ in 0..dice.0.u32(..4) {
-            scenario = scenario.signal_at(dice.time(), dice.0.u32(..SEMAPHORES));
+        for _ in 0..generator.rng.u32(..4) {
+            scenario = scenario.signal_at(generator.time(), generator.rng.u32(..SEMAPHORES));
         }
-        for _ in 0..dice.0.u32(..4) {
-            let time = dice.time() + dice.time();
-            scenario = scenario.resize_at(time, dice.0.usize(1..=MOST_PROCS));
+        for _ in 0..generator.rng.u32(..4) {
+            let time = generator.time() + generator.time();
+            scenario = scenario.resize_at(time, generator.rng.usize(1..=MOST_PROCS));
         }
-        let procs = dice.0.usize(1..=MOST_PROCS / 2);
+        let procs = generator.rng.usize(1..=MOST_PROCS / 2);
         Self {
-            simulation: Simulation::new(procs).seed(seed).costs(dice.costs()),
+            simulation: Simulation::new(procs).seed(seed).costs(generator.costs()),
             scenario,
             wait_per_g: None,
         }
@@ -48,15 +51,22 @@ impl Case {
 
     /// Gs that keep every P busy for ever, and some that only want one turn.
     pub(super) fn endless(seed: u64, slice: Duration, bound: u32) -> Self {
-        let mut dice = Dice(Rng::with_seed(seed), slice);
-        let procs = if dice.one_in(4) { 2 } else { 1 };
+        let mut generator = Generator {
+            rng: Rng::with_seed(seed),
+            slice,
+        };
+        let procs = if generator.one_in(4) { 2 } else { 1 };
         let mut scenario = Scenario::default();
-        for gang in 0..dice.0.u32(procs..=2) {
+        for group in 0..generator.rng.u32(procs..=2) {
             // One victim waits on the P, under the hogs, and one comes from outside.
-            let mut main = Script::new().spawn(dice.hints());
+            let mut main = Script::new().spawn(generator.hints());
             // So that any few seeds in a row meet every kind.
-            let kind = if gang == 0 { seed } else { dice.0.u64(..) };
-            let (hints, hogs) = (dice.hints(), dice.hogs(kind, SEMAPHORES * gang));
+            let kind = if group == 0 {
+                seed
+            } else {
+                generator.rng.u64(..)
+            };
+            let (hints, hogs) = (generator.hints(), generator.hogs(kind, SEMAPHORES * group));
             for body in hogs {
                 main = main.spawn(hints.clone().repeat(FOR_EVER, body));
             }
@@ -64,17 +74,17 @@ impl Case {
         }
         Self {
             simulation: Simulation::new(procs as usize).seed(seed),
-            scenario: scenario.spawn_at(slice / 2, dice.hints()),
+            scenario: scenario.spawn_at(slice / 2, generator.hints()),
             wait_per_g: Some(slice * bound),
         }
     }
 
-    pub(super) fn scrutiny(&self) -> Scrutiny {
-        Scrutiny {
-            doubts_no_work: true,
+    pub(super) fn audit_options(&self) -> AuditOptions {
+        AuditOptions {
+            verifies_no_work: true,
             sweeps_early: true,
             wait_per_g: self.wait_per_g,
-            ..Scrutiny::default()
+            ..AuditOptions::default()
         }
     }
 }
@@ -87,21 +97,24 @@ impl fmt::Display for Case {
     }
 }
 
-/// Chance, and the length of a slice.
-struct Dice(Rng, Duration);
+/// Makes the random parts of a case.
+struct Generator {
+    rng: Rng,
+    slice: Duration,
+}
 
-impl Dice {
+impl Generator {
     fn one_in(&mut self, sides: u32) -> bool {
-        self.0.u32(..sides) == 0
+        self.rng.u32(..sides) == 0
     }
 
     /// Mostly near the costs of the scheduler, so that events cross each other.
     fn time(&mut self) -> Duration {
-        match self.0.u32(..16) {
-            0 => self.1 * 5 / 2,
-            1..4 => Duration::from_nanos(self.0.u64(..500)),
-            4..10 => Duration::from_micros(self.0.u64(1..10)),
-            _ => Duration::from_micros(self.0.u64(10..100)),
+        match self.rng.u32(..16) {
+            0 => self.slice * 5 / 2,
+            1..4 => Duration::from_nanos(self.rng.u64(..500)),
+            4..10 => Duration::from_micros(self.rng.u64(1..10)),
+            _ => Duration::from_micros(self.rng.u64(10..100)),
         }
     }
 
@@ -109,7 +122,7 @@ impl Dice {
     fn costs(&mut self) -> Costs {
         let mut costs = Costs::default();
         for (_, cost) in costs.iter_mut() {
-            *cost = *cost * 10u32.pow(self.0.u32(..4)) / 100;
+            *cost = *cost * 10u32.pow(self.rng.u32(..4)) / 100;
         }
         costs
     }
@@ -118,7 +131,7 @@ impl Dice {
     fn hints(&mut self) -> Script {
         let mut script = Script::new();
         if self.one_in(2) {
-            script = script.priority(self.0.i32(-2..=2));
+            script = script.priority(self.rng.i32(-2..=2));
         }
         if self.one_in(3) {
             script = script.deadline(self.time());
@@ -127,56 +140,68 @@ impl Dice {
     }
 
     fn script(&mut self, depth: u32) -> Script {
-        let (length, hints) = (self.0.u32(..=6), self.hints());
+        let (length, hints) = (self.rng.u32(..=6), self.hints());
         (0..length).fold(hints, |script, _| self.extend(script, depth))
     }
 
     fn extend(&mut self, script: Script, depth: u32) -> Script {
-        match self.0.u32(..if depth == 0 { 11 } else { 18 }) {
+        match self.rng.u32(..if depth == 0 { 11 } else { 18 }) {
             0..3 => script.work(self.time()),
             3..5 => script.yield_now(),
             5 => script.sleep(self.time()),
             6 => script.io(self.time()),
             7 => script.block(self.time()),
-            8..10 => script.signal(self.0.u32(..SEMAPHORES)),
-            10 => script.wait(self.0.u32(..SEMAPHORES)),
+            8..10 => script.signal(self.rng.u32(..SEMAPHORES)),
+            10 => script.wait(self.rng.u32(..SEMAPHORES)),
             11..13 => script.join(),
             13..16 => script.spawn(self.script(depth - 1)),
             _ => {
                 let spawn = Script::new().spawn(self.script(depth - 1));
-                script.repeat(self.0.u64(2..6), spawn)
+                script.repeat(self.rng.u64(2..6), spawn)
             }
         }
     }
 
     /// Enough Gs at once to overflow a queue, and joins that leave stale entries there.
     fn burst(&mut self) -> Script {
-        let (child, gs) = (self.hints(), self.0.u64(130..600));
+        let (child, gs) = (self.hints(), self.rng.u64(130..600));
         let spawn = Script::new().spawn(self.extend(child, 0));
         let join = Script::new().join();
-        (Script::new().repeat(gs, spawn)).repeat(self.0.u64(..=gs), join)
+        Script::new()
+            .repeat(gs, spawn)
+            .repeat(self.rng.u64(..=gs), join)
     }
 
     /// The loops of Gs that together never leave a P without work. They may use
     /// the semaphores from `first` up.
     fn hogs(&self, kind: u64, first: u32) -> Vec<Script> {
         let (a, b, c) = (first, first + 1, first + 2);
-        let work = Script::new().work(self.1 * 3 / 10);
-        let answer = |from, to| Script::new().wait(from).work(self.1 * 3 / 10).signal(to);
+        let work = Script::new().work(self.slice * 3 / 10);
+        let answer = |from, to| {
+            Script::new()
+                .wait(from)
+                .work(self.slice * 3 / 10)
+                .signal(to)
+        };
         match kind % 6 {
             // Only preemption stops it.
-            0 => vec![Script::new().work(self.1)],
+            0 => vec![Script::new().work(self.slice)],
             1 => vec![work.clone().yield_now(), work.yield_now()],
-            // A chain through the run-next slot.
+            // A chain through runnext.
             2 => vec![work.signal(a).wait(b), answer(a, b)],
-            // The second wake-up pushes the first out of the slot. So the P's queue is
+            // The second wake-up pushes the first out of runnext. So the P's queue is
             // never empty at a search, and no slice lasts long enough to be preempted.
             3 => vec![
                 work.clone().signal(a).signal(c).wait(b),
                 answer(a, b),
                 work.wait(c),
             ],
-            4 => vec![Script::new().sleep(self.1 / 10).work(self.1 * 3 / 10); 3],
+            4 => vec![
+                Script::new()
+                    .sleep(self.slice / 10)
+                    .work(self.slice * 3 / 10);
+                3
+            ],
             _ => vec![Script::new().spawn(work).join()],
         }
     }

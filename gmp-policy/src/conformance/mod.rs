@@ -26,7 +26,7 @@ use gmp_core::Policy;
 
 use self::case::Case;
 pub use crate::sim::Check;
-use crate::sim::driver::{Driver, Scrutiny};
+use crate::sim::driver::{AuditOptions, Driver};
 use crate::sim::{Fault, VirtualG};
 
 /// The lines that a failure shows from each end of a long history.
@@ -56,7 +56,8 @@ impl<Pol: Policy<VirtualG>, Make: Fn() -> Pol> Conformance<Make> {
     /// that is alive. One FIFO queue has 1, and Go's order 61. Without a claim,
     /// starvation is not checked.
     ///
-    /// A slice counts as at least 1 ms and at most 1 s.
+    /// A slice counts as at least 1 ms and at most 1 s. The cases run for twice the bound, so a
+    /// huge claim takes a long time to check.
     pub fn starvation_bound(mut self, slices_per_g: u32) -> Self {
         self.starvation_bound = Some(slices_per_g);
         self
@@ -109,24 +110,24 @@ impl<Pol: Policy<VirtualG>, Make: Fn() -> Pol> Conformance<Make> {
     }
 
     fn check(&self, seed: u64, case: Case) -> Result<(), Failure> {
-        let Some(mut shortest) = self.play(&case, case.scrutiny()) else {
+        let Some(mut shortest) = self.play(&case, case.audit_options()) else {
             return Ok(());
         };
         let case = shrink::shrink(case, |simpler| {
             // A simpler case can run far longer, as an endless loop without its work does.
-            let scrutiny = Scrutiny {
+            let audit_options = AuditOptions {
                 max_events: Some(2 * shortest.events + 100),
-                ..simpler.scrutiny()
+                ..simpler.audit_options()
             };
-            let failed = self.play(simpler, scrutiny);
+            let failed = self.play(simpler, audit_options);
             let alike = failed.filter(|failed| failed.fault.check == shortest.fault.check);
             alike.map(|failed| shortest = failed).is_some()
         });
-        let recording = Scrutiny {
+        let recording = AuditOptions {
             keeps_history: true,
-            ..case.scrutiny()
+            ..case.audit_options()
         };
-        // A policy with chance of its own may pass this time, and leave no history.
+        // A policy with randomness of its own may pass this time, and leave no history.
         let Failed { fault, history, .. } = self.play(&case, recording).unwrap_or(shortest);
         Err(Failure {
             fault,
@@ -136,8 +137,8 @@ impl<Pol: Policy<VirtualG>, Make: Fn() -> Pol> Conformance<Make> {
         })
     }
 
-    fn play(&self, case: &Case, scrutiny: Scrutiny) -> Option<Failed> {
-        let mut driver = Driver::new((self.make)(), &case.simulation, scrutiny);
+    fn play(&self, case: &Case, audit_options: AuditOptions) -> Option<Failed> {
+        let mut driver = Driver::new((self.make)(), &case.simulation, audit_options);
         let fault = match catch_unwind(AssertUnwindSafe(|| driver.play(&case.scenario))) {
             Ok(played) => played.err()?,
             Err(payload) => {

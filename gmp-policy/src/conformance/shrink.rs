@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::case::Case;
-use crate::sim::script::{Action, Cue, FOR_EVER};
+use crate::sim::script::{Action, FOR_EVER, Input};
 use crate::sim::{Costs, Script};
 
 /// Takes one simplification after another, as long as the case `still_fails`.
@@ -27,9 +27,9 @@ fn simpler_cases(case: &Case) -> Vec<Case> {
         cases.push(case.clone());
         change(cases.last_mut().expect("just pushed"));
     };
-    let cues = || case.scenario.cues.iter().enumerate();
-    for (index, _) in cues() {
-        add(&|case| drop(case.scenario.cues.remove(index)));
+    let inputs = || case.scenario.inputs.iter().enumerate();
+    for (index, _) in inputs() {
+        add(&|case| drop(case.scenario.inputs.remove(index)));
     }
     for procs in 1..case.simulation.procs {
         add(&|case| case.simulation.procs = procs);
@@ -37,18 +37,20 @@ fn simpler_cases(case: &Case) -> Vec<Case> {
     if case.simulation.costs != Costs::default() {
         add(&|case| case.simulation.costs = Costs::default());
     }
-    for (index, (time, cue)) in cues() {
-        let earliest = (index.checked_sub(1)).map_or(Duration::ZERO, |i| case.scenario.cues[i].0);
+    for (index, (time, input)) in inputs() {
+        let earliest = index
+            .checked_sub(1)
+            .map_or(Duration::ZERO, |i| case.scenario.inputs[i].0);
         if *time > earliest {
-            add(&|case| case.scenario.cues[index].0 = earliest);
+            add(&|case| case.scenario.inputs[index].0 = earliest);
         }
-        let simpler_cues = match cue {
-            Cue::Spawn(script) => Vec::from_iter(simpler_scripts(script).map(Cue::Spawn)),
-            Cue::Resize(procs) => Vec::from_iter((1..*procs).map(Cue::Resize)),
-            Cue::Signal(_) => Vec::new(),
+        let simpler_inputs = match input {
+            Input::Spawn(script) => Vec::from_iter(simpler_scripts(script).map(Input::Spawn)),
+            Input::Resize(procs) => Vec::from_iter((1..*procs).map(Input::Resize)),
+            Input::Signal(_) => Vec::new(),
         };
-        for cue in simpler_cues {
-            add(&|case| case.scenario.cues[index].1 = cue.clone());
+        for input in simpler_inputs {
+            add(&|case| case.scenario.inputs[index].1 = input.clone());
         }
     }
     cases
@@ -93,14 +95,16 @@ fn simpler_actions(action: &Action) -> Vec<Action> {
     };
     match action {
         Action::Work(time) => shorter(*time).map(Action::Work).collect(),
-        Action::Pause(pause, time) => (shorter(*time).map(|t| Action::Pause(*pause, t))).collect(),
+        Action::Pause(pause, time) => shorter(*time).map(|t| Action::Pause(*pause, t)).collect(),
         Action::Spawn(child) => simpler_scripts(child).map(Action::Spawn).collect(),
         Action::Repeat(times, body) => {
             let fewer = match *times {
                 FOR_EVER => Vec::new(),
                 times => vec![times / 2, times - 1 - times / 8, times - 1],
             };
-            let fewer = (fewer.into_iter()).map(|times| Action::Repeat(times, body.clone()));
+            let fewer = fewer
+                .into_iter()
+                .map(|times| Action::Repeat(times, body.clone()));
             let plainer = simpler_scripts(body).map(|body| Action::Repeat(*times, body));
             fewer.chain(plainer).collect()
         }

@@ -10,13 +10,14 @@ use gmp_core::policy::G;
 
 /// The simulator's [`G`]: the right to run a virtual goroutine once.
 pub struct VirtualG {
-    card: Arc<Card>,
-    ticket: u64,
+    record: Arc<GRecord>,
+    /// The G's count of claims when this entry was made.
+    run_token: u64,
     last_processor: Option<usize>,
 }
 
 /// What a goroutine's entries share with the driver.
-pub(super) struct Card {
+pub(super) struct GRecord {
     pub(super) index: usize,
     pub(super) priority: i32,
     pub(super) deadline: Option<Instant>,
@@ -26,33 +27,33 @@ pub(super) struct Card {
     pub(super) dropped: Arc<OnceLock<usize>>,
 }
 
-impl Card {
+impl GRecord {
     pub(super) fn is_unclaimed(&self) -> bool {
         self.claims.load(Relaxed) == 0
     }
 }
 
 impl VirtualG {
-    pub(super) fn new(card: &Arc<Card>, last_processor: Option<usize>) -> Self {
+    pub(super) fn new(record: &Arc<GRecord>, last_processor: Option<usize>) -> Self {
         Self {
-            card: Arc::clone(card),
-            ticket: card.claims.load(Relaxed),
+            record: Arc::clone(record),
+            run_token: record.claims.load(Relaxed),
             last_processor,
         }
     }
 
     pub(super) fn index(&self) -> usize {
-        self.card.index
+        self.record.index
     }
 
     pub(super) fn belongs_to(&self, run: &Arc<OnceLock<usize>>) -> bool {
-        Arc::ptr_eq(&self.card.dropped, run)
+        Arc::ptr_eq(&self.record.dropped, run)
     }
 
     /// The goroutine, unless this entry is stale. All its entries are so afterwards.
     pub(super) fn claim(self) -> Option<usize> {
-        let (claims, ticket) = (&self.card.claims, self.ticket);
-        let claimed = claims.compare_exchange(ticket, ticket + 1, Relaxed, Relaxed);
+        let (claims, run_token) = (&self.record.claims, self.run_token);
+        let claimed = claims.compare_exchange(run_token, run_token + 1, Relaxed, Relaxed);
         claimed.is_ok().then(|| self.index())
     }
 }
@@ -63,11 +64,11 @@ impl G for VirtualG {
     }
 
     fn priority(&self) -> i32 {
-        self.card.priority
+        self.record.priority
     }
 
     fn deadline(&self) -> Option<Instant> {
-        self.card.deadline
+        self.record.deadline
     }
 
     fn last_processor(&self) -> Option<usize> {
@@ -75,18 +76,18 @@ impl G for VirtualG {
     }
 
     fn has_started(&self) -> bool {
-        self.ticket > 0
+        self.run_token > 0
     }
 
     fn is_stale(&self) -> bool {
-        self.card.claims.load(Relaxed) != self.ticket
+        self.record.claims.load(Relaxed) != self.run_token
     }
 }
 
 impl Drop for VirtualG {
     fn drop(&mut self) {
         if !self.is_stale() {
-            self.card.dropped.get_or_init(|| self.index());
+            self.record.dropped.get_or_init(|| self.index());
         }
     }
 }

@@ -1,11 +1,10 @@
 //! Runs a policy on virtual Ps, in virtual time, on one thread.
 //!
-//! The policy is the source that the live runtime runs. Round it stands a model
-//! of the core that follows the same protocol: the run-next slot and its streaks,
-//! `join` hand-offs and stale entries, spinners and owed wake-ups, the last look,
-//! timers, the poller, preemption and resizing. A seed always gives the same run,
-//! provided that the policy takes its chance from `P::peers` and its time from
-//! `P::now`.
+//! The policy is the same source that the live runtime runs. Around it stands a model of the core
+//! that follows the same protocol: runnext and its streaks, `join` start_machine-offs and stale entries,
+//! spinners and pending wake-ups, the last look, timers, the poller, preemption and resizing. A
+//! seed always gives the same run, provided that the policy takes its randomness from `P::peers`
+//! and its time from `P::now`.
 //!
 //! ```
 //! use std::time::Duration;
@@ -32,10 +31,10 @@ pub(crate) mod script;
 
 use gmp_core::Policy;
 
-use self::driver::{Driver, Scrutiny};
+use self::driver::{AuditOptions, Driver};
 pub use self::entry::VirtualG;
 pub use self::report::{Check, Costs, Error, Fault, Report, Waits};
-use self::script::Cue;
+use self::script::Input;
 pub use self::script::{Scenario, Script};
 
 /// The most Ps that a simulation can have.
@@ -77,15 +76,15 @@ impl Simulation {
     /// # Errors
     /// A number of Ps is out of range, or the policy lost or stranded a G.
     pub fn run(&self, policy: impl Policy<VirtualG>, scenario: &Scenario) -> Result<Report, Error> {
-        let resizes = scenario.cues.iter().filter_map(|(_, cue)| match cue {
-            Cue::Resize(procs) => Some(*procs),
+        let resizes = scenario.inputs.iter().filter_map(|(_, input)| match input {
+            Input::Resize(procs) => Some(*procs),
             _ => None,
         });
         let mut sizes = resizes.chain([self.procs]);
         if let Some(procs) = sizes.find(|procs| !(1..=MAX_PROCS).contains(procs)) {
             return Err(Error::Procs(procs));
         }
-        let mut driver = Driver::new(policy, self, Scrutiny::default());
+        let mut driver = Driver::new(policy, self, AuditOptions::default());
         driver.play(scenario)?;
         Ok(driver.report())
     }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use gmp_core::{BuildError, GoroutineBuilder, JoinHandle, Runtime, Waker};
 
-use super::script::{Action, Cue, Pause, Scenario, Script};
+use super::script::{Action, Input, Pause, Scenario, Script};
 
 impl Scenario {
     /// Plays it on a live runtime, in real time, and returns how many goroutines
@@ -19,26 +19,26 @@ impl Scenario {
     /// The runtime refuses a resize.
     pub fn replay(&self, runtime: &Runtime) -> Result<u64, BuildError> {
         let (total, all_ended) = mpsc::channel();
-        let stage = Arc::new(Stage {
+        let replay = Arc::new(Replay {
             state: Mutex::default(),
             total,
         });
         let start = Instant::now();
-        for (time, cue) in &self.cues {
+        for (time, input) in &self.inputs {
             gmp_core::sleep(time.saturating_sub(start.elapsed()));
-            match cue {
-                Cue::Spawn(script) => drop(stage.spawn(script.clone(), Some(runtime))),
-                Cue::Signal(semaphore) => stage.signal(*semaphore),
-                Cue::Resize(procs) => runtime.set_procs(*procs)?,
+            match input {
+                Input::Spawn(script) => drop(replay.spawn(script.clone(), Some(runtime))),
+                Input::Signal(semaphore) => replay.signal(*semaphore),
+                Input::Resize(procs) => runtime.set_procs(*procs)?,
             }
         }
-        drop(stage);
-        Ok(gmp_core::blocking(|| all_ended.recv()).expect("the stage sends as it drops"))
+        drop(replay);
+        Ok(gmp_core::blocking(|| all_ended.recv()).expect("the shared state sends as it drops"))
     }
 }
 
-/// Each goroutine holds the stage, so it drops when the last has ended.
-struct Stage {
+/// What the goroutines of one replay share. Each holds it, so it drops when the last has ended.
+struct Replay {
     state: Mutex<State>,
     total: mpsc::Sender<u64>,
 }
@@ -58,15 +58,15 @@ struct Semaphore {
     waiters: VecDeque<Waker>,
 }
 
-impl Stage {
+impl Replay {
     fn spawn(self: &Arc<Self>, script: Script, outside: Option<&Runtime>) -> JoinHandle<()> {
         let mut builder = GoroutineBuilder::new().priority(script.priority);
         if let Some(due) = script.deadline.and_then(|d| Instant::now().checked_add(d)) {
             builder = builder.deadline(due);
         }
         let plain = script.priority == 0 && script.deadline.is_none();
-        let stage = Arc::clone(self);
-        let body = move || stage.perform(&script);
+        let replay = Arc::clone(self);
+        let body = move || replay.run_script(&script);
         let spawned = match outside {
             Some(runtime) => builder.spawn_on(runtime, body),
             // Settings of its own would keep it off the core's fastest path.
@@ -76,7 +76,7 @@ impl Stage {
         spawned.expect("there is a runtime, and no stack size is set")
     }
 
-    fn perform(self: &Arc<Self>, script: &Script) {
+    fn run_script(self: &Arc<Self>, script: &Script) {
         let mut children = VecDeque::new();
         for action in script.cursor() {
             match action {
@@ -126,7 +126,7 @@ impl Stage {
     }
 }
 
-impl Drop for Stage {
+impl Drop for Replay {
     fn drop(&mut self) {
         // Nobody listens if the replay has failed.
         let _ = self.total.send(self.lock().ended);

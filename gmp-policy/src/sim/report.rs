@@ -16,7 +16,7 @@ pub struct Costs {
     pub call: Duration,
     /// One search, before the costs below.
     pub search: Duration,
-    /// One look at another P's queue, run-next slot or timers.
+    /// One look at another P's queue, runnext or timers.
     pub probe: Duration,
     /// One steal, of any number of Gs.
     pub steal: Duration,
@@ -76,13 +76,13 @@ pub struct Report {
     pub goroutines: u64,
     /// Gs that never ended, because they wait for a permit that nobody gives.
     pub deadlocked: u64,
-    /// Times a G was taken from a queue or a slot and run.
+    /// Times a G was taken from a queue or from runnext and run.
     pub runs: u64,
-    /// Times a P took Gs from another P's queue or run-next slot.
+    /// Times a P took Gs from another P's queue or runnext.
     pub steals: u64,
     /// Times a P looked into another P's queue and got nothing.
     pub failed_steals: u64,
-    /// Looks at another P's queue, run-next slot or timers.
+    /// Looks at another P's queue, runnext or timers.
     pub probes: u64,
     /// Times a P took one G or a batch from the global queue.
     pub global_takes: u64,
@@ -105,7 +105,7 @@ pub struct Report {
     pub elapsed: Duration,
     /// The time that all Ps together spent on the Gs' own work.
     pub working: Duration,
-    /// The time that all Ps together spent searching, without their naps.
+    /// The time that all Ps together spent searching, without a spinner's short sleeps.
     pub searching: Duration,
 }
 

@@ -172,11 +172,11 @@ impl Iterator for Cursor {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[must_use = "each method returns the longer scenario"]
 pub struct Scenario {
-    pub(crate) cues: Vec<(Duration, Cue)>,
+    pub(crate) inputs: Vec<(Duration, Input)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Cue {
+pub(crate) enum Input {
     Spawn(Script),
     Signal(u32),
     Resize(usize),
@@ -190,22 +190,22 @@ impl Scenario {
 
     /// Spawns a goroutine.
     pub fn spawn_at(self, time: Duration, script: Script) -> Self {
-        self.at(time, Cue::Spawn(script))
+        self.at(time, Input::Spawn(script))
     }
 
     /// Adds a permit to a semaphore.
     pub fn signal_at(self, time: Duration, semaphore: u32) -> Self {
-        self.at(time, Cue::Signal(semaphore))
+        self.at(time, Input::Signal(semaphore))
     }
 
     /// Changes the number of Ps.
     pub fn resize_at(self, time: Duration, procs: usize) -> Self {
-        self.at(time, Cue::Resize(procs))
+        self.at(time, Input::Resize(procs))
     }
 
-    fn at(mut self, time: Duration, cue: Cue) -> Self {
-        let place = self.cues.partition_point(|(other, _)| *other <= time);
-        self.cues.insert(place, (time, cue));
+    fn at(mut self, time: Duration, input: Input) -> Self {
+        let place = self.inputs.partition_point(|(other, _)| *other <= time);
+        self.inputs.insert(place, (time, input));
         self
     }
 }
@@ -243,10 +243,12 @@ impl fmt::Display for Action {
 
 impl fmt::Display for Scenario {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.cues.iter().try_for_each(|(time, cue)| match cue {
-            Cue::Spawn(script) => writeln!(f, "at {time:?}: spawn {script}"),
-            Cue::Signal(semaphore) => writeln!(f, "at {time:?}: signal {semaphore}"),
-            Cue::Resize(procs) => writeln!(f, "at {time:?}: set the Ps to {procs}"),
-        })
+        self.inputs
+            .iter()
+            .try_for_each(|(time, input)| match input {
+                Input::Spawn(script) => writeln!(f, "at {time:?}: spawn {script}"),
+                Input::Signal(semaphore) => writeln!(f, "at {time:?}: signal {semaphore}"),
+                Input::Resize(procs) => writeln!(f, "at {time:?}: set the Ps to {procs}"),
+            })
     }
 }

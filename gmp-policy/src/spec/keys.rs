@@ -17,7 +17,7 @@ pub struct Key {
     values: &'static str,
     about: &'static str,
     pub(super) set: fn(&mut Settings, &str) -> Option<()>,
-    pub(super) get: fn(&Settings) -> String,
+    get: fn(&Settings) -> String,
 }
 
 impl Key {
@@ -34,6 +34,12 @@ impl Key {
     /// What it does, in one line.
     pub fn about(&self) -> &'static str {
         self.about
+    }
+
+    /// Its value in `settings`, as text.
+    pub(super) fn value_in(&self, settings: &Settings) -> String {
+        let get = self.get;
+        get(settings)
     }
 }
 
@@ -129,7 +135,7 @@ pub(super) static KEYS: &[Key] = &[
         "0 to 1000000, or unbounded",
         "the Gs that a P's queue holds before half of them go to the global one"),
     key!("run-next", run_next: Cap, "on, off, or 1 to 1000000",
-        "the run-next slot; a number caps how many Gs in a row come from it"),
+        "whether a P has a runnext; a number caps how many Gs in a row come from it"),
     key!("spawned", spawned: ARRIVAL, "next, local or global",
         "where a new G goes"),
     key!("woken", woken: ARRIVAL, "next, local or global",
@@ -156,10 +162,10 @@ pub(super) static KEYS: &[Key] = &[
         stealing.run_next_grace:
             Or(Words(&[("never", None)]), Time(Duration::ZERO..=LONGEST_PAUSE)),
         "0 to 1ms (in ns, us or ms), or never",
-        "how long the last pass leaves a run-next G to its own P"),
+        "how long the last pass leaves a G in runnext to its own P"),
     key!("slice", slice: Time(Duration::from_micros(10)..=Duration::from_secs(3600)),
         "10us to 3600s (in us, ms or s)",
-        "how long a G, or a chain of run-next Gs, may keep a P"),
+        "how long a G, or a chain of Gs from runnext, may keep a P"),
     key!("join", join_runs_child: Words(&[("run", true), ("wait", false)]), "run or wait",
         "what join does about a G that has not started"),
 ];

@@ -112,7 +112,7 @@ impl Spec {
     /// # Errors
     /// No key has that name.
     pub fn get(&self, key: &str) -> Result<String, SpecError> {
-        Ok((find_key(key)?.get)(&self.settings))
+        Ok(find_key(key)?.value_in(&self.settings))
     }
 
     /// A copy with one key changed.
@@ -161,7 +161,8 @@ impl Spec {
 
     fn set(&mut self, key: &str, value: &str) -> Result<(), SpecError> {
         let key = find_key(key)?;
-        (key.set)(&mut self.settings, &clean(value)).ok_or_else(|| SpecError::Value {
+        let set = key.set;
+        set(&mut self.settings, &clean(value)).ok_or_else(|| SpecError::Value {
             key,
             value: value.trim().to_owned(),
         })?;
@@ -203,7 +204,7 @@ impl fmt::Display for Spec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut text = self.preset.name().to_owned();
         for key in &self.changed {
-            text += &format!(",{}={}", key.name(), (key.get)(&self.settings));
+            text += &format!(",{}={}", key.name(), key.value_in(&self.settings));
         }
         f.pad(&text)
     }

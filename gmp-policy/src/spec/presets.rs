@@ -42,7 +42,7 @@ impl Preset {
 pub(super) static PRESETS: &[Preset] = &[
     Preset {
         name: "go",
-        about: "Go's order and numbers: run-next, a queue on each P, a global one, stealing",
+        about: "Go's order and numbers: runnext, a queue on each P, a global one, stealing",
         changes: "",
         starvation_bound: Some(61),
     },
@@ -54,7 +54,7 @@ pub(super) static PRESETS: &[Preset] = &[
     },
     Preset {
         name: "tokio",
-        about: "tokio's order: a slot capped at 3, periodic polls, one pass of stealing",
+        about: "tokio's order: runnext capped at 3, periodic polls, one pass of stealing",
         changes: "order=poll-check+global-check+run-next+local+global-batch+steal+global-batch,\
                   run-next=3,yielded=local,preempted=local,victims=ring,passes=1,spin-base=all,\
                   steal-next=never,join=wait",
@@ -80,7 +80,7 @@ pub(super) static PRESETS: &[Preset] = &[
     },
     Preset {
         name: "tuned",
-        about: "the default: go, but a G that yields stays on its P, and run-next comes first",
+        about: "the default: go, but a G that yields stays on its P, and runnext comes first",
         changes: "order=timers+run-next+global-check+local+global-batch+netpoll+steal,yielded=local",
         starvation_bound: Some(61),
     },

@@ -93,7 +93,7 @@ impl Settings {
     }
 
     /// Each queue that can hold a G needs a step that empties it. The core's
-    /// last look covers timers, the network and the run-next slot, and a P
+    /// last look covers timers, the network and runnext, and a P
     /// empties its own queue before it idles, so the other steps may go.
     pub(super) fn refuse_stranding(&self) -> Result<(), SpecError> {
         let always_checks = self.has(Step::GlobalCheck) && self.global_every == 1;

@@ -12,15 +12,22 @@ pub enum Step {
     PollCheck,
     /// Takes one G from the global queue, on every `global-every`th slice.
     GlobalCheck,
-    /// Takes the G in this P's run-next slot. An order without it has no slot.
+    /// Takes the G in this P's runnext. In an order without this step, no G goes there.
+    #[doc(alias = "runnext")]
     RunNext,
-    /// Takes a G from this P's queue.
+    /// Takes a G from this P's queue. Go's `runqget`.
+    #[doc(alias = "runqget")]
     Local,
-    /// Takes this P's share of the global queue.
+    /// Takes this P's share of the global queue. Go's `globrunqget`.
+    #[doc(alias("globrunqget", "globrunqgetbatch"))]
     GlobalBatch,
     /// Polls the network, and takes a G that is ready.
     Netpoll,
-    /// Takes Gs from another P.
+    /// Takes Gs from another P. Go's `stealWork`, with `runqsteal` and `runqgrab`.
+    ///
+    /// In an order with this step, a P that still has work also takes Gs from a peer that has not
+    /// searched for 1 ms. See [`Go`](crate::Go#stalled-peers).
+    #[doc(alias("stealWork", "runqsteal", "runqgrab"))]
     Steal,
 }
 

@@ -92,7 +92,9 @@ impl Form<Duration> for Time {
         };
         let (_, nanos) = UNITS.iter().find(|(name, _)| *name == unit)?;
         let seconds = number.trim_end().parse::<f64>().ok()? * *nanos as f64 / 1e9;
-        (Duration::try_from_secs_f64(seconds).ok()).filter(|time| self.0.contains(time))
+        Duration::try_from_secs_f64(seconds)
+            .ok()
+            .filter(|time| self.0.contains(time))
     }
 
     fn print(&self, time: &Duration) -> String {
@@ -120,15 +122,21 @@ impl Form<Vec<Step>> for StepList {
         if text == "none" {
             return Some(Vec::new());
         }
-        let step = |name: &str| (Step::ALL.iter().copied()).find(|step| step.name() == name.trim());
+        let step = |name: &str| {
+            Step::ALL
+                .iter()
+                .copied()
+                .find(|step| step.name() == name.trim())
+        };
         let steps: Vec<_> = text.split('+').map(step).collect::<Option<_>>()?;
         (steps.len() <= MAX_STEPS).then_some(steps)
     }
 
     fn print(&self, steps: &Vec<Step>) -> String {
-        match steps.is_empty() {
-            true => "none".to_owned(),
-            false => Vec::from_iter(steps.iter().map(|step| step.name())).join("+"),
+        if steps.is_empty() {
+            "none".to_owned()
+        } else {
+            Vec::from_iter(steps.iter().map(|step| step.name())).join("+")
         }
     }
 }

@@ -6,8 +6,8 @@ use gmp_core::policy::{G, P};
 use gmp_policy::sim::{Scenario, Script, Simulation};
 use gmp_policy::{CustomStep, Go, Position, Search, Spec};
 
+use crate::recorded::runtime;
 use crate::text::spec;
-use crate::watched::runtime;
 
 const SECOND: Duration = Duration::from_secs(1);
 const GOROUTINES: u64 = 46;

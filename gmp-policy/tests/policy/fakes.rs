@@ -1,4 +1,4 @@
-//! A `G`, a `P` and an `M` with no thread or clock behind them, and a rig that
+//! A `G`, a `P` and an `M` with no thread or clock behind them, and a harness that
 //! calls a policy through them, one search at a time.
 
 use std::cell::{Cell, RefCell};
@@ -47,7 +47,7 @@ impl G for FakeG {
 
 /// What the core would hold for one P.
 #[derive(Default)]
-pub(crate) struct Slots {
+pub(crate) struct CoreState {
     pub(crate) next: Cell<Option<u64>>,
     pub(crate) due: RefCell<Vec<u64>>,
 }
@@ -65,11 +65,11 @@ pub(crate) struct Trace {
     pub(crate) spun: bool,
 }
 
-pub(crate) struct Rig<Pol: Policy<FakeG>> {
+pub(crate) struct Harness<Pol: Policy<FakeG>> {
     pub(crate) policy: Pol,
     pub(crate) locals: Vec<Pol::Local>,
     pub(crate) remotes: Vec<Pol::Remote>,
-    pub(crate) slots: Vec<Slots>,
+    pub(crate) core: Vec<CoreState>,
     pub(crate) ready_sockets: RefCell<Vec<u64>>,
     /// Stays as it is set. At first it is no periodic check's turn.
     pub(crate) tick: u64,
@@ -83,14 +83,14 @@ pub(crate) struct Rig<Pol: Policy<FakeG>> {
     pub(crate) trace: Trace,
 }
 
-impl<Pol: Policy<FakeG>> Rig<Pol> {
+impl<Pol: Policy<FakeG>> Harness<Pol> {
     pub(crate) fn new(policy: Pol, procs: usize) -> Self {
         let (locals, remotes) = (0..procs).map(|id| policy.add_processor(id)).unzip();
-        let mut rig = Self {
+        let mut harness = Self {
             policy,
             locals,
             remotes,
-            slots: Vec::from_iter((0..procs).map(|_| Slots::default())),
+            core: Vec::from_iter((0..procs).map(|_| CoreState::default())),
             ready_sockets: RefCell::default(),
             tick: 1,
             now: Instant::now(),
@@ -100,8 +100,8 @@ impl<Pol: Policy<FakeG>> Rig<Pol> {
             trace: Trace::default(),
         };
         // The first search of a P has the global queue's first turn.
-        (0..procs).for_each(|p| assert_eq!(rig.next(p), None));
-        rig
+        (0..procs).for_each(|p| assert_eq!(harness.next(p), None));
+        harness
     }
 
     pub(crate) fn enqueue(&mut self, p: Option<usize>, g: FakeG, reason: Reason) {
@@ -110,11 +110,13 @@ impl<Pol: Policy<FakeG>> Rig<Pol> {
     }
 
     pub(crate) fn spawn_on(&mut self, p: usize, ids: impl IntoIterator<Item = u64>) {
-        (ids.into_iter()).for_each(|id| self.enqueue(Some(p), g(id), Reason::Spawned));
+        ids.into_iter()
+            .for_each(|id| self.enqueue(Some(p), g(id), Reason::Spawned));
     }
 
     pub(crate) fn inject(&mut self, ids: impl IntoIterator<Item = u64>) {
-        (ids.into_iter()).for_each(|id| self.enqueue(None, g(id), Reason::Spawned));
+        ids.into_iter()
+            .for_each(|id| self.enqueue(None, g(id), Reason::Spawned));
     }
 
     pub(crate) fn next(&mut self, id: usize) -> Option<u64> {
@@ -123,7 +125,7 @@ impl<Pol: Policy<FakeG>> Rig<Pol> {
             tick: self.tick,
             now: self.now,
             remotes: &self.remotes,
-            slots: &self.slots,
+            core: &self.core,
             ready_sockets: &self.ready_sockets,
             other_spinners: self.other_spinners,
             busy: self.busy,
@@ -144,7 +146,8 @@ impl<Pol: Policy<FakeG>> Rig<Pol> {
 
     pub(crate) fn has_work(&self, p: usize) -> bool {
         let peers = (0..self.remotes.len()).filter(|&peer| peer != p);
-        (self.policy).has_work(&self.remotes[p], peers.map(|peer| &self.remotes[peer]))
+        self.policy
+            .has_work(&self.remotes[p], peers.map(|peer| &self.remotes[peer]))
     }
 
     pub(crate) fn evict(&mut self, p: usize) -> Vec<u64> {
@@ -163,7 +166,7 @@ struct Search<'a, Remote> {
     tick: u64,
     now: Instant,
     remotes: &'a [Remote],
-    slots: &'a [Slots],
+    core: &'a [CoreState],
     ready_sockets: &'a RefCell<Vec<u64>>,
     other_spinners: usize,
     busy: usize,
@@ -208,16 +211,16 @@ impl<Remote> P for Search<'_, Remote> {
     }
 
     fn take_next(&self) -> Option<FakeG> {
-        self.slots[self.id].next.take().map(g)
+        self.core[self.id].next.take().map(g)
     }
 
     fn steal_next(&self, peer: usize, grace: Duration) -> Option<FakeG> {
         self.trace.borrow_mut().graces.push(grace);
-        self.slots[peer].next.take().map(g)
+        self.core[peer].next.take().map(g)
     }
 
     fn fire_timers(&self, owner: usize, enqueue: impl FnMut(FakeG, Reason) -> Wake) -> bool {
-        admit(self.slots[owner].due.take(), Reason::Timer, enqueue)
+        admit(self.core[owner].due.take(), Reason::Timer, enqueue)
     }
 
     fn poll_network(&self, enqueue: impl FnMut(FakeG, Reason) -> Wake) -> bool {

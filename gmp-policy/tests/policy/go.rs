@@ -9,46 +9,46 @@ macro_rules! suite {
 
         use gmp_core::policy::{Event, Policy, Reason, Wake};
 
-        use crate::fakes::{FakeG, Rig, g};
+        use crate::fakes::{FakeG, Harness, g};
 
-        fn rig(procs: usize) -> Rig<impl Policy<FakeG>> {
-            Rig::new(go!(), procs)
+        fn harness(procs: usize) -> Harness<impl Policy<FakeG>> {
+            Harness::new(go!(), procs)
         }
 
         #[test]
         fn the_order_is_run_next_local_global_network_peers() {
-            let mut rig = rig(2);
-            rig.spawn_on(1, [6]);
-            rig.ready_sockets.replace(vec![5]);
-            rig.inject([4]);
-            rig.spawn_on(0, [2]);
-            rig.slots[0].due.replace(vec![3]);
-            rig.slots[0].next.set(Some(1));
-            rig.slots[1].next.set(Some(7));
-            assert_eq!(rig.drain(0), [1, 2, 3, 4, 5, 6, 7]);
+            let mut harness = harness(2);
+            harness.spawn_on(1, [6]);
+            harness.ready_sockets.replace(vec![5]);
+            harness.inject([4]);
+            harness.spawn_on(0, [2]);
+            harness.core[0].due.replace(vec![3]);
+            harness.core[0].next.set(Some(1));
+            harness.core[1].next.set(Some(7));
+            assert_eq!(harness.drain(0), [1, 2, 3, 4, 5, 6, 7]);
         }
 
         #[test]
         fn a_p_with_work_fires_its_timers_and_touches_nothing_else() {
-            let mut rig = rig(2);
-            rig.slots[0].next.set(Some(1));
-            rig.slots[0].due.replace(vec![2, 3]);
-            assert_eq!(rig.next(0), Some(1));
-            assert_eq!(rig.lengths(), (vec![2, 0], 0));
-            let trace = &rig.trace;
+            let mut harness = harness(2);
+            harness.core[0].next.set(Some(1));
+            harness.core[0].due.replace(vec![2, 3]);
+            assert_eq!(harness.next(0), Some(1));
+            assert_eq!(harness.lengths(), (vec![2, 0], 0));
+            let trace = &harness.trace;
             assert!(trace.polls == 0 && trace.probed.is_empty() && !trace.spun);
         }
 
         #[test]
         fn one_global_g_goes_first_on_every_61st_tick() {
             fn turns(policy: impl Policy<FakeG>) -> Vec<u64> {
-                let mut rig = Rig::new(policy, 1);
-                rig.inject(100..110);
+                let mut harness = Harness::new(policy, 1);
+                harness.inject(100..110);
                 let is_turn = |&tick: &u64| {
-                    rig.tick = tick;
-                    rig.slots[0].next.set(Some(0));
-                    let found = rig.next(0);
-                    assert_eq!(rig.lengths().0, [0]);
+                    harness.tick = tick;
+                    harness.core[0].next.set(Some(0));
+                    let found = harness.next(0);
+                    assert_eq!(harness.lengths().0, [0]);
                     found != Some(0)
                 };
                 (1..130).filter(is_turn).collect()
@@ -60,108 +60,108 @@ macro_rules! suite {
 
         #[test]
         fn a_turn_of_the_global_queue_that_run_next_took_is_made_up_for() {
-            let mut rig = Rig::new(
+            let mut harness = Harness::new(
                 go!(
                     run_next_first(true),
                     "order=run-next+global-check+local+global-batch"
                 ),
                 1,
             );
-            rig.inject(100..110);
-            rig.spawn_on(0, 1..200);
+            harness.inject(100..110);
+            harness.spawn_on(0, 1..200);
             let is_turn = |&tick: &u64| {
-                rig.tick = tick;
-                rig.slots[0].next.set((tick == 61).then_some(0));
-                rig.next(0);
-                rig.trace.events == [Event::TookGlobal]
+                harness.tick = tick;
+                harness.core[0].next.set((tick == 61).then_some(0));
+                harness.next(0);
+                harness.trace.events == [Event::TookGlobal]
             };
             assert_eq!(Vec::from_iter((1..130).filter(is_turn)), [62, 122]);
         }
 
         #[test]
         fn a_full_queue_sends_its_older_half_and_the_newcomer_to_the_global_one() {
-            let mut rig = rig(1);
-            rig.spawn_on(0, 0..256);
-            assert_eq!(rig.lengths(), (vec![256], 0));
-            rig.spawn_on(0, [256]);
-            assert_eq!(rig.lengths(), (vec![128], 129));
+            let mut harness = harness(1);
+            harness.spawn_on(0, 0..256);
+            assert_eq!(harness.lengths(), (vec![256], 0));
+            harness.spawn_on(0, [256]);
+            assert_eq!(harness.lengths(), (vec![128], 129));
             let expected = (128..256).chain(0..128).chain([256]);
-            assert_eq!(rig.drain(0), Vec::from_iter(expected));
+            assert_eq!(harness.drain(0), Vec::from_iter(expected));
 
-            let mut rig = Rig::new(go!(queue_size(4), "queue-size=4"), 1);
-            rig.spawn_on(0, 0..5);
-            assert_eq!(rig.lengths(), (vec![2], 3));
+            let mut harness = Harness::new(go!(queue_size(4), "queue-size=4"), 1);
+            harness.spawn_on(0, 0..5);
+            assert_eq!(harness.lengths(), (vec![2], 3));
         }
 
         #[test]
         fn a_batch_is_a_fair_share_and_128_at_most() {
             for (queued, procs, batch) in [(1, 1, 1), (10, 1, 10), (100, 4, 26), (999, 2, 128)] {
-                let mut rig = rig(procs);
-                rig.inject(0..queued as u64);
-                assert_eq!(rig.next(0), Some(0));
-                let (locals, global) = rig.lengths();
+                let mut harness = harness(procs);
+                harness.inject(0..queued as u64);
+                assert_eq!(harness.next(0), Some(0));
+                let (locals, global) = harness.lengths();
                 assert_eq!((locals[0], global), (batch - 1, queued - batch));
-                assert_eq!(rig.trace.events, [Event::TookGlobal]);
+                assert_eq!(harness.trace.events, [Event::TookGlobal]);
                 // An M that was going to sleep may have missed the Gs on their way.
-                assert_eq!(rig.trace.announced.contains(&Wake::Any), batch > 1);
+                assert_eq!(harness.trace.announced.contains(&Wake::Any), batch > 1);
             }
-            let mut rig = Rig::new(go!(global_batch(3), "global-batch=3"), 1);
-            rig.inject(0..10);
-            rig.next(0);
-            assert_eq!(rig.lengths(), (vec![2], 7));
+            let mut harness = Harness::new(go!(global_batch(3), "global-batch=3"), 1);
+            harness.inject(0..10);
+            harness.next(0);
+            assert_eq!(harness.lengths(), (vec![2], 7));
         }
 
         #[test]
         fn a_thief_takes_the_older_half_and_no_g_is_lost() {
             for queued in 1..=256 {
-                let mut rig = rig(2);
-                rig.spawn_on(1, 0..queued as u64);
-                assert_eq!(rig.next(0), Some(0));
-                assert_eq!(rig.trace.events, [Event::Stole { from: 1 }]);
+                let mut harness = harness(2);
+                harness.spawn_on(1, 0..queued as u64);
+                assert_eq!(harness.next(0), Some(0));
+                assert_eq!(harness.trace.events, [Event::Stole { from: 1 }]);
                 let half = usize::div_ceil(queued, 2);
-                assert_eq!(rig.lengths(), (vec![half - 1, queued - half], 0));
-                assert_eq!(rig.drain(0), Vec::from_iter(1..queued as u64));
+                assert_eq!(harness.lengths(), (vec![half - 1, queued - half], 0));
+                assert_eq!(harness.drain(0), Vec::from_iter(1..queued as u64));
             }
         }
 
         #[test]
         fn a_thief_goes_round_four_times_in_the_order_that_it_is_given() {
-            let mut rig = rig(4);
-            assert_eq!(rig.next(1), None);
-            assert_eq!(rig.trace.probed, [3, 2, 0].repeat(4));
-            assert_eq!(rig.trace.events, [Event::StealFailed; 12]);
+            let mut harness = harness(4);
+            assert_eq!(harness.next(1), None);
+            assert_eq!(harness.trace.probed, [3, 2, 0].repeat(4));
+            assert_eq!(harness.trace.events, [Event::StealFailed; 12]);
 
-            let mut rig = Rig::new(go!(passes(2), "passes=2"), 4);
-            assert_eq!(rig.next(1), None);
-            assert_eq!(rig.trace.probed, [3, 2, 0].repeat(2));
+            let mut harness = Harness::new(go!(passes(2), "passes=2"), 4);
+            assert_eq!(harness.next(1), None);
+            assert_eq!(harness.trace.probed, [3, 2, 0].repeat(2));
         }
 
         #[test]
         fn only_the_last_pass_takes_a_peers_timers_and_then_its_run_next() {
-            let mut rig = rig(3);
-            rig.slots[2].next.set(Some(3));
-            rig.slots[2].due.replace(vec![2]);
-            rig.spawn_on(1, [1]);
-            assert_eq!((rig.next(0), rig.trace.probed.len()), (Some(1), 2));
-            assert_eq!((rig.next(0), rig.trace.probed.len()), (Some(2), 6));
-            assert_eq!((rig.next(0), rig.trace.probed.len()), (Some(3), 7));
-            assert_eq!(rig.trace.graces, [Duration::from_micros(3)]);
+            let mut harness = harness(3);
+            harness.core[2].next.set(Some(3));
+            harness.core[2].due.replace(vec![2]);
+            harness.spawn_on(1, [1]);
+            assert_eq!((harness.next(0), harness.trace.probed.len()), (Some(1), 2));
+            assert_eq!((harness.next(0), harness.trace.probed.len()), (Some(2), 6));
+            assert_eq!((harness.next(0), harness.trace.probed.len()), (Some(3), 7));
+            assert_eq!(harness.trace.graces, [Duration::from_micros(3)]);
 
             let grace = Duration::from_micros(9);
-            let mut rig = Rig::new(go!(steal_next(grace), "steal-next=9us"), 2);
-            rig.next(0);
-            assert_eq!(rig.trace.graces, [grace]);
+            let mut harness = Harness::new(go!(steal_next(grace), "steal-next=9us"), 2);
+            harness.next(0);
+            assert_eq!(harness.trace.graces, [grace]);
         }
 
         #[test]
         fn spinners_are_limited_to_half_the_busy_ps() {
             fn steals(policy: impl Policy<FakeG>, others: usize, busy: usize) -> bool {
-                let mut rig = Rig::new(policy, 16);
-                (rig.other_spinners, rig.busy) = (others, busy);
-                rig.spawn_on(1, [1]);
-                let found = rig.next(0).is_some();
-                assert_eq!(rig.trace.spun, found);
-                assert_eq!(rig.trace.probed.is_empty(), !found);
+                let mut harness = Harness::new(policy, 16);
+                (harness.other_spinners, harness.busy) = (others, busy);
+                harness.spawn_on(1, [1]);
+                let found = harness.next(0).is_some();
+                assert_eq!(harness.trace.spun, found);
+                assert_eq!(harness.trace.probed.is_empty(), !found);
                 found
             }
             assert!(steals(go!(), 0, 1) && steals(go!(), 3, 8) && steals(go!(), 4, 9));
@@ -172,74 +172,74 @@ macro_rules! suite {
 
         #[test]
         fn a_spinner_steals_whatever_the_limit() {
-            let mut rig = rig(2);
-            (rig.spinning, rig.other_spinners) = (true, 2);
-            rig.spawn_on(1, [1]);
-            assert_eq!(rig.next(0), Some(1));
+            let mut harness = harness(2);
+            (harness.spinning, harness.other_spinners) = (true, 2);
+            harness.spawn_on(1, [1]);
+            assert_eq!(harness.next(0), Some(1));
         }
 
         #[test]
         fn a_g_that_gives_way_or_comes_from_outside_goes_to_the_global_queue() {
             use Reason::{Evicted, Io, Preempted, Spawned, Syscall, Timer, Woken, Yielded};
-            let mut rig = rig(1);
+            let mut harness = harness(1);
             for reason in [Spawned, Woken, Io, Timer] {
-                rig.enqueue(Some(0), g(0), reason);
+                harness.enqueue(Some(0), g(0), reason);
             }
-            assert_eq!(rig.lengths(), (vec![4], 0));
+            assert_eq!(harness.lengths(), (vec![4], 0));
             for reason in [Yielded, Preempted] {
-                rig.enqueue(Some(0), g(0), reason);
+                harness.enqueue(Some(0), g(0), reason);
             }
             for reason in [Spawned, Woken, Io, Syscall, Evicted] {
-                rig.enqueue(None, g(0), reason);
+                harness.enqueue(None, g(0), reason);
             }
-            assert_eq!(rig.lengths(), (vec![4], 7));
+            assert_eq!(harness.lengths(), (vec![4], 7));
         }
 
         #[test]
         fn a_local_yield_needs_another_g_to_get_behind() {
-            let mut rig = Rig::new(go!(local_yield(true), "yielded=local"), 1);
-            rig.enqueue(Some(0), g(3), Reason::Yielded);
-            rig.spawn_on(0, [1]);
-            rig.enqueue(Some(0), g(2), Reason::Yielded);
-            assert_eq!(rig.lengths(), (vec![2], 1));
-            assert_eq!(rig.drain(0), [1, 2, 3]);
+            let mut harness = Harness::new(go!(local_yield(true), "yielded=local"), 1);
+            harness.enqueue(Some(0), g(3), Reason::Yielded);
+            harness.spawn_on(0, [1]);
+            harness.enqueue(Some(0), g(2), Reason::Yielded);
+            assert_eq!(harness.lengths(), (vec![2], 1));
+            assert_eq!(harness.drain(0), [1, 2, 3]);
         }
 
         #[test]
         fn work_is_left_while_any_queue_holds_a_g() {
             for place in [None, Some(0), Some(2)] {
-                let mut rig = rig(3);
-                assert!(!rig.has_work(0));
-                rig.enqueue(place, g(1), Reason::Woken);
-                assert!(rig.has_work(0));
-                assert_eq!(rig.next(0), Some(1));
-                assert!(!rig.has_work(0));
+                let mut harness = harness(3);
+                assert!(!harness.has_work(0));
+                harness.enqueue(place, g(1), Reason::Woken);
+                assert!(harness.has_work(0));
+                assert_eq!(harness.next(0), Some(1));
+                assert!(!harness.has_work(0));
             }
         }
 
         #[test]
         fn a_removed_p_gives_up_its_own_gs_in_order() {
-            let mut rig = rig(2);
-            rig.spawn_on(1, 1..4);
-            rig.spawn_on(0, [4]);
-            rig.inject([5]);
-            assert_eq!(rig.evict(1), [1, 2, 3]);
-            assert_eq!(rig.lengths(), (vec![1, 0], 1));
+            let mut harness = harness(2);
+            harness.spawn_on(1, 1..4);
+            harness.spawn_on(0, [4]);
+            harness.inject([5]);
+            assert_eq!(harness.evict(1), [1, 2, 3]);
+            assert_eq!(harness.lengths(), (vec![1, 0], 1));
         }
 
         #[test]
         fn a_sweep_drops_stale_entries_and_keeps_the_order() {
-            let mut rig = rig(1);
+            let mut harness = harness(1);
             let stale = g(0).stale;
             for (id, place) in [Some(0), Some(0), None, None].into_iter().enumerate() {
                 let mut joined = g(99);
                 joined.stale = Arc::clone(&stale);
-                rig.enqueue(place, g(id as u64), Reason::Spawned);
-                rig.enqueue(place, joined, Reason::Spawned);
+                harness.enqueue(place, g(id as u64), Reason::Spawned);
+                harness.enqueue(place, joined, Reason::Spawned);
             }
             stale.store(true, Relaxed);
-            assert_eq!(rig.policy.sweep(&mut rig.locals[0]), 4);
-            assert_eq!(rig.drain(0), [0, 1, 2, 3]);
+            assert_eq!(harness.policy.sweep(&mut harness.locals[0]), 4);
+            assert_eq!(harness.drain(0), [0, 1, 2, 3]);
         }
 
         #[test]

@@ -166,16 +166,16 @@ impl<T: G> Policy<T> for Flawed<T> {
     }
 }
 
-/// Each G has a home P, which follows from its id, and no other P may run it.
+/// Each G has its own P, which follows from its id, and no other P may run it.
 struct Pinned<T> {
-    wakes_the_home: bool,
+    wakes_its_p: bool,
     state: Mutex<(usize, Vec<T>)>,
 }
 
 impl<T: G> Pinned<T> {
-    fn new(wakes_the_home: bool) -> Self {
+    fn new(wakes_its_p: bool) -> Self {
         Self {
-            wakes_the_home,
+            wakes_its_p,
             state: Mutex::new((1, Vec::new())),
         }
     }
@@ -196,11 +196,12 @@ impl<T: G> Policy<T> for Pinned<T> {
 
     fn enqueue(&self, _: Option<&mut ()>, g: T, _: Reason) -> Wake {
         let (procs, gs) = &mut *self.state.lock().unwrap();
-        let home = g.id() as usize % *procs;
+        let p = g.id() as usize % *procs;
         gs.push(g);
-        match self.wakes_the_home {
-            true => Wake::Processor(home),
-            false => Wake::Any,
+        if self.wakes_its_p {
+            Wake::Processor(p)
+        } else {
+            Wake::Any
         }
     }
 
@@ -264,7 +265,7 @@ fn a_g_whose_p_is_not_woken_is_stranded() {
 }
 
 #[test]
-fn a_g_whose_home_changes_in_a_resize_is_stranded() {
+fn a_g_whose_p_changes_in_a_resize_is_stranded() {
     let failure = Conformance::new(|| Pinned::new(true)).run().unwrap_err();
     assert_fails(&failure, Check::NotStranded, "set the Ps");
 }

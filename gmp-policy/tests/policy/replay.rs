@@ -6,8 +6,8 @@ use gmp_core::{Counters, Policy, Runnable};
 use gmp_policy::Spec;
 use gmp_policy::sim::{Report, Scenario, Script, Simulation};
 
+use crate::recorded::{Call, Recorded, calls_of_live_run, runtime};
 use crate::text::{random_spec, spec};
-use crate::watched::{Call, Watched, calls_of_live_run, runtime};
 
 /// The number of Gs that ended, and what the runtime counted.
 fn live(policy: impl Policy<Runnable>, procs: usize, scenario: &Scenario) -> (u64, Counters) {
@@ -30,11 +30,11 @@ fn yielder(yields: u64) -> Script {
 
 /// Overflows a queue, brings on sweeps, ends streaks, and waits for no clock.
 pub(crate) fn timeless() -> Scenario {
-    let rally = |hit: Script| Script::new().repeat(150, hit);
+    let ping_pong = |hit: Script| Script::new().repeat(150, hit);
     let tree = spawn_and_join(6, spawn_and_join(6, yielder(1).priority(1)));
     let main = Script::new()
-        .spawn(rally(Script::new().signal(0).wait(1)))
-        .spawn(rally(Script::new().wait(0).signal(1)))
+        .spawn(ping_pong(Script::new().signal(0).wait(1)))
+        .spawn(ping_pong(Script::new().wait(0).signal(1)))
         .spawn(spawn_and_join(600, Script::new()))
         .spawn(spawn_and_join(5, yielder(70)))
         .spawn(tree);
@@ -48,8 +48,8 @@ fn on_one_p_the_simulator_makes_the_very_calls_that_the_core_makes() {
     for spec in presets.chain((0..40).map(|_| random_spec(&mut random))) {
         // So that no clock has a say.
         let slice = Duration::MAX;
-        let (watched, log) = Watched::new(spec.build(), slice);
-        let report = Simulation::new(1).run(watched, &timeless()).unwrap();
+        let (recorded, log) = Recorded::new(spec.build(), slice);
+        let report = Simulation::new(1).run(recorded, &timeless()).unwrap();
         let model = log.calls();
         let (core, counters) = calls_of_live_run(spec.build(), slice, &timeless());
         if let Some(at) = (0..=model.len()).find(|&at| model.get(at) != core.get(at)) {

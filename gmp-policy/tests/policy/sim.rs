@@ -28,12 +28,16 @@ fn spawning(count: u64, child: Script) -> Script {
 }
 
 fn run(procs: usize, policy: impl Policy<VirtualG>, main: Script) -> Report {
-    (Simulation::new(procs).run(policy, &Scenario::of(main))).unwrap()
+    Simulation::new(procs)
+        .run(policy, &Scenario::of(main))
+        .unwrap()
 }
 
 fn free() -> Costs {
     let mut costs = Costs::default();
-    (costs.iter_mut()).for_each(|(_, cost)| *cost = Duration::ZERO);
+    costs
+        .iter_mut()
+        .for_each(|(_, cost)| *cost = Duration::ZERO);
     costs
 }
 
@@ -43,23 +47,33 @@ fn run_for_free(procs: usize, text: &str, scenario: &Scenario) -> Report {
 }
 
 /// Some of every action, and two resizes.
-pub(crate) fn medley() -> Scenario {
+pub(crate) fn every_action() -> Scenario {
     let leaf = work(us(7)).yield_now().sleep(us(30)).signal(0).io(us(11));
     let inner = spawning(30, leaf).join().join().block(us(40)).wait(0);
     let main = spawning(20, inner).spawn(work(ms(25))).join();
-    (Scenario::of(main).resize_at(us(200), 3)).resize_at(us(900), 12)
+    Scenario::of(main)
+        .resize_at(us(200), 3)
+        .resize_at(us(900), 12)
 }
 
 #[test]
 fn a_seed_always_gives_the_same_report_and_another_seed_another() {
     for preset in Spec::presets() {
-        let run = |seed| (Simulation::new(8).seed(seed)).run(preset.spec().build(), &medley());
+        let run = |seed| {
+            Simulation::new(8)
+                .seed(seed)
+                .run(preset.spec().build(), &every_action())
+        };
         let report = run(1).unwrap();
         assert_eq!((report.goroutines, report.deadlocked), (622, 0));
         assert_eq!(report.working, us(600 * 7) + ms(25));
         assert_eq!(run(1).unwrap(), report, "{}", preset.name());
     }
-    let run = |seed| Simulation::new(8).seed(seed).run(Go::new(), &medley());
+    let run = |seed| {
+        Simulation::new(8)
+            .seed(seed)
+            .run(Go::new(), &every_action())
+    };
     assert_ne!(run(1), run(2));
 }
 

@@ -6,7 +6,7 @@ use gmp_core::policy::{Policy, Reason};
 use gmp_policy::sim::{Scenario, Script, Simulation, VirtualG};
 use gmp_policy::{Composed, Go};
 
-use crate::fakes::{FakeG, Rig, g};
+use crate::fakes::{FakeG, Harness, g};
 use crate::text::spec;
 
 const MICROSECOND: Duration = Duration::from_micros(1);
@@ -80,28 +80,28 @@ fn a_p_that_loops_on_spawn_and_join_steals() {
     assert_eq!(report.missed_deadlines, 0);
 }
 
-fn rig(text: &str) -> Rig<Composed<FakeG>> {
-    Rig::new(spec(text).build(), 2)
+fn harness(text: &str) -> Harness<Composed<FakeG>> {
+    Harness::new(spec(text).build(), 2)
 }
 
 /// One search of P0, `after` the last, with G0 just queued for `reason`.
-fn search(rig: &mut Rig<impl Policy<FakeG>>, after: Duration, reason: Reason) -> u64 {
-    rig.now += after;
-    rig.tick += 1;
-    rig.enqueue(Some(0), g(0), reason);
-    rig.next(0).unwrap()
+fn search(harness: &mut Harness<impl Policy<FakeG>>, after: Duration, reason: Reason) -> u64 {
+    harness.now += after;
+    harness.tick += 1;
+    harness.enqueue(Some(0), g(0), reason);
+    harness.next(0).unwrap()
 }
 
 #[test]
 fn a_p_whose_only_g_is_preempted_steals_at_once_however_quick_its_searches_were() {
     fn check(policy: impl Policy<FakeG>) {
-        let mut rig = Rig::new(policy, 2);
+        let mut harness = Harness::new(policy, 2);
         for _ in 0..200 {
-            search(&mut rig, Duration::ZERO, Reason::Yielded);
+            search(&mut harness, Duration::ZERO, Reason::Yielded);
         }
-        rig.spawn_on(1, 1..5);
-        assert_eq!(search(&mut rig, 10 * MILLISECOND, Reason::Preempted), 1);
-        assert_eq!(rig.lengths(), (vec![0, 3], 1));
+        harness.spawn_on(1, 1..5);
+        assert_eq!(search(&mut harness, 10 * MILLISECOND, Reason::Preempted), 1);
+        assert_eq!(harness.lengths(), (vec![0, 3], 1));
     }
     check(Go::new());
     check(spec("go").build());
@@ -109,41 +109,41 @@ fn a_p_whose_only_g_is_preempted_steals_at_once_however_quick_its_searches_were(
 
 #[test]
 fn a_peer_that_keeps_searching_is_left_alone() {
-    let mut rig = rig("tuned");
-    rig.spawn_on(1, 1..200);
+    let mut harness = harness("tuned");
+    harness.spawn_on(1, 1..200);
     for _ in 0..150 {
-        assert_eq!(search(&mut rig, 100 * MICROSECOND, Reason::Woken), 0);
-        rig.next(1);
+        assert_eq!(search(&mut harness, 100 * MICROSECOND, Reason::Woken), 0);
+        harness.next(1);
     }
 }
 
 #[test]
 fn an_order_without_steal_leaves_a_stalled_peer_alone() {
-    let mut rig = rig("go,without=steal");
-    rig.spawn_on(1, [1]);
-    assert_eq!(search(&mut rig, HOUR, Reason::Preempted), 0);
+    let mut harness = harness("go,without=steal");
+    harness.spawn_on(1, [1]);
+    assert_eq!(search(&mut harness, HOUR, Reason::Preempted), 0);
 }
 
 #[test]
 fn a_p_keeps_three_slices_in_four_for_its_own_gs() {
-    let mut rig = rig("go");
-    rig.spawn_on(1, 1..100);
-    let ran = Vec::from_iter((0..9).map(|_| search(&mut rig, MILLISECOND, Reason::Woken)));
+    let mut harness = harness("go");
+    harness.spawn_on(1, 1..100);
+    let ran = Vec::from_iter((0..9).map(|_| search(&mut harness, MILLISECOND, Reason::Woken)));
     assert_eq!(ran, [1, 0, 0, 0, 2, 0, 0, 0, 3]);
-    assert_eq!(rig.lengths().0[1], 96);
+    assert_eq!(harness.lengths().0[1], 96);
 }
 
 #[test]
 fn a_chain_through_runnext_lets_steals_go_on_only_while_no_queued_g_waits() {
     let stolen = |own_gs: u64| {
-        let mut rig = rig("tuned");
-        rig.spawn_on(0, 100..100 + own_gs);
-        rig.spawn_on(1, 1..100);
+        let mut harness = harness("tuned");
+        harness.spawn_on(0, 100..100 + own_gs);
+        harness.spawn_on(1, 1..100);
         // The tick stands still, as it does while Gs inherit a slice.
         let ran = (0..40).map(|_| {
-            rig.now += MILLISECOND / 5;
-            rig.slots[0].next.set(Some(0));
-            rig.next(0).unwrap()
+            harness.now += MILLISECOND / 5;
+            harness.core[0].next.set(Some(0));
+            harness.next(0).unwrap()
         });
         ran.filter(|&id| id != 0).count()
     };
@@ -153,19 +153,19 @@ fn a_chain_through_runnext_lets_steals_go_on_only_while_no_queued_g_waits() {
 
 #[test]
 fn a_g_that_was_woken_beside_a_hog_goes_before_a_stolen_one() {
-    let mut rig = rig("tuned");
-    rig.spawn_on(1, [1]);
-    rig.slots[0].next.set(Some(2));
-    assert_eq!(search(&mut rig, 10 * MILLISECOND, Reason::Preempted), 2);
-    assert_eq!(search(&mut rig, 10 * MILLISECOND, Reason::Preempted), 1);
+    let mut harness = harness("tuned");
+    harness.spawn_on(1, [1]);
+    harness.core[0].next.set(Some(2));
+    assert_eq!(search(&mut harness, 10 * MILLISECOND, Reason::Preempted), 2);
+    assert_eq!(search(&mut harness, 10 * MILLISECOND, Reason::Preempted), 1);
 }
 
 #[test]
 fn quick_searches_seldom_read_the_clock() {
-    let mut rig = rig("tuned");
+    let mut harness = harness("tuned");
     let readings = (0..100_000).map(|_| {
-        search(&mut rig, Duration::from_nanos(20), Reason::Woken);
-        rig.trace.clock_readings
+        search(&mut harness, Duration::from_nanos(20), Reason::Woken);
+        harness.trace.clock_readings
     });
     assert!((700..1000).contains(&readings.sum::<usize>()));
 }

@@ -8,8 +8,8 @@ use gmp_core::{Policy, Runnable};
 use gmp_policy::Go;
 use gmp_policy::sim::{Scenario, Script, Simulation};
 
+use crate::recorded::{Call, calls_of_live_run};
 use crate::text::spec;
-use crate::watched::{Call, calls_of_live_run};
 
 const SLICE: Duration = Duration::from_millis(10);
 
@@ -17,30 +17,32 @@ fn looping(rounds: u64, body: Script) -> Script {
     Script::new().repeat(rounds, body)
 }
 
-/// Two Gs that wake each other through the run-next slot.
-fn rally(rounds: u64, first: u32, work: Duration) -> Script {
+/// Two Gs that wake each other through runnext.
+fn ping_pong(rounds: u64, first: u32, work: Duration) -> Script {
     let hit = Script::new().work(work);
-    (Script::new().spawn(looping(rounds, hit.clone().signal(first).wait(first + 1))))
+    Script::new()
+        .spawn(looping(rounds, hit.clone().signal(first).wait(first + 1)))
         .spawn(looping(rounds, hit.wait(first).signal(first + 1)))
 }
 
 /// Each keeps a P busy for some hundreds of slices.
-fn gangs() -> [Script; 6] {
+fn loads() -> [Script; 6] {
     let step = Script::new().work(SLICE * 3 / 10);
     let many = |count, g| looping(count, Script::new().spawn(g));
     let yielder = looping(1000, Script::new().work(SLICE * 9 / 10).yield_now());
-    // Its timer is due whenever a slice ends, so run-next begins every other one.
-    let napper = looping(1000, Script::new().sleep(SLICE / 10).work(SLICE * 9 / 10));
-    // Its second wake-up pushes the first out of the slot, and into the P's queue.
-    let relay = (Script::new().spawn(looping(1000, step.clone().signal(0).signal(2).wait(1))))
+    // Its timer is due whenever a slice ends, so runnext begins every other one.
+    let sleeper = looping(1000, Script::new().sleep(SLICE / 10).work(SLICE * 9 / 10));
+    // Its second wake-up pushes the first out of runnext, and into the P's queue.
+    let trio = Script::new()
+        .spawn(looping(1000, step.clone().signal(0).signal(2).wait(1)))
         .spawn(looping(1000, step.clone().wait(0).signal(1)))
         .spawn(looping(1000, step.clone().wait(2)));
     [
-        relay,
+        trio,
         many(2, yielder.clone()),
-        many(3, napper.clone()),
-        many(2, yielder.clone()).spawn(napper),
-        many(2, yielder).spawn(rally(1000, 0, SLICE * 3 / 10)),
+        many(3, sleeper.clone()),
+        many(2, yielder.clone()).spawn(sleeper),
+        many(2, yielder).spawn(ping_pong(1000, 0, SLICE * 3 / 10)),
         many(2, looping(1000, Script::new().spawn(step).join())),
     ]
 }
@@ -49,10 +51,10 @@ fn gangs() -> [Script; 6] {
 /// from the third one's turn to the fifth one's.
 fn two_turns(text: &str) -> f64 {
     let visitor = Script::new().priority(1);
-    let gaps = gangs().into_iter().flat_map(|gang| {
+    let gaps = loads().into_iter().flat_map(|load| {
         [1, 2, 61].map(|arrival| {
             let visit = |scenario: Scenario, _| scenario.spawn_at(SLICE * arrival, visitor.clone());
-            let scenario = (0..5).fold(Scenario::of(gang.clone()), visit);
+            let scenario = (0..5).fold(Scenario::of(load.clone()), visit);
             let report = Simulation::new(1).run(spec(text).build(), &scenario);
             let waits = report.unwrap().urgent_waits.unwrap();
             waits.max - waits.p50
@@ -64,7 +66,7 @@ fn two_turns(text: &str) -> f64 {
 #[test]
 fn turns_of_the_global_queue_may_come_late_but_none_is_lost() {
     for policy in ["go", "tuned"] {
-        // With an even period, run-next can be in the way of every turn.
+        // With an even period, runnext can be in the way of every turn.
         for period in [10, 61] {
             let slices = two_turns(&format!("{policy},global-every={period}"));
             let period = f64::from(period);
@@ -76,14 +78,15 @@ fn turns_of_the_global_queue_may_come_late_but_none_is_lost() {
     }
 }
 
-/// The ticks that a G waits in the global queue of a live P, which two rallies
-/// keep busy. Each streak of run-next Gs uses up a slice.
+/// The ticks that a G waits in the global queue of a live P, which two pairs of Gs
+/// keep busy. Each streak of Gs from runnext uses up a slice.
 fn ticks_waited(policy: impl Policy<Runnable>, head_start: u64) -> u64 {
     let idler = looping(head_start, Script::new().yield_now());
-    let rallies =
-        (rally(9000, 0, Duration::ZERO).spawn(idler)).spawn(rally(9000, 2, Duration::ZERO));
+    let ping_pongs = ping_pong(9000, 0, Duration::ZERO)
+        .spawn(idler)
+        .spawn(ping_pong(9000, 2, Duration::ZERO));
     // The P's queue is empty at this yield, so it goes to the global one.
-    let main = Script::new().spawn(rallies).yield_now();
+    let main = Script::new().spawn(ping_pongs).yield_now();
     let (calls, _) = calls_of_live_run(policy, Duration::ZERO, &Scenario::of(main));
     let mut since_yield = calls
         .iter()

@@ -8,20 +8,20 @@ use gmp_core::policy::{G, P, Policy, Reason};
 use gmp_policy::conformance::Conformance;
 use gmp_policy::{Composed, CustomStep, Position, Search, SpecError, Step};
 
-use crate::fakes::{FakeG, Rig, g};
+use crate::fakes::{FakeG, Harness, g};
 use crate::text::spec;
 
-fn rig(text: &str, procs: usize) -> Rig<Composed<FakeG>> {
-    Rig::new(spec(text).build(), procs)
+fn harness(text: &str, procs: usize) -> Harness<Composed<FakeG>> {
+    Harness::new(spec(text).build(), procs)
 }
 
 /// Puts one G in each place, and returns the step that finds it, by its id.
-fn fill(rig: &mut Rig<impl Policy<FakeG>>) -> [Step; 5] {
-    rig.slots[0].next.set(Some(0));
-    rig.spawn_on(0, [1]);
-    rig.inject([2]);
-    rig.spawn_on(1, [3]);
-    rig.ready_sockets.replace(vec![4]);
+fn fill(harness: &mut Harness<impl Policy<FakeG>>) -> [Step; 5] {
+    harness.core[0].next.set(Some(0));
+    harness.spawn_on(0, [1]);
+    harness.inject([2]);
+    harness.spawn_on(1, [3]);
+    harness.ready_sockets.replace(vec![4]);
     use Step::{GlobalBatch, Local, Netpoll, RunNext, Steal};
     [RunNext, Local, GlobalBatch, Steal, Netpoll]
 }
@@ -34,32 +34,32 @@ fn the_steps_are_tried_in_any_order_that_is_given() {
     for _ in 0..200 {
         random.shuffle(&mut order);
         let spec = spec("go,steal-next=never").with_order(order).unwrap();
-        let mut rig = Rig::new(spec.build(), 2);
-        let finders = fill(&mut rig);
-        let found = rig.drain(0).into_iter().map(|id| finders[id as usize]);
+        let mut harness = Harness::new(spec.build(), 2);
+        let finders = fill(&mut harness);
+        let found = harness.drain(0).into_iter().map(|id| finders[id as usize]);
         assert_eq!(Vec::from_iter(found), order);
     }
 }
 
 #[test]
 fn a_step_that_is_dropped_is_not_tried_and_one_that_is_doubled_is_tried_twice() {
-    let mut lean = rig("go,without=steal+netpoll+timers", 2);
+    let mut lean = harness("go,without=steal+netpoll+timers", 2);
     fill(&mut lean);
-    lean.slots[0].due.replace(vec![5]);
+    lean.core[0].due.replace(vec![5]);
     assert_eq!(lean.drain(0), [0, 1, 2]);
     assert!(!lean.has_work(0) && lean.has_work(1));
 
-    let mut eager = rig("go,order=netpoll+netpoll+local+global-batch+netpoll", 1);
+    let mut eager = harness("go,order=netpoll+netpoll+local+global-batch+netpoll", 1);
     assert_eq!((eager.next(0), eager.trace.polls), (None, 3));
 }
 
 #[test]
-fn a_stack_gives_its_holder_the_newest_and_a_thief_the_oldest() {
-    let mut rig = rig("lifo,steal=one", 2);
-    rig.spawn_on(0, 0..1000);
-    assert_eq!(rig.next(1), Some(0));
-    assert_eq!(rig.lengths(), (vec![999, 0], 0));
-    assert_eq!(rig.drain(0), Vec::from_iter((1..1000).rev()));
+fn a_lifo_queue_gives_its_holder_the_newest_and_a_thief_the_oldest() {
+    let mut harness = harness("lifo,steal=one", 2);
+    harness.spawn_on(0, 0..1000);
+    assert_eq!(harness.next(1), Some(0));
+    assert_eq!(harness.lengths(), (vec![999, 0], 0));
+    assert_eq!(harness.drain(0), Vec::from_iter((1..1000).rev()));
 }
 
 #[test]
@@ -70,24 +70,24 @@ fn each_order_of_victims_meets_every_peer() {
         ("ring", [4, 0, 1, 3]),
         ("neighbour", [3, 4, 0, 1]),
     ] {
-        let mut rig = rig(&format!("go,passes=1,victims={victims}"), 5);
-        assert_eq!(rig.next(2), None);
-        assert_eq!(rig.trace.probed, probed, "{victims}");
+        let mut harness = harness(&format!("go,passes=1,victims={victims}"), 5);
+        assert_eq!(harness.next(2), None);
+        assert_eq!(harness.trace.probed, probed, "{victims}");
     }
-    let mut rig = rig("go,victims=longest", 4);
-    rig.spawn_on(3, [1]);
-    rig.spawn_on(2, [2, 3, 4]);
-    rig.spawn_on(1, [5, 6]);
-    assert_eq!(rig.next(0), Some(2));
+    let mut harness = harness("go,victims=longest", 4);
+    harness.spawn_on(3, [1]);
+    harness.spawn_on(2, [2, 3, 4]);
+    harness.spawn_on(1, [5, 6]);
+    assert_eq!(harness.next(0), Some(2));
 }
 
 #[test]
 fn the_spin_limit_can_count_idle_ps_too() {
     for (text, steals) in [("go", false), ("go,spin-base=all", true)] {
-        let mut rig = rig(text, 8);
-        (rig.other_spinners, rig.busy) = (1, 2);
-        rig.spawn_on(1, [1]);
-        assert_eq!(rig.next(0).is_some(), steals, "{text}");
+        let mut harness = harness(text, 8);
+        (harness.other_spinners, harness.busy) = (1, 2);
+        harness.spawn_on(1, [1]);
+        assert_eq!(harness.next(0).is_some(), steals, "{text}");
     }
 }
 
@@ -101,61 +101,61 @@ fn each_kind_of_g_goes_where_its_key_says() {
         ("preempted", &[Preempted]),
     ] {
         for (place, global) in [("local", 0), ("global", reasons.len())] {
-            let mut rig = rig(&format!("go,{key}={place}"), 1);
+            let mut harness = harness(&format!("go,{key}={place}"), 1);
             let other = if key == "spawned" { Woken } else { Spawned };
-            rig.enqueue(Some(0), g(0), other);
+            harness.enqueue(Some(0), g(0), other);
             for &reason in reasons {
-                assert!(!rig.policy.uses_run_next(reason), "{key}={place}");
-                rig.enqueue(Some(0), g(1), reason);
+                assert!(!harness.policy.uses_run_next(reason), "{key}={place}");
+                harness.enqueue(Some(0), g(1), reason);
             }
-            assert_eq!(rig.policy.global_len(), global, "{key}={place}");
+            assert_eq!(harness.policy.global_len(), global, "{key}={place}");
         }
     }
 }
 
 #[test]
 fn tokio_sends_a_g_that_has_had_its_streak_to_the_back() {
-    let mut rig = rig("tokio", 1);
-    assert_eq!(rig.policy.streak(), 3);
-    rig.spawn_on(0, [1, 2]);
-    rig.slots[0].next.set(Some(3));
-    assert_eq!(rig.drain(0), [1, 2, 3]);
+    let mut harness = harness("tokio", 1);
+    assert_eq!(harness.policy.streak(), 3);
+    harness.spawn_on(0, [1, 2]);
+    harness.core[0].next.set(Some(3));
+    assert_eq!(harness.drain(0), [1, 2, 3]);
 }
 
 #[test]
 fn tokio_polls_on_every_61st_search_however_busy() {
-    let mut rig = rig("tokio", 1);
-    rig.spawn_on(0, 0..130);
-    let polls = (2..=130).filter(|_| rig.next(0).is_some() && rig.trace.polls > 0);
+    let mut harness = harness("tokio", 1);
+    harness.spawn_on(0, 0..130);
+    let polls = (2..=130).filter(|_| harness.next(0).is_some() && harness.trace.polls > 0);
     assert_eq!(Vec::from_iter(polls), [61, 122]);
 }
 
 #[test]
 fn priority_runs_the_highest_first_and_equals_in_order() {
-    let mut rig = rig("priority", 2);
+    let mut harness = harness("priority", 2);
     for (id, priority) in (0..).zip([0, i32::MIN, 5, 0, i32::MAX, 5]) {
-        rig.enqueue(Some(1), FakeG { priority, ..g(id) }, Reason::Spawned);
+        harness.enqueue(Some(1), FakeG { priority, ..g(id) }, Reason::Spawned);
     }
-    assert_eq!(rig.drain(0), [4, 2, 5, 0, 3, 1]);
+    assert_eq!(harness.drain(0), [4, 2, 5, 0, 3, 1]);
 }
 
 #[test]
 fn deadline_runs_the_earliest_first_and_those_without_one_last() {
-    let (mut rig, now) = (rig("deadline", 1), Instant::now());
+    let (mut harness, now) = (harness("deadline", 1), Instant::now());
     for (id, due) in (0..).zip([None, Some(9), Some(2), None, Some(5)]) {
         let deadline = due.map(|millis| now + Duration::from_millis(millis));
-        rig.enqueue(None, FakeG { deadline, ..g(id) }, Reason::Spawned);
+        harness.enqueue(None, FakeG { deadline, ..g(id) }, Reason::Spawned);
     }
-    assert_eq!(rig.drain(0), [2, 4, 1, 0, 3]);
+    assert_eq!(harness.drain(0), [2, 4, 1, 0, 3]);
 }
 
 #[test]
 fn ageing_gives_the_oldest_g_one_take_in_so_many() {
-    let mut rig = rig("priority,ageing=3", 1);
+    let mut harness = harness("priority,ageing=3", 1);
     for (id, priority) in (0..).zip([0, 0, 1, 1, 1, 1, 1]) {
-        rig.enqueue(None, FakeG { priority, ..g(id) }, Reason::Spawned);
+        harness.enqueue(None, FakeG { priority, ..g(id) }, Reason::Spawned);
     }
-    assert_eq!(rig.drain(0), [2, 3, 0, 4, 5, 1, 6]);
+    assert_eq!(harness.drain(0), [2, 3, 0, 4, 5, 1, 6]);
 }
 
 /// Keeps the Gs of one priority.
@@ -193,17 +193,17 @@ fn a_step_of_ones_own_runs_where_it_is_put() {
     ] {
         let policy = spec("go").build().insert(position, lane(8)).unwrap();
         let policy = policy.insert(Position::Before(Step::Netpoll), lane(9));
-        let mut rig = Rig::new(policy.unwrap(), 2);
+        let mut harness = Harness::new(policy.unwrap(), 2);
         for priority in [9, 8] {
             let urgent = FakeG {
                 priority,
                 ..g(priority as u64)
             };
-            rig.enqueue(Some(1), urgent, Reason::Woken);
-            assert!(rig.has_work(0));
+            harness.enqueue(Some(1), urgent, Reason::Woken);
+            assert!(harness.has_work(0));
         }
-        fill(&mut rig);
-        assert_eq!(rig.drain(0), expected, "{position:?}");
+        fill(&mut harness);
+        assert_eq!(harness.drain(0), expected, "{position:?}");
     }
 }
 
@@ -214,7 +214,7 @@ fn a_step_cannot_go_beside_one_that_is_not_there() {
     assert_eq!(error.unwrap_err(), SpecError::NoSuchStep(Step::Steal));
 }
 
-/// Robs a peer that has far more than this P, without waiting to run dry.
+/// Steals from a peer that has far more than this P, without waiting to run dry.
 struct Balance;
 
 impl<T: G> CustomStep<T> for Balance {
@@ -227,11 +227,11 @@ impl<T: G> CustomStep<T> for Balance {
 #[test]
 fn a_step_of_ones_own_can_steal() {
     let policy = spec("go").build().insert(Position::First, Balance);
-    let mut rig = Rig::new(policy.unwrap(), 2);
-    rig.spawn_on(0, [100]);
-    rig.spawn_on(1, 0..8);
-    assert_eq!((rig.next(0), rig.trace.spun), (Some(0), true));
-    assert_eq!((rig.next(0), rig.trace.spun), (Some(100), false));
+    let mut harness = Harness::new(policy.unwrap(), 2);
+    harness.spawn_on(0, [100]);
+    harness.spawn_on(1, 0..8);
+    assert_eq!((harness.next(0), harness.trace.spun), (Some(0), true));
+    assert_eq!((harness.next(0), harness.trace.spun), (Some(100), false));
 }
 
 #[test]

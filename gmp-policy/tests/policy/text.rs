@@ -51,7 +51,9 @@ pub(crate) fn random_spec(random: &mut fastrand::Rng) -> Spec {
     let mut spec = random.choice(Spec::presets()).unwrap().spec();
     for _ in 0..random.usize(1..12) {
         let (key, values) = random.choice(VALUES).unwrap();
-        spec = (spec.with(key, random.choice(*values).unwrap())).unwrap_or(spec);
+        spec = spec
+            .with(key, random.choice(*values).unwrap())
+            .unwrap_or(spec);
     }
     spec
 }

@@ -6,10 +6,10 @@ use gmp_core::{Policy, Runnable};
 use gmp_policy::sim::{Simulation, VirtualG};
 use gmp_policy::{GlobalFifo, Go};
 
+use crate::recorded::{Call, Recorded, calls_of_live_run};
 use crate::replay::timeless;
-use crate::sim::medley;
+use crate::sim::every_action;
 use crate::text::spec;
-use crate::watched::{Call, Watched, calls_of_live_run};
 
 #[test]
 fn twins_make_the_same_choices_in_the_simulator() {
@@ -17,10 +17,10 @@ fn twins_make_the_same_choices_in_the_simulator() {
         let slice = twin().time_slice();
         assert_eq!(spec(name).build::<VirtualG>().time_slice(), slice);
         for (seed, procs) in (0..).zip([1, 2, 5, 64]) {
-            for scenario in [medley(), timeless()] {
+            for scenario in [every_action(), timeless()] {
                 let simulation = Simulation::new(procs).seed(seed);
-                let (composed, composed_log) = Watched::new(spec(name).build(), slice);
-                let (by_hand, by_hand_log) = Watched::new(twin(), slice);
+                let (composed, composed_log) = Recorded::new(spec(name).build(), slice);
+                let (by_hand, by_hand_log) = Recorded::new(twin(), slice);
                 let report = simulation.run(composed, &scenario).unwrap();
                 assert_eq!(simulation.run(by_hand, &scenario), Ok(report), "{name}");
                 assert!(by_hand_log.calls() == composed_log.calls(), "{name}");
@@ -34,7 +34,7 @@ fn twins_make_the_same_choices_in_the_simulator() {
 
 #[test]
 fn twins_make_the_same_choices_on_a_live_p() {
-    /// Each streak of run-next Gs uses up a slice of no length.
+    /// Each streak of Gs from runnext uses up a slice of no length.
     fn calls(policy: impl Policy<Runnable>) -> Vec<Call> {
         calls_of_live_run(policy, Duration::ZERO, &timeless()).0
     }

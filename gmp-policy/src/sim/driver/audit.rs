@@ -8,12 +8,12 @@ use super::Driver;
 use super::world::{Phase, World, nanos};
 use crate::sim::{Check, Fault, VirtualG};
 
-/// How hard a run is looked at. The default has only the checks that leave the
+/// How closely a run is checked. The default has only the checks that leave the
 /// run as it is, and no limit.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Scrutiny {
+pub(crate) struct AuditOptions {
     /// Each "no" from `has_work` is put to the test of a search.
-    pub(crate) doubts_no_work: bool,
+    pub(crate) verifies_no_work: bool,
     /// One stale entry is worth a sweep, so that a short case has some.
     pub(crate) sweeps_early: bool,
     /// The longest that a G may wait, for each G alive. The run ends after twice that.
@@ -22,11 +22,13 @@ pub(crate) struct Scrutiny {
     pub(crate) keeps_history: bool,
 }
 
-impl Scrutiny {
-    pub(super) fn has_seen_enough(&self, world: &World) -> bool {
+impl AuditOptions {
+    pub(super) fn limit_is_reached(&self, world: &World) -> bool {
         let half_the_run = Duration::from_nanos(world.now / 2);
         self.max_events.is_some_and(|most| world.events >= most)
-            || (self.longest_wait(world)).is_some_and(|longest| half_the_run > longest)
+            || self
+                .longest_wait(world)
+                .is_some_and(|longest| half_the_run > longest)
     }
 
     fn longest_wait(&self, world: &World) -> Option<Duration> {
@@ -40,7 +42,7 @@ fn fault<V>(check: Check, detail: String) -> Result<V, Fault> {
 }
 
 impl<Pol: Policy<VirtualG>> Driver<Pol> {
-    /// After each event.
+    /// Checks, after each event, that no G is lost, stranded or starved.
     pub(super) fn audit(&mut self) -> Result<(), Fault> {
         if let Some(g) = self.world.dropped.get() {
             let detail = format!("it dropped G{g}, whose entry was not stale");
@@ -50,7 +52,7 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
         if world.runnable > 0 && world.idle.len() + world.retired == world.ps.len() {
             return self.explain_sleep();
         }
-        match self.scrutiny.longest_wait(world) {
+        match self.audit_options.longest_wait(world) {
             Some(longest) if world.now > self.none_starves_until => self.audit_waits(longest),
             _ => Ok(()),
         }
@@ -63,7 +65,10 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
             most_alive,
             ..
         } = &self.world;
-        let waiting = (gs.iter().enumerate()).filter_map(|(g, it)| Some((it.runnable_since?, g)));
+        let waiting = gs
+            .iter()
+            .enumerate()
+            .filter_map(|(g, it)| Some((it.runnable_since?, g)));
         let (since, g) = waiting.min().unwrap_or((*now, 0));
         self.none_starves_until = since.saturating_add(nanos(longest));
         if *now <= self.none_starves_until {
@@ -106,7 +111,7 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
 
     /// `has_work` has just said `yes` or no about `p`, which is idle.
     pub(super) fn audit_answer(&mut self, p: usize, yes: bool, spun: bool) -> Result<(), Fault> {
-        if !yes && self.scrutiny.doubts_no_work && self.world.runnable > 0 {
+        if !yes && self.audit_options.verifies_no_work && self.world.runnable > 0 {
             let spent = self.world.spent;
             if let Some(entry) = self.find_as_spinner(p) {
                 let detail = format!("it said no for P{p}, but a spinner there finds {entry:?}");
@@ -116,19 +121,20 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
         }
         // A policy that tries one victim at random may miss many times in a row,
         // but not this many: the odds are below one in 10^13.
-        let patience = 32 * self.world.visible;
+        let most_misses = 32 * self.world.visible;
         let changes = self.world.changes;
-        let (count, since) = &mut self.world.ps[p].false_alarms;
-        *count = match yes && spun && *since == changes {
-            true => *count + 1,
-            false => 0,
+        let (count, since) = &mut self.world.ps[p].fruitless_searches;
+        *count = if yes && spun && *since == changes {
+            *count + 1
+        } else {
+            0
         };
         *since = changes;
-        if *count < patience {
+        if *count < most_misses {
             return Ok(());
         }
         let detail = format!(
-            "it said yes for P{p} {patience} times in a row, and a spinner there found nothing"
+            "it said yes for P{p} {most_misses} times in a row, and a spinner there found nothing"
         );
         fault(Check::WorkIsLeft, detail)
     }

@@ -20,7 +20,10 @@ enum Successor {
 }
 
 impl<Pol: Policy<VirtualG>> Driver<Pol> {
+    /// Does the next action of `g`, which runs on `p`.
     pub(super) fn act(&mut self, p: usize, g: usize) -> Result<(), Fault> {
+        // A G always gets one action before it is preempted, or a slice of no length would stop it
+        // for good.
         if std::mem::replace(&mut self.world.ps[p].has_acted, true) && self.is_asked(p) {
             self.world.report.preemptions += 1;
             self.requeue(p, g, Reason::Preempted);
@@ -51,10 +54,13 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
                 let woken = self.world.signal(semaphore);
                 self.ready_and_go_on(p, g, woken, Reason::Woken);
             }
-            Some(Action::Wait(semaphore)) => match self.world.wait(semaphore, g) {
-                true => self.go_on(p, g),
-                false => self.switch(p, None),
-            },
+            Some(Action::Wait(semaphore)) => {
+                if self.world.wait(semaphore, g) {
+                    self.go_on(p, g);
+                } else {
+                    self.switch(p, None);
+                }
+            }
             Some(Action::Join) => self.join(p, g),
             Some(Action::Pause(pause, time)) => return self.pause(p, g, pause, time),
             Some(Action::Repeat(..)) => unreachable!("a cursor unrolls loops"),
@@ -71,6 +77,7 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
         self.world.proceed(p, Phase::Running(g), Duration::ZERO);
     }
 
+    /// Computes until the work is done or the slice is over, and keeps the rest for later.
     fn work(&mut self, p: usize, g: usize, time: Duration) {
         let stretch = time.min(self.slice_left(p).max(MONITOR_DELAY));
         self.world.gs[g].work_left = time - stretch;
@@ -83,7 +90,7 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
         if let Some(other) = other {
             let entry = self.world.make_runnable(other);
             self.queue(p, entry, reason);
-            self.world.settle(p, None);
+            self.world.send_pending_wake(p, None);
         }
         self.go_on(p, g);
     }
@@ -100,7 +107,8 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
             return self.go_on(p, g);
         };
         self.world.gs[child].joiner = Some(g);
-        let runs_child = self.world.gs[child].card.is_unclaimed() && self.policy.join_runs_child();
+        let runs_child =
+            self.world.gs[child].record.is_unclaimed() && self.policy.join_runs_child();
         let successor = runs_child.then(|| Successor::Child(self.world.entry_for(child)));
         self.switch(p, successor);
     }
@@ -115,10 +123,10 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
             Pause::Io => {
                 self.world.sockets.insert((due, g));
                 let neglected = due.saturating_add(nanos(NETPOLL_PERIOD));
-                self.world.book(neglected, Event::MonitorPolls);
+                self.world.schedule(neglected, Event::MonitorPolls);
             }
             Pause::Block => {
-                self.world.book(due, Event::Unblock(g));
+                self.world.schedule(due, Event::Unblock(g));
                 return self.give_up(p, false);
             }
         }
@@ -126,51 +134,57 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
         Ok(())
     }
 
-    /// The G has parked or ended. An heir gets the P without a search, if it may.
+    /// The G has parked or ended. While the slice lasts, the P switches directly to the other
+    /// side of a `join`, or else to the G in runnext. Otherwise it searches.
     fn switch(&mut self, p: usize, successor: Option<Successor>) {
-        let shortcut =
-            self.world.ps[p].slice.allows_shortcut(self.policy.streak()) && !self.is_asked(p);
+        let direct = self.world.ps[p]
+            .slice
+            .allows_direct_switch(self.policy.streak())
+            && !self.is_asked(p);
         if let Some(Successor::Child(_)) = successor {
+            // The child will run through a second entry, so the one from its spawn goes stale.
             self.world.ps[p].gone_stale += 1;
         }
-        let (heir, passed_over) = match successor {
-            None if shortcut => (self.world.ps[p].next.take().map(|(entry, _)| entry), None),
-            Some(Successor::Child(child)) if shortcut => (Some(child), None),
-            Some(Successor::Joiner(g)) if shortcut && self.policy.uses_run_next(Reason::Woken) => {
+        let (next, passed_over) = match successor {
+            None if direct => (self.world.ps[p].next.take().map(|(entry, _)| entry), None),
+            Some(Successor::Child(child)) if direct => (Some(child), None),
+            Some(Successor::Joiner(g)) if direct && self.policy.uses_run_next(Reason::Woken) => {
                 (Some(g), None)
             }
             other => (None, other),
         };
-        self.world.ps[p].slice.heirs += u32::from(heir.is_some());
-        let heir = heir.and_then(VirtualG::claim);
+        self.world.ps[p].slice.streak += u32::from(next.is_some());
+        let next = next.and_then(VirtualG::claim);
+        // The other side of a `join` that could not run at once is queued like any other G.
         match passed_over {
             Some(Successor::Child(child)) => self.put_next(p, child, Reason::Spawned),
             Some(Successor::Joiner(joiner)) => self.queue(p, joiner, Reason::Woken),
             None => {}
         }
-        let Some(heir) = heir else {
+        let Some(next) = next else {
             return self.world.proceed(p, Phase::Searching, Duration::ZERO);
         };
-        self.world.settle(p, None);
-        self.world.start_running(p, heir);
+        self.world.send_pending_wake(p, None);
+        self.world.start_running(p, next);
     }
 
     pub(super) fn queue(&mut self, p: usize, entry: VirtualG, reason: Reason) {
-        match self.policy.uses_run_next(reason) {
-            true => self.put_next(p, entry, reason),
-            false => self.enqueue_and_owe(p, entry, reason),
+        if self.policy.uses_run_next(reason) {
+            self.put_next(p, entry, reason);
+        } else {
+            self.enqueue_and_defer_wake(p, entry, reason);
         }
     }
 
     fn put_next(&mut self, p: usize, entry: VirtualG, reason: Reason) {
         if let Some((displaced, reason)) = self.world.put_next(p, entry, reason) {
-            self.enqueue_and_owe(p, displaced, reason);
+            self.enqueue_and_defer_wake(p, displaced, reason);
         }
     }
 
-    pub(super) fn enqueue_and_owe(&mut self, p: usize, entry: VirtualG, reason: Reason) {
+    pub(super) fn enqueue_and_defer_wake(&mut self, p: usize, entry: VirtualG, reason: Reason) {
         let g = entry.index();
         let wake = self.enqueue(Some(p), entry, reason);
-        self.world.owe(p, g, wake);
+        self.world.defer_wake(p, g, wake);
     }
 }

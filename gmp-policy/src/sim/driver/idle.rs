@@ -1,4 +1,4 @@
-//! Idle Ps, spinners, the watcher, and who wakes whom.
+//! Idle Ps, spinners, the polling M, and who wakes whom.
 
 use std::time::Duration;
 
@@ -7,9 +7,10 @@ use gmp_core::policy::{G, Reason, Wake};
 use super::world::{Phase, World};
 use crate::sim::VirtualG;
 
-/// Gs that a P has queued and woken nobody for, since it is about to pick one.
+/// The Gs that a P has queued and not yet woken anybody for. It is about to pick a G itself, and
+/// if that is the only one that it queued, no other P is needed.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Owed {
+pub(super) enum PendingWake {
     #[default]
     Nothing,
     One(usize),
@@ -17,40 +18,44 @@ pub(super) enum Owed {
 }
 
 impl World {
-    pub(super) fn owe(&mut self, p: usize, g: usize, wake: Wake) {
-        let owed = &mut self.ps[p].owed;
+    /// Puts off a wake-up of any P until `p` has picked its next G. Other wake-ups happen at once.
+    pub(super) fn defer_wake(&mut self, p: usize, g: usize, wake: Wake) {
+        let pending_wake = &mut self.ps[p].pending_wake;
         match wake {
-            Wake::Any if *owed == Owed::Nothing => *owed = Owed::One(g),
-            Wake::Any => *owed = Owed::Several,
+            Wake::Any if *pending_wake == PendingWake::Nothing => {
+                *pending_wake = PendingWake::One(g)
+            }
+            Wake::Any => *pending_wake = PendingWake::Several,
             wake => self.wake(wake),
         }
     }
 
-    /// Fills the run-next slot. Returns the entry that this displaces, if it is live.
+    /// Fills runnext. Returns the entry that this displaces, if it is live.
     pub(super) fn put_next(
         &mut self,
         p: usize,
         entry: VirtualG,
         reason: Reason,
     ) -> Option<(VirtualG, Reason)> {
-        self.log(|| format!("P{p} puts {entry:?} in its run-next slot ({reason:?})"));
-        self.owe(p, entry.index(), Wake::Any);
+        self.log(|| format!("P{p} puts {entry:?} in its runnext ({reason:?})"));
+        self.defer_wake(p, entry.index(), Wake::Any);
         self.ps[p].fills += 1;
         let displaced = self.ps[p].next.replace((entry, reason));
         displaced.filter(|(entry, _)| !entry.is_stale())
     }
 
     /// Wakes whom it must before the P stops looking and runs `picked`.
-    pub(super) fn settle(&mut self, p: usize, picked: Option<usize>) {
-        match std::mem::take(&mut self.ps[p].owed) {
+    pub(super) fn send_pending_wake(&mut self, p: usize, picked: Option<usize>) {
+        match std::mem::take(&mut self.ps[p].pending_wake) {
             _ if self.ps[p].spinning => self.stop_spinning(p),
-            Owed::Nothing => {}
-            Owed::One(g) if Some(g) == picked => {}
-            Owed::One(_) | Owed::Several => self.wake_any(),
+            PendingWake::Nothing => {}
+            PendingWake::One(g) if Some(g) == picked => {}
+            PendingWake::One(_) | PendingWake::Several => self.wake_any(),
         }
     }
 
-    /// A spinner that has found a G wakes its successor.
+    /// A spinner that has found a G wakes another, since more Gs may have been queued while it
+    /// spun, and nobody was woken for those. Go's `resetspinning`.
     fn stop_spinning(&mut self, p: usize) {
         if std::mem::take(&mut self.ps[p].spinning) {
             self.spinners -= 1;
@@ -61,51 +66,55 @@ impl World {
     pub(super) fn wake(&mut self, wake: Wake) {
         match wake {
             Wake::Nobody => {}
-            Wake::Processor(p) if self.remove_idle(p) => self.hand(p),
+            Wake::Processor(p) if self.remove_idle(p) => self.start_machine(p),
             _ => self.wake_any(),
         }
     }
 
+    /// Starts an idle P, unless a spinner will find the work. Go's `wakep`.
     pub(super) fn wake_any(&mut self) {
         if self.spinners == 0
             && let Some(p) = self.idle.pop()
         {
-            self.hand(p);
+            self.start_machine(p);
         }
     }
 
-    fn hand(&mut self, p: usize) {
+    /// Wakes a thread for `p`. Go's `startm`.
+    fn start_machine(&mut self, p: usize) {
         self.spend(self.costs.wake);
-        self.hand_after(p, self.costs.wake_latency);
+        self.start_machine_after(p, self.costs.wake_latency);
     }
 
-    fn hand_after(&mut self, p: usize, delay: Duration) {
+    fn start_machine_after(&mut self, p: usize, delay: Duration) {
         self.spinners += 1;
-        self.proceed(p, Phase::Handed, delay);
+        self.proceed(p, Phase::Pending, delay);
     }
 
-    /// Hands on a P that was idled just now. If its thread is about to rest,
+    /// Starts a P again that was idled just now. If its thread was about to park,
     /// that one takes it, and nobody has to be woken.
-    pub(super) fn hand_back(&mut self, p: usize, will_rest: bool) {
+    pub(super) fn restart(&mut self, p: usize, will_park: bool) {
         self.remove_idle(p);
-        match will_rest {
+        if will_park {
             // Never at the same instant, so that time passes even with no costs.
-            true => self.hand_after(p, Duration::from_nanos(1)),
-            false => self.hand(p),
+            self.start_machine_after(p, Duration::from_nanos(1));
+        } else {
+            self.start_machine(p);
         }
     }
 
+    /// A thread takes up `p`. Its first G begins a new slice, even if it comes from runnext.
     pub(super) fn acquire(&mut self, p: usize) {
         self.ps[p].slice_began = self.time();
         self.ps[p].slice.spent = true;
     }
 
-    /// True if the P is idle now. A surplus one is handed on, to be drained.
+    /// True if the P is idle now. One that is being removed gets a thread, to be drained.
     pub(super) fn release(&mut self, p: usize) -> bool {
         self.spinners -= usize::from(std::mem::take(&mut self.ps[p].spinning));
-        self.ps[p].owed = Owed::Nothing;
+        self.ps[p].pending_wake = PendingWake::Nothing;
         if p >= self.procs {
-            self.hand(p);
+            self.start_machine(p);
             return false;
         }
         self.ps[p].phase = Phase::Idle;
@@ -114,7 +123,9 @@ impl World {
     }
 
     pub(super) fn take_idle(&mut self, preferred: Option<usize>) -> Option<usize> {
-        (preferred.filter(|&p| self.remove_idle(p))).or_else(|| self.idle.pop())
+        preferred
+            .filter(|&p| self.remove_idle(p))
+            .or_else(|| self.idle.pop())
     }
 
     fn remove_idle(&mut self, p: usize) -> bool {
@@ -122,18 +133,21 @@ impl World {
         position.map(|at| self.idle.remove(at)).is_some()
     }
 
-    /// When the watcher wakes. A thread begins to watch when a P is idle and
+    /// When the polling M wakes. A thread becomes that M when a P is idle and
     /// nobody spins, and is called away when the last idle P is needed.
-    pub(super) fn next_alarm(&mut self) -> Option<u64> {
-        self.watched = !self.idle.is_empty() && (self.watched || self.spinners == 0);
+    pub(super) fn next_poller_wake(&mut self) -> Option<u64> {
+        self.has_polling_m = !self.idle.is_empty() && (self.has_polling_m || self.spinners == 0);
         let firsts = self.timers.first().into_iter().chain(self.sockets.first());
-        firsts.map(|(due, _)| *due).min().filter(|_| self.watched)
+        firsts
+            .map(|(due, _)| *due)
+            .min()
+            .filter(|_| self.has_polling_m)
     }
 
-    pub(super) fn end_watch(&mut self) -> usize {
-        self.watched = false;
-        let p = self.idle.pop().expect("a watcher has an idle P");
-        self.hand_after(p, self.costs.wake_latency);
+    pub(super) fn end_poll(&mut self) -> usize {
+        self.has_polling_m = false;
+        let p = self.idle.pop().expect("the polling M has an idle P");
+        self.start_machine_after(p, self.costs.wake_latency);
         p
     }
 
@@ -149,7 +163,7 @@ impl World {
             }
         }
         let surplus = Vec::from_iter(self.idle.extract_if(.., |p| *p >= procs));
-        surplus.into_iter().for_each(|p| self.hand(p));
+        surplus.into_iter().for_each(|p| self.start_machine(p));
         self.wake_any();
     }
 

@@ -1,17 +1,19 @@
 //! The model of the core, which the simulator and the conformance kit share.
 //!
-//! | file | what it models in gmp-core |
-//! |---|---|
-//! | `world` | the Gs, the Ps and the clock |
-//! | `idle` | `protocol::idle` |
-//! | `slice` | `sched::slice` |
-//! | `search` | `sched::search`, and the `P` and `M` traits |
-//! | `execute` | `sched::execute` and `sched::calls` |
-//! | here | `sched::machine` and `sched::resize` |
+//! | file | what it models | Go's names |
+//! |---|---|---|
+//! | here | the scheduling loop, giving up a P, and resizing | `schedule`, `handoffp`, `procresize` |
+//! | `search` | one search for a G, and the `P` and `M` traits | `findRunnable` |
+//! | `execute` | what a G does, and who gets its P when it stops | `execute`, `gopark`, `goready` |
+//! | `idle` | idle Ps, spinners, the polling M and wake-ups | `wakep`, `startm` |
+//! | `slice` | a P's time slice | `inheritTime` |
+//! | `world` | the Gs, the Ps and the clock | |
 //!
-//! `audit` holds the checks. Each P that is held has one event on the agenda,
-//! its next turn. A turn takes effect at once, and what it cost decides when the
-//! next one comes; other Ps act in between. There is always a thread for a P.
+//! `audit` holds the checks on the policy.
+//!
+//! This is a discrete-event simulation. Each P that a thread holds has one event in the event
+//! queue: its next turn. A turn takes effect at once, and what it cost decides when the next one
+//! comes, so other Ps act in between. There is always a thread for a P.
 
 mod audit;
 mod execute;
@@ -24,9 +26,9 @@ use std::time::Duration;
 
 use gmp_core::policy::{Policy, Reason, Wake};
 
-pub(crate) use self::audit::Scrutiny;
+pub(crate) use self::audit::AuditOptions;
 use self::world::{Event, Phase, World, nanos};
-use super::script::Cue;
+use super::script::Input;
 use super::{Fault, Report, Scenario, Simulation, VirtualG};
 
 pub(crate) struct Driver<Pol: Policy<VirtualG>> {
@@ -34,52 +36,53 @@ pub(crate) struct Driver<Pol: Policy<VirtualG>> {
     locals: Vec<Pol::Local>,
     remotes: Vec<Pol::Remote>,
     world: World,
-    scrutiny: Scrutiny,
+    audit_options: AuditOptions,
     /// Spares the audit a walk over all Gs after each event.
     none_starves_until: u64,
 }
 
 impl<Pol: Policy<VirtualG>> Driver<Pol> {
-    pub(crate) fn new(policy: Pol, simulation: &Simulation, scrutiny: Scrutiny) -> Self {
+    pub(crate) fn new(policy: Pol, simulation: &Simulation, audit_options: AuditOptions) -> Self {
         Self {
             policy,
             locals: Vec::new(),
             remotes: Vec::new(),
-            world: World::new(simulation, scrutiny.keeps_history),
-            scrutiny,
+            world: World::new(simulation, audit_options.keeps_history),
+            audit_options,
             none_starves_until: 0,
         }
     }
 
-    /// Runs until nothing more can happen, or until the scrutiny's limits.
+    /// Runs until nothing more can happen, or until a limit of the audit is reached.
     pub(crate) fn play(&mut self, scenario: &Scenario) -> Result<(), Fault> {
         self.add_processors(self.world.procs);
         self.world.idle.extend((0..self.world.procs).rev());
         self.policy.resized(self.world.procs);
-        // One cue at a time, so that those of one instant keep their order.
-        let mut cues = scenario.cues.iter().peekable();
-        let mut cue_is_booked = false;
+        // Ties in the event queue are broken at random. So only one of the scenario's inputs is in
+        // it at a time, and those of one instant keep their order.
+        let mut inputs = scenario.inputs.iter().peekable();
+        let mut input_is_scheduled = false;
         loop {
-            if !std::mem::replace(&mut cue_is_booked, true)
-                && let Some((time, _)) = cues.peek()
+            if !std::mem::replace(&mut input_is_scheduled, true)
+                && let Some((time, _)) = inputs.peek()
             {
-                self.world.book(nanos(*time), Event::Cue);
+                self.world.schedule(nanos(*time), Event::Input);
             }
             let Some(event) = self.world.advance() else {
                 return Ok(());
             };
             match event {
                 Event::Turn(p) => self.turn(p)?,
-                Event::Alarm => self.end_watch(),
+                Event::PollerWakes => self.end_poll(),
                 Event::Unblock(g) => self.unblock(g),
                 Event::MonitorPolls => self.poll_for_monitor(),
-                Event::Cue => {
-                    self.obey(&cues.next().expect("it was booked").1);
-                    cue_is_booked = false;
+                Event::Input => {
+                    self.apply(&inputs.next().expect("it was scheduled").1);
+                    input_is_scheduled = false;
                 }
             }
             self.audit()?;
-            if self.scrutiny.has_seen_enough(&self.world) {
+            if self.audit_options.limit_is_reached(&self.world) {
                 return Ok(());
             }
         }
@@ -97,9 +100,10 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
         self.world.history.take().unwrap_or_default()
     }
 
+    /// Does the next thing that the thread which holds `p` would do.
     fn turn(&mut self, p: usize) -> Result<(), Fault> {
         match self.world.ps[p].phase {
-            Phase::Handed => {
+            Phase::Pending => {
                 self.world.log(|| format!("P{p} wakes"));
                 self.world.report.wake_ups += 1;
                 self.world.acquire(p);
@@ -108,7 +112,7 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
             }
             Phase::Searching => self.find_runnable(p)?,
             Phase::Found(g) => {
-                self.world.settle(p, Some(g));
+                self.world.send_pending_wake(p, Some(g));
                 self.world.start_running(p, g);
             }
             Phase::Running(g) => self.act(p, g)?,
@@ -118,23 +122,25 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
         Ok(())
     }
 
-    fn obey(&mut self, cue: &Cue) {
-        match cue {
-            Cue::Spawn(script) => {
+    fn apply(&mut self, input: &Input) {
+        match input {
+            Input::Spawn(script) => {
                 let g = self.world.create(script);
                 self.inject(g, Reason::Spawned);
             }
-            Cue::Signal(semaphore) => {
+            Input::Signal(semaphore) => {
                 if let Some(g) = self.world.signal(*semaphore) {
                     self.inject(g, Reason::Woken);
                 }
             }
-            Cue::Resize(procs) => self.resize(*procs),
+            Input::Resize(procs) => self.resize(*procs),
         }
     }
 
-    /// Makes the P idle, then looks once more for work that it could take.
-    fn give_up(&mut self, p: usize, will_rest: bool) -> Result<(), Fault> {
+    /// Makes the P idle, then looks once more for work that it could take. Whoever queued a G
+    /// during the search woke nobody if this thread was a spinner, so without that look the G
+    /// would be stranded. `will_park` is false if the thread goes on into a blocking call.
+    fn give_up(&mut self, p: usize, will_park: bool) -> Result<(), Fault> {
         let was_spinning = self.world.ps[p].spinning;
         if !self.world.release(p) {
             return Ok(());
@@ -145,8 +151,9 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
         self.audit_answer(p, policy_has_work, was_spinning)?;
         let visible = &self.world.ps[..self.world.visible];
         if policy_has_work || visible.iter().any(|peer| peer.next.is_some()) {
-            self.world.hand_back(p, will_rest);
-        } else if !will_rest && !self.world.watched {
+            self.world.restart(p, will_park);
+        } else if !will_park && !self.world.has_polling_m {
+            // This thread will not wait for timers and sockets, so another has to.
             self.world.wake_any();
         }
         Ok(())
@@ -154,12 +161,13 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
 
     fn has_work(&self, p: usize) -> bool {
         let (below, rest) = self.remotes[..self.world.visible].split_at(p);
-        (self.policy).has_work(&rest[0], below.iter().chain(&rest[1..]))
+        self.policy
+            .has_work(&rest[0], below.iter().chain(&rest[1..]))
     }
 
-    /// The thread that watched timers and sockets takes a P for what is due.
-    fn end_watch(&mut self) {
-        let p = self.world.end_watch();
+    /// The polling M takes a P for what is due.
+    fn end_poll(&mut self) {
+        let p = self.world.end_poll();
         for g in self.world.ready_sockets() {
             let entry = self.world.make_runnable(g);
             self.queue(p, entry, Reason::Io);
@@ -179,7 +187,7 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
                 self.world
                     .log(|| format!("G{g} is back from its call, on P{p}"));
                 self.world.acquire(p);
-                self.world.seat(p, g);
+                self.world.resume_on(p, g);
             }
             None => self.inject(g, Reason::Syscall),
         }
@@ -191,6 +199,7 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
         self.send(entry, reason);
     }
 
+    /// Queues an entry from outside any P, and wakes a P for it.
     fn send(&mut self, entry: VirtualG, reason: Reason) {
         match self.enqueue(None, entry, reason) {
             Wake::Nobody => self.world.wake_any(),
@@ -228,7 +237,7 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
 
     /// Moves all that a surplus P holds to the others.
     fn retire(&mut self, p: usize) {
-        self.world.settle(p, None);
+        self.world.send_pending_wake(p, None);
         let next = self.world.ps[p].next.take().map(|(entry, _)| entry);
         let evicted = self.policy.evict(&mut self.locals[p]);
         self.world
@@ -246,6 +255,8 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
 
     fn slice_left(&self, p: usize) -> Duration {
         let used = self.world.time() - self.world.ps[p].slice_began.min(self.world.time());
-        (self.policy.time_slice()).saturating_sub(Duration::from_nanos(used))
+        self.policy
+            .time_slice()
+            .saturating_sub(Duration::from_nanos(used))
     }
 }

@@ -7,11 +7,12 @@ use gmp_core::policy::tuning::{BACKSTOP_TICKS, LONGEST_PAUSE, MIN_STALE, SPINNER
 use gmp_core::policy::{Event, G, M, P, PeerOrder, Policy, RUN_NEXT_GRACE, Reason, Wake};
 
 use super::Driver;
-use super::idle::Owed;
+use super::idle::PendingWake;
 use super::world::{Phase, World};
 use crate::sim::{Fault, VirtualG};
 
 impl<Pol: Policy<VirtualG>> Driver<Pol> {
+    /// Searches until a live entry turns up or nothing does, and schedules what follows from that.
     pub(super) fn find_runnable(&mut self, p: usize) -> Result<(), Fault> {
         if p >= self.world.procs {
             self.retire(p);
@@ -19,16 +20,18 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
         }
         let (phase, delay) = loop {
             self.prepare(p);
-            let (search, local) = self.search_on(p, Sight::All);
+            let (search, local) = self.search_on(p, Scope::All);
             let picked = search.pick(local);
             let (took_next, fills) = (search.took_next.get(), search.peer_fills.get());
             let Some(entry) = picked else {
-                // A spinner naps, and stays one, while a peer's run-next slot keeps changing.
+                // While a peer's runnext keeps changing, a spinner sleeps briefly and stays one.
+                // If it went idle, that peer would pay to wake it again for each G.
                 let (fills, processor) = (fills.unwrap_or(0), &mut self.world.ps[p]);
                 let changed = std::mem::replace(&mut processor.peer_fills, fills) != fills;
-                break match changed && fills != 0 && processor.spinning {
-                    true => (Phase::Searching, SPINNER_SLEEP),
-                    false => (Phase::Leaving, Duration::ZERO),
+                break if changed && fills != 0 && processor.spinning {
+                    (Phase::Searching, SPINNER_SLEEP)
+                } else {
+                    (Phase::Leaving, Duration::ZERO)
                 };
             };
             if let Some(g) = self.claim(entry)? {
@@ -52,13 +55,14 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
         let asked = self.is_asked(p);
         let processor = &mut self.world.ps[p];
         processor.slice.before_search(self.policy.streak(), asked);
+        // It is the queues' turn, so the G in runnext goes behind the others.
         if !processor.slice.allows_run_next()
             && let Some((entry, reason)) = processor.next.take()
         {
-            self.enqueue_and_owe(p, entry, reason);
+            self.enqueue_and_defer_wake(p, entry, reason);
         }
         let processor = &mut self.world.ps[p];
-        let least = if self.scrutiny.sweeps_early {
+        let least = if self.audit_options.sweeps_early {
             1
         } else {
             MIN_STALE
@@ -66,25 +70,26 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
         if processor.gone_stale >= least.max(processor.kept_by_sweep) {
             processor.kept_by_sweep = self.policy.sweep(&mut self.locals[p]);
             processor.gone_stale = 0;
-            processor.owed = Owed::Several;
+            // The sweep may have hidden Gs from a thread that was going to sleep.
+            processor.pending_wake = PendingWake::Several;
         }
     }
 
     /// A live entry that a spinner on `p` finds in the policy's queues. This
     /// takes it out, so only a run that is about to fail may find one.
     pub(super) fn find_as_spinner(&mut self, p: usize) -> Option<VirtualG> {
-        let (search, local) = self.search_on(p, Sight::QueuesOnly);
-        let entries = std::iter::from_fn(|| search.policy.next(local, &search, &search));
-        { entries }.find(|entry| !entry.is_stale())
+        let (search, local) = self.search_on(p, Scope::QueuesOnly);
+        let mut entries = std::iter::from_fn(|| search.policy.next(local, &search, &search));
+        entries.find(|entry| !entry.is_stale())
     }
 
-    fn search_on(&mut self, id: usize, sight: Sight) -> (Search<'_, Pol>, &mut Pol::Local) {
+    fn search_on(&mut self, id: usize, scope: Scope) -> (Search<'_, Pol>, &mut Pol::Local) {
         let search = Search {
             id,
-            sight,
+            scope,
             policy: &self.policy,
             remotes: &self.remotes,
-            slot_is_open: sight == Sight::All && self.world.ps[id].slice.allows_run_next(),
+            allows_run_next: scope == Scope::All && self.world.ps[id].slice.allows_run_next(),
             world: RefCell::new(&mut self.world),
             took_next: Cell::new(None),
             peer_fills: Cell::new(None),
@@ -94,35 +99,40 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
     }
 }
 
+/// Where a search may look.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Sight {
+enum Scope {
     All,
-    /// An audit's search: a spinner that sees no timer, socket or run-next slot,
+    /// An audit's search: a spinner that sees no timer, socket or runnext,
     /// and wakes nobody.
     QueuesOnly,
 }
 
 struct Search<'a, Pol: Policy<VirtualG>> {
     id: usize,
-    sight: Sight,
+    scope: Scope,
     policy: &'a Pol,
     remotes: &'a [Pol::Remote],
     world: RefCell<&'a mut World>,
-    slot_is_open: bool,
+    allows_run_next: bool,
+    /// The G that it took from runnext, which will inherit the slice.
     took_next: Cell<Option<usize>>,
-    /// A digest of the peers' run-next slots, if any was tried.
+    /// The sum of `fills` over the peers whose runnext it tried. `None` if it tried none.
     peer_fills: Cell<Option<u64>>,
     has_read_clock: Cell<bool>,
 }
 
 impl<Pol: Policy<VirtualG>> Search<'_, Pol> {
     fn pick(&self, local: &mut Pol::Local) -> Option<VirtualG> {
+        // A P that never runs out of work takes no last look, and its policy may ignore timers.
         if self.tick().is_multiple_of(BACKSTOP_TICKS) {
             self.fire_timers(self.id, |g, why| self.policy.enqueue(Some(local), g, why));
         }
-        (self.policy.next(local, self, self)).or_else(|| self.last_look(local))
+        let picked = self.policy.next(local, self, self);
+        picked.or_else(|| self.last_look(local))
     }
 
+    /// Looks at the timers, the network and every runnext, whatever the policy left out.
     fn last_look(&self, local: &mut Pol::Local) -> Option<VirtualG> {
         let mut enqueue = |g, reason| self.policy.enqueue(Some(local), g, reason);
         let spinning = self.is_spinning();
@@ -131,9 +141,9 @@ impl<Pol: Policy<VirtualG>> Search<'_, Pol> {
             || self.poll_network(&mut enqueue);
         match self.take_next() {
             None if woke_any => self.policy.next(local, self, self),
-            None if spinning && self.peer_fills.get().is_none() => {
-                (self.peers()).find_map(|peer| self.steal_next(peer, RUN_NEXT_GRACE))
-            }
+            None if spinning && self.peer_fills.get().is_none() => self
+                .peers()
+                .find_map(|peer| self.steal_next(peer, RUN_NEXT_GRACE)),
             found => found,
         }
     }
@@ -148,21 +158,22 @@ impl<Pol: Policy<VirtualG>> Search<'_, Pol> {
     }
 
     /// Queues the Gs that `due` collects. True if there were any.
-    fn admit(
+    fn enqueue_woken(
         &self,
         due: impl FnOnce(&mut World) -> Vec<usize>,
         reason: Reason,
         mut enqueue: impl FnMut(VirtualG, Reason) -> Wake,
     ) -> bool {
-        if self.sight == Sight::QueuesOnly {
+        if self.scope == Scope::QueuesOnly {
             return false;
         }
         let woken = due(&mut self.world.borrow_mut());
         for &g in &woken {
             let entry = self.world.borrow_mut().make_runnable(g);
-            let queued = match self.slot_is_open && self.policy.uses_run_next(reason) {
-                true => self.world.borrow_mut().put_next(self.id, entry, reason),
-                false => Some((entry, reason)),
+            let queued = if self.allows_run_next && self.policy.uses_run_next(reason) {
+                self.world.borrow_mut().put_next(self.id, entry, reason)
+            } else {
+                Some((entry, reason))
             };
             if let Some((entry, reason)) = queued {
                 let (g, shared_before) = (entry.index(), self.policy.global_len());
@@ -170,7 +181,7 @@ impl<Pol: Policy<VirtualG>> Search<'_, Pol> {
                 let went_global = self.policy.global_len() > shared_before;
                 let mut world = self.world.borrow_mut();
                 world.note_enqueue(Some(self.id), g, reason, wake, went_global);
-                world.owe(self.id, g, wake);
+                world.defer_wake(self.id, g, wake);
             }
         }
         !woken.is_empty()
@@ -202,7 +213,7 @@ impl<Pol: Policy<VirtualG>> P for Search<'_, Pol> {
         self.probe(peer);
         matches!(
             self.world.borrow().ps[peer].phase,
-            Phase::Idle | Phase::Handed
+            Phase::Idle | Phase::Pending
         )
     }
 
@@ -213,7 +224,7 @@ impl<Pol: Policy<VirtualG>> P for Search<'_, Pol> {
 
     fn take_next(&self) -> Option<VirtualG> {
         let next = &mut self.world.borrow_mut().ps[self.id].next;
-        let (entry, _) = next.take_if(|_| self.slot_is_open)?;
+        let (entry, _) = next.take_if(|_| self.allows_run_next)?;
         self.took_next.set(Some(entry.index()));
         Some(entry)
     }
@@ -221,10 +232,11 @@ impl<Pol: Policy<VirtualG>> P for Search<'_, Pol> {
     fn steal_next(&self, peer: usize, grace: Duration) -> Option<VirtualG> {
         let fills = self.peer_fills.get().unwrap_or(0);
         self.peer_fills.set(Some(fills));
-        if self.sight == Sight::QueuesOnly || self.is_idle(peer) {
+        if self.scope == Scope::QueuesOnly || self.is_idle(peer) {
             return None;
         }
-        (self.peer_fills).set(Some(fills + self.world.borrow().ps[peer].fills));
+        self.peer_fills
+            .set(Some(fills + self.world.borrow().ps[peer].fills));
         self.world.borrow().ps[peer].next.as_ref()?;
         // The core waits out the usual grace blindly, and any more only until the G is gone, which
         // here is at the peer's next turn.
@@ -234,7 +246,7 @@ impl<Pol: Policy<VirtualG>> P for Search<'_, Pol> {
         };
         self.pause(grace.min(until_gone.max(RUN_NEXT_GRACE)));
         let (entry, _) = {
-            // A peer that acts during the grace is taken to change its slot.
+            // A peer that acts during the grace is assumed to empty its runnext.
             let mut world = self.world.borrow_mut();
             let (now, owner) = (world.time(), &mut world.ps[peer]);
             let is_busy = matches!(owner.phase, Phase::Running(_)) && owner.next_turn > now;
@@ -246,17 +258,17 @@ impl<Pol: Policy<VirtualG>> P for Search<'_, Pol> {
 
     fn fire_timers(&self, owner: usize, enqueue: impl FnMut(VirtualG, Reason) -> Wake) -> bool {
         self.probe(owner);
-        self.admit(|world| world.due_timers(owner), Reason::Timer, enqueue)
+        self.enqueue_woken(|world| world.due_timers(owner), Reason::Timer, enqueue)
     }
 
     fn poll_network(&self, enqueue: impl FnMut(VirtualG, Reason) -> Wake) -> bool {
-        self.admit(World::ready_sockets, Reason::Io, enqueue)
+        self.enqueue_woken(World::ready_sockets, Reason::Io, enqueue)
     }
 
     fn announce(&self, wake: Wake) {
         match wake {
-            _ if self.sight == Sight::QueuesOnly => {}
-            Wake::Any => self.world.borrow_mut().ps[self.id].owed = Owed::Several,
+            _ if self.scope == Scope::QueuesOnly => {}
+            Wake::Any => self.world.borrow_mut().ps[self.id].pending_wake = PendingWake::Several,
             wake => self.world.borrow_mut().wake(wake),
         }
     }
@@ -294,7 +306,7 @@ impl<Pol: Policy<VirtualG>> P for Search<'_, Pol> {
 
 impl<Pol: Policy<VirtualG>> M for Search<'_, Pol> {
     fn is_spinning(&self) -> bool {
-        self.sight == Sight::QueuesOnly || self.world.borrow().ps[self.id].spinning
+        self.scope == Scope::QueuesOnly || self.world.borrow().ps[self.id].spinning
     }
 
     fn start_spinning(&self) {
@@ -306,11 +318,11 @@ impl<Pol: Policy<VirtualG>> M for Search<'_, Pol> {
     }
 
     fn spinners(&self) -> usize {
-        self.world.borrow().spinners + usize::from(self.sight == Sight::QueuesOnly)
+        self.world.borrow().spinners + usize::from(self.scope == Scope::QueuesOnly)
     }
 
     fn busy_processors(&self) -> usize {
         let world = self.world.borrow();
-        world.procs - world.idle.len() + usize::from(self.sight == Sight::QueuesOnly)
+        world.procs - world.idle.len() + usize::from(self.scope == Scope::QueuesOnly)
     }
 }

@@ -5,27 +5,28 @@
 
 #[derive(Default)]
 pub(super) struct Slice {
+    /// How many slices the P has begun.
     pub(super) tick: u64,
-    /// Gs that have inherited it since the last streak ended.
-    pub(super) heirs: u32,
+    /// How many Gs have inherited it since the last streak ended.
+    pub(super) streak: u32,
     pub(super) spent: bool,
     began_from_run_next: bool,
 }
 
 impl Slice {
-    /// Whether the next G may run without a search.
-    pub(super) fn allows_shortcut(&self, streak: u32) -> bool {
-        !self.spent && self.heirs < streak
+    /// Whether the next G may run by a direct switch, without a search.
+    pub(super) fn allows_direct_switch(&self, max_streak: u32) -> bool {
+        !self.spent && self.streak < max_streak
     }
 
-    /// The run-next slot may begin a slice, but not two in a row.
+    /// A G from runnext may begin a slice, but not two in a row, so that the queues have a turn.
     pub(super) fn allows_run_next(&self) -> bool {
         !self.spent || !self.began_from_run_next
     }
 
-    pub(super) fn before_search(&mut self, streak: u32, asked: bool) {
-        if self.heirs >= streak.max(1) {
-            self.heirs = 0;
+    pub(super) fn before_search(&mut self, max_streak: u32, asked: bool) {
+        if self.streak >= max_streak.max(1) {
+            self.streak = 0;
         }
         self.spent |= asked;
     }
@@ -34,10 +35,10 @@ impl Slice {
     pub(super) fn give_to(&mut self, from_run_next: bool) -> bool {
         let begins = self.spent || !from_run_next;
         if begins {
-            (self.tick, self.heirs) = (self.tick + 1, 0);
+            (self.tick, self.streak) = (self.tick + 1, 0);
             (self.spent, self.began_from_run_next) = (false, from_run_next);
         } else {
-            self.heirs += 1;
+            self.streak += 1;
         }
         begins
     }

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use gmp_core::policy::{Reason, Wake};
 
-use super::idle::Owed;
+use super::idle::PendingWake;
 use super::slice::Slice;
-use crate::sim::entry::Card;
+use crate::sim::entry::GRecord;
 use crate::sim::script::Cursor;
 use crate::sim::{Costs, Report, Script, Simulation, VirtualG, Waits};
 
@@ -20,13 +20,16 @@ pub(super) fn nanos(time: Duration) -> u64 {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Event {
+    /// The thread that holds this P acts.
     Turn(usize),
-    /// The watcher's timer or socket is due.
-    Alarm,
+    /// The timer or socket that the polling M waits for is due.
+    PollerWakes,
     /// This G's blocking call returns.
     Unblock(usize),
+    /// The monitor polls the network, since no P has.
     MonitorPolls,
-    Cue,
+    /// The scenario's next input arrives.
+    Input,
 }
 
 /// What a P does at its next turn.
@@ -34,8 +37,8 @@ pub(super) enum Event {
 pub(super) enum Phase {
     #[default]
     Idle,
-    /// A thread is on its way, and counts as a spinner already.
-    Handed,
+    /// A waking M is on its way to it, and counts as a spinner already.
+    Pending,
     Searching,
     /// Its search has claimed this G, and is being paid for.
     Found(usize),
@@ -50,8 +53,9 @@ pub(super) enum Phase {
 pub(super) struct Processor {
     pub(super) phase: Phase,
     pub(super) next_turn: u64,
+    /// Its runnext, and why that G is runnable.
     pub(super) next: Option<(VirtualG, Reason)>,
-    /// How often the run-next slot has been filled.
+    /// How often runnext has been filled.
     pub(super) fills: u64,
     /// The sum of that over the busy peers, at its last search that found nothing.
     pub(super) peer_fills: u64,
@@ -60,21 +64,23 @@ pub(super) struct Processor {
     /// Its G has done something since it got the P, and so may be preempted.
     pub(super) has_acted: bool,
     pub(super) spinning: bool,
-    pub(super) owed: Owed,
+    pub(super) pending_wake: PendingWake,
     /// Entries that have gone stale since the last sweep, and those that it kept.
     pub(super) gone_stale: usize,
     pub(super) kept_by_sweep: usize,
-    pub(super) timers: Alarms,
+    pub(super) timers: Deadlines,
+    /// The nanoseconds that Gs have computed on it.
     pub(super) worked: u64,
-    /// Searches in a row that `has_work` sent it on in vain, and `changes` then.
-    pub(super) false_alarms: (usize, u64),
+    /// How many searches in a row found nothing after `has_work` said yes, and the value of
+    /// [`World::changes`] during them.
+    pub(super) fruitless_searches: (usize, u64),
 }
 
 /// Gs by the time when they are due.
-pub(super) type Alarms = BTreeSet<(u64, usize)>;
+pub(super) type Deadlines = BTreeSet<(u64, usize)>;
 
 pub(super) struct Goroutine {
-    pub(super) card: Arc<Card>,
+    pub(super) record: Arc<GRecord>,
     pub(super) cursor: Cursor,
     pub(super) work_left: Duration,
     pub(super) runnable_since: Option<u64>,
@@ -94,13 +100,14 @@ pub(super) struct World {
     pub(super) costs: Costs,
     pub(super) random: fastrand::Rng,
     /// Events by time, then by a random number that breaks ties.
-    agenda: BinaryHeap<Reverse<(u64, u32, Event)>>,
+    event_queue: BinaryHeap<Reverse<(u64, u32, Event)>>,
     /// The time of the current event.
     pub(super) now: u64,
     /// What the current event has cost so far.
     pub(super) spent: u64,
     /// What `Instant` virtual time zero is.
     epoch: Instant,
+    /// When the global queue's lock is next free.
     global_free_at: u64,
 
     pub(super) ps: Vec<Processor>,
@@ -111,8 +118,8 @@ pub(super) struct World {
     pub(super) idle: Vec<usize>,
     pub(super) retired: usize,
     pub(super) spinners: usize,
-    /// A thread without a P waits for the next timer or socket.
-    pub(super) watched: bool,
+    /// There is a polling M: a thread without a P that waits for the next timer or socket.
+    pub(super) has_polling_m: bool,
 
     pub(super) gs: Vec<Goroutine>,
     pub(super) runnable: usize,
@@ -120,8 +127,8 @@ pub(super) struct World {
     pub(super) most_alive: usize,
     pub(super) dropped: Arc<OnceLock<usize>>,
     /// The timers of all Ps together.
-    pub(super) timers: Alarms,
-    pub(super) sockets: Alarms,
+    pub(super) timers: Deadlines,
+    pub(super) sockets: Deadlines,
     semaphores: HashMap<u32, Semaphore>,
 
     pub(super) events: u64,
@@ -138,7 +145,7 @@ impl World {
         Self {
             costs: simulation.costs,
             random: fastrand::Rng::with_seed(simulation.seed),
-            agenda: BinaryHeap::new(),
+            event_queue: BinaryHeap::new(),
             now: 0,
             spent: 0,
             epoch: Instant::now(),
@@ -149,14 +156,14 @@ impl World {
             idle: Vec::new(),
             retired: 0,
             spinners: 0,
-            watched: false,
+            has_polling_m: false,
             gs: Vec::new(),
             runnable: 0,
             alive: 0,
             most_alive: 0,
             dropped: Arc::default(),
-            timers: Alarms::new(),
-            sockets: Alarms::new(),
+            timers: Deadlines::new(),
+            sockets: Deadlines::new(),
             semaphores: HashMap::new(),
             events: 0,
             changes: 0,
@@ -188,26 +195,33 @@ impl World {
     pub(super) fn use_global(&mut self) {
         let cost = nanos(self.costs.global);
         self.global_free_at = self.global_free_at.max(self.now).saturating_add(cost);
-        self.spent = (self.spent.saturating_add(cost)).max(self.global_free_at - self.now);
+        let uncontended = self.spent.saturating_add(cost);
+        self.spent = uncontended.max(self.global_free_at - self.now);
     }
 
-    pub(super) fn book(&mut self, time: u64, event: Event) {
-        (self.agenda).push(Reverse((time, self.random.u32(..), event)));
+    pub(super) fn schedule(&mut self, time: u64, event: Event) {
+        self.event_queue
+            .push(Reverse((time, self.random.u32(..), event)));
     }
 
-    /// Books the P's next turn, for when the current one is paid and `delay` over.
+    /// Schedules the P's next turn, for `delay` after the current one has been paid for.
     pub(super) fn proceed(&mut self, p: usize, phase: Phase, delay: Duration) {
         let time = self.after(delay);
         (self.ps[p].phase, self.ps[p].next_turn) = (phase, time);
-        self.book(time, Event::Turn(p));
+        self.schedule(time, Event::Turn(p));
     }
 
     /// Moves the clock to the next event.
     pub(super) fn advance(&mut self) -> Option<Event> {
-        let booked = self.agenda.peek().map(|Reverse((time, ..))| *time);
-        let (time, event) = match self.next_alarm() {
-            Some(alarm) if booked.is_none_or(|booked| alarm < booked) => (alarm, Event::Alarm),
-            _ => (self.agenda.pop()).map(|Reverse((time, _, event))| (time, event))?,
+        let scheduled = self.event_queue.peek().map(|Reverse((time, ..))| *time);
+        let (time, event) = match self.next_poller_wake() {
+            Some(due) if scheduled.is_none_or(|scheduled| due < scheduled) => {
+                (due, Event::PollerWakes)
+            }
+            _ => self
+                .event_queue
+                .pop()
+                .map(|Reverse((time, _, event))| (time, event))?,
         };
         (self.now, self.spent) = (self.now.max(time), 0);
         self.events += 1;
@@ -217,7 +231,7 @@ impl World {
     pub(super) fn create(&mut self, script: &Script) -> usize {
         let index = self.gs.len();
         self.gs.push(Goroutine {
-            card: Arc::new(Card {
+            record: Arc::new(GRecord {
                 index,
                 priority: script.priority,
                 deadline: script.deadline.map(|delay| self.instant(self.after(delay))),
@@ -245,7 +259,7 @@ impl World {
     }
 
     pub(super) fn entry_for(&self, g: usize) -> VirtualG {
-        VirtualG::new(&self.gs[g].card, self.gs[g].last_processor)
+        VirtualG::new(&self.gs[g].record, self.gs[g].last_processor)
     }
 
     /// Gives the P to a G whose entry has been claimed.
@@ -254,30 +268,31 @@ impl World {
         let since = self.gs[g].runnable_since.take();
         let waited = self.time() - since.expect("a live entry stands for a runnable G");
         self.waits.push(waited);
-        if self.gs[g].card.priority > 0 {
+        if self.gs[g].record.priority > 0 {
             self.urgent_waits.push(waited);
         }
         self.runnable -= 1;
         self.report.runs += 1;
         self.spend(self.costs.switch);
-        self.seat(p, g);
+        self.resume_on(p, g);
     }
 
-    pub(super) fn seat(&mut self, p: usize, g: usize) {
+    /// Has `p` go on with `g` at its next turn.
+    pub(super) fn resume_on(&mut self, p: usize, g: usize) {
         let before = self.gs[g].last_processor.replace(p);
         self.report.migrations += u64::from(before.is_some_and(|before| before != p));
         self.ps[p].has_acted = false;
         self.proceed(p, Phase::Running(g), Duration::ZERO);
     }
 
-    /// Returns the G that has joined it.
+    /// Ends `g`, and returns the G that waits to join it.
     pub(super) fn end(&mut self, g: usize) -> Option<usize> {
         let now = self.instant(self.now);
         let goroutine = &mut self.gs[g];
         goroutine.ended = true;
         (goroutine.cursor, goroutine.children) = Default::default();
         self.alive -= 1;
-        let late = goroutine.card.deadline.is_some_and(|due| due < now);
+        let late = goroutine.record.deadline.is_some_and(|due| due < now);
         self.report.missed_deadlines += u64::from(late);
         self.report.elapsed = Duration::from_nanos(self.now);
         goroutine.joiner.take()
@@ -301,6 +316,7 @@ impl World {
         left.is_some()
     }
 
+    /// Removes the timers of `owner` that are due, and returns their Gs.
     pub(super) fn due_timers(&mut self, owner: usize) -> Vec<usize> {
         let now = self.time();
         let due = take_due(&mut self.ps[owner].timers, now);
@@ -308,9 +324,9 @@ impl World {
         due.map(|(_, g)| g).collect()
     }
 
-    /// Nothing while a watcher waits in the poller: that one will see them.
+    /// The Gs whose sockets are ready. None while there is a polling M, which will see them.
     pub(super) fn ready_sockets(&mut self) -> Vec<usize> {
-        if self.watched {
+        if self.has_polling_m {
             return Vec::new();
         }
         let now = self.time();
@@ -344,6 +360,7 @@ impl World {
     pub(super) fn into_report(mut self) -> Report {
         let worked = || self.ps.iter().map(|p| Duration::from_nanos(p.worked));
         let (working, most) = (worked().sum::<Duration>(), worked().max());
+        let any_urgent = !self.urgent_waits.is_empty();
         Report {
             goroutines: self.gs.len() as u64,
             deadlocked: self.alive as u64,
@@ -353,13 +370,12 @@ impl World {
             },
             working,
             waits: Waits::of(&mut self.waits),
-            urgent_waits: (!self.urgent_waits.is_empty())
-                .then(|| Waits::of(&mut self.urgent_waits)),
+            urgent_waits: any_urgent.then(|| Waits::of(&mut self.urgent_waits)),
             ..self.report
         }
     }
 }
 
-fn take_due(alarms: &mut Alarms, now: u64) -> impl Iterator<Item = (u64, usize)> {
-    alarms.extract_if(..=(now, usize::MAX), |_| true)
+fn take_due(deadlines: &mut Deadlines, now: u64) -> impl Iterator<Item = (u64, usize)> {
+    deadlines.extract_if(..=(now, usize::MAX), |_| true)
 }

@@ -21,8 +21,8 @@ pub(crate) fn calls_of_live_run(
     slice: Duration,
     scenario: &Scenario,
 ) -> (Vec<Call>, Counters) {
-    let (watched, log) = Watched::new(policy, slice);
-    let runtime = runtime(watched, 1);
+    let (recorded, log) = Recorded::new(policy, slice);
+    let runtime = runtime(recorded, 1);
     scenario.replay(&runtime).unwrap();
     // The P may still be clearing stale entries away.
     while log.0.lock().unwrap().calls.last() != Some(&Call::HasWork) {
@@ -68,25 +68,25 @@ impl Log {
     }
 }
 
-pub(crate) struct Watched<Pol> {
+pub(crate) struct Recorded<Pol> {
     policy: Pol,
     slice: Duration,
     log: Log,
 }
 
-impl<Pol> Watched<Pol> {
+impl<Pol> Recorded<Pol> {
     pub(crate) fn new(policy: Pol, slice: Duration) -> (Self, Log) {
-        let watched = Self {
+        let recorded = Self {
             policy,
             slice,
             log: Log::default(),
         };
-        let log = watched.log.clone();
-        (watched, log)
+        let log = recorded.log.clone();
+        (recorded, log)
     }
 }
 
-impl<T: G, Pol: Policy<T>> Policy<T> for Watched<Pol> {
+impl<T: G, Pol: Policy<T>> Policy<T> for Recorded<Pol> {
     type Local = Pol::Local;
     type Remote = Pol::Remote;
 
@@ -106,9 +106,10 @@ impl<T: G, Pol: Policy<T>> Policy<T> for Watched<Pol> {
         m: &impl M,
     ) -> Option<T> {
         let found = self.policy.next(local, p, m)?;
-        match found.is_stale() {
-            true => self.log.push(Call::Stale(p.tick())),
-            false => self.log.push(Call::Next(p.tick(), self.log.number(&found))),
+        if found.is_stale() {
+            self.log.push(Call::Stale(p.tick()));
+        } else {
+            self.log.push(Call::Next(p.tick(), self.log.number(&found)));
         }
         Some(found)
     }
