@@ -28,7 +28,8 @@ impl<T: G> Policy<T> for WaitersFirst<T> {
         p.fire_timers(p.id(), |g, reason| self.enqueue(None, g, reason));
         let first = usize::from(p.tick() % 8 == 7); // Lane 1 must not starve.
         let mut lanes = self.0.lock().unwrap();
-        (lanes[first].pop_front()).or_else(|| lanes[1 - first].pop_front())
+        let preferred = lanes[first].pop_front();
+        preferred.or_else(|| lanes[1 - first].pop_front())
     }
     fn has_work<'a>(&self, _: &(), _: impl Iterator<Item = &'a ()>) -> bool {
         self.0.lock().unwrap().iter().any(|lane| !lane.is_empty())
