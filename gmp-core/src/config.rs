@@ -2,9 +2,10 @@
 
 use std::fmt;
 use std::io;
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use crate::context::{Kind, Support};
+use crate::context::StackKind;
 
 /// The most Ps that a runtime can have.
 pub const MAX_PROCS: usize = 4096;
@@ -80,21 +81,21 @@ pub(crate) fn check_procs(procs: usize) -> Result<usize, BuildError> {
     }
 }
 
+/// The number of Ps when the user sets none.
+pub(crate) fn default_procs() -> usize {
+    let cpus = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+    cpus.min(MAX_PROCS)
+}
+
 /// Settings that have been checked.
 pub(crate) struct Config {
     pub(crate) mode: Mode,
     /// Why the default is not private mode.
     pub(crate) fallback_reason: Option<&'static str>,
-    /// The slots of Gs without settings of their own.
-    pub(crate) slots: Kind,
+    /// The stacks of Gs without settings of their own.
+    pub(crate) stacks: StackKind,
     pub(crate) max_threads: usize,
     pub(crate) spare_thread_timeout: Duration,
     pub(crate) shutdown_grace: Duration,
     pub(crate) detects_deadlock: bool,
-}
-
-impl Config {
-    pub(crate) fn private(&self) -> Option<Support> {
-        self.slots.private
-    }
 }

@@ -1,47 +1,263 @@
-#![doc = include_str!("../README.md")]
+//! The mechanism of a G/M/P scheduler: Go's design, in Rust, with the run queues left to a
+//! [`Policy`].
+//!
+//! Most programs want the `gmp` crate, which composes this one with a policy, a monitor and a poller,
+//! and adds channels, locks and sockets. This page is for those who compose a scheduler of their own,
+//! or want to know how one works.
+//!
+//! ```
+//! let runtime = gmp_core::Builder::new(gmp_policy::Go::new())
+//!     .monitor(gmp_sysmon::RuntimeMonitor::default())
+//!     .procs(2)
+//!     .build()?;
+//! let answer = runtime.run(|| {
+//!     let child = gmp_core::spawn(|| 6 * 7);
+//!     child.join().unwrap()
+//! });
+//! assert_eq!(answer, 42);
+//! # Ok::<(), gmp_core::BuildError>(())
+//! ```
+//!
+//! # G, M and P
+//!
+//! - A **G** is a goroutine: a closure and, from its first run, a stack. There may be millions.
+//! - An **M** is a kernel thread. It runs one G at a time, and the scheduler in between.
+//! - A **P** is what an M must hold to run Gs. It carries a run queue, timers and free stacks. There is
+//!   usually one for each core.
+//!
+//! ```text
+//!   global queue:  G G G                 waiting, in no queue:  G G G G G
+//!
+//!   P0  runnext G   queue G G G          P1  runnext -   queue G          P2  idle
+//!   |                                    |
+//!   M1  runs a G                         M2  runs a G         M3  blocked in a call, with its G
+//!                                                             M4  asleep, or in the poller
+//! ```
+//!
+//! M and P are two things so that a thread can block without holding up the Gs that are queued behind
+//! it: the P just moves to another M. An M whose P runs dry *steals* from other Ps' queues, and is a
+//! *spinner* while it looks. *Runnext* is a place on each P for the G that was spawned or woken last,
+//! which runs before the queue while its data is still in the cache.
+//!
+//! The core keeps the states, the switch, and the sleep and wake-up of threads. Three traits supply
+//! the rest:
+//!
+//! | trait | decides | the standard one |
+//! |---|---|---|
+//! | [`Policy`] | where a runnable G goes, and which runs next | `gmp-policy` |
+//! | [`Monitor`] | when to take a P from a G that blocks or hogs | `gmp-sysmon` |
+//! | [`Poller`] | which Gs the network has made ready | `gmp-netpoll` |
+//!
+//! # The life of one goroutine
+//!
+//! The steps below are those under Go's policy. Each names its function, and links to its file.
+//!
+//! **It is spawned.** [`spawn`] takes a free record and stores the closure in it (`create` in
+//! [goroutine/task.rs]). The M puts the G in its P's runnext, and moves the G that was there to the
+//! queue (`queue_and_wake` in [machine/calls.rs]). If a P is idle and no M spins, it wakes one
+//! (`wake_any` in [protocol/idle.rs]). The parent goes on running.
+//!
+//! **It runs.** Each M with a P is in the one loop (`schedule` in [machine/schedule.rs]). It asks the
+//! policy for a G (`find_runnable` in [machine/search.rs]), gives that G a stack if it has none
+//! (`execute` in [machine/execute.rs]), and switches to it (`resume` in [context/switch.rs]). The
+//! outermost frame of that stack calls the closure (`run_goroutine` in [goroutine/task.rs]).
+//!
+//! **It waits**, say on a channel. The channel keeps the G's [`Waker`] and calls [`park`], which
+//! switches back to the loop (`park_for` in [api/park.rs]). The M marks the G as waiting (`park` in
+//! [goroutine/record.rs]), and runs another. If that one is in runnext, the M switches straight to it,
+//! without the policy (`claim_direct` in [machine/schedule.rs]).
+//!
+//! **It is woken.** The sender calls [`Waker::wake`], which makes the G runnable (`wake` in
+//! [protocol/g_status.rs]). The sender's M then queues it as it would a new G, and the sender goes on
+//! running. A thread that has no P uses the global queue (`inject` in [sched/mod.rs]). Timers and the
+//! poller wake Gs during a search (`queue_woken` in [machine/search.rs]).
+//!
+//! **It blocks its thread.** With [`syscall`] it *announces* the call, and the M keeps its P in a state
+//! from which anybody may take it (`enter_syscall` in [machine/calls.rs]). If the call lasts, the
+//! monitor takes the P and hands it to another M (`retake` in [sched/mod.rs]). It does the same to a
+//! thread that blocks unannounced ([protocol/p_status.rs]). Afterwards the G needs a P again: its old
+//! one, an idle one, or a turn in the global queue (`after_retake` in [machine/schedule.rs]).
+//!
+//! **It hogs the CPU.** After a time slice the [monitor] asks it to yield, which it does at its next
+//! *checkpoint*: a wait, a spawn, an announced call, or a call of [`checkpoint`]. If it does not, the monitor retakes its P as above. If it goes on computing
+//! even so, a signal puts its thread to sleep until a P picks the G again ([machine/suspend.rs]).
+//!
+//! **It ends.** It stores its result and switches to the loop for the last time (`run_goroutine` in
+//! [goroutine/task.rs]). The M keeps its stack for the next G, and switches straight to the G that
+//! waits in [`JoinHandle::join`], if one does.
+//!
+//! When an M finds no G, it puts its P on the idle list and sleeps (`wait_for_p` in [machine/mod.rs]).
+//! [protocol/idle.rs] argues why it never sleeps through work.
+//!
+//! # Where to change what
+//!
+//! | to change | go to |
+//! |---|---|
+//! | which queue a G joins, the order of the search, stealing | [`Policy::enqueue`], [`Policy::next`] |
+//! | whether a spawn or a wake-up uses runnext, and whether `join` runs its child | [`Policy::uses_run_next`], [`Policy::join_runs_child`] |
+//! | whether queueing a G wakes an idle P | the [`Wake`](policy::Wake) that `enqueue` returns |
+//! | the length of a time slice | [`Policy::time_slice`] |
+//! | how soon a hog or a blocked thread loses its P | your [`Monitor`], or gmp-sysmon's `Config` |
+//! | whether an announced call keeps its P at first | [`blocking`] in place of [`syscall`]; for all calls, the monitor's [`Duty`](monitor::Duty) |
+//! | whether a hog is suspended by signal | gmp-sysmon's `RuntimeMonitor::without_suspension` |
+//! | what Gs can wait for | a new wait on [`park`] and [`Waker`], as `gmp`'s channels are; or your [`Poller`] |
+//!
+//! Anything else about what follows a G that stops is in the loop. For instance, a child runs only
+//! once its parent stops or a thief takes it. To run it first, `spawn` would switch with a new
+//! `SwitchReason`, for which the loop queues the parent and switches straight to the child.
+//!
+//! # The layers of the source
+//!
+//! Each module names only those below it. `tests/layers.rs` checks that, and lists the few exceptions,
+//! which are there because a G, its stack, its M and its scheduler must point to each other.
+//!
+//! | module | holds |
+//! |---|---|
+//! | `api` | what users call: `spawn`, `park`, `syscall`, `Runtime` |
+//! | [`diag`] | dumps, deadlock detection, recording |
+//! | `machine` | **M**: the loop, the search, and what an M does for its G |
+//! | `sched` | what all Ms share: the idle lists, the threads, resizing, shutdown |
+//! | `processor` | **P**: runnext, the time slice, timers |
+//! | [`monitor`], `poller` | two of the three traits |
+//! | `stats`, `config` | counters and events; settings |
+//! | `goroutine` | **G**: its record, its closure and result, its waker |
+//! | `context` | stacks, and the switch |
+//! | `tls` | thread-locals of a G's own, which make it safe to move a G between threads |
+//! | [`policy`] | the third trait |
+//! | `protocol` | the state machines that loom checks |
+//! | `util` | small tools |
+//!
+//! # Go's names
+//!
+//! | in Go | here | in |
+//! |---|---|---|
+//! | `g` | `Goroutine` | [goroutine/record.rs] |
+//! | `m` | `Machine` | [machine/mod.rs] |
+//! | `p` | `Processor` | [processor/mod.rs] |
+//! | `sched` | `Scheduler` | [sched/mod.rs] |
+//! | `g0`, `gogo` | `Switcher` | [context/switch.rs] |
+//! | `mcall` | `switch_to_machine` | [context/switch.rs] |
+//! | `getg` | `with_goroutine` | [context/switch.rs] |
+//! | `systemstack` | `on_machine_tls` | [context/switch.rs] |
+//! | `casgstatus` | `GStatus` | [protocol/g_status.rs] |
+//! | `newproc` | `spawn` | [api/spawn.rs] |
+//! | `newproc1` | `create` | [goroutine/task.rs] |
+//! | `goexit0` | `finish` | [machine/schedule.rs] |
+//! | `gfget`, `gfput` | `GCache` | [goroutine/cache.rs] |
+//! | `stackalloc`, `stackfree` | `StackCache` | [context/pool.rs] |
+//! | `schedule` | `schedule` | [machine/schedule.rs] |
+//! | `findRunnable` | `find_runnable` | [machine/search.rs] |
+//! | `runqget`, `runqsteal`, `stealWork` | `next` | [policy.rs] |
+//! | `execute` | `execute` | [machine/execute.rs] |
+//! | `runnext` | `RunNext` | [goroutine/record.rs] |
+//! | `schedtick`, `inheritTime` | `TimeSlice` | [processor/time_slice.rs] |
+//! | `Gosched` | `yield_now` | [api/park.rs] |
+//! | `gopark` | `park` | [api/park.rs] |
+//! | `park_m` | `park` | [machine/schedule.rs] |
+//! | `goready` | `wake` | [goroutine/waker.rs] |
+//! | `ready` | `ready` | [machine/calls.rs] |
+//! | `runqput` | `queue` | [machine/calls.rs] |
+//! | `injectglist`, `globrunqput` | `inject` | [sched/mod.rs] |
+//! | `wakep` | `wake_any` | [protocol/idle.rs] |
+//! | `startm` | `start_machine` | [protocol/idle.rs] |
+//! | `stopm` | `stop_machine` | [protocol/idle.rs] |
+//! | `resetspinning` | `stop_spinning` | [protocol/idle.rs] |
+//! | `newm`, `templateThread` | `new_machine` | [machine/spawner.rs] |
+//! | `mstart` | `main` | [machine/mod.rs] |
+//! | `acquirep` | `acquire` | [machine/mod.rs] |
+//! | `releasep` | `release` | [machine/mod.rs] |
+//! | `procPin` | `pin_p` | [machine/mod.rs] |
+//! | `handoffp` | `hand_off` | [sched/mod.rs] |
+//! | `entersyscall`, `entersyscallblock` | `enter_syscall` | [machine/calls.rs] |
+//! | `exitsyscall` | `exit_syscall` | [machine/calls.rs] |
+//! | `exitsyscallTryGetP` | `try_get_p` | [machine/mod.rs] |
+//! | `sysmon` | `Monitor` | [monitor.rs] |
+//! | `retake` | `retake` | [sched/mod.rs] |
+//! | `preemptone` | `ask_to_yield` | [monitor.rs] |
+//! | `doSigPreempt` | `try_suspend` | [machine/suspend.rs] |
+//! | `LockOSThread` | `lock_os_thread` | [api/thread.rs] |
+//! | `startlockedm` | `pass_on` | [machine/execute.rs] |
+//! | `netpoll` | `poll_network` | [sched/netpoll.rs] |
+//! | `timers` | `Timers` | [processor/timers.rs] |
+//! | `procresize` | `resize` | [sched/resize.rs] |
+//! | `checkdead` | `wait_or_report_deadlock` | [diag/deadlock.rs] |
+//!
+//! # Features
+//!
+//! - `backtrace` (default): the stacks of parked goroutines in a dump. Without it, a dump says that
+//!   they are left out.
+//! - `jitter`: random delays where threads race, for a stress test.
+//!
+//! [api/park.rs]: ../src/gmp_core/api/park.rs.html
+//! [api/spawn.rs]: ../src/gmp_core/api/spawn.rs.html
+//! [api/thread.rs]: ../src/gmp_core/api/thread.rs.html
+//! [context/pool.rs]: ../src/gmp_core/context/pool.rs.html
+//! [context/switch.rs]: ../src/gmp_core/context/switch.rs.html
+//! [diag/deadlock.rs]: ../src/gmp_core/diag/deadlock.rs.html
+//! [goroutine/cache.rs]: ../src/gmp_core/goroutine/cache.rs.html
+//! [goroutine/record.rs]: ../src/gmp_core/goroutine/record.rs.html
+//! [goroutine/task.rs]: ../src/gmp_core/goroutine/task.rs.html
+//! [goroutine/waker.rs]: ../src/gmp_core/goroutine/waker.rs.html
+//! [machine/calls.rs]: ../src/gmp_core/machine/calls.rs.html
+//! [machine/execute.rs]: ../src/gmp_core/machine/execute.rs.html
+//! [machine/mod.rs]: ../src/gmp_core/machine/mod.rs.html
+//! [machine/schedule.rs]: ../src/gmp_core/machine/schedule.rs.html
+//! [machine/search.rs]: ../src/gmp_core/machine/search.rs.html
+//! [machine/spawner.rs]: ../src/gmp_core/machine/spawner.rs.html
+//! [machine/suspend.rs]: ../src/gmp_core/machine/suspend.rs.html
+//! [monitor.rs]: ../src/gmp_core/monitor.rs.html
+//! [policy.rs]: ../src/gmp_core/policy.rs.html
+//! [processor/mod.rs]: ../src/gmp_core/processor/mod.rs.html
+//! [processor/time_slice.rs]: ../src/gmp_core/processor/time_slice.rs.html
+//! [processor/timers.rs]: ../src/gmp_core/processor/timers.rs.html
+//! [protocol/g_status.rs]: ../src/gmp_core/protocol/g_status.rs.html
+//! [protocol/idle.rs]: ../src/gmp_core/protocol/idle.rs.html
+//! [protocol/p_status.rs]: ../src/gmp_core/protocol/p_status.rs.html
+//! [sched/mod.rs]: ../src/gmp_core/sched/mod.rs.html
+//! [sched/netpoll.rs]: ../src/gmp_core/sched/netpoll.rs.html
+//! [sched/resize.rs]: ../src/gmp_core/sched/resize.rs.html
 
-mod barrier;
-mod builder;
+#![deny(unsafe_code)]
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
+
+mod api;
 mod config;
 mod context;
-mod counters;
 pub mod diag;
 mod goroutine;
-mod host;
-mod jitter;
-mod join;
-mod local;
+mod machine;
 pub mod monitor;
 pub mod policy;
 mod poller;
+mod processor;
 mod protocol;
-mod runtime;
-mod runtime_handle;
 mod sched;
-mod spawn;
-mod syscall;
-mod thread_lock;
+mod stats;
+mod tls;
 mod util;
-mod wait;
-mod waker;
 
-pub use builder::Builder;
+pub use api::builder::Builder;
+pub use api::park::{
+    NoSuspend, checkpoint, park, park_until, park_with, sleep, sleep_until, yield_now,
+};
+pub use api::runtime::{Runtime, RuntimeHandle};
+pub use api::spawn::{
+    GoroutineBuilder, JoinHandle, SpawnError, current_id, enclosing_id, in_goroutine, spawn,
+};
+pub use api::syscall::{blocking, syscall};
+pub use api::thread::{
+    ThreadLock, goroutine_local, lock_os_thread, trim_slots, with_os_thread_locals,
+};
 pub use config::{BuildError, MAX_PROCS, MAX_STACK_SIZE, MIN_STACK_SIZE, Mode};
-pub use context::{spawn_helper_thread, trim_slots};
-pub use counters::Counters;
-pub use goroutine::Runnable;
-#[cfg(feature = "jitter")]
-pub use jitter::{jitter_point, set_jitter};
-pub use join::{Aborted, JoinHandle};
-pub use local::goroutine_local;
+pub use context::spawn_helper_thread;
+pub use goroutine::{Aborted, Runnable, Waker};
 pub use monitor::Monitor;
 pub use policy::Policy;
 pub use poller::Poller;
-pub use protocol::status::State;
-pub use runtime::Runtime;
-pub use runtime_handle::RuntimeHandle;
-pub use spawn::{GoroutineBuilder, SpawnError, current_id, in_goroutine, spawn};
-pub use syscall::{blocking, syscall, with_os_thread_locals};
-pub use thread_lock::{ThreadLock, lock_os_thread};
-pub use wait::{NoSuspend, checkpoint, park, park_until, park_with, sleep, sleep_until, yield_now};
-pub use waker::Waker;
+pub use protocol::g_status::State;
+pub use stats::Counters;
+#[cfg(feature = "jitter")]
+pub use util::jitter::{jitter_point, set_jitter};

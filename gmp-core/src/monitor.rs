@@ -1,12 +1,31 @@
 //! The seam for a monitor: Go's `sysmon`.
 //!
-//! Without one, a goroutine keeps its P until it calls the runtime. A monitor
-//! watches each [`Worker`] and takes Ps back in three steps: it
-//! [asks](Worker::ask_to_yield), [retakes](Worker::retake), and
-//! [suspends](Worker::try_suspend). The core does each step safely; the monitor
-//! decides when.
+//! Without one, a goroutine keeps its P until it waits, yields or announces a call. A monitor is a thread without a
+//! P that looks at each M, as a [`Worker`], many times in each time slice. Go's compiler plants
+//! preemption checks, and its library announces each system call. Rust does neither, so a P is taken
+//! back in up to three steps:
 //!
-//! A monitor need not do all of that. The core does whatever [`Duty`] the monitor does not take.
+//! 1. **[Ask](Worker::ask_to_yield).** A goroutine that has used its time slice is flagged. It
+//!    yields at its next *checkpoint*: a wait, a spawn, an announced call, or a call of
+//!    [`checkpoint`](crate::checkpoint). `gmp`'s channels and locks make that call too.
+//! 2. **[Retake](Worker::retake).** If it does not answer, or its thread is blocked, its P is handed
+//!    to another M. The goroutine goes on without a P, and looks for one at its next checkpoint.
+//! 3. **[Suspend](Worker::try_suspend).** If it goes on computing, a signal puts its thread to sleep,
+//!    and it is queued like any other. This keeps the cores in use down to the number of Ps.
+//!
+//! The core does each step safely, and the monitor decides when. gmp-sysmon has the standard one.
+//! In each round it reads every worker's [`Activity`], and compares that with the round before. The
+//! core cannot tell a blocked thread from a computing one, so the monitor asks the kernel:
+//!
+//! | it sees | and | so it |
+//! |---|---|---|
+//! | `Syscall`, in the same call | work waits, or the call is long | retakes |
+//! | `Running`, in the same slice | the kernel has the thread asleep | retakes |
+//! | `Running`, in the same slice | a whole time slice has passed | asks, and a little later retakes |
+//! | `Detached` | the thread uses CPU | signals it, to suspend it |
+//! | `Detached` | the thread is asleep | leaves it alone |
+//!
+//! A monitor need not do it all: the core does whatever [`Duty`] the monitor does not take.
 
 use std::any::Any;
 use std::fmt;
@@ -16,14 +35,10 @@ use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use crate::context::with_context;
-use crate::diag::{PreemptStep, note_monitor_thread};
-use crate::goroutine::Entry;
-use crate::host::Anchor;
-use crate::policy::Reason;
-use crate::protocol::status::Ticket;
-use crate::sched::Thread;
-use crate::util::lock;
+use crate::machine::MachineShared;
+use crate::sched::WeakScheduler;
+use crate::stats::{PreemptStep, note_monitor_thread};
+use crate::util::clock;
 
 /// Watches a runtime's threads. A panic in any method aborts the process.
 ///
@@ -41,9 +56,9 @@ use crate::util::lock;
 /// static THREADS: AtomicUsize = AtomicUsize::new(0);
 ///
 /// /// Takes no P back. One that does keeps each `Worker`, and looks at it from a thread.
-/// struct Census;
+/// struct Counter;
 ///
-/// impl Monitor for Census {
+/// impl Monitor for Counter {
 ///     fn start(&self, _: Watched) -> std::io::Result<()> {
 ///         Ok(())
 ///     }
@@ -55,10 +70,11 @@ use crate::util::lock;
 ///     fn stop(&self) {}
 /// }
 ///
-/// gmp::Builder::new().monitor(Census).build()?.run(|| ());
+/// gmp::Builder::new().monitor(Counter).build()?.run(|| ());
 /// assert!(THREADS.load(Relaxed) > 0);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
+#[doc(alias = "sysmon")]
 pub trait Monitor: Send + Sync + 'static {
     /// Begins to watch, before the runtime has any M.
     ///
@@ -107,7 +123,7 @@ impl Duties {
 /// A runtime as its monitor sees it.
 #[derive(Clone)]
 pub struct Watched {
-    pub(crate) runtime: Anchor,
+    pub(crate) scheduler: WeakScheduler,
     pub(crate) time_slice: Duration,
 }
 
@@ -115,7 +131,7 @@ impl Watched {
     /// Tells the core to leave `duty` to the monitor from now on. Call it in [`Monitor::start`], so
     /// that a monitor which wraps yours takes the duty too.
     pub fn take_duty(&self, duty: Duty) {
-        self.runtime.call(|runtime| runtime.duties().add(duty));
+        self.scheduler.call(|s| s.duties().add(duty));
     }
 
     /// The policy's time slice.
@@ -126,30 +142,29 @@ impl Watched {
     /// Whether every P is idle.
     pub fn is_idle(&self) -> bool {
         note_monitor_thread();
-        self.runtime
-            .call(|r| r.idle_processors() >= r.procs())
+        self.scheduler
+            .call(|s| s.idle().idle_count() >= s.procs())
             .unwrap_or(true)
     }
 
     /// Whether new work would start at once, on an idle P or a spinner's.
     pub fn has_spare(&self) -> bool {
-        self.runtime
-            .call(|r| r.idle_processors() + r.spinners() > 0)
+        self.scheduler
+            .call(|s| s.idle().idle_count() + s.idle().spinners() > 0)
             .unwrap_or(true)
     }
 
     /// Polls the network and queues what is ready, if nobody has for `period`.
     /// Call it in each round: it also moves the clock by which a dump times waits.
     pub fn poll_if_neglected(&self, period: Duration) {
-        crate::diag::clock::advance();
-        self.runtime
-            .call(|runtime| runtime.poll_if_neglected(period));
+        clock::advance();
+        self.scheduler.call(|s| s.poll_if_neglected(period));
     }
 
     /// Sets the number of Ps to the CPUs available now, unless the user set it.
     /// This reads several files.
     pub fn follow_cpu_count(&self) {
-        self.runtime.call(|runtime| runtime.follow_cpu_count());
+        self.scheduler.call(|s| s.follow_cpu_count());
     }
 }
 
@@ -157,7 +172,8 @@ impl Watched {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Activity {
-    /// It runs no goroutine, or is in an announced call without a P.
+    /// There is nothing to do about it: it runs no goroutine, or is in an announced call without a P,
+    /// or has no P and must not be suspended because the runtime is short of threads.
     Idle,
     /// It runs a goroutine, with a P.
     #[non_exhaustive]
@@ -180,27 +196,30 @@ pub enum Activity {
 /// An M as its monitor sees it.
 #[derive(Clone)]
 pub struct Worker {
-    pub(crate) runtime: Anchor,
-    pub(crate) thread: Arc<Thread>,
+    pub(crate) scheduler: WeakScheduler,
+    pub(crate) machine: Arc<MachineShared>,
 }
 
+// The methods that suspend it are in `machine/suspend.rs`.
 impl Worker {
     /// What it was doing a moment ago.
     pub fn activity(&self) -> Activity {
         note_monitor_thread();
-        let thread = &self.thread;
-        if !thread.runs_goroutine.load(Relaxed) {
+        let machine = &self.machine;
+        if !machine.runs_goroutine.load(Relaxed) {
             return Activity::Idle;
         }
-        let honoured = |permit| self.runtime.call(|r| r.honours(permit)) == Some(true);
-        let slice = thread.slice.load(Relaxed);
-        match (thread.permit().is_some_and(honoured), thread.syscall()) {
+        let is_valid = |token| self.scheduler.call(|s| s.is_valid(token)) == Some(true);
+        let lacks_threads = || self.scheduler.call(|s| s.idle().lacks_threads()) == Some(true);
+        let slice = machine.slice.load(Relaxed);
+        match (
+            machine.holder.token().is_some_and(is_valid),
+            machine.syscall(),
+        ) {
             (true, None) => Activity::Running { slice },
             (true, Some(call)) => Activity::Syscall { slice, call },
-            // Suspending it would leave a P with no thread to run on.
-            (false, None) if self.runtime.call(|r| r.lacks_threads()) == Some(true) => {
-                Activity::Idle
-            }
+            // At the thread limit, suspending it would leave no thread to run the P.
+            (false, None) if lacks_threads() => Activity::Idle,
             (false, None) => Activity::Detached,
             (false, Some(_)) => Activity::Idle,
         }
@@ -208,91 +227,31 @@ impl Worker {
 
     /// Whether a goroutine or a due timer could use its P. This asks the policy.
     pub fn work_waits(&self) -> bool {
-        let waits = |permit| self.runtime.call(|r| r.work_waits_for(permit)) == Some(true);
-        self.thread.permit().is_some_and(waits)
+        let has_work = |p| self.scheduler.call(|s| s.has_work_for(p)) == Some(true);
+        self.machine.processor().is_some_and(has_work)
     }
 
-    /// Makes its goroutine yield at the next runtime call or checkpoint.
+    /// Makes its goroutine yield at the next [checkpoint](self): Go's `preemptone`.
+    #[doc(alias = "preemptone")]
     pub fn ask_to_yield(&self) {
         note_monitor_thread();
-        let processor = self.thread.permit().map(|permit| permit.processor());
-        (self.runtime).call(|r| {
-            r.observer()
-                .preempt(processor, self.thread.id, PreemptStep::Ask)
-        });
-        self.thread.ask_to_yield();
+        self.observe(self.machine.processor(), PreemptStep::Ask);
+        self.machine.ask_to_yield();
     }
 
-    /// Gives its P to another M. False if it has none or is in a runtime call.
+    /// Takes its P and hands that to another M: Go's `retake`, which calls `handoffp`. Returns false if
+    /// it has none, or is running scheduler code just now.
     ///
     /// A goroutine that was [asked to yield](Self::ask_to_yield) first comes back to the policy as
-    /// [`Reason::Preempted`]. Any other is taken to have blocked, and comes as [`Reason::Syscall`].
+    /// [`Preempted`](crate::policy::Reason::Preempted). Any other is taken to have blocked, and comes as [`Syscall`](crate::policy::Reason::Syscall).
+    #[doc(alias = "handoffp")]
     pub fn retake(&self) -> bool {
-        self.runtime.call(|runtime| runtime.retake(&self.thread)) == Some(true)
+        self.scheduler.call(|s| s.retake(&self.machine)) == Some(true)
     }
 
-    /// Makes the goroutine of a [detached](Activity::Detached) M runnable where
-    /// it stands. False on another thread, in the runtime, or under a
-    /// [`NoSuspend`](crate::NoSuspend). Async-signal-safe.
-    ///
-    /// # Safety
-    /// Call it from a signal handler. After `true`, that
-    /// handler must not return until the closure given to
-    /// [`queue_suspended`](Self::queue_suspended) is called, or
-    /// [`try_self_wake`](Self::try_self_wake) succeeds.
-    pub unsafe fn try_suspend(&self) -> bool {
-        with_context(|context| {
-            let Some(context) = context.filter(|context| context.may_be_suspended(&self.thread))
-            else {
-                return false;
-            };
-            let Ok(mut unqueued) = self.thread.suspension.unqueued.try_lock() else {
-                return false;
-            };
-            if self.thread.permit().is_some() || unqueued.is_some() {
-                return false;
-            }
-            // SAFETY: the caller keeps the thread in the handler until a claim.
-            let ticket = unsafe { context.tenant.suspend_under(&self.thread) };
-            self.thread.suspension.ticket.store(ticket.0, Relaxed);
-            *unqueued = Some(Entry::open(context.tenant.goroutine(), ticket));
-            true
-        })
-    }
-
-    /// Queues the goroutine of a suspended M. Whichever M picks it gives this
-    /// one its P and calls `resume`, which must not block.
-    pub fn queue_suspended(&self, resume: impl FnOnce() + Send + 'static) {
-        let suspension = &self.thread.suspension;
-        let Some(entry) = lock(&suspension.unqueued).take() else {
-            return;
-        };
-        // Nothing allocates or frees under this lock: the suspended thread may
-        // hold the allocator's, and whoever resumes it takes this one.
-        let resume: Box<dyn FnOnce() + Send> = Box::new(resume);
-        let _unused = lock(&suspension.resume).replace(resume);
-        let processor = entry.goroutine().last_processor();
-        (self.runtime).call(|r| {
-            r.observer()
-                .preempt(processor, self.thread.id, PreemptStep::Suspend)
-        });
-        entry.send_to_runtime(Reason::Preempted);
-    }
-
-    /// Ends a suspension without a P, and voids its queue entry. False if an M
-    /// has picked that entry, and is about to resume it. Async-signal-safe.
-    ///
-    /// # Safety
-    /// Call it from the handler in which `try_suspend` succeeded.
-    pub unsafe fn try_self_wake(&self) -> bool {
-        let suspension = &self.thread.suspension;
-        let ticket = Ticket(suspension.ticket.load(Relaxed));
-        let woken = with_context(|context| context.is_some_and(|c| c.tenant.wake_itself(ticket)));
-        // If the lock is held, the monitor is taking the entry itself.
-        if woken && let Ok(mut unqueued) = suspension.unqueued.try_lock() {
-            *unqueued = None;
-        }
-        woken
+    pub(crate) fn observe(&self, processor: Option<usize>, step: PreemptStep) {
+        self.scheduler
+            .call(|s| s.observer().preempt(processor, self.machine.id, step));
     }
 }
 
@@ -305,7 +264,7 @@ impl fmt::Debug for Watched {
 impl fmt::Debug for Worker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Worker")
-            .field("id", &self.thread.id)
+            .field("id", &self.machine.id)
             .finish_non_exhaustive()
     }
 }

@@ -1,13 +1,24 @@
 //! The seam between mechanism and policy.
 //!
-//! The core keeps all that can hang a program: states, parking, sleeping
-//! threads and their wake-ups. A [`Policy`] owns the run queues and decides
-//! where a runnable G goes, whom to wake for it, and which G runs next. It sees
-//! the scheduler only through [`G`], [`P`] and [`M`], so the same source runs
-//! in the live runtime and against fakes in a unit test.
+//! The core has the states of Gs and Ps, parking, and the sleep and wake-up of threads. A [`Policy`]
+//! owns the run queues, and decides four things:
 //!
-//! A policy may be slow or unfair, but cannot be unsound. It runs where there
-//! is no current goroutine, and a panic in it aborts the process.
+//! | question | method | in Go |
+//! |---|---|---|
+//! | Where does a runnable G go? | [`enqueue`](Policy::enqueue), [`uses_run_next`](Policy::uses_run_next) | `runqput`, `globrunqput`, `injectglist` |
+//! | Whom does that wake? | the [`Wake`] that `enqueue` returns | `wakep` |
+//! | Which G runs next? | [`next`](Policy::next) | `findRunnable`, `runqget`, `runqsteal` |
+//! | Is any work left? | [`has_work`](Policy::has_work) | `runqempty` |
+//!
+//! It sees the scheduler only through [`G`], [`P`] and [`M`], so the same source runs in the live
+//! runtime, in a simulator, and against fakes in a unit test. gmp-policy has Go's policy and others.
+//!
+//! *Runnext* is a place on each P for one G, which the core keeps so that a wake-up need not call the
+//! policy. The policy says which Gs go there, and when in its search they come out.
+//!
+//! A policy cannot be unsound. It can be slow or unfair, and it can strand a G: by keeping it for
+//! ever, or by a wrong answer from `has_work`. It runs where there is no current goroutine, and a
+//! panic in it aborts the process.
 
 use std::time::{Duration, Instant};
 
@@ -83,8 +94,9 @@ pub trait P {
     /// How many Ps there are.
     fn count(&self) -> usize;
 
-    /// How many time slices it has begun. A G from the run-next slot inherits
+    /// How many time slices it has begun: Go's `schedtick`. A G from runnext inherits
     /// the slice before it and does not count.
+    #[doc(alias = "schedtick")]
     fn tick(&self) -> u64;
 
     /// The number of every other P, once each, in a new random order.
@@ -96,16 +108,17 @@ pub trait P {
     /// The shared half of that P's queues.
     fn remote(&self, peer: usize) -> &Self::Remote;
 
-    /// Empties its own run-next slot.
+    /// Empties its own runnext.
+    #[doc(alias = "runnext")]
     fn take_next(&self) -> Option<Self::G>;
 
-    /// Takes the G in a peer's run-next slot, if it is still there after
+    /// Takes the G in a peer's runnext, if it is still there after
     /// `grace`. The peer is usually about to run it, with a warm cache. A
     /// grace of over 1 ms counts as 1 ms.
     fn steal_next(&self, peer: usize, grace: Duration) -> Option<Self::G>;
 
     /// Fires the due timers of the P numbered `owner`. Each G that they wake
-    /// goes to this P's run-next slot or to `enqueue`. True if there were any.
+    /// goes to this P's runnext or to `enqueue`. True if there were any.
     fn fire_timers(&self, owner: usize, enqueue: impl FnMut(Self::G, Reason) -> Wake) -> bool;
 
     /// Polls the network without blocking, unless another M is at it. Each
@@ -135,9 +148,11 @@ pub trait M {
     fn is_spinning(&self) -> bool;
 
     /// Makes it a spinner until its search ends.
+    #[doc(alias = "becomeSpinning")]
     fn start_spinning(&self);
 
     /// How many spinners there are.
+    #[doc(alias = "nmspinning")]
     fn spinners(&self) -> usize;
 
     /// How many Ps are not idle.
@@ -170,7 +185,7 @@ pub enum Reason {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Event {
-    /// It took Gs from a peer's queue. The core notes run-next steals itself.
+    /// It took Gs from a peer's queue. The core notes runnext steals itself.
     Stole {
         /// The peer.
         from: usize,
@@ -181,9 +196,10 @@ pub enum Event {
     TookGlobal,
 }
 
-/// Whom to wake for a G that was queued.
+/// Whom to wake for a G that was queued. Go always calls `wakep`, which is [`Any`](Self::Any).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[doc(alias = "wakep")]
 pub enum Wake {
     /// An idle P, unless a spinner is searching. Any P must be able to find it.
     Any,
@@ -239,14 +255,18 @@ pub trait Policy<T: G>: Send + Sync + 'static {
     /// Makes the queues of a new P.
     fn add_processor(&self, id: usize) -> (Self::Local, Self::Remote);
 
-    /// Queues a G. `local` belongs to the calling thread's P, if it has one.
+    /// Queues a G, as Go's `runqput` does; or, with no `local`, `globrunqput` and `injectglist`.
+    ///
+    /// `local` belongs to the calling thread's P, if it has one.
     /// Any thread may call it, the monitor's too, so it must not block for long.
+    #[doc(alias = "runqput", alias = "globrunqput", alias = "injectglist")]
     fn enqueue(&self, local: Option<&mut Self::Local>, g: T, reason: Reason) -> Wake;
 
-    /// Picks the G that runs next on `p`.
+    /// Picks the G that runs next on `p`: Go's `findRunnable`, with its `runqget` and `runqsteal`.
     ///
-    /// After `None` the core takes a last look at timers, the network and the
-    /// run-next slots, and then lets the M sleep.
+    /// After `None` the core checks once more timers, the network and every
+    /// runnext, and then lets the M sleep.
+    #[doc(alias = "findRunnable", alias = "runqget", alias = "runqsteal")]
     fn next(
         &self,
         local: &mut Self::Local,
@@ -254,10 +274,11 @@ pub trait Policy<T: G>: Send + Sync + 'static {
         m: &impl M,
     ) -> Option<T>;
 
-    /// Whether a spinner on the P that owns `own` would find a G.
+    /// Whether a spinner on the P that owns `own` would find a G. Go asks `runqempty`.
     ///
     /// An M asks this just before it sleeps. A wrong "no" strands a G; a wrong
     /// "yes" keeps a thread spinning. Any thread may ask, the monitor's too.
+    #[doc(alias = "runqempty")]
     fn has_work<'a>(
         &self,
         own: &Self::Remote,
@@ -267,27 +288,30 @@ pub trait Policy<T: G>: Send + Sync + 'static {
     /// Empties the queues of a P that is being removed.
     fn evict(&self, local: &mut Self::Local) -> Vec<T>;
 
-    /// Whether a G that is runnable for this reason goes to its P's run-next
-    /// slot. The G that was there comes to [`enqueue`](Self::enqueue).
+    /// Whether a G that is runnable for this reason goes to its P's
+    /// runnext. The G that was there comes to [`enqueue`](Self::enqueue).
     ///
-    /// This and the next three are asked once, when the runtime is built.
+    /// The answer for [`Reason::Woken`] also says whether a G that ends switches straight to its joiner.
+    /// It is asked once, when the runtime is built.
     fn uses_run_next(&self, _reason: Reason) -> bool {
         false
     }
 
     /// Whether `join` on a G that has not started runs that G at once. The
-    /// G's queue entry goes [stale](G::is_stale).
+    /// G's queue entry goes [stale](G::is_stale). It is asked once, when the runtime is built.
     fn join_runs_child(&self) -> bool {
         false
     }
 
-    /// How many Gs in a row the core may take from run-next or `join` without
-    /// calling [`next`](Self::next).
+    /// How many Gs in a row the core may take from runnext or `join` without
+    /// calling [`next`](Self::next). It is asked once, when the runtime is built.
     fn streak(&self) -> u32 {
         64
     }
 
-    /// How long a G, or a chain of run-next Gs, may keep a P.
+    /// How long a G, or a chain of runnext Gs, may keep a P. It is asked once, when the runtime
+    /// is built.
+    #[doc(alias = "forcePreemptNS")]
     fn time_slice(&self) -> Duration {
         DEFAULT_TIME_SLICE
     }
@@ -316,6 +340,7 @@ pub trait Policy<T: G>: Send + Sync + 'static {
 /// Every P but one, in the order that Go's thieves use: from a random start, by
 /// a random stride that is coprime to their number.
 #[derive(Clone, Debug)]
+#[doc(alias = "randomOrder", alias = "stealOrder")]
 pub struct PeerOrder {
     own: usize,
     count: usize,

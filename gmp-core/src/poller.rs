@@ -1,10 +1,10 @@
-//! The seam for a network poller.
+//! The seam for a network poller: Go's `netpoll`.
 
 use std::any::Any;
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
-use crate::Waker;
+use crate::goroutine::Waker;
 use crate::util::lock;
 
 /// A source of wake-ups that the scheduler's own threads poll.
@@ -16,7 +16,10 @@ use crate::util::lock;
 /// A [`Waker`] that was made from a future's is woken on a new goroutine, so that none of its code
 /// runs in the scheduler.
 ///
-/// gmp-netpoll's `Poller<Waker>` is one, and its docs show how to plug it in.
+/// gmp-netpoll's `Poller<Waker>` is one, and its docs show how to plug it in. A poller may wrap
+/// another: `gmp::net` finds gmp-netpoll's inside a wrapper by calling `has_waiters`, and if need be
+/// `interrupt`, so forward those on the calling thread.
+#[doc(alias = "netpoll")]
 pub trait Poller: Any + Send + Sync {
     /// Whether polling could wake anybody. It is called often.
     fn has_waiters(&self) -> bool;
@@ -28,7 +31,8 @@ pub trait Poller: Any + Send + Sync {
     /// [`interrupt`](Self::interrupt) is called. It may return early.
     fn wait(&self, timeout: Option<Duration>, ready: &mut dyn FnMut(Waker));
 
-    /// Makes the current `wait` return, or the next one if there is none.
+    /// Makes the current `wait` return, or the next one if there is none: Go's `netpollBreak`.
+    #[doc(alias = "netpollBreak")]
     fn interrupt(&self);
 
     /// The runtime has ended and will not poll again.
@@ -51,7 +55,8 @@ impl Poller for NoNetwork {
 
     fn wait(&self, timeout: Option<Duration>, _: &mut dyn FnMut(Waker)) {
         let timeout = timeout.unwrap_or(Duration::MAX);
-        let (mut interrupted, _) = (self.changed)
+        let (mut interrupted, _) = self
+            .changed
             .wait_timeout_while(lock(&self.interrupted), timeout, |set| !*set)
             .unwrap_or_else(PoisonError::into_inner);
         *interrupted = false;

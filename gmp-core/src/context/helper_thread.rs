@@ -9,8 +9,7 @@ use std::io;
 use std::sync::mpsc;
 use std::thread::{Builder, JoinHandle};
 
-use super::at_home;
-use crate::util::abort_on_panic;
+use super::on_machine_tls;
 
 /// The creation of one thread.
 pub(crate) type Job = Box<dyn FnOnce() + Send>;
@@ -54,5 +53,5 @@ where
         }
         spawned.recv().expect("every job is run")
     };
-    at_home(|| abort_on_panic(spawn))
+    on_machine_tls(spawn)
 }

@@ -1,41 +1,118 @@
-//! Where vacant slots wait: a small cache on each P, and one pool per process.
+//! Where free stacks wait: a small cache on each P, and one pool for the process. Go has
+//! `mcache.stackcache` and `stackpool`.
 //!
-//! A cold slot costs page faults and, in private mode, a thread's creation. So
-//! the slot used last is used first, and slots outlive their runtime. After a
-//! burst, a trimmer thread frees those that went unused for a whole period, and
-//! ends when little is left.
+//! A new stack costs page faults and, in private mode, the creation of a thread. So the stack that
+//! was used last is used first, and stacks outlive their runtime. After a burst, a trimmer thread
+//! frees those that went unused for a whole period, and ends when few are left.
 
 use std::collections::VecDeque;
 use std::io;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard, Once};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
-use super::{Kind, Slot};
+use super::spawn_helper_thread;
+use super::stack::{GStack, StackKind, has_forked};
 use crate::util::lock;
 
-/// How many slots move between a P's cache and the pool at once.
+/// How many stacks move between a P's cache and the pool at once.
 const TRANSFER: usize = 32;
-/// The most slots made in one go, during which the P runs no G.
-const MAX_COLD_BATCH: usize = 16;
-/// The address space of the slots of one kind that the trimmer leaves alone.
+/// The most stacks that are made in one go, during which the P runs no G.
+const MAX_NEW_BATCH: usize = 16;
+/// The address space of the stacks of one kind that the trimmer leaves alone.
 const KEPT_BYTES: usize = 16 << 20;
 const TRIM_PERIOD: Duration = Duration::from_secs(2);
 
-/// Held while slots are freed, so that `trim_slots` waits for the trimmer.
-static TRIMMING: Mutex<()> = Mutex::new(());
+/// A P's own free stacks, of the kind that its runtime's Gs use by default.
+pub(crate) struct StackCache {
+    kind: StackKind,
+    /// The least recently used comes first.
+    stacks: Vec<GStack>,
+    /// How many to make at once. It doubles each time, so that a small program makes few.
+    new_batch: usize,
+}
+
+impl StackCache {
+    pub(crate) fn new(kind: StackKind) -> Self {
+        Self {
+            kind,
+            stacks: Vec::new(),
+            new_batch: 1,
+        }
+    }
+
+    /// A stack of the default kind, if that takes no lock and no system call.
+    #[inline]
+    pub(crate) fn take_cached(&mut self) -> Option<GStack> {
+        self.stacks.pop()
+    }
+
+    /// Go's `stackalloc`. Tries the cache, then the pool, and then makes a stack.
+    pub(crate) fn take(&mut self, kind: StackKind) -> io::Result<GStack> {
+        let stack = if kind != self.kind {
+            match take_from_pool(kind, 1).pop() {
+                None => GStack::make(kind, 1)?.pop(),
+                pooled => pooled,
+            }
+        } else {
+            if self.stacks.is_empty() {
+                self.refill()?;
+            }
+            self.stacks.pop()
+        };
+        Ok(stack.expect("`GStack::make` gives one stack at least"))
+    }
+
+    #[cold]
+    fn refill(&mut self) -> io::Result<()> {
+        self.stacks = take_from_pool(self.kind, TRANSFER);
+        if self.stacks.is_empty() {
+            self.stacks = GStack::make(self.kind, self.new_batch)?;
+            self.new_batch = MAX_NEW_BATCH.min(2 * self.new_batch);
+        }
+        Ok(())
+    }
+
+    /// Go's `stackfree`.
+    #[inline]
+    pub(crate) fn put(&mut self, stack: GStack) {
+        if stack.kind() != self.kind {
+            return Self::put_uncached(stack);
+        }
+        self.stacks.push(stack);
+        if self.stacks.len() > 2 * TRANSFER {
+            put_in_pool(self.kind, self.stacks.drain(..TRANSFER));
+        }
+    }
+
+    /// As `put`, for an M that has no P.
+    #[cold]
+    pub(crate) fn put_uncached(stack: GStack) {
+        put_in_pool(stack.kind(), [stack]);
+    }
+
+    /// Moves all its stacks to the pool.
+    pub(crate) fn flush(&mut self) {
+        put_in_pool(self.kind, self.stacks.drain(..));
+    }
+}
+
+impl Drop for StackCache {
+    fn drop(&mut self) {
+        self.flush();
+    }
+}
 
 struct Pool {
-    shelves: Vec<Shelf>,
+    lists: Vec<FreeList>,
     trimmer_running: bool,
 }
 
-struct Shelf {
-    kind: Kind,
-    /// Coldest first.
-    slots: VecDeque<Slot>,
-    /// The fewest slots there were since the last trim.
+/// The pool's stacks of one kind.
+struct FreeList {
+    kind: StackKind,
+    /// The least recently used comes first.
+    stacks: VecDeque<GStack>,
+    /// The fewest that it has held since the last trim. So many were not needed in that time.
     unused: usize,
 }
 
@@ -43,202 +120,98 @@ fn pool() -> MutexGuard<'static, Pool> {
     static POOL: Mutex<Pool> = Mutex::new(Pool::EMPTY);
     let mut pool = lock(&POOL);
     if has_forked() {
-        // The child has no trimmer, and its glibc has forgotten our blocks: it
-        // would leave a library that it loads uninitialized in them. Leak them.
+        // The child has no trimmer, and cannot use its parent's stacks. This leaks them.
         *pool = Pool::EMPTY;
     }
     pool
 }
 
-/// Whether this process is the child of a `fork` since the last call.
-fn has_forked() -> bool {
-    static FORKED: AtomicBool = AtomicBool::new(false);
-    static WATCHING: Once = Once::new();
-
-    extern "C" fn in_child() {
-        FORKED.store(true, Relaxed);
-    }
-
-    WATCHING.call_once(|| {
-        // SAFETY: the handler is async-signal-safe.
-        let code = unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
-        assert_eq!(code, 0, "no memory for a fork handler");
-    });
-    FORKED.swap(false, Relaxed)
-}
-
 impl Pool {
     const EMPTY: Self = Self {
-        shelves: Vec::new(),
+        lists: Vec::new(),
         trimmer_running: false,
     };
 
-    fn shelf(&mut self, kind: Kind) -> &mut Shelf {
-        let index = self.shelves.iter().position(|shelf| shelf.kind == kind);
+    fn list(&mut self, kind: StackKind) -> &mut FreeList {
+        let index = self.lists.iter().position(|list| list.kind == kind);
         let index = index.unwrap_or_else(|| {
-            self.shelves.push(Shelf {
+            self.lists.push(FreeList {
                 kind,
-                slots: VecDeque::new(),
+                stacks: VecDeque::new(),
                 unused: 0,
             });
-            self.shelves.len() - 1
+            self.lists.len() - 1
         });
-        &mut self.shelves[index]
+        &mut self.lists[index]
     }
 }
 
-impl Shelf {
+impl FreeList {
     fn surplus(&self) -> usize {
-        let kept = KEPT_BYTES / self.kind.stack_size;
-        self.slots.len().saturating_sub(kept)
+        self.stacks
+            .len()
+            .saturating_sub(KEPT_BYTES / self.kind.size)
     }
 }
 
-fn borrow(kind: Kind, wanted: usize) -> Vec<Slot> {
+fn take_from_pool(kind: StackKind, wanted: usize) -> Vec<GStack> {
     let mut pool = pool();
-    let shelf = pool.shelf(kind);
-    let left = shelf.slots.len().saturating_sub(wanted);
-    shelf.unused = shelf.unused.min(left);
-    shelf.slots.drain(left..).collect()
+    let list = pool.list(kind);
+    let left = list.stacks.len().saturating_sub(wanted);
+    list.unused = list.unused.min(left);
+    list.stacks.drain(left..).collect()
 }
 
-fn give_back(kind: Kind, slots: impl IntoIterator<Item = Slot>) {
+fn put_in_pool(kind: StackKind, stacks: impl IntoIterator<Item = GStack>) {
     let mut pool = pool();
-    let shelf = pool.shelf(kind);
-    shelf.slots.extend(slots);
-    if shelf.surplus() > 0 && !pool.trimmer_running {
-        // If no thread can be had now, the next slots to come back try again.
+    let list = pool.list(kind);
+    list.stacks.extend(stacks);
+    if list.surplus() > 0 && !pool.trimmer_running {
+        // If no thread can be had now, the next stacks that come back try again.
         let trimmer = std::thread::Builder::new().name("gmp-trim".into());
-        pool.trimmer_running = super::spawn_helper_thread(trimmer, trim_until_small).is_ok();
+        pool.trimmer_running = spawn_helper_thread(trimmer, trim_until_small).is_ok();
     }
 }
 
 fn trim_until_small() {
     loop {
-        for shelf in &mut pool().shelves {
-            shelf.unused = shelf.slots.len();
+        for list in &mut pool().lists {
+            list.unused = list.stacks.len();
         }
         std::thread::sleep(TRIM_PERIOD);
-        trim(|shelf| shelf.unused.min(shelf.surplus()));
+        trim(|list| list.unused.min(list.surplus()));
         let mut pool = pool();
-        if pool.shelves.iter().all(|shelf| shelf.surplus() == 0) {
+        if pool.lists.iter().all(|list| list.surplus() == 0) {
             pool.trimmer_running = false;
             return;
         }
     }
 }
 
-/// Frees the coldest slots while `excess` finds any. They go one at a time, so
-/// that a new burst can still have the rest.
-fn trim(excess: impl Fn(&Shelf) -> usize) -> usize {
-    let coldest = || {
-        let mut pool = pool();
-        let shelf = pool.shelves.iter_mut().find(|shelf| excess(shelf) > 0)?;
-        shelf.unused = shelf.unused.saturating_sub(1);
-        let slot = shelf.slots.pop_front();
-        if shelf.slots.len() < shelf.slots.capacity() / 4 {
-            shelf.slots.shrink_to_fit();
-        }
-        slot
-    };
-    let _trimming = lock(&TRIMMING);
-    std::iter::from_fn(coldest).map(Slot::destroy).count()
-}
-
-/// Frees every pooled stack now, and returns how many there were.
-///
-/// In private mode this waits for the destructors of their thread-locals; called
-/// from one of those, it does nothing. It leaves the few stacks that each P of a
-/// live runtime keeps at hand. There is seldom a need for it: the pool shrinks by
-/// itself a few seconds after a burst.
-///
-/// ```
-/// let runtime = gmp::Builder::new().build()?;
-/// runtime.run(|| ());
-/// drop(runtime);
-/// assert!(gmp::trim_slots() > 0);
-/// # Ok::<(), gmp::BuildError>(())
-/// ```
-pub fn trim_slots() -> usize {
-    if Slot::is_retiring_here() {
+/// Frees every stack in the pool, and returns how many there were.
+pub(crate) fn trim_all() -> usize {
+    // A destructor that a trim is waiting for would wait for that trim in turn.
+    if GStack::is_caller_being_destroyed() {
         return 0;
     }
-    crate::blocking(|| trim(|shelf| shelf.slots.len()))
+    trim(|list| list.stacks.len())
 }
 
-/// A P's own slots, of the kind that its runtime's Gs use by default.
-pub(crate) struct SlotCache {
-    kind: Kind,
-    /// Coldest first.
-    slots: Vec<Slot>,
-    /// Doubles while slots keep having to be made, so a small program makes few.
-    cold_batch: usize,
-}
-
-impl SlotCache {
-    pub(crate) fn new(kind: Kind) -> Self {
-        Self {
-            kind,
-            slots: Vec::new(),
-            cold_batch: 1,
+/// Frees the least recently used stacks while `excess` finds any. They go one at a time, so that a
+/// new burst can still have the rest.
+fn trim(excess: impl Fn(&FreeList) -> usize) -> usize {
+    /// Makes `trim_all` wait for a stack that the trimmer is freeing.
+    static TRIMMING: Mutex<()> = Mutex::new(());
+    let take_oldest = || {
+        let mut pool = pool();
+        let list = pool.lists.iter_mut().find(|list| excess(list) > 0)?;
+        list.unused = list.unused.saturating_sub(1);
+        let stack = list.stacks.pop_front();
+        if list.stacks.len() < list.stacks.capacity() / 4 {
+            list.stacks.shrink_to_fit();
         }
-    }
-
-    /// A slot of the usual kind, if that takes no lock and no system call.
-    #[inline]
-    pub(crate) fn take_cached(&mut self) -> Option<Slot> {
-        self.slots.pop()
-    }
-
-    pub(crate) fn take(&mut self, kind: Kind) -> io::Result<Slot> {
-        let slot = if kind != self.kind {
-            match borrow(kind, 1).pop() {
-                None => Slot::make(kind, 1)?.pop(),
-                pooled => pooled,
-            }
-        } else {
-            if self.slots.is_empty() {
-                self.refill()?;
-            }
-            self.slots.pop()
-        };
-        Ok(slot.expect("`Slot::make` gives one slot at least"))
-    }
-
-    #[cold]
-    fn refill(&mut self) -> io::Result<()> {
-        self.slots = borrow(self.kind, TRANSFER);
-        if self.slots.is_empty() {
-            self.slots = Slot::make(self.kind, self.cold_batch)?;
-            self.cold_batch = MAX_COLD_BATCH.min(2 * self.cold_batch);
-        }
-        Ok(())
-    }
-
-    #[inline]
-    pub(crate) fn put(&mut self, slot: Slot) {
-        if slot.kind() != self.kind {
-            return Self::put_in_pool(slot);
-        }
-        self.slots.push(slot);
-        if self.slots.len() > 2 * TRANSFER {
-            give_back(self.kind, self.slots.drain(..TRANSFER));
-        }
-    }
-
-    /// For an M that has no P.
-    #[cold]
-    pub(crate) fn put_in_pool(slot: Slot) {
-        give_back(slot.kind(), [slot]);
-    }
-
-    pub(crate) fn flush(&mut self) {
-        give_back(self.kind, self.slots.drain(..));
-    }
-}
-
-impl Drop for SlotCache {
-    fn drop(&mut self) {
-        self.flush();
-    }
+        stack
+    };
+    let _trimming = lock(&TRIMMING);
+    std::iter::from_fn(take_oldest).map(GStack::destroy).count()
 }

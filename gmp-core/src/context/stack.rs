@@ -1,194 +1,360 @@
-//! Guarded stacks, cut from slabs.
+//! One G's stack, with the thread-locals that go with it in private mode.
 //!
 //! ```text
-//! one slab:  | guard | stack 0 | guard | stack 1 | ...      stacks grow down
+//! high | thread-locals (private mode) |
+//!      | header: the context and more |
+//!      | frames, growing down         |
+//! low  | guard                        |
 //! ```
 //!
-//! A guard made by `mprotect` splits the mapping, which stops a process near
-//! 32,000 stacks (`vm.max_map_count`). Linux 6.13 can mark a guard in the page
-//! tables instead, and then a million stacks need a few mappings.
+//! A G gets a stack when it first runs, not when it is spawned, and later Gs reuse it. The public
+//! API calls a stack with its thread-locals a *slot*.
 
-use std::collections::BTreeMap;
-use std::ffi::c_void;
+use std::cell::{Cell, UnsafeCell};
+use std::convert::Infallible;
 use std::io;
-use std::num::NonZeroUsize;
 use std::ops::Range;
-use std::ptr::NonNull;
-use std::sync::{LazyLock, Mutex};
+use std::ptr::{self, NonNull};
+use std::sync::Once;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use nix::errno::Errno;
-use nix::sys::mman::{self, MapFlags, MmapAdvise, ProtFlags};
+use corosensei::stack::StackPointer;
+use corosensei::{Coroutine, Yielder};
 
-use crate::util::lock;
+use super::guard::StackMemory;
+use super::switch::{CURRENT, Context, call_opaque};
+use crate::goroutine::RunState;
+use crate::tls::{PrivateTls, TlsBlock};
 
-/// Rust touches every page of a large frame in turn, but C need not, and a frame that is larger than
-/// the guard reaches past it into the next stack. glibc has fixed frames of up to 33 KB, and takes up
-/// to 64 KiB with `alloca`. The page beyond that is for the rest of such a frame. It also puts the
-/// usual stacks an odd number of pages apart, which spreads their tops over the sets of the TLB.
-///
-/// A guard takes no memory but its entries in the page tables, which are 136 bytes with 4 KiB pages.
-const MIN_GUARD: usize = 68 << 10;
-const MAX_SLAB: usize = 32 << 20;
-
-pub(super) static PAGE: LazyLock<usize> = LazyLock::new(|| {
-    let size = nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE);
-    size.ok().flatten().expect("POSIX requires a page size") as usize
-});
-
-/// For each slab with room, by stack size and then address: a bit per free stack.
-static FREE: Mutex<BTreeMap<(usize, usize), u64>> = Mutex::new(BTreeMap::new());
-
-/// A mapped stack with a guard below it. Dropping one leaks it.
-pub(super) struct Stack {
-    slab: usize,
-    index: usize,
-    size: usize,
+thread_local! {
+    /// Set in a stack's private thread-locals before their destructors run.
+    static IS_BEING_DESTROYED: Cell<bool> = const { Cell::new(false) };
 }
 
-impl Stack {
-    pub(super) fn new(size: usize) -> io::Result<Self> {
-        let size = size.next_multiple_of(*PAGE);
-        let mut free = lock(&FREE);
-        // Take from the lowest slab that has room, so that the others can empty and be unmapped.
-        let (slab, mask) = match free.range((size, 0)..=(size, usize::MAX)).next() {
-            Some((&(_, slab), &mask)) => (slab, mask),
-            None => {
-                // Mapping takes many system calls, and other threads need not wait for them.
-                drop(free);
-                let slab = map_slab(size)?;
-                free = lock(&FREE);
-                (slab, all_free(size))
+const CACHE_LINE: usize = 64;
+
+static STACKS: AtomicUsize = AtomicUsize::new(0);
+
+/// How many stacks the process has, with or without a G on them.
+pub(crate) fn stack_count() -> usize {
+    STACKS.load(Relaxed)
+}
+
+/// Stacks of one kind can stand in for each other.
+#[derive(Clone, Copy)]
+pub(crate) struct StackKind {
+    pub(crate) size: usize,
+    /// Set if the stack has thread-locals of its own.
+    pub(crate) private: Option<PrivateTls>,
+}
+
+impl PartialEq for StackKind {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.size == other.size && self.private.is_some() == other.private.is_some()
+    }
+}
+
+/// It lies right above the frames, so that a parked G needs no page beyond the one they are in.
+struct Header {
+    context: Context,
+    coroutine: UnsafeCell<Coroutine<(), (), Infallible, FrameArea>>,
+    /// The address of `CURRENT` in the private thread-locals, or null until that has been set. It is
+    /// prefetched, but never read through.
+    current_at: Cell<*const u8>,
+    tls_block: Option<TlsBlock>,
+    memory: StackMemory,
+    fiber: tsan::Fiber,
+}
+
+/// Owns a stack. Dropping it leaks the stack, so that none is ever freed under a live G.
+pub(crate) struct GStack(NonNull<Header>);
+
+// SAFETY: a stack with no G on it holds nothing of any thread. A G's frames may borrow from
+// thread-locals. In private mode those are the stack's own. In threads mode the scheduler resumes
+// the stack on one thread only. Shared mode is `unsafe` to choose for this very reason.
+unsafe impl Send for GStack {}
+
+impl GStack {
+    /// Go's `malg`. Makes at least one stack, and at most `wanted`.
+    pub(super) fn make(kind: StackKind, wanted: usize) -> io::Result<Vec<Self>> {
+        let size = kind
+            .private
+            .map_or(kind.size, |tls| tls.region_len(kind.size));
+        let mut memories = vec![StackMemory::new(size)?];
+        memories.extend((1..wanted).map_while(|_| StackMemory::new(size).ok()));
+        let Some(tls) = kind.private else {
+            let plain = |memory| Self::assemble(kind, memory, None);
+            return Ok(memories.into_iter().map(plain).collect());
+        };
+
+        let regions: Vec<_> = memories.iter().map(StackMemory::usable).collect();
+        // SAFETY: the regions are mapped and unused, and stay mapped until `destroy`.
+        let blocks = unsafe { tls.make(&regions) };
+        let (mut stacks, mut failure) = (Vec::with_capacity(wanted), None);
+        for (memory, block) in memories.into_iter().zip(blocks) {
+            match block {
+                Ok(block) => stacks.push(Self::assemble(kind, memory, Some(block))),
+                Err(error) => {
+                    failure = Some(error);
+                    // SAFETY: no thread-locals were made in it.
+                    unsafe { memory.free() };
+                }
             }
+        }
+        match failure {
+            Some(error) if stacks.is_empty() => Err(out_of_threads(&error)),
+            _ => Ok(stacks),
+        }
+    }
+
+    fn assemble(kind: StackKind, memory: StackMemory, tls_block: Option<TlsBlock>) -> Self {
+        let top = tls_block
+            .as_ref()
+            .map_or(memory.usable().end, TlsBlock::stack_top);
+        let address = (top - size_of::<Header>()) & !(CACHE_LINE - 1);
+        let header = NonNull::new(ptr::with_exposed_provenance_mut::<Header>(address));
+        let header = header.expect("no stack is at address 0");
+        let main = move |yielder: &Yielder<(), ()>, ()| {
+            // SAFETY: the header is written below, before anything can resume the coroutine, and it
+            // stays until the coroutine has been reset.
+            unsafe { header.as_ref() }.context.run_goroutines(yielder)
         };
-        // The lowest bit is our stack. A slab with no bit left is not listed.
-        match mask & (mask - 1) {
-            0 => free.remove(&(size, slab)),
-            rest => free.insert((size, slab), rest),
+        let frames = FrameArea(memory.guard().start..address);
+        let contents = Header {
+            context: Context::new(kind, memory.guard()),
+            coroutine: UnsafeCell::new(Coroutine::with_stack(frames, main)),
+            current_at: Cell::new(ptr::null()),
+            tls_block,
+            memory,
+            fiber: tsan::Fiber::new(),
         };
-        let index = mask.trailing_zeros() as usize;
-        Ok(Self { slab, index, size })
+        // SAFETY: the address is aligned and in our memory, above the frames.
+        unsafe { header.write(contents) };
+        STACKS.fetch_add(1, Relaxed);
+        Self(header)
     }
 
-    pub(super) fn usable(&self) -> Range<usize> {
-        let start = self.guard().end;
-        start..start + self.size
+    /// Frees a stack that has no G. This runs the destructors of its thread-locals.
+    pub(super) fn destroy(self) {
+        assert!(!self.state().has_goroutine(), "freed a stack under a G");
+        STACKS.fetch_sub(1, Relaxed);
+        // SAFETY: we own the header, and nothing reads it after this.
+        let mut header = unsafe { self.0.read() };
+        // SAFETY: with no G, the only frame is `run_goroutines`, which has nothing to drop.
+        unsafe { header.coroutine.get_mut().force_reset() };
+        if let Some((tls, block)) = header.context.kind.private.zip(header.tls_block.as_mut()) {
+            // The destructors must see no current G.
+            tls.visit(block, || {
+                CURRENT.set(ptr::null());
+                IS_BEING_DESTROYED.set(true);
+            });
+        }
+        // SAFETY: the thread-locals are not installed, and the stack below them is unused.
+        if let Some(Err((_, error))) = header.tls_block.map(|block| unsafe { block.retire() }) {
+            // glibc still lists them as a thread's, so their memory has to stay.
+            return tracing::warn!(target: "gmp::slots", %error, "leaked a stack: no thread to run its destructors");
+        }
+        // SAFETY: the coroutine and the thread-locals are gone.
+        unsafe { header.memory.free() };
     }
 
-    pub(super) fn guard(&self) -> Range<usize> {
-        let start = self.slab + self.index * stride(self.size);
-        start..start + guard_size()
+    /// Whether the caller is a destructor of a thread-local, which `destroy` is waiting for.
+    #[inline(never)]
+    pub(super) fn is_caller_being_destroyed() -> bool {
+        IS_BEING_DESTROYED.get()
     }
 
-    /// Gives the memory back to the system, and the slab once all of it is free.
+    #[inline]
+    pub(crate) fn state(&self) -> &RunState {
+        &self.context().state
+    }
+
+    #[inline]
+    pub(crate) fn kind(&self) -> StackKind {
+        self.context().kind
+    }
+
+    /// The addresses that its frames may be at.
+    pub(super) fn frames(&self) -> Range<usize> {
+        self.context().guard.end..self.0.addr().get()
+    }
+
+    #[inline]
+    pub(super) fn context(&self) -> &Context {
+        &self.header().context
+    }
+
+    #[inline]
+    pub(super) fn tls_block(&self) -> Option<&TlsBlock> {
+        self.header().tls_block.as_ref()
+    }
+
+    /// Fetches all that resuming the G will touch. After a long wait none of it is cached, and the
+    /// misses would come one after another.
+    #[inline]
+    pub(crate) fn prefetch_all(&self) {
+        const FRAMES: usize = 8 * CACHE_LINE;
+        let first = self.0.as_ptr().cast::<u8>().wrapping_sub(FRAMES);
+        for line in (0..(FRAMES + size_of::<Header>()).div_ceil(CACHE_LINE)).rev() {
+            prefetch(first.wrapping_add(line * CACHE_LINE));
+        }
+        prefetch(self.header().current_at.get());
+    }
+
+    /// Fetches what the G touches first, so that it arrives while its thread-locals are installed.
+    /// All stacks map to the same cache sets, so even a G that has only yielded is seldom in L1.
+    #[inline(always)]
+    pub(crate) fn prefetch_frames(&self) {
+        let header = self.0.as_ptr().cast::<u8>();
+        prefetch(self.header().current_at.get());
+        (1..=4).for_each(|line| prefetch(header.wrapping_sub(line * CACHE_LINE)));
+    }
+
+    /// Points `CURRENT` in the stack's own thread-locals at its context, the first time it runs.
     ///
     /// # Safety
-    /// Nothing may use the stack's memory any more.
-    pub(super) unsafe fn free(self) {
-        let start = pointer(self.usable().start);
-        // SAFETY: the range is ours and unused. A failure only keeps the pages.
-        let _ = unsafe { mman::madvise(start, self.size, MmapAdvise::MADV_DONTNEED) };
-        let mut free = lock(&FREE);
-        let mask = free.entry((self.size, self.slab)).or_default();
-        *mask |= 1 << self.index;
-        // SAFETY: every stack of the slab is free, and we hold the lock.
-        if *mask == all_free(self.size) && unsafe { unmap_slab(self.slab, self.size) }.is_ok() {
-            free.remove(&(self.size, self.slab));
+    /// Those thread-locals are installed.
+    #[inline(always)]
+    pub(super) unsafe fn init_current(&self) {
+        let header = self.header();
+        if header.current_at.get().is_null() {
+            call_opaque(&mut || {
+                CURRENT.with(|current| {
+                    current.set(&header.context);
+                    header.current_at.set(current.as_ptr().cast());
+                });
+            });
+        }
+    }
+
+    /// Switches to this stack, and returns when its G switches back.
+    ///
+    /// # Safety
+    /// The stack is current, with its thread-locals installed if it has any.
+    #[inline(always)]
+    pub(super) unsafe fn resume(&mut self) {
+        let header = self.header();
+        // SAFETY: only the stack's owner touches the coroutine.
+        let coroutine = unsafe { &mut *header.coroutine.get() };
+        header.fiber.run(
+            #[inline(always)]
+            || _ = coroutine.resume(()),
+        );
+    }
+
+    #[inline]
+    fn header(&self) -> &Header {
+        // SAFETY: the header lives until `destroy` consumes the stack.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+/// Whether this process is the child of a `fork` since the last call. If so, the stacks that were
+/// made before must not be used: glibc has forgotten their thread-locals, and would leave those of a
+/// library that it loads later uninitialized.
+pub(super) fn has_forked() -> bool {
+    static FORKED: AtomicBool = AtomicBool::new(false);
+    static REGISTERED: Once = Once::new();
+    extern "C" fn in_child() {
+        FORKED.store(true, Relaxed);
+    }
+    REGISTERED.call_once(|| {
+        // SAFETY: the handler is async-signal-safe.
+        let code = unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+        assert_eq!(code, 0, "no memory for a fork handler");
+    });
+    FORKED.swap(false, Relaxed)
+}
+
+#[inline(always)]
+fn prefetch(_address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch is a hint that never faults, and SSE is always there.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(_address.cast());
+    }
+}
+
+fn out_of_threads(error: &io::Error) -> io::Error {
+    let limits = "ulimit -u, pids.max, kernel.threads-max";
+    let message = format!("cannot start the thread that makes thread-locals ({limits}): {error}");
+    io::Error::new(error.kind(), message)
+}
+
+/// The part of a stack that corosensei runs on, from the guard up to the header.
+struct FrameArea(Range<usize>);
+
+// SAFETY: the range is mapped and starts with a guard, both ends are aligned, and `Builder` allows
+// no stack near corosensei's minimum.
+unsafe impl corosensei::stack::Stack for FrameArea {
+    #[inline]
+    fn base(&self) -> StackPointer {
+        StackPointer::new(self.0.end).expect("no stack is at address 0")
+    }
+
+    #[inline]
+    fn limit(&self) -> StackPointer {
+        StackPointer::new(self.0.start).expect("no stack is at address 0")
+    }
+}
+
+/// Tells ThreadSanitizer of each switch. It keeps a call stack for each thread, which a G that moves
+/// would corrupt.
+#[cfg(thread_sanitizer)]
+mod tsan {
+    use std::ffi::{c_uint, c_void};
+
+    /// Orders what comes before a switch before what follows it, as one thread does.
+    const SYNCHRONIZE: c_uint = 0;
+
+    unsafe extern "C" {
+        safe fn __tsan_get_current_fiber() -> *mut c_void;
+        safe fn __tsan_create_fiber(flags: c_uint) -> *mut c_void;
+        fn __tsan_switch_to_fiber(fiber: *mut c_void, flags: c_uint);
+        fn __tsan_destroy_fiber(fiber: *mut c_void);
+    }
+
+    pub(super) struct Fiber(*mut c_void);
+
+    impl Fiber {
+        pub(super) fn new() -> Self {
+            Self(__tsan_create_fiber(0))
+        }
+
+        #[inline(always)]
+        pub(super) fn run(&self, resume: impl FnOnce()) {
+            let machine = __tsan_get_current_fiber();
+            // SAFETY: the fiber is alive, and only its stack's owner runs it.
+            unsafe { __tsan_switch_to_fiber(self.0, SYNCHRONIZE) };
+            resume();
+            // SAFETY: this is the fiber that this thread has just left.
+            unsafe { __tsan_switch_to_fiber(machine, SYNCHRONIZE) };
+        }
+    }
+
+    impl Drop for Fiber {
+        fn drop(&mut self) {
+            // SAFETY: it is current only within `run`, which borrows it.
+            unsafe { __tsan_destroy_fiber(self.0) };
         }
     }
 }
 
-fn guard_size() -> usize {
-    MIN_GUARD.next_multiple_of(*PAGE)
-}
+#[cfg(not(thread_sanitizer))]
+mod tsan {
+    pub(super) struct Fiber;
 
-fn stride(size: usize) -> usize {
-    guard_size() + size
-}
+    impl Fiber {
+        pub(super) fn new() -> Self {
+            Self
+        }
 
-fn stacks_per_slab(size: usize) -> usize {
-    (MAX_SLAB / stride(size)).clamp(1, u64::BITS as usize)
-}
-
-fn all_free(size: usize) -> u64 {
-    u64::MAX >> (u64::BITS as usize - stacks_per_slab(size))
-}
-
-fn pointer(address: usize) -> NonNull<c_void> {
-    NonNull::new(std::ptr::with_exposed_provenance_mut(address)).expect("no slab is at address 0")
-}
-
-fn map_slab(size: usize) -> io::Result<usize> {
-    let length = stacks_per_slab(size) * stride(size);
-    let length = NonZeroUsize::new(length).expect("a slab holds a guard at least");
-    let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
-    let flags = MapFlags::MAP_PRIVATE;
-    // Most of a stack is never touched, so it should not count against the system's memory. The
-    // other systems have no such flag, or ignore it.
-    #[cfg(any(target_os = "linux", target_os = "android"))]
-    let flags = flags | MapFlags::MAP_NORESERVE;
-    // SAFETY: a new mapping, where the kernel chooses, disturbs nothing.
-    let mapping =
-        unsafe { mman::mmap_anonymous(None, length, access, flags) }.map_err(|errno| {
-            let limits = "address space (ulimit -v, vm.overcommit_memory) or vm.max_map_count";
-            exhausted(errno, "map", limits)
-        })?;
-    // A huge page would commit whole stacks at their first touch.
-    #[cfg(target_os = "linux")]
-    // SAFETY: advice on our own mapping; kernels without huge pages refuse it.
-    let _ = unsafe { mman::madvise(mapping, length.get(), MmapAdvise::MADV_NOHUGEPAGE) };
-
-    let slab = mapping.as_ptr().expose_provenance();
-    for index in 0..stacks_per_slab(size) {
-        // SAFETY: the range lies in the new mapping, which nothing uses yet.
-        if let Err(errno) = unsafe { install_guard(slab + index * stride(size)) } {
-            // SAFETY: as above.
-            let _ = unsafe { unmap_slab(slab, size) };
-            let limit = "mappings (vm.max_map_count; before Linux 6.13 a stack takes two)";
-            return Err(exhausted(errno, "guard", limit));
+        #[inline(always)]
+        pub(super) fn run(&self, resume: impl FnOnce()) {
+            resume();
         }
     }
-    Ok(slab)
-}
-
-/// # Safety
-/// Nothing may use any stack of the slab.
-unsafe fn unmap_slab(slab: usize, size: usize) -> nix::Result<()> {
-    // SAFETY: the caller's promise.
-    unsafe { mman::munmap(pointer(slab), stacks_per_slab(size) * stride(size)) }
-}
-
-/// # Safety
-/// The guard's range must be mapped by us and unused.
-unsafe fn install_guard(start: usize) -> nix::Result<()> {
-    #[cfg(target_os = "linux")]
-    // SAFETY: the caller's promise.
-    if unsafe { mark_guard(start) } {
-        return Ok(());
-    }
-    // SAFETY: the caller's promise.
-    unsafe { mman::mprotect(pointer(start), guard_size(), ProtFlags::PROT_NONE) }
-}
-
-/// Tries the guard that costs no mapping.
-///
-/// # Safety
-/// As for [`install_guard`].
-#[cfg(target_os = "linux")]
-unsafe fn mark_guard(start: usize) -> bool {
-    const MADV_GUARD_INSTALL: libc::c_int = 102;
-    static WORKS: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
-
-    let start = pointer(start).as_ptr();
-    // SAFETY: the caller's promise.
-    let accepted = unsafe { libc::madvise(start, guard_size(), MADV_GUARD_INSTALL) } == 0;
-    // Emulators accept advice that they ignore, so have the kernel read the
-    // first guard as a path: it must fault.
-    // SAFETY: `access` only reads, and reports a bad address as an error.
-    let faults = || Errno::result(unsafe { libc::access(start.cast(), libc::F_OK) });
-    accepted && *WORKS.get_or_init(|| faults() == Err(Errno::EFAULT))
-}
-
-fn exhausted(errno: Errno, action: &str, limit: &str) -> io::Error {
-    let message = format!("cannot {action} another stack ({errno}): out of {limit}");
-    io::Error::new(io::Error::from(errno).kind(), message)
 }

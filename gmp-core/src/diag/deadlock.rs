@@ -6,9 +6,9 @@
 //! - every P is idle, no timer can fire, and nobody awaits I/O;
 //! - every G is parked, so none is in a system call;
 //!
-//! and a census before these readings and one after them agree that:
+//! and snapshots of the threads before and after these readings agree that:
 //!
-//! - every thread is an M, a bystander, or in `run` for a G that has not ended;
+//! - every thread is an M, ignored, or in `run` for a G that has not ended;
 //! - every M has slept in the kernel all along.
 //!
 //! The last point makes the readings one picture, with no lock on the scheduler:
@@ -19,21 +19,21 @@
 //! a thread is all that could help, and it has not called `ignore_this_thread`, the report goes to
 //! standard error and `run` goes on waiting.
 
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{fs, thread};
 
-use super::census::{Census, Enrolment, Role};
 use super::dump;
 use crate::context::with_context;
-use crate::goroutine::{Joiner, goroutines_of};
-use crate::host::runtimes;
+use crate::goroutine::{Joiner, Waker, goroutines_of};
+use crate::protocol::g_status::State;
+use crate::sched::all_schedulers;
+use crate::stats::{Role, RoleGuard, thread_roles};
 use crate::util::{abort_on_panic, report};
-use crate::{State, Waker};
 
 /// The pause between looks doubles, so that an idle program is seldom woken.
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
-/// The time between the two censuses.
+/// The time between the two snapshots.
 const SECOND_LOOK: Duration = Duration::from_millis(20);
 /// How long a monitor's thread has to wake a G before the wait for it is reported.
 const MONITOR_GRACE: Duration = Duration::from_secs(1);
@@ -44,32 +44,32 @@ const MONITOR_GRACE: Duration = Duration::from_secs(1);
 /// # Panics
 /// With a dump, if no G can ever run again.
 #[track_caller]
-pub(crate) fn await_or_report<T>(g: &mut Joiner<T>) {
-    if with_context(|context| context.is_some()) || !g.await_with(Waker::current()) {
+pub(crate) fn wait_or_report_deadlock<T>(g: &mut Joiner<T>) {
+    if with_context(|context| context.is_some()) || !g.set_waiter(Waker::current()) {
         return;
     }
-    let (mut pause, mut enrolment) = (FIRST_PAUSE, None);
-    // The census that has stayed the same while only a monitor could help, and since when.
-    let mut stuck: Option<(Census, Instant)> = None;
+    let (mut pause, mut role) = (FIRST_PAUSE, None);
+    // The snapshot that has stayed the same while only a monitor could help, and since when.
+    let mut stuck: Option<(ThreadSnapshot, Instant)> = None;
     let mut has_warned = false;
-    while !g.is_settled() {
+    while !g.is_finished() {
         thread::park_timeout(pause);
-        if g.is_settled() {
+        if g.is_finished() {
             return;
         }
         pause = LONGEST_PAUSE.min(2 * pause);
-        enrolment.get_or_insert_with(|| Enrolment::new(Role::Caller(g.sighting())));
-        let Some(census) = abort_on_panic(census_if_stuck).filter(|_| !g.is_settled()) else {
+        role.get_or_insert_with(|| RoleGuard::new(Role::Caller(g.downgrade())));
+        let Some(snapshot) = abort_on_panic(snapshot_if_stuck).filter(|_| !g.is_finished()) else {
             continue;
         };
-        if !census.has_monitor_thread {
+        if !snapshot.has_monitor_thread {
             let dump = dump();
             // The panic's hook and unwinding may wake the Gs of another `run`.
-            drop(enrolment);
+            drop(role);
             panic!("deadlock: every goroutine waits, and nothing can wake one\n\n{dump}");
         }
-        stuck.take_if(|(earlier, _)| *earlier != census);
-        let (_, since) = stuck.get_or_insert((census, Instant::now()));
+        stuck.take_if(|(earlier, _)| *earlier != snapshot);
+        let (_, since) = stuck.get_or_insert((snapshot, Instant::now()));
         if !has_warned && since.elapsed() >= MONITOR_GRACE {
             has_warned = true;
             report(format_args!(
@@ -83,12 +83,67 @@ pub(crate) fn await_or_report<T>(g: &mut Joiner<T>) {
 }
 
 /// The threads of the process, if none but a monitor's could ever wake a G.
-fn census_if_stuck() -> Option<Census> {
-    let is_at_rest = || runtimes().iter().all(|runtime| runtime.is_at_rest());
-    // First, since it is cheap and rules out most programs.
-    let before = is_at_rest().then(Census::take)??;
+fn snapshot_if_stuck() -> Option<ThreadSnapshot> {
+    let are_all_idle = || {
+        all_schedulers()
+            .iter()
+            .all(|runtime| runtime.expects_nothing())
+    };
+    // This comes first, since it is cheap and rules out most programs.
+    let before = are_all_idle().then(ThreadSnapshot::take)??;
     thread::sleep(SECOND_LOOK);
-    let all_wait = |id| (goroutines_of(id).iter()).all(|g| g.state() == State::Waiting);
-    let is_stuck = is_at_rest() && runtimes().iter().all(|runtime| all_wait(runtime.id()));
-    (is_stuck && Census::take()? == before).then_some(before)
+    let all_wait = |id| {
+        goroutines_of(id)
+            .iter()
+            .all(|g| g.state() == State::Waiting)
+    };
+    let is_stuck = are_all_idle()
+        && all_schedulers()
+            .iter()
+            .all(|runtime| all_wait(runtime.id()));
+    (is_stuck && ThreadSnapshot::take()? == before).then_some(before)
+}
+
+/// What each thread is stuck at. Two equal ones mean that none has moved between them.
+#[derive(PartialEq, Eq)]
+struct ThreadSnapshot {
+    threads: Vec<(i32, u64)>,
+    /// One of them is a [`Role::Monitor`], which might yet wake a G.
+    has_monitor_thread: bool,
+}
+
+impl ThreadSnapshot {
+    /// `None` if any thread is unknown or at work, or there is no `/proc` to tell.
+    fn take() -> Option<Self> {
+        // In this order: a thread that had a role before the count, and exists
+        // after it, is among those counted.
+        let roles = thread_roles();
+        let process = fs::read_to_string("/proc/self/status").ok()?;
+        if field(&process, "Threads:")?.parse() != Ok(roles.len()) {
+            return None;
+        }
+        let stuck = |(thread, role)| Some((thread, stuck_at(thread, role)?));
+        Some(Self {
+            has_monitor_thread: roles.values().any(|role| matches!(role, Role::Monitor)),
+            threads: roles.into_iter().map(stuck).collect::<Option<_>>()?,
+        })
+    }
+}
+
+fn stuck_at(thread: i32, role: Role) -> Option<u64> {
+    let status = fs::read(format!("/proc/self/task/{thread}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    match role {
+        Role::Machine if field(&status, "State:")?.starts_with('S') => {
+            field(&status, "voluntary_ctxt_switches:")?.parse().ok()
+        }
+        Role::Machine => None,
+        Role::Ignored | Role::Monitor => Some(0),
+        Role::Caller(g) => (!g.has_result()).then(|| g.id()),
+    }
+}
+
+fn field<'a>(status: &'a str, name: &str) -> Option<&'a str> {
+    let value = status.lines().find_map(|line| line.strip_prefix(name));
+    value.map(str::trim)
 }

@@ -1,4 +1,4 @@
-//! Every goroutine, with like ones in groups.
+//! Every goroutine, with those that do the same thing in groups.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -7,15 +7,14 @@ use std::thread;
 use std::time::Duration;
 
 use super::symbols::{Frame, Symbols};
-use super::unwind::Unwinder;
-use super::{Metrics, clock};
-use crate::State;
-use crate::context::{at_home, with_context};
-use crate::goroutine::{Sighting, goroutines_of};
-use crate::host::{Handle, runtimes};
-use crate::util::abort_on_panic;
+use crate::context::{Unwinder, on_machine_tls, with_context};
+use crate::goroutine::{WeakG, goroutines_of};
+use crate::protocol::g_status::State;
+use crate::sched::{DynScheduler, all_schedulers};
+use crate::stats::Metrics;
 
-/// Every goroutine, P and thread of every runtime in the process.
+/// Every goroutine, P and thread of every runtime in the process, as Go's `tracebackothers`
+/// prints them.
 ///
 /// Any thread or goroutine may call it, while the runtimes are busy or stuck. It
 /// holds up one parked goroutine at a time, for as long as its stack takes to read.
@@ -27,8 +26,9 @@ use crate::util::abort_on_panic;
 /// assert!(report.to_string().contains("\"witness\""));
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
+#[doc(alias = "tracebackothers")]
 pub fn dump() -> Dump {
-    let runtimes = runtimes();
+    let runtimes = all_schedulers();
     Dump::of(
         &runtimes
             .iter()
@@ -62,7 +62,7 @@ pub struct GoroutineGroup {
     pub spawned_at: &'static Location<'static>,
     /// Why and where they are parked, if they are.
     pub wait: Option<Wait>,
-    /// Their stack, innermost call first, if they are parked.
+    /// Their stack, innermost call first, if they are parked and the feature `backtrace` is on.
     pub backtrace: Vec<Frame>,
     /// The goroutines, by id.
     pub members: Vec<Member>,
@@ -95,7 +95,7 @@ pub struct Member {
 
 /// All that the members of a group have in common.
 #[derive(PartialEq, Eq, Hash)]
-struct Likeness {
+struct GroupKey {
     runtime: u64,
     state: State,
     has_started: bool,
@@ -110,17 +110,17 @@ impl Dump {
         self.groups.iter().map(|group| group.members.len()).sum()
     }
 
-    pub(super) fn of(runtimes: &[&dyn Handle]) -> Self {
+    pub(crate) fn of(runtimes: &[&dyn DynScheduler]) -> Self {
         on_a_large_stack(|| {
-            let (runtimes, groups) = at_home(|| abort_on_panic(|| collect(runtimes)));
+            let (runtimes, groups) = on_machine_tls(|| collect(runtimes));
             let mut symbols = Symbols::default();
-            let group = |(like, members): (Likeness, _)| GoroutineGroup {
-                runtime: like.runtime,
-                state: like.state,
-                has_started: like.has_started,
-                spawned_at: like.spawned_at,
-                wait: like.wait,
-                backtrace: symbols.backtrace(&like.stack),
+            let group = |(key, members): (GroupKey, _)| GoroutineGroup {
+                runtime: key.runtime,
+                state: key.state,
+                has_started: key.has_started,
+                spawned_at: key.spawned_at,
+                wait: key.wait,
+                backtrace: symbols.backtrace(&key.stack),
                 members,
             };
             let groups = groups.into_iter().map(group).collect();
@@ -129,14 +129,14 @@ impl Dump {
     }
 }
 
-fn collect(runtimes: &[&dyn Handle]) -> (Vec<Metrics>, Vec<(Likeness, Vec<Member>)>) {
+fn collect(runtimes: &[&dyn DynScheduler]) -> (Vec<Metrics>, Vec<(GroupKey, Vec<Member>)>) {
     let metrics = runtimes.iter().map(|runtime| runtime.metrics()).collect();
     let mut groups: HashMap<_, Vec<_>> = HashMap::new();
     let mut unwinder = Unwinder::default();
     for runtime in runtimes.iter().map(|runtime| runtime.id()) {
         for g in goroutines_of(runtime) {
-            if let Some((likeness, member)) = examine(g, runtime, &mut unwinder) {
-                groups.entry(likeness).or_default().push(member);
+            if let Some((key, member)) = examine(g, runtime, &mut unwinder) {
+                groups.entry(key).or_default().push(member);
             }
         }
     }
@@ -149,24 +149,22 @@ fn collect(runtimes: &[&dyn Handle]) -> (Vec<Metrics>, Vec<(Likeness, Vec<Member
 }
 
 /// `None` if the G has ended.
-fn examine(g: Sighting, runtime: u64, unwinder: &mut Unwinder) -> Option<(Likeness, Member)> {
+fn examine(g: WeakG, runtime: u64, unwinder: &mut Unwinder) -> Option<(GroupKey, Member)> {
     let (name, spawned_at) = (g.name(), g.spawned_at()?);
     let (state, parked) = loop {
-        let parked = g.visit(|tenant, stack| {
-            let note = tenant.bookmark.get();
-            let wait = (tenant.wait.get()).map(|(reason, place)| Wait { reason, place });
-            // SAFETY: each park sets the bookmark, and the visit keeps the G in that park.
-            let stack = unsafe { unwinder.walk(note.registers, stack) };
-            (wait, Some(clock::since(note.millis)), stack)
+        let parked = g.inspect(|stack| {
+            let wait = stack.wait().map(|(reason, place)| Wait { reason, place });
+            (wait, Some(stack.waited()), unwinder.walk(stack))
         });
         match (parked, g.state()) {
             (Some(parked), _) => break (State::Waiting, parked),
+            // It was running a moment ago, and has parked since.
             (None, State::Waiting) => {}
             (None, state) => break (state, Default::default()),
         }
     };
     let ((wait, waited, stack), last_processor) = (parked, g.last_processor());
-    let likeness = Likeness {
+    let key = GroupKey {
         runtime,
         state,
         has_started: last_processor.is_some(),
@@ -180,8 +178,8 @@ fn examine(g: Sighting, runtime: u64, unwinder: &mut Unwinder) -> Option<(Likene
         waited,
         last_processor,
     };
-    // Asked last: until then, what was read may be a later G's.
-    (state != State::Dead && g.is_alive()).then_some((likeness, member))
+    // This is asked last: until then, what was read may be a later G's.
+    (state != State::Dead && g.is_alive()).then_some((key, member))
 }
 
 /// Reading unwind tables and debug information takes more stack than a G may have.
@@ -192,7 +190,9 @@ fn on_a_large_stack<R: Send>(work: impl Fn() -> R + Sync) -> R {
     thread::scope(|scope| {
         let helper = thread::Builder::new().name("gmp-dump".into());
         match helper.spawn_scoped(scope, &work) {
-            Ok(helper) => (helper.join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            Ok(helper) => helper
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
             // A process that is out of threads needs its dump all the more.
             Err(_) => work(),
         }

@@ -2,71 +2,36 @@
 //!
 //! | question | call | cost |
 //! |---|---|---|
-//! | What is each goroutine waiting for? | [`dump`], [`Runtime::dump`] | none until called |
-//! | How loaded is it? | [`Runtime::metrics`] | none until called |
+//! | What is each goroutine waiting for? | [`dump`], [`Runtime::dump`](crate::Runtime::dump) | none until called |
+//! | How loaded is it? | [`Runtime::metrics`](crate::Runtime::metrics) | none until called |
 //! | How long do goroutines wait for a P? | [`Inspector::measure_latency`] | clock readings at each switch |
 //! | What ran when, and why? | [`Inspector::record`] | the same, and a lock |
+//! | The same, in my logs? | [`Runtime::trace_events`](crate::Runtime::trace_events) | the same, and a thread |
 //!
 //! None of them stops the runtime, so their parts are from slightly different moments.
 
-mod bookmark;
-mod census;
-pub(crate) mod clock;
 mod deadlock;
 mod dump;
-mod event;
-mod latency;
-mod metrics;
-mod observer;
+mod periodic;
 mod recorder;
 mod report;
 mod symbols;
-mod unwind;
 
 use std::fmt;
+use std::sync::Arc;
 
-pub(crate) use self::bookmark::Bookmark;
-pub use self::census::ignore_this_thread;
-pub(crate) use self::census::{Enrolment, note_monitor_thread};
-pub(crate) use self::deadlock::await_or_report;
+pub(crate) use self::deadlock::wait_or_report_deadlock;
 pub use self::dump::{Dump, GoroutineGroup, Member, Wait, dump};
-pub use self::event::{Event, EventKind, PreemptStep};
-pub(crate) use self::latency::Buckets;
-pub use self::latency::Histogram;
-pub use self::metrics::{
-    GoroutineCounts, Metrics, ProcessorInfo, ProcessorState, ThreadInfo, ThreadState,
-};
-pub(crate) use self::observer::Observer;
-pub use self::recorder::{Recorder, Recording};
+pub(crate) use self::periodic::Periodic;
+pub use self::recorder::Recorder;
+pub(crate) use self::recorder::forward_to_tracing;
 pub use self::symbols::Frame;
-use crate::context::{at_home, with_context};
-use crate::host::Anchor;
-use crate::util::abort_on_panic;
-use crate::{Runtime, RuntimeHandle};
-
-impl Runtime {
-    /// Its goroutines, Ps and threads. See [`dump`].
-    pub fn dump(&self) -> Dump {
-        Dump::of(&[&**self.scheduler()])
-    }
-
-    /// Its counts and queue lengths. This reads every goroutine's state.
-    ///
-    /// ```
-    /// # let runtime = gmp::Builder::new().procs(1).build()?;
-    /// let metrics = runtime.metrics();
-    /// assert_eq!((metrics.processors.len(), metrics.goroutines.total()), (1, 0));
-    /// # Ok::<(), gmp::BuildError>(())
-    /// ```
-    pub fn metrics(&self) -> Metrics {
-        at_home(|| abort_on_panic(|| self.scheduler().metrics()))
-    }
-
-    /// A view of it that other threads and its own goroutines can keep.
-    pub fn inspector(&self) -> Inspector {
-        Inspector::of(self.handle())
-    }
-}
+use crate::context::{with_context, with_goroutine};
+use crate::sched::{DynScheduler, WeakScheduler, current_scheduler};
+pub use crate::stats::{
+    Event, EventKind, GoroutineCounts, Histogram, Metrics, PreemptStep, ProcessorInfo,
+    ProcessorState, Recording, ThreadInfo, ThreadState, ignore_this_thread,
+};
 
 /// A view of one runtime that does not keep it alive.
 ///
@@ -82,28 +47,29 @@ impl Runtime {
 /// ```
 #[derive(Clone)]
 pub struct Inspector {
-    runtime: Anchor,
+    runtime: WeakScheduler,
 }
 
 impl Inspector {
-    fn of(handle: RuntimeHandle) -> Self {
+    pub(crate) fn of(scheduler: &Arc<dyn DynScheduler>) -> Self {
         Self {
-            runtime: handle.runtime,
+            runtime: WeakScheduler(Arc::downgrade(scheduler)),
         }
     }
 
     /// That of the calling goroutine's runtime.
     pub fn current() -> Option<Self> {
-        RuntimeHandle::current().map(Self::of)
+        let in_goroutine = with_goroutine(|context| context.is_some());
+        Some(Self::of(&in_goroutine.then(current_scheduler)??))
     }
 
-    /// As [`Runtime::dump`]. `None` once the runtime is gone.
+    /// As [`Runtime::dump`](crate::Runtime::dump). `None` once the runtime is gone.
     pub fn dump(&self) -> Option<Dump> {
         let runtime = self.runtime.0.upgrade()?;
         Some(Dump::of(&[&*runtime]))
     }
 
-    /// As [`Runtime::metrics`]. `None` once the runtime is gone.
+    /// As [`Runtime::metrics`](crate::Runtime::metrics). `None` once the runtime is gone.
     pub fn metrics(&self) -> Option<Metrics> {
         self.runtime.call(|runtime| runtime.metrics())
     }
@@ -130,7 +96,7 @@ impl fmt::Debug for Inspector {
 /// as a panic hook would print them.
 pub fn describe_current() -> Option<String> {
     with_context(|context| {
-        let tenant = &context?.tenant;
-        (!tenant.is_vacant()).then(|| tenant.to_string())
+        let state = &context?.state;
+        state.has_goroutine().then(|| state.to_string())
     })
 }

@@ -1,19 +1,18 @@
-//! Bounded buffers of events, one for each P.
+//! Collecting a runtime's events, and passing them on to `tracing`.
 
-use std::fmt;
-use std::sync::{Arc, Mutex, OnceLock};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
 
-use crossbeam_utils::CachePadded;
+use tracing::{debug, trace, warn};
 
-use super::{Event, EventKind};
-use crate::MAX_PROCS;
-use crate::context::at_home;
-use crate::host::Anchor;
-use crate::util::{abort_on_panic, lock};
+use super::{Inspector, Periodic};
+use crate::context::on_machine_tls;
+use crate::sched::WeakScheduler;
+use crate::stats::{Event, EventBuffers, EventKind, Recording};
 
 /// Collects a runtime's events until it is dropped. See
-/// [`Inspector::record`](super::Inspector::record).
+/// [`Inspector::record`].
 ///
 /// A goroutine that is running when it starts appears at its next turn.
 ///
@@ -29,39 +28,20 @@ use crate::util::{abort_on_panic, lock};
 /// ```
 #[must_use = "it records only until it is dropped"]
 pub struct Recorder {
-    runtime: Anchor,
-    journal: Arc<Journal>,
-}
-
-/// What a [`Recorder`] has collected.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Recording {
-    /// The events, earliest first.
-    pub events: Vec<Event>,
-    /// How many more found their buffer full.
-    pub dropped: u64,
-    /// When the first of those happened. Up to then, no event is missing.
-    pub first_drop: Option<Duration>,
+    runtime: WeakScheduler,
+    buffers: Arc<EventBuffers>,
 }
 
 impl Recorder {
-    pub(super) fn start(runtime: Anchor, capacity: usize) -> Self {
-        let journal = Arc::new(Journal {
-            capacity,
-            buffers: (0..=MAX_PROCS).map(|_| OnceLock::new()).collect(),
-            start: Instant::now(),
-        });
-        runtime.call(|runtime| runtime.observer().add(Arc::clone(&journal)));
-        Self { runtime, journal }
+    pub(super) fn start(runtime: WeakScheduler, capacity: usize) -> Self {
+        let buffers = Arc::new(EventBuffers::new(capacity));
+        runtime.call(|runtime| runtime.observer().add(Arc::clone(&buffers)));
+        Self { runtime, buffers }
     }
 
     /// Empties the buffers, and goes on recording. It works after shutdown too.
     pub fn take(&self) -> Recording {
-        let buffers = self.journal.buffers.iter().filter_map(OnceLock::get);
-        // Off the G's side, so that the monitor never suspends a lock's holder.
-        let parts: Vec<Recording> =
-            at_home(|| abort_on_panic(|| buffers.map(|b| std::mem::take(&mut *lock(b))).collect()));
+        let parts = on_machine_tls(|| self.buffers.take());
         let mut whole = Recording {
             dropped: parts.iter().map(|part| part.dropped).sum(),
             first_drop: parts.iter().filter_map(|part| part.first_drop).min(),
@@ -74,42 +54,60 @@ impl Recorder {
 
 impl Drop for Recorder {
     fn drop(&mut self) {
-        self.runtime.call(|r| r.observer().remove(&self.journal));
+        self.runtime.call(|r| r.observer().remove(&self.buffers));
     }
 }
 
 impl fmt::Debug for Recorder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Recorder")
-            .field("capacity", &self.journal.capacity)
+            .field("capacity", &self.buffers.capacity)
             .finish_non_exhaustive()
     }
 }
 
-/// The half of a recorder that the scheduler writes to.
-pub(super) struct Journal {
-    capacity: usize,
-    /// The first is for events without a P. The lock is seldom contended: only
-    /// the monitor and the reader share it with the P's holder.
-    buffers: Box<[OnceLock<Box<Buffer>>]>,
-    start: Instant,
+/// A subscriber may block, or want a lock that a parked goroutine holds. So it runs on a thread of
+/// its own, a little after the event, and never in the scheduler.
+pub(crate) fn forward_to_tracing(runtime: &Inspector) -> io::Result<Periodic> {
+    const PERIOD: Duration = Duration::from_millis(20);
+    /// For each P and period.
+    const CAPACITY: usize = 1 << 16;
+    let recorder = runtime.record(CAPACITY);
+    Periodic::start("gmp-events", PERIOD, move || {
+        let recording = recorder.take();
+        recording.events.into_iter().for_each(log);
+        if let dropped @ 1.. = recording.dropped {
+            warn!(target: "gmp", dropped, "the subscriber fell behind the scheduler's events");
+        }
+    })
 }
 
-type Buffer = CachePadded<Mutex<Recording>>;
-
-impl Journal {
-    pub(super) fn write(&self, now: Instant, processor: Option<usize>, kind: EventKind) {
-        let at = now.saturating_duration_since(self.start);
-        let buffer = &self.buffers[processor.map_or(0, |p| p + 1)];
-        let mut buffer = lock(buffer.get_or_init(Box::default));
-        if buffer.events.len() < self.capacity {
-            return buffer.events.push(Event {
-                at,
-                processor,
-                kind,
-            });
+fn log(event: Event) {
+    let (at_us, p) = (event.at.as_micros() as u64, event.processor);
+    match event.kind {
+        EventKind::Ready {
+            goroutine,
+            reason,
+            by,
+        } => trace!(target: "gmp::sched", at_us, p, goroutine, ?reason, by, "ready"),
+        EventKind::Run {
+            goroutine, name, ..
+        } => trace!(target: "gmp::sched", at_us, p, goroutine, name = name.as_deref(), "run"),
+        EventKind::Stop { goroutine, why } => {
+            trace!(target: "gmp::sched", at_us, p, goroutine, why, "stop");
         }
-        buffer.dropped += 1;
-        buffer.first_drop.get_or_insert(at);
+        EventKind::Steal { from } => trace!(target: "gmp::steal", at_us, p, from, "steal"),
+        EventKind::SyscallEnter { goroutine } => {
+            trace!(target: "gmp::syscall", at_us, p, goroutine, "enter");
+        }
+        EventKind::SyscallExit { goroutine } => {
+            trace!(target: "gmp::syscall", at_us, p, goroutine, "exit");
+        }
+        EventKind::HandOff { thread } => {
+            debug!(target: "gmp::syscall", at_us, p, thread, "hand-off");
+        }
+        EventKind::Preempt { thread, step } => {
+            debug!(target: "gmp::preempt", at_us, p, thread, ?step, "preempt");
+        }
     }
 }

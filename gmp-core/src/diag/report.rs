@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::{
     Dump, GoroutineGroup, Member, Metrics, ProcessorInfo, ProcessorState, ThreadInfo, ThreadState,
 };
-use crate::State;
+use crate::protocol::g_status::State;
 
 impl Display for Dump {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -22,6 +22,12 @@ impl Display for Dump {
             for group in self.groups.iter().filter(|g| g.runtime == metrics.runtime) {
                 writeln!(f)?;
                 group.fmt(f)?;
+            }
+            if !cfg!(feature = "backtrace") {
+                writeln!(
+                    f,
+                    "\nStacks are left out, because the feature `backtrace` is off."
+                )?;
             }
             writeln!(f, "\nPs and Ms")?;
             metrics.list_ps_and_ms(f)?;
@@ -64,7 +70,9 @@ impl Metrics {
 
     fn list_ps_and_ms(&self, f: &mut Formatter<'_>) -> fmt::Result {
         writeln!(f, "  global queue: {}", self.global_queue)?;
-        (self.processors.iter()).try_for_each(|p| writeln!(f, "  {p}"))?;
+        self.processors
+            .iter()
+            .try_for_each(|p| writeln!(f, "  {p}"))?;
         self.threads.iter().try_for_each(|m| writeln!(f, "  {m}"))
     }
 }
@@ -115,7 +123,9 @@ impl Display for GoroutineGroup {
             (None, _) => writeln!(f, "running")?,
         }
         writeln!(f, "  spawned at {}", self.spawned_at)?;
-        (self.backtrace.iter()).try_for_each(|frame| writeln!(f, "    {frame}"))?;
+        self.backtrace
+            .iter()
+            .try_for_each(|frame| writeln!(f, "    {frame}"))?;
         if f.alternate() || matches!(self.state, State::Running | State::Syscall) {
             return self.members.iter().try_for_each(|g| writeln!(f, "  {g}"));
         }
@@ -123,11 +133,11 @@ impl Display for GoroutineGroup {
         for member in &self.members {
             by_name.entry(&member.name).or_default().push(member.id);
         }
-        let mut namesakes = Vec::from_iter(by_name);
-        namesakes.sort_unstable_by_key(|(_, ids)| ids[0]);
-        for (name, ids) in namesakes {
+        let mut named = Vec::from_iter(by_name);
+        named.sort_unstable_by_key(|(_, ids)| ids[0]);
+        for (name, ids) in named {
             write!(f, "  G{}", Ranges(&ids))?;
-            (name.iter()).try_for_each(|name| write!(f, " {name:?}"))?;
+            name.iter().try_for_each(|name| write!(f, " {name:?}"))?;
             writeln!(f)?;
         }
         Ok(())
@@ -137,9 +147,15 @@ impl Display for GoroutineGroup {
 impl Display for Member {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "G{}", self.id)?;
-        (self.name.iter()).try_for_each(|name| write!(f, " {name:?}"))?;
-        (self.waited.iter()).try_for_each(|&time| write!(f, " for {}", seconds(time)))?;
-        (self.last_processor.iter()).try_for_each(|p| write!(f, ", last on P{p}"))
+        self.name
+            .iter()
+            .try_for_each(|name| write!(f, " {name:?}"))?;
+        self.waited
+            .iter()
+            .try_for_each(|&time| write!(f, " for {}", seconds(time)))?;
+        self.last_processor
+            .iter()
+            .try_for_each(|p| write!(f, ", last on P{p}"))
     }
 }
 
@@ -150,9 +166,10 @@ impl Display for Waited<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let waits = || self.0.iter().filter_map(|member| member.waited);
         let [least, most] = [waits().min(), waits().max()].map(|w| seconds(w.unwrap_or_default()));
-        match least == most {
-            true => write!(f, "for {most}"),
-            false => write!(f, "for {least} to {most}"),
+        if least == most {
+            write!(f, "for {most}")
+        } else {
+            write!(f, "for {least} to {most}")
         }
     }
 }

@@ -18,28 +18,34 @@ pub struct Frame {
 }
 
 impl Frame {
-    /// By name or by file, since a program may lack either.
-    fn is_in(&self, module: &str, file: &str) -> bool {
-        let is_named = |name: &str| name.starts_with(module);
-        self.function.as_deref().is_some_and(is_named)
-            || (self.source.as_ref()).is_some_and(|(path, _)| path.ends_with(file))
+    /// Whether the function's path begins with `function`, or it is in `file` of this crate. A
+    /// program may lack either kind of information.
+    fn is_in(&self, function: &str, file: &str) -> bool {
+        let sources = Path::new(file!())
+            .ancestors()
+            .nth(2)
+            .unwrap_or(Path::new(""));
+        self.function
+            .as_deref()
+            .is_some_and(|name| name.starts_with(function))
+            || self
+                .source
+                .as_ref()
+                .is_some_and(|(path, _)| path.ends_with(sources.join(file)))
     }
 
     /// `park` and its insides say no more than the wait's reason does.
     fn is_parking(&self) -> bool {
-        self.is_in("gmp_core::wait::park", "src/diag/bookmark.rs")
-            || self.is_in("gmp_core::diag::", "src/wait.rs") && self.is_beside_this_file()
+        self.is_in("gmp_core::api::park::park", "api/park.rs")
+            || self.is_in("gmp_core::context::unwind::", "context/unwind.rs")
     }
 
     /// The call of a G's closure.
     fn is_root(&self) -> bool {
-        self.is_in("gmp_core::goroutine::task::end", "src/goroutine/task.rs")
-    }
-
-    fn is_beside_this_file(&self) -> bool {
-        let sources = Path::new(file!()).ancestors().nth(2);
-        let folder = self.source.as_ref().and_then(|(path, _)| path.parent());
-        (folder.zip(sources)).is_none_or(|(folder, sources)| folder.ends_with(sources))
+        self.is_in(
+            "gmp_core::goroutine::task::run_closure",
+            "goroutine/task.rs",
+        )
     }
 }
 
@@ -75,6 +81,12 @@ impl Symbols {
     }
 }
 
+#[cfg(not(feature = "backtrace"))]
+fn resolve(_address: usize) -> Vec<Frame> {
+    Vec::new()
+}
+
+#[cfg(feature = "backtrace")]
 fn resolve(address: usize) -> Vec<Frame> {
     let mut frames = Vec::new();
     // It takes a return address, and subtracts one.

@@ -1,123 +1,46 @@
-//! A goroutine, and the handles that stand for it in each state.
+//! **G**: a goroutine.
 //!
-//! | state | handle | who has it |
+//! A G is a 128-byte record, [`Goroutine`], and from its first run also a stack. Who may do what
+//! with it depends on its status, and each status has a type that proves it:
+//!
+//! | the G is | held as | by |
 //! |---|---|---|
-//! | runnable | [`Entry`], which a policy sees as a [`Runnable`] | a policy, or a run-next slot |
-//! | running, before it is resumed | [`Claimed`] | an M |
-//! | running | its [`Slot`], with the G as [`Tenant`] | an M |
-//! | waiting | none; the slot is stored in the G | |
+//! | runnable | a [`GRef`], which a policy sees as a [`Runnable`] | a run queue, or [`RunNext`] |
+//! | about to run | a [`ClaimedG`] | an M |
+//! | running | its [`GStack`](crate::context::GStack), which holds its [`RunState`] | an M |
+//! | waiting | nothing: its stack is stored in the record, and a [`Waker`] can make it runnable | |
+//! | in any status | a [`WeakG`], which only looks; a [`Joiner`], which takes its result | a dump; a `JoinHandle` |
 //!
-//! As in Go, a G's record is reused and never freed (see `records`). So wakers,
-//! timers and queues point to it without counting references, and a pointer
-//! that outlives its G is harmless: a ticket is void, a wake-up is spurious.
+//! As in Go, records are reused and never freed. So wakers, timers and queues point to them without
+//! counting references, and a pointer that outlives its G is harmless: a run token is stale, and a
+//! wake-up is spurious.
+//!
+//! | module | holds |
+//! |---|---|
+//! | [`record`] | the record, and each step from runnable to running and back |
+//! | [`task`] | the start and the end: the closure, its run, and its result |
+//! | [`waker`] | from waiting to runnable |
+//! | [`cache`] | free records |
 
-mod entry;
+mod cache;
+mod locals;
 mod options;
-mod records;
+#[allow(unsafe_code)]
+mod record;
 mod runnable;
-mod sighting;
+#[allow(unsafe_code)]
 mod task;
-mod tenant;
-mod visit;
+mod waker;
+mod weak;
 
-use std::cell::UnsafeCell;
-use std::fmt;
-use std::panic::Location;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::sync::atomic::{AtomicPtr, AtomicU64};
-
-pub(crate) use self::entry::{Claimed, Entry, EntryCell, Placement};
-use self::options::Hints;
+pub(crate) use self::cache::GCache;
+use self::locals::Locals;
 pub(crate) use self::options::Options;
-pub(crate) use self::records::Nursery;
+pub(crate) use self::record::{
+    BoundTo, ClaimedG, GRef, Goroutine, Prepared, RunNext, park, requeue,
+};
 pub use self::runnable::Runnable;
-pub(crate) use self::sighting::{Sighting, goroutines_of};
-pub(crate) use self::task::{Birth, Joiner, create};
-use self::task::{Body, Payload};
-pub(crate) use self::tenant::{Request, Tenant, finish, park, requeue};
-use crate::Waker;
-use crate::context::Slot;
-use crate::protocol::outcome::Outcome;
-use crate::protocol::status::Status;
-use crate::sched::Thread;
-
-/// Anybody may read the atomics at any time, though they may be a later G's by
-/// then. The cells are for the G's owner and its joiner. All zeroes is valid.
-#[repr(C, align(128))]
-pub(crate) struct Goroutine {
-    pub(crate) status: Status,
-    /// Belongs to whoever runs the G or has claimed it.
-    stack: UnsafeCell<Stack>,
-    runtime_id: AtomicU64,
-    hints: Hints,
-    /// Null or a box. Written only while neither a G nor its joiner uses the record.
-    options: AtomicPtr<Options>,
-    outcome: Outcome<Waker>,
-    spawned_at: AtomicPtr<Location<'static>>,
-    /// The closure, and later the result.
-    payload: Payload,
-}
-
-// SAFETY: `status` and `outcome` give each cell to one thread at a time, and
-// `create` accepts only closures and results that are `Send`.
-unsafe impl Sync for Goroutine {}
-
-/// Where a G's stack is.
-#[repr(usize)]
-enum Stack {
-    /// It is running, or has ended.
-    InUse = 0,
-    /// It has none yet.
-    Unstarted(Body),
-    /// It switched away from this slot.
-    Left(Slot),
-    /// The same, and it is locked to the thread that its tenant names.
-    Locked(Slot),
-    /// This M still stands on it, asleep in a signal handler.
-    Under(Arc<Thread>),
-}
-
-impl Goroutine {
-    #[inline]
-    pub(crate) fn id(&self) -> u64 {
-        self.outcome.id()
-    }
-
-    #[inline]
-    pub(crate) fn runtime_id(&self) -> u64 {
-        self.runtime_id.load(Relaxed)
-    }
-
-    /// The record of a leaked G is never reused, so the answer is never that of a later G.
-    #[inline]
-    pub(crate) fn is_leaked(&self) -> bool {
-        self.outcome.is_abandoned()
-    }
-
-    pub(crate) fn last_processor(&self) -> Option<usize> {
-        self.hints.last_processor()
-    }
-
-    pub(crate) fn spawned_at(&self) -> Option<&'static Location<'static>> {
-        // SAFETY: it is null, or was made from a `'static` reference.
-        unsafe { self.spawned_at.load(Acquire).as_ref() }
-    }
-
-    /// # Safety
-    /// The caller owns the G or is its joiner, for as long as the borrow lasts.
-    #[inline]
-    unsafe fn options(&self) -> Option<&Options> {
-        // SAFETY: the caller's promise.
-        unsafe { self.options.load(Relaxed).as_ref() }
-    }
-
-    fn describe(&self, options: Option<&Options>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "goroutine {}", self.id())?;
-        if let Some(name) = options.and_then(|options| options.name.as_deref()) {
-            // Escaped and cut short: this goes into logs and fixed buffers.
-            write!(f, " {:?}", &name[..name.floor_char_boundary(64)])?;
-        }
-        (self.spawned_at()).map_or(Ok(()), |place| write!(f, " (spawned at {place})"))
-    }
-}
+pub use self::task::Aborted;
+pub(crate) use self::task::{Joiner, RunState, SwitchReason, create, finish};
+pub use self::waker::Waker;
+pub(crate) use self::weak::{WeakG, goroutines_of};

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
 
-/// What few Gs have, kept apart so that the others stay small.
+/// The settings of a `GoroutineBuilder`. Few Gs have any, so they are boxed.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Options {
     pub(crate) name: Option<String>,
@@ -17,10 +17,19 @@ pub(crate) struct Options {
     pub(crate) spawned_at: Option<&'static Location<'static>>,
 }
 
-/// What a policy may read, even through a stale entry.
+impl Options {
+    /// As much of the name as goes into logs and fixed buffers.
+    pub(crate) fn short_name(&self) -> Option<&str> {
+        self.name
+            .as_deref()
+            .map(|name| &name[..name.floor_char_boundary(64)])
+    }
+}
+
+/// What a policy may read of a G. They are atomic, because it may read through a stale reference.
 pub(super) struct Hints {
     priority: AtomicI32,
-    /// One more than its number; 0 before the G has run.
+    /// One more than the P's number, or 0 before the G has run.
     last_processor: AtomicU32,
     /// Nanoseconds from `ORIGIN`, plus `AT_ORIGIN`; 0 for none.
     deadline: AtomicU64,
@@ -33,7 +42,8 @@ impl Hints {
     #[inline]
     pub(super) fn begin(&self, options: Option<&Options>) {
         let deadline = options.and_then(|options| options.deadline);
-        (self.priority).store(options.map_or(0, |options| options.priority), Relaxed);
+        self.priority
+            .store(options.map_or(0, |options| options.priority), Relaxed);
         self.last_processor.store(0, Relaxed);
         self.deadline.store(deadline.map_or(0, encode), Relaxed);
     }

@@ -4,30 +4,30 @@ use std::fmt;
 use std::mem::ManuallyDrop;
 use std::time::Instant;
 
-use super::Entry;
-use crate::host::with_runtime;
+use super::GRef;
 use crate::policy::G;
+use crate::sched::with_scheduler;
 
 /// The live runtime's [`G`]: the right to run a goroutine once.
-pub struct Runnable(Entry);
+pub struct Runnable(GRef);
 
 impl Runnable {
     #[inline]
-    pub(crate) fn new(entry: Entry) -> Self {
-        Self(entry)
+    pub(crate) fn new(g: GRef) -> Self {
+        Self(g)
     }
 
     #[inline]
-    pub(crate) fn into_entry(self) -> Entry {
+    pub(crate) fn into_ref(self) -> GRef {
         ManuallyDrop::new(self).take()
     }
 
-    /// Only for a value that is not used again.
+    /// Copies the token, which may be unique, so `self` must not be used again.
     #[inline]
-    fn take(&mut self) -> Entry {
-        Entry {
+    fn take(&mut self) -> GRef {
+        GRef {
             goroutine: self.0.goroutine,
-            ticket: self.0.ticket,
+            token: self.0.token,
         }
     }
 }
@@ -63,6 +63,7 @@ impl G for Runnable {
     }
 }
 
+/// A policy that drops a G does not lose it: the core keeps a queue of its own for those.
 impl Drop for Runnable {
     #[inline]
     fn drop(&mut self) {
@@ -73,8 +74,10 @@ impl Drop for Runnable {
 }
 
 #[cold]
-fn give_back(entry: Entry) {
-    with_runtime(entry.goroutine.runtime_id(), |r| r.adopt(entry));
+fn give_back(g: GRef) {
+    with_scheduler(g.goroutine.runtime_id(), |scheduler| {
+        scheduler.requeue_dropped(g)
+    });
 }
 
 impl fmt::Debug for Runnable {

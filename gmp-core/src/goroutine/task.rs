@@ -1,162 +1,271 @@
-//! A G's closure and its result, with their types erased.
+//! The start and the end of a G: its closure, its run, and its result.
+//!
+//! [`create`] stores the closure in a record, with its type erased. [`RunState::run_goroutine`]
+//! calls it on a stack and stores the result in its place, where the [`Joiner`] finds it. The later
+//! of the G and its joiner to be done with the record frees it for another G.
 
-use std::cell::UnsafeCell;
+use std::cell::{Cell, RefCell, UnsafeCell};
 use std::marker::PhantomData;
 use std::mem::{self, MaybeUninit};
 use std::panic::{AssertUnwindSafe, Location, catch_unwind};
-use std::sync::atomic::Ordering::Release;
-use std::{ptr, thread};
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+use std::{fmt, ptr, thread};
 
-use super::{Entry, Goroutine, Options, Sighting, Stack, Tenant};
-use crate::context::{Context, with_goroutine};
-use crate::join::Aborted;
-use crate::protocol::outcome::Delivery;
-use crate::protocol::status::Ticket;
-use crate::util::drop_despite_panics;
-use crate::{State, Waker};
+use super::cache::{self, GCache, NewG};
+use super::record::{ClaimedG, FreeRecord, GRef, Goroutine, StackLocation};
+use super::{Locals, Options, Waker, WeakG};
+use crate::context::{Context, GStack, with_goroutine};
+use crate::machine::MachineShared;
+use crate::protocol::g_status::{RunToken, State};
+use crate::protocol::join_state::Completion;
+use crate::util::{drop_despite_panics, lock};
 
-type Room = [usize; 4];
-
-/// Holds one value of any type: in place if it fits, else in a box.
-pub(super) struct Payload(UnsafeCell<MaybeUninit<Room>>);
-
-impl Payload {
-    const fn fits<V>() -> bool {
-        size_of::<V>() <= size_of::<Room>() && align_of::<V>() <= align_of::<Room>()
-    }
-
-    /// # Safety
-    /// The payload is the caller's.
-    #[inline]
-    unsafe fn put<V>(&self, value: V) {
-        // SAFETY: the caller's promise, and what is written fits.
-        unsafe {
-            match Self::fits::<V>() {
-                true => self.0.get().cast::<V>().write(value),
-                false => self.0.get().cast::<Box<V>>().write(Box::new(value)),
-            }
-        }
-    }
-
-    /// # Safety
-    /// The payload is the caller's, and a `V` was put there and not taken.
-    #[inline]
-    unsafe fn take<V>(&self) -> V {
-        // SAFETY: the caller's promise.
-        unsafe {
-            match Self::fits::<V>() {
-                true => self.0.get().cast::<V>().read(),
-                false => *self.0.get().cast::<Box<V>>().read(),
-            }
-        }
-    }
+/// Why the runtime ended a goroutine. `join` returns it as the panic's payload.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Aborted {
+    /// Its runtime shut down. It never started, or it was unwound.
+    #[error("the goroutine's runtime shut down")]
+    Shutdown,
+    /// Its runtime shut down without it. Its stack is intact, and it may still be running.
+    #[error("the goroutine was leaked when its runtime shut down")]
+    Leaked,
+    /// It could get no stack or no thread. The text names the limit.
+    #[error("the goroutine could not start: {0}")]
+    CannotStart(String),
 }
 
-/// What is to become of a G's closure.
-#[derive(Clone, Copy)]
-pub(super) enum Fate<'a> {
-    Run(&'a Tenant),
-    Cancel(&'a Aborted),
-}
-
-/// [`end`] for the types of one G. Only that G's owner may call it, once.
-pub(super) type Body = unsafe fn(&'static Goroutine, Fate<'_>) -> Delivery<Waker>;
-
-/// Runs or drops the closure, and delivers the result. It does not unwind.
-///
-/// # Safety
-/// The caller owns the G, and its payload holds an `F`.
-unsafe fn end<F: FnOnce() -> T, T>(g: &'static Goroutine, fate: Fate<'_>) -> Delivery<Waker> {
-    let work = || {
-        // SAFETY: the caller's promise.
-        let closure = unsafe { g.payload.take::<F>() };
-        match fate {
-            Fate::Run(_) => Ok(closure()),
-            Fate::Cancel(why) => Err(Box::new(why.clone()) as _),
-        }
-    };
-    let result: thread::Result<T> = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(Err);
-    if let Fate::Run(tenant) = fate {
-        // Only destructors are left to run, and shutdown must not unwind out of their waits.
-        tenant.unwound.set(true);
-        tenant.locals.clear();
-    }
-    // SAFETY: the joiner reads the payload only after `deliver`.
-    unsafe { g.payload.put(result) };
-    let delivery = g.outcome.deliver();
-    if delivery.unwanted {
-        // SAFETY: the joiner has left without it.
-        drop_despite_panics(unsafe { g.payload.take::<thread::Result<T>>() });
-    }
-    delivery
-}
-
-/// # Safety
-/// The caller owns the G, which has not started, and `body` is its body.
-pub(super) unsafe fn cancel(g: &'static Goroutine, body: Body, why: Aborted) {
-    // SAFETY: the caller's promise.
-    let delivery = unsafe { body(g, Fate::Cancel(&why)) };
-    g.status.finish();
-    if delivery.unwanted {
-        // SAFETY: the joiner left first.
-        unsafe { g.recycle(None) };
-    }
-    if let Some(joiner) = delivery.waiter {
-        joiner.wake();
-    }
-}
-
-/// A free record, and the numbers of the G that will have it.
-pub(crate) struct Birth {
-    pub(super) record: &'static Goroutine,
-    pub(super) id: u64,
-    pub(super) runtime_id: u64,
-}
-
-/// Makes a G. Its first ticket is in the `Entry`.
+/// Go's `newproc1`. Makes a runnable G, which the caller must queue. It has no stack yet.
 #[inline]
 pub(crate) fn create<F, T>(
-    birth: Birth,
+    new: NewG,
     options: Option<Box<Options>>,
     spawned_at: &'static Location<'static>,
     closure: F,
-) -> (Entry, Joiner<T>)
+) -> (GRef, Joiner<T>)
 where
     F: FnOnce() -> T + Send + 'static,
     T: Send + 'static,
 {
-    let goroutine = birth.record;
-    let spawned_at = (options.as_ref().and_then(|o| o.spawned_at)).unwrap_or(spawned_at);
+    let goroutine = new.record.get();
+    let spawned_at = options
+        .as_ref()
+        .and_then(|o| o.spawned_at)
+        .unwrap_or(spawned_at);
     goroutine.hints.begin(options.as_deref());
-    // SAFETY: a free record is ours until `begin`, and its cells own nothing.
+    // SAFETY: a free record is ours until `status.begin`, and its cells hold nothing to drop.
     unsafe {
-        goroutine.outcome.begin(birth.id);
-        goroutine.stack.get().write(Stack::Unstarted(end::<F, T>));
+        goroutine.join.begin(new.id);
+        goroutine
+            .stack
+            .get()
+            .write(StackLocation::Unstarted(run_closure::<F, T>));
         goroutine.payload.put(closure);
     }
-    // All three pair with a `Sighting`: who reads this G's sees that the id has changed.
-    (goroutine.spawned_at).store(ptr::from_ref(spawned_at).cast_mut(), Release);
+    // These three pair with a `WeakG` of the record's last G: if it reads any of them, it also sees
+    // that the id has changed.
+    goroutine
+        .spawned_at
+        .store(ptr::from_ref(spawned_at).cast_mut(), Release);
     if let Some(options) = options {
         goroutine.options.store(Box::into_raw(options), Release);
     }
-    goroutine.runtime_id.store(birth.runtime_id, Release);
-    let ticket = goroutine.status.begin();
+    goroutine.runtime_id.store(new.runtime_id, Release);
+
+    let token = goroutine.status.begin();
     let joiner = Joiner {
         goroutine,
-        first: ticket,
+        first_token: token,
         taken: false,
         result: PhantomData,
     };
-    (Entry { goroutine, ticket }, joiner)
+    (GRef { goroutine, token }, joiner)
 }
 
-/// The one handle through which a G's result is taken. The record is not reused
-/// while this lives.
+/// Why a G has switched to its M. Go passes a function to `mcall` instead, as named below.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum SwitchReason {
+    /// It called `yield_now`: `gosched_m`.
+    Yield,
+    /// It found its M's `preempt` flag set: `gopreempt_m`. Either it was asked to yield, or the monitor
+    /// has retaken its P, be that for hogging or for blocking unannounced.
+    Preempted,
+    /// It has left an announced call, and its P is gone: `exitsyscallNoP`.
+    ExitSyscall,
+    /// It waits for a waker: `park_m`.
+    Park,
+    /// The same, but no longer than [`RunState::deadline`].
+    ParkUntil,
+    /// Its closure has returned: `goexit0`.
+    #[default]
+    Exit,
+}
+
+/// What a G has only once it has started. It lives on the G's stack, which keeps the record small.
+/// Only the stack's owner touches it: the G itself, or the M that it has switched to.
+#[derive(Default)]
+pub(crate) struct RunState {
+    goroutine: Cell<Option<&'static Goroutine>>,
+    pub(crate) reason: Cell<SwitchReason>,
+    /// Set as it parks in `join`: the G that it waits for, if that has not started. The M may run that
+    /// G next.
+    pub(crate) child: Cell<Option<GRef>>,
+    /// Set as it ends: the G that was waiting for it, which is runnable now but in no queue.
+    pub(crate) joiner: Cell<Option<GRef>>,
+    /// Why and where it last parked, for a dump.
+    pub(crate) wait: Cell<Option<(&'static str, &'static Location<'static>)>>,
+    pub(crate) deadline: Cell<Option<Instant>>,
+    body: Cell<Option<Body>>,
+    /// Its handle was dropped before it ended, so it must free its record itself.
+    handle_dropped: Cell<bool>,
+    /// How many guards lock it to its thread.
+    pub(crate) thread_locks: Cell<u32>,
+    /// The M that it was locked to at its last switch: Go's `g.lockedm`.
+    pub(crate) locked_to: RefCell<Option<Arc<MachineShared>>>,
+    /// Shutdown may not unwind it: it has done so once, or only destructors are left to run.
+    pub(crate) no_unwind: Cell<bool>,
+    pub(crate) locals: Locals,
+}
+
+impl RunState {
+    pub(crate) fn has_goroutine(&self) -> bool {
+        self.goroutine.get().is_some()
+    }
+
+    #[inline]
+    pub(crate) fn goroutine(&self) -> &'static Goroutine {
+        self.goroutine.get().expect("the stack has a G")
+    }
+
+    pub(crate) fn options(&self) -> Option<&Options> {
+        // SAFETY: whoever has the stack owns its G, until `finish` takes the stack mutably.
+        unsafe { self.goroutine().options() }
+    }
+
+    /// Puts a G on this stack.
+    ///
+    /// # Safety
+    /// The caller owns the G, which has not started, and gives it up. `body` is that G's.
+    #[inline]
+    pub(super) unsafe fn assign(&self, goroutine: &'static Goroutine, body: Body) {
+        let before = self.goroutine.replace(Some(goroutine));
+        assert!(before.is_none(), "two Gs on one stack");
+        self.body.set(Some(body));
+        self.thread_locks.set(0);
+        self.no_unwind.set(false);
+    }
+
+    /// The whole life of a G, on its own stack. It ends as Go's `goexit1` does, by asking the M to
+    /// finish the G.
+    #[inline]
+    pub(crate) fn run_goroutine(&self) {
+        let body = self.body.take().expect("a G runs once");
+        let action = if self.goroutine().status.is_interrupted() {
+            self.too_late_to_start()
+        } else {
+            Action::Run(self)
+        };
+        // SAFETY: `assign` was promised this.
+        let completion = unsafe { body(self.goroutine(), action) };
+        // A joiner that is a G is not queued here, because the M can switch straight to it.
+        let joiner = completion.waiter.and_then(Waker::wake_unqueued_unique);
+        // The destructor of an unwanted result, or a future's waker, may have added more locals.
+        // They are not `Send`, so they must not stay for the stack's next G.
+        self.locals.clear();
+        self.joiner.set(joiner);
+        self.handle_dropped.set(completion.handle_dropped);
+        self.reason.set(SwitchReason::Exit);
+    }
+
+    #[cold]
+    fn too_late_to_start(&self) -> Action<'static> {
+        // The closure's destructors may wait without being unwound.
+        self.no_unwind.set(true);
+        Action::Cancel(&Aborted::Shutdown)
+    }
+}
+
+/// Go's `gdestroy`: `Running` to `Dead`, for a G that has switched away for the last time. The stack
+/// is free afterwards.
+#[inline(always)]
+pub(crate) fn finish(stack: &mut GStack, cache: &GCache) {
+    let state = stack.state();
+    let goroutine = state.goroutine.take().expect("the stack has a G");
+    goroutine.status.finish();
+    if state.handle_dropped.take() {
+        // SAFETY: its joiner was done first, and the stack no longer points to it.
+        unsafe { goroutine.recycle(Some(cache)) };
+    }
+}
+
+/// What is to be done with a G's closure.
+#[derive(Clone, Copy)]
+pub(super) enum Action<'a> {
+    Run(&'a RunState),
+    Cancel(&'a Aborted),
+}
+
+/// [`run_closure`] for the types of one G.
+pub(super) type Body = unsafe fn(&'static Goroutine, Action<'_>) -> Completion<Waker>;
+
+/// Runs or drops the closure, and publishes the result. It never unwinds.
+///
+/// # Safety
+/// The caller owns the G, and its payload holds an `F`.
+unsafe fn run_closure<F: FnOnce() -> T, T>(
+    g: &'static Goroutine,
+    action: Action<'_>,
+) -> Completion<Waker> {
+    let work = || {
+        // SAFETY: the caller's promise.
+        let closure = unsafe { g.payload.take::<F>() };
+        match action {
+            Action::Run(_) => Ok(closure()),
+            Action::Cancel(why) => Err(Box::new(why.clone()) as _),
+        }
+    };
+    let result: thread::Result<T> = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(Err);
+    if let Action::Run(state) = action {
+        // Only destructors are left to run, and shutdown must not unwind out of their waits.
+        state.no_unwind.set(true);
+        state.locals.clear();
+    }
+    // SAFETY: the joiner reads the payload only after `complete`.
+    unsafe { g.payload.put(result) };
+    let completion = g.join.complete();
+    if completion.handle_dropped {
+        // SAFETY: the joiner has gone without it.
+        drop_despite_panics(unsafe { g.payload.take::<thread::Result<T>>() });
+    }
+    completion
+}
+
+/// Ends a G without a stack, on the caller's.
+///
+/// # Safety
+/// The caller owns the G, which has not started, and `body` is that G's.
+pub(super) unsafe fn cancel(g: &'static Goroutine, body: Body, why: Aborted) {
+    // SAFETY: the caller's promise.
+    let completion = unsafe { body(g, Action::Cancel(&why)) };
+    g.status.finish();
+    if completion.handle_dropped {
+        // SAFETY: the joiner was done first.
+        unsafe { g.recycle(None) };
+    }
+    if let Some(joiner) = completion.waiter {
+        joiner.wake();
+    }
+}
+
+/// The one handle through which a G's result is taken. The record is not reused while this lives.
 pub(crate) struct Joiner<T> {
     goroutine: &'static Goroutine,
-    first: Ticket,
+    first_token: RunToken,
     taken: bool,
-    /// Invariant, as the G's own side has fixed the type.
+    /// Invariant, because the G's own side has fixed the type.
     result: PhantomData<fn(T) -> T>,
 }
 
@@ -170,8 +279,8 @@ impl<T> Joiner<T> {
         unsafe { self.goroutine.options() }?.name.as_deref()
     }
 
-    pub(crate) fn sighting(&self) -> Sighting {
-        Sighting::of(self.goroutine)
+    pub(crate) fn downgrade(&self) -> WeakG {
+        WeakG::of(self.goroutine)
     }
 
     pub(crate) fn state(&self) -> State {
@@ -179,29 +288,29 @@ impl<T> Joiner<T> {
     }
 
     #[inline]
-    pub(crate) fn is_settled(&self) -> bool {
-        self.goroutine.outcome.is_settled()
+    pub(crate) fn is_finished(&self) -> bool {
+        self.goroutine.join.is_finished()
     }
 
-    /// False if there is nothing left to wait for.
+    /// Has `waker` woken when the G ends. Returns false if there is nothing left to wait for.
     #[inline]
-    pub(crate) fn await_with(&mut self, waker: Waker) -> bool {
+    pub(crate) fn set_waiter(&mut self, waker: Waker) -> bool {
         // SAFETY: there is one `Joiner`, and we have it mutably.
-        unsafe { self.goroutine.outcome.await_with(waker) }
+        unsafe { self.goroutine.join.set_waiter(waker) }
     }
 
-    /// A copy of the first ticket, if the G is still waiting to start.
+    /// A second reference to the G, if it is still in a queue waiting for its first run.
     #[inline]
-    pub(crate) fn unstarted(&self) -> Option<Entry> {
-        let (goroutine, ticket) = (self.goroutine, self.first);
-        Some(Entry { goroutine, ticket }).filter(|entry| !entry.is_stale())
+    pub(crate) fn unstarted(&self) -> Option<GRef> {
+        let (goroutine, token) = (self.goroutine, self.first_token);
+        Some(GRef { goroutine, token }).filter(|g| !g.is_stale())
     }
 
-    /// The result, if the G has ended and it has not been taken.
+    /// The result, if the G has ended and the result has not been taken.
     #[inline]
     pub(crate) fn take(&mut self) -> Option<thread::Result<T>> {
-        let is_there = self.goroutine.outcome.is_done() && !mem::replace(&mut self.taken, true);
-        // SAFETY: a result that was delivered is the joiner's.
+        let is_there = self.goroutine.join.is_done() && !mem::replace(&mut self.taken, true);
+        // SAFETY: a result that was published is the joiner's.
         is_there.then(|| unsafe { self.goroutine.payload.take() })
     }
 }
@@ -209,11 +318,163 @@ impl<T> Joiner<T> {
 impl<T> Drop for Joiner<T> {
     #[inline]
     fn drop(&mut self) {
-        if self.taken || self.goroutine.outcome.leave() {
-            // Dropped last, since its destructor may panic.
+        if self.taken || self.goroutine.join.detach() {
+            // It is dropped last, since its destructor may panic.
             let _unwanted = self.take();
-            // SAFETY: the G left the outcome first, and we are done with it.
-            with_goroutine(|here| unsafe { self.goroutine.recycle(here.map(Context::nursery)) });
+            // SAFETY: the G was done first, and we do not use the record again.
+            with_goroutine(|here| unsafe { self.goroutine.recycle(here.map(Context::g_cache)) });
+        }
+    }
+}
+
+type Inline = [usize; 4];
+
+/// Holds one value of any type: in place if it fits, and in a box if not.
+pub(super) struct Payload(UnsafeCell<MaybeUninit<Inline>>);
+
+impl Payload {
+    const fn fits<V>() -> bool {
+        size_of::<V>() <= size_of::<Inline>() && align_of::<V>() <= align_of::<Inline>()
+    }
+
+    /// # Safety
+    /// The payload is the caller's.
+    #[inline]
+    unsafe fn put<V>(&self, value: V) {
+        // SAFETY: the caller's promise, and what is written fits.
+        unsafe {
+            if Self::fits::<V>() {
+                self.0.get().cast::<V>().write(value);
+            } else {
+                self.0.get().cast::<Box<V>>().write(Box::new(value));
+            }
+        }
+    }
+
+    /// # Safety
+    /// The payload is the caller's, and a `V` was put there and not taken.
+    #[inline]
+    unsafe fn take<V>(&self) -> V {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if Self::fits::<V>() {
+                self.0.get().cast::<V>().read()
+            } else {
+                *self.0.get().cast::<Box<V>>().read()
+            }
+        }
+    }
+}
+
+/// A record whose joiner has taken the result, but whose G has yet to leave its stack.
+pub(super) struct ExitingRecord(&'static Goroutine);
+
+impl ExitingRecord {
+    pub(super) fn try_free(self) -> Result<FreeRecord, Self> {
+        if !self.0.status.is_dead() {
+            return Err(self);
+        }
+        // SAFETY: the joiner had gone, and now the G has.
+        Ok(unsafe { self.0.free() })
+    }
+}
+
+/// The options that a dump is reading, as a hazard pointer. The reader stores it, and then checks
+/// that the G still has those options. Whoever frees options takes them from the G, and then waits
+/// while this points to them. All four steps are `SeqCst`, so one side sees the other.
+static OPTIONS_BEING_READ: AtomicPtr<Options> = AtomicPtr::new(ptr::null_mut());
+
+impl Goroutine {
+    /// # Safety
+    /// The caller owns the G or is its joiner, for as long as the borrow lasts.
+    #[inline]
+    pub(super) unsafe fn options(&self) -> Option<&Options> {
+        // SAFETY: the caller's promise.
+        unsafe { self.options.load(Relaxed).as_ref() }
+    }
+
+    /// The name of whichever G has the record. Call it where the monitor cannot suspend the thread,
+    /// since whoever frees that name spins meanwhile.
+    pub(super) fn copy_name(&self) -> Option<String> {
+        static ONE_READER: Mutex<()> = Mutex::new(());
+        let options = Some(self.options.load(SeqCst)).filter(|options| !options.is_null())?;
+        let _reading = lock(&ONE_READER);
+        OPTIONS_BEING_READ.store(options, SeqCst);
+        let current = self.options.load(SeqCst);
+        // SAFETY: the hazard pointer was set while the G had them, so they are not freed yet.
+        let name = (current == options).then(|| unsafe { &*current }.name.clone());
+        OPTIONS_BEING_READ.store(ptr::null_mut(), SeqCst);
+        name.flatten()
+    }
+
+    /// Go's `gfput`. Lets a new G have the record, as soon as this one is dead.
+    ///
+    /// # Safety
+    /// The caller is the later of the G and its joiner to be done, and does not use the record again.
+    #[inline]
+    unsafe fn recycle(&'static self, cache: Option<&GCache>) {
+        // Shutdown may still be taking the waiter out of a leaked G's record.
+        if self.is_leaked() {
+            return;
+        }
+        if !self.status.is_dead() {
+            return cache::put_exiting(ExitingRecord(self));
+        }
+        // SAFETY: the caller's promise, and the G is dead.
+        let record = unsafe { self.free() };
+        match cache {
+            Some(cache) => cache.put(record),
+            None => cache::put_uncached(record),
+        }
+    }
+
+    /// # Safety
+    /// Neither the G nor its joiner uses the record any more, and only the caller frees it.
+    #[inline]
+    unsafe fn free(&'static self) -> FreeRecord {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if !self.options.load(Relaxed).is_null() {
+                self.free_options();
+            }
+            FreeRecord::new(self)
+        }
+    }
+
+    /// # Safety
+    /// As for `free`, and the record has options.
+    #[inline(never)]
+    unsafe fn free_options(&self) {
+        let options = self.options.swap(ptr::null_mut(), SeqCst);
+        while OPTIONS_BEING_READ.load(SeqCst) == options {
+            thread::yield_now();
+        }
+        // SAFETY: `create` made it from a box, and no reader can reach it now.
+        drop(unsafe { Box::from_raw(options) });
+    }
+
+    fn describe(&self, options: Option<&Options>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "goroutine {}", self.id())?;
+        if let Some(name) = options.and_then(Options::short_name) {
+            write!(f, " {name:?}")?;
+        }
+        self.spawned_at()
+            .map_or(Ok(()), |place| write!(f, " (spawned at {place})"))
+    }
+}
+
+impl fmt::Display for ClaimedG {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.goroutine().describe(self.options(), f)
+    }
+}
+
+/// It neither allocates nor locks, so the handler of a stack overflow can use it.
+impl fmt::Display for RunState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.goroutine.get() {
+            Some(goroutine) => goroutine.describe(self.options(), f),
+            None => f.write_str("a goroutine"),
         }
     }
 }

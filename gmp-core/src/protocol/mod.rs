@@ -1,10 +1,20 @@
-//! The concurrent protocols, apart from stacks and threads.
+//! The four state machines on which the scheduler's correctness rests.
 //!
-//! Each file takes its atomics and locks from [`sync`] and names nothing else
-//! in the crate, so the loom tests compile the same files against loom's.
+//! | module | decides |
+//! |---|---|
+//! | [`g_status`] | who may run a G, and whether a park or a wake-up came first |
+//! | [`p_status`] | which M holds a P, and when the monitor may take it |
+//! | [`idle`] | when an idle P is given to a sleeping M |
+//! | [`join_state`] | whether a G or its `JoinHandle` keeps the result |
+//!
+//! They know nothing of stacks or threads. Each takes its atomics and locks from [`sync`] and names
+//! nothing else in the crate, so the models in `tests/loom_protocols` compile these very files
+//! against loom's.
 
+pub(crate) mod g_status;
 pub(crate) mod idle;
-pub(crate) mod lease;
-pub(crate) mod outcome;
-pub(crate) mod status;
+#[allow(unsafe_code)]
+pub(crate) mod join_state;
+#[allow(unsafe_code)]
+pub(crate) mod p_status;
 mod sync;

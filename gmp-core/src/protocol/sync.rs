@@ -3,8 +3,8 @@
 pub(super) use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, fence};
 pub(super) use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 
-pub(super) use crate::barrier::{heavy as heavy_fence, light as light_fence};
-pub(super) use crate::jitter::jitter;
+pub(super) use crate::util::barrier::{heavy as heavy_fence, light as light_fence};
+pub(super) use crate::util::jitter::jitter;
 
 /// A store that may race with a read-modify-write. loom lets that one land after
 /// a store which it did not read, as no hardware may, so its models swap instead.

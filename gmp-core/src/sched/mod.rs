@@ -1,232 +1,162 @@
-//! The scheduler: its shared state here, and Go's loop in [`machine`].
+//! What all Ms of one runtime share: Go's `sched`.
 //!
-//! | file | Go's name |
-//! |---|---|
-//! | `machine` | `schedule`, `stopm`, `handoffp` |
-//! | `search` | `findRunnable` |
-//! | `execute` | `execute`, `park_m`, `goexit0`, `startlockedm` |
-//! | `shortcut` | `runnext` with `inheritTime` |
-//! | `calls` | `newproc`, `ready`, `entersyscall`, `exitsyscall` |
-//! | `crew` | `newm`, `templateThread` |
-//! | `resize` | `procresize` |
+//! There is no global scheduler, so several runtimes can run side by side. This file has the shared
+//! state, and the two things that a thread without a P can do to it: [queue a G](Scheduler::inject),
+//! and [take a P from an M](Scheduler::retake).
+//!
+//! | module | holds | in Go |
+//! |---|---|---|
+//! | [`dynamic`] | finding and calling a scheduler from any thread | |
+//! | [`netpoll`] | calling the poller | `netpoll` |
+//! | [`threads`] | the list of Ms, and their limit | `allm`, `checkmcount` |
+//! | [`resize`] | changing the number of Ps | `procresize` |
+//! | [`shutdown`] | ending all Gs and Ms | |
+//! | [`metrics`] | reading all this for diagnostics | `schedtrace` |
 
-mod calls;
-mod crew;
-mod execute;
-mod handle;
-mod machine;
-mod observed;
-mod os;
-mod owed;
-mod processor;
+mod dynamic;
+mod metrics;
+mod netpoll;
 mod resize;
-mod rules;
-mod search;
-mod shortcut;
 mod shutdown;
-mod slice;
-mod survey;
-mod table;
-mod thread;
-mod timers;
+mod threads;
 
 use std::collections::VecDeque;
 use std::io;
-use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
 
-use self::crew::Crew;
-pub(crate) use self::crew::ThreadShortage;
-use self::processor::Processor;
-use self::rules::Rules;
-use self::table::Table;
-pub(crate) use self::thread::Thread;
-use crate::Waker;
-use crate::builder::default_procs;
-use crate::config::Config;
-use crate::diag::Observer;
-use crate::goroutine::{Entry, Runnable};
-use crate::host::{Anchor, Handle};
+pub(crate) use self::dynamic::{
+    DynScheduler, WeakScheduler, all_schedulers, current_scheduler, spawn_from_outside,
+    with_scheduler,
+};
+use self::netpoll::NetpollState;
+use self::threads::ThreadPool;
+pub(crate) use self::threads::{Remedy, SpawnRequest, ThreadShortage};
+use crate::config::{Config, default_procs};
+use crate::goroutine::{GRef, Runnable};
+use crate::machine::MachineShared;
 use crate::monitor::{Duties, Monitor, Watched};
 use crate::policy::{Policy, Reason, Wake};
 use crate::poller::Poller;
-use crate::protocol::idle::{Idle, NEVER, Rouse};
-use crate::util::lock;
+use crate::processor::{Processor, Table, Timer};
+use crate::protocol::idle::{IdleLists, MachineSource, NEVER, Releaser};
+use crate::stats::{Observer, PreemptStep};
+use crate::util::jitter::jitter;
+use crate::util::{barrier, lock, reserve_ids};
 
-/// What a scheduler is made of, besides its policy.
-pub(crate) struct Parts {
-    pub(crate) procs: Option<usize>,
-    pub(crate) config: Config,
+/// What a scheduler is made of.
+pub(crate) struct Components<Pol> {
+    pub(crate) policy: Pol,
     pub(crate) monitor: Option<Arc<dyn Monitor>>,
     pub(crate) poller: Arc<dyn Poller>,
+    /// `None` follows the number of CPUs.
+    pub(crate) procs: Option<usize>,
+    pub(crate) config: Config,
 }
 
+/// The policy is a type parameter, so that the loop calls it without a virtual call.
 pub(crate) struct Scheduler<Pol: Policy<Runnable>> {
-    id: u64,
-    anchor: Anchor,
-    config: Config,
-    policy: Pol,
-    rules: Rules,
-    monitor: Option<Arc<dyn Monitor>>,
-    duties: Duties,
-    poller: Arc<dyn Poller>,
+    pub(crate) id: u64,
+    pub(crate) weak: WeakScheduler,
+    pub(crate) config: Config,
+    /// It owns every run queue, the global one too.
+    pub(crate) policy: Pol,
+    pub(crate) settings: PolicySettings,
+    pub(crate) monitor: Option<Arc<dyn Monitor>>,
+    pub(crate) duties: Duties,
+    pub(crate) poller: Arc<dyn Poller>,
     /// Timers count nanoseconds from here.
-    epoch: Instant,
-
-    processors: Table<Processor<Pol>>,
-    /// Ps from this number up are being retired, or have been.
+    started_at: Instant,
+    pub(crate) processors: Table<Processor<Pol>>,
+    /// Go's `gomaxprocs`. Ps from this number up are being retired, or have been.
     procs: AtomicUsize,
-    /// Ps from this number up have been retired, and nobody need look at them.
-    visible: AtomicUsize,
-    /// Serialises resizing. True while the number of Ps follows the CPUs.
+    /// Ps from this number up have been retired, so nobody need look at them. It is above `procs`
+    /// while surplus Ps still hold work.
+    procs_in_use: AtomicUsize,
+    /// Held during a resize. It is true while the number of Ps follows the number of CPUs.
     follows_cpus: Mutex<bool>,
-
-    idle: CachePadded<Idle<Rouser>>,
-    crew: Arc<Crew>,
-    network: CachePadded<Network>,
-    /// Gs that a policy dropped.
-    orphans: Mutex<VecDeque<Entry>>,
-    has_orphans: AtomicBool,
+    pub(crate) idle: CachePadded<IdleLists<PollerOrSpawner>>,
+    pub(crate) threads: Arc<ThreadPool>,
+    netpoll: CachePadded<NetpollState>,
+    /// Runnable Gs that the policy has dropped. The core runs them, so that none is lost.
+    dropped: Mutex<VecDeque<GRef>>,
+    has_dropped: AtomicBool,
     /// No more Gs may be spawned.
     closing: AtomicBool,
     /// No more Gs may be run.
     stopped: AtomicBool,
-    observer: Observer,
-}
-
-#[derive(Default)]
-struct Network {
-    /// Some M is in a non-blocking poll; a second would only contend with it.
-    being_polled: AtomicBool,
-    last_poll: AtomicU64,
-}
-
-struct Rouser {
-    poller: Arc<dyn Poller>,
-    crew: Arc<Crew>,
-}
-
-impl Rouse for Rouser {
-    fn interrupt_watcher(&self) {
-        self.poller.interrupt();
-    }
-
-    fn request_thread(&self) {
-        self.crew.request_thread();
-    }
-}
-
-/// Numbers for Gs and runtimes, unique in the process.
-pub(crate) fn reserve_ids(count: u64) -> Range<u64> {
-    static NEXT: AtomicU64 = AtomicU64::new(1);
-    let first = NEXT.fetch_add(count, Relaxed);
-    first..first + count
+    pub(crate) observer: Observer,
 }
 
 impl<Pol: Policy<Runnable>> Scheduler<Pol> {
-    pub(crate) fn start(policy: Pol, parts: Parts) -> io::Result<Arc<Self>> {
-        let scheduler = Arc::new_cyclic(|this| Self::new(Weak::clone(this), policy, parts));
-        crate::barrier::prepare();
+    /// Go's `schedinit`. Makes the Ps and starts the monitor. There is no M yet.
+    pub(crate) fn new(components: Components<Pol>) -> io::Result<Arc<Self>> {
+        let scheduler = Arc::new_cyclic(|this| Self::assemble(Weak::clone(this), components));
+        barrier::prepare();
         scheduler.add_processors(scheduler.procs());
         scheduler.policy.resized(scheduler.procs());
         // From here on, any thread may look at its Ps.
-        crate::host::enlist(scheduler.id, scheduler.anchor.clone());
+        dynamic::register(scheduler.id, scheduler.weak.clone());
         if let Some(monitor) = &scheduler.monitor {
             monitor.start(Watched {
-                runtime: Anchor::clone(&scheduler.anchor),
-                time_slice: scheduler.rules.time_slice,
+                scheduler: scheduler.weak.clone(),
+                time_slice: scheduler.settings.time_slice,
             })?;
         }
-        crew::start(&scheduler).inspect_err(|_| _ = scheduler.shut_down(None))?;
         Ok(scheduler)
     }
 
-    fn new(this: Weak<Self>, policy: Pol, parts: Parts) -> Self {
-        let procs = parts.procs.unwrap_or_else(default_procs);
-        let crew = Arc::new(Crew::new(parts.config.max_threads));
-        let rouser = Rouser {
-            poller: Arc::clone(&parts.poller),
-            crew: Arc::clone(&crew),
+    fn assemble(this: Weak<Self>, components: Components<Pol>) -> Self {
+        let procs = components.procs.unwrap_or_else(default_procs);
+        let threads = Arc::new(ThreadPool::new(&components.config));
+        let source = PollerOrSpawner {
+            poller: Arc::clone(&components.poller),
+            threads: Arc::clone(&threads),
         };
         Self {
             id: reserve_ids(1).start,
-            anchor: Anchor(this),
-            config: parts.config,
-            rules: Rules::of(&policy),
-            policy,
-            monitor: parts.monitor,
+            weak: WeakScheduler(this),
+            config: components.config,
+            settings: PolicySettings::of(&components.policy),
+            policy: components.policy,
+            monitor: components.monitor,
             duties: Duties::default(),
-            poller: parts.poller,
-            epoch: Instant::now(),
+            poller: components.poller,
+            started_at: Instant::now(),
             processors: Table::new(),
             procs: AtomicUsize::new(procs),
-            visible: AtomicUsize::new(procs),
-            follows_cpus: Mutex::new(parts.procs.is_none()),
-            idle: Idle::new(procs, rouser).into(),
-            crew,
-            network: CachePadded::default(),
-            orphans: Mutex::default(),
-            has_orphans: AtomicBool::new(false),
+            procs_in_use: AtomicUsize::new(procs),
+            follows_cpus: Mutex::new(components.procs.is_none()),
+            idle: IdleLists::new(procs, source).into(),
+            threads,
+            netpoll: CachePadded::default(),
+            dropped: Mutex::default(),
+            has_dropped: AtomicBool::new(false),
             closing: AtomicBool::new(false),
             stopped: AtomicBool::new(false),
             observer: Observer::new(),
         }
     }
 
-    #[inline]
-    fn owns(&self, g: &Entry) -> bool {
-        g.goroutine().runtime_id() == self.id
-    }
-
-    fn processor(&self, id: usize) -> &Processor<Pol> {
-        self.processors.pin().get(id)
-    }
-
-    /// How many Ps may hold work. The Acquire pairs with `resize`, which fills
-    /// the table first.
-    fn visible(&self) -> usize {
-        self.visible.load(Acquire)
-    }
-
-    fn visible_processors(&self) -> impl Iterator<Item = &Processor<Pol>> {
-        let table = self.processors.pin();
-        (0..self.visible()).map(move |id| table.get(id))
-    }
-
-    fn now(&self) -> u64 {
-        self.nanos(Instant::now())
-    }
-
-    /// Saturates at `NEVER`, some 584 years on.
-    fn nanos(&self, instant: Instant) -> u64 {
-        let since_epoch = instant.saturating_duration_since(self.epoch);
-        u64::try_from(since_epoch.as_nanos()).unwrap_or(NEVER)
-    }
-
-    fn earliest_timer(&self) -> u64 {
-        let earliest = self.visible_processors().map(|p| p.timers.earliest());
-        earliest.min().unwrap_or(NEVER)
-    }
-
-    fn time_until(&self, deadline: u64) -> Option<Duration> {
-        (deadline != NEVER).then(|| Duration::from_nanos(deadline.saturating_sub(self.now())))
-    }
-
-    /// Whether a spinner on `p` would find a G.
-    fn has_work(&self, p: &Processor<Pol>) -> bool {
-        let peers = self.visible_processors().filter(|peer| peer.id != p.id);
-        self.visible_processors().any(|p| p.peek_next().is_some())
-            || self.has_orphans.load(Relaxed)
-            || (self.policy).has_work(&p.remote, peers.map(|peer| &*peer.remote))
+    /// Go's `injectglist` for a thread with no P, and for one G. Go's policy puts that G in its
+    /// global queue.
+    fn inject(&self, g: GRef, reason: Reason) {
+        if self.observer.is_on() {
+            self.observer.ready(None, g.goroutine(), reason, None);
+        }
+        match self.policy.enqueue(None, Runnable::new(g), reason) {
+            // "The P that queued it will get to it" is not true here, since no P did.
+            Wake::Nobody => self.idle.wake_any(),
+            wake => self.wake(wake),
+        }
     }
 
     #[inline]
-    fn wake(&self, wake: Wake) {
+    pub(crate) fn wake(&self, wake: Wake) {
         match wake {
             Wake::Any => self.idle.wake_any(),
             Wake::Processor(p) => self.idle.wake(p),
@@ -234,68 +164,165 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
         }
     }
 
-    /// Queues a G on behalf of a thread that holds no P.
-    fn inject(&self, g: Entry, reason: Reason) {
-        if self.observer.is_on() {
-            self.observe_ready(None, g.goroutine(), reason, None);
+    /// Go's `retake`, for one M that the monitor has found blocked or hogging. Returns false if the
+    /// M has no P, or has it pinned just now.
+    fn retake(&self, machine: &MachineShared) -> bool {
+        let Some(id) = machine.holder.retake(|id| &self.processor(id).status) else {
+            return false;
+        };
+        // The G goes on without a P, and does not know it. This makes it switch to its M at its next
+        // checkpoint, where `Machine::after_retake` looks for another P.
+        machine.preempt.store(true, Relaxed);
+        match machine.syscall() {
+            Some(_) => self.observer.hand_off(id, machine.id),
+            None => self
+                .observer
+                .preempt(Some(id), machine.id, PreemptStep::Retake),
         }
-        match self.policy.enqueue(None, Runnable::new(g), reason) {
-            Wake::Nobody => self.idle.wake_any(),
-            wake => self.wake(wake),
+        // The monitor will not run the P itself.
+        let releaser = Releaser {
+            spinning: false,
+            is_free: false,
+        };
+        self.hand_off(self.processor(id), releaser);
+        true
+    }
+
+    /// Go's `handoffp`, for a P that no M holds any more. If it would find work, another M is woken
+    /// or created for it. If not, it stays on the idle list.
+    pub(crate) fn hand_off(&self, p: &Processor<Pol>, releaser: Releaser) {
+        self.idle.release(p.id, releaser, || self.has_work(p));
+    }
+
+    /// Whether a spinner on `p` would find a G.
+    fn has_work(&self, p: &Processor<Pol>) -> bool {
+        let peers = self.processors_in_use().filter(|peer| peer.id != p.id);
+        self.processors_in_use()
+            .any(|p| p.peek_run_next().is_some())
+            || self.has_dropped.load(Relaxed)
+            || self
+                .policy
+                .has_work(&p.remote, peers.map(|peer| &*peer.remote))
+    }
+
+    /// Whether `g` belongs to this runtime. A channel may join Gs of several.
+    #[inline]
+    pub(crate) fn owns(&self, g: &GRef) -> bool {
+        g.goroutine().runtime_id() == self.id
+    }
+
+    /// Call it on the M's thread-locals.
+    pub(crate) fn processor(&self, id: usize) -> &Processor<Pol> {
+        self.processors.read().get(id)
+    }
+
+    #[inline]
+    pub(crate) fn procs(&self) -> usize {
+        // Pairs with `resize`, which fills the table first.
+        self.procs.load(Acquire)
+    }
+
+    #[inline]
+    pub(crate) fn procs_in_use(&self) -> usize {
+        // Pairs with `resize`, which fills the table first.
+        self.procs_in_use.load(Acquire)
+    }
+
+    fn processors_in_use(&self) -> impl Iterator<Item = &Processor<Pol>> {
+        let table = self.processors.read();
+        (0..self.procs_in_use()).map(move |id| table.get(id))
+    }
+
+    pub(crate) fn add_timer(&self, p: &Processor<Pol>, timer: Timer) {
+        jitter();
+        let deadline = timer.deadline;
+        // The polling M already wakes in time for a timer that is not its P's earliest.
+        if p.timers.add(timer) {
+            self.idle.timer_added(deadline);
+        }
+    }
+
+    pub(crate) fn earliest_timer(&self) -> u64 {
+        let earliest = self.processors_in_use().map(|p| p.timers.earliest());
+        earliest.min().unwrap_or(NEVER)
+    }
+
+    pub(crate) fn now(&self) -> u64 {
+        self.nanos(Instant::now())
+    }
+
+    /// An instant as timers count it. This saturates at `NEVER`, some 584 years on.
+    pub(crate) fn nanos(&self, instant: Instant) -> u64 {
+        let since_start = instant.saturating_duration_since(self.started_at);
+        u64::try_from(since_start.as_nanos()).unwrap_or(NEVER)
+    }
+
+    /// The policy may be in the middle of a call, so this must not call it.
+    fn requeue_dropped(&self, g: GRef) {
+        let mut dropped = lock(&self.dropped);
+        dropped.push_back(g);
+        self.has_dropped.store(true, Relaxed);
+        drop(dropped);
+        self.idle.wake_any();
+    }
+
+    #[inline]
+    pub(crate) fn take_dropped(&self) -> Option<Runnable> {
+        let g = self.has_dropped.load(Relaxed).then(|| self.pop_dropped());
+        g.flatten().map(Runnable::new)
+    }
+
+    #[cold]
+    fn pop_dropped(&self) -> Option<GRef> {
+        let mut dropped = lock(&self.dropped);
+        let g = dropped.pop_front();
+        self.has_dropped.store(!dropped.is_empty(), Relaxed);
+        g
+    }
+}
+
+/// The answers of a policy that never change. They are asked once, so that a direct switch between
+/// two Gs runs no code of the policy's, and need not visit the M's thread-locals.
+pub(crate) struct PolicySettings {
+    /// A bit for each [`Reason`] that puts a G in runnext.
+    run_next: u32,
+    pub(crate) join_runs_child: bool,
+    pub(crate) streak: u32,
+    pub(crate) time_slice: Duration,
+}
+
+impl PolicySettings {
+    fn of(policy: &impl Policy<Runnable>) -> Self {
+        use Reason::{Io, Preempted, Spawned, Timer, Woken, Yielded};
+        // The other reasons arise only where there is no P.
+        let reasons = [Spawned, Woken, Yielded, Preempted, Io, Timer].into_iter();
+        let run_next = reasons.filter(|&reason| policy.uses_run_next(reason));
+        Self {
+            run_next: run_next.map(|reason| 1 << reason as u32).sum(),
+            join_runs_child: policy.join_runs_child(),
+            streak: policy.streak(),
+            time_slice: policy.time_slice(),
         }
     }
 
     #[inline]
-    fn take_orphan(&self) -> Option<Runnable> {
-        let orphan = self.has_orphans.load(Relaxed).then(|| self.pop_orphan());
-        orphan.flatten().map(Runnable::new)
+    pub(crate) fn uses_run_next(&self, reason: Reason) -> bool {
+        self.run_next & 1 << reason as u32 != 0
+    }
+}
+
+/// Where the idle lists get an M when none is asleep.
+pub(crate) struct PollerOrSpawner {
+    poller: Arc<dyn Poller>,
+    threads: Arc<ThreadPool>,
+}
+
+impl MachineSource for PollerOrSpawner {
+    fn interrupt_poller(&self) {
+        self.poller.interrupt();
     }
 
-    #[cold]
-    fn pop_orphan(&self) -> Option<Entry> {
-        let mut orphans = lock(&self.orphans);
-        let orphan = orphans.pop_front();
-        self.has_orphans.store(!orphans.is_empty(), Relaxed);
-        orphan
-    }
-
-    /// Polls without blocking, unless that is pointless or being done.
-    fn poll_network(&self, ready: &mut Vec<Entry>) {
-        if !self.poller.has_waiters()
-            || self.idle.is_watched()
-            || self.network.being_polled.swap(true, Relaxed)
-        {
-            return;
-        }
-        self.poller.poll(&mut |waker| self.collect(waker, ready));
-        self.network.last_poll.store(self.now(), Relaxed);
-        self.network.being_polled.store(false, Relaxed);
-    }
-
-    /// Wakes what the poller found, keeping our own Gs to queue them together.
-    fn collect(&self, waker: Waker, ready: &mut Vec<Entry>) {
-        if waker.is_future() {
-            return self.wake_on_a_goroutine(waker);
-        }
-        match waker.into_entry() {
-            Some(g) if self.owns(&g) => ready.push(g),
-            Some(g) => g.send_to_runtime(Reason::Io),
-            None => {}
-        }
-    }
-
-    /// A future's waker is the user's code, and dropping it may drop the future. Neither may run
-    /// in the scheduler or on the monitor, where a wait would hold up other Gs or deadlock.
-    #[cold]
-    fn wake_on_a_goroutine(&self, waker: Waker) {
-        /// Wakes also if the G is cancelled before it starts, as at shutdown.
-        struct WakeOnDrop(Waker);
-        impl Drop for WakeOnDrop {
-            fn drop(&mut self) {
-                self.0.wake_by_ref();
-            }
-        }
-        let waker = WakeOnDrop(waker);
-        crate::spawn::spawn_from_outside(self, None, move || drop(waker));
+    fn request_thread(&self) {
+        self.threads.request_thread();
     }
 }

@@ -1,48 +1,59 @@
-//! Ending a runtime: its Gs first, then its threads.
+//! Ending a runtime: its Gs first, and then its threads.
+//!
+//! Go simply exits the process. A library must leave the process running, and Rust's values expect
+//! to be dropped, so each G is unwound. One that will not end is *leaked*, with its stack intact.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::Scheduler;
-use crate::barrier;
-use crate::goroutine::{Runnable, Sighting, goroutines_of};
-use crate::jitter::jitter;
-use crate::join::Aborted;
+use crate::goroutine::{Aborted, Runnable, WeakG, goroutines_of};
 use crate::policy::Policy;
+use crate::util::barrier;
+use crate::util::jitter::jitter;
 
+const FIRST_PAUSE: Duration = Duration::from_micros(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(5);
-/// A G that has delivered its result needs a moment more to leave its stack.
-const TIME_TO_LEAVE: Duration = Duration::from_secs(1);
+/// How long a G that has published its result may take to leave its stack.
+const TIME_TO_EXIT: Duration = Duration::from_secs(1);
 
 impl<Pol: Policy<Runnable>> Scheduler<Pol> {
-    /// For a spawner whose G has begun. If this says no, shutdown will see that G.
+    /// Ask it after creating a G. If it says no, shutdown will see that G.
     #[inline]
-    pub(super) fn is_closing(&self) -> bool {
-        barrier::light(); // Pairs with `end`.
+    pub(crate) fn is_closing(&self) -> bool {
+        barrier::light(); // Pairs with `shut_down`.
         self.closing.load(Relaxed)
     }
 
+    #[inline]
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.stopped.load(Relaxed)
+    }
+
     /// Returns how many Gs were leaked. With no grace, none is unwound.
-    pub(super) fn end(&self, grace: Option<Duration>) -> usize {
+    pub(crate) fn shut_down(&self, grace: Option<Duration>) -> usize {
+        // A G that is spawned this instant either sees the flag, or is in the list.
         self.closing.store(true, Relaxed);
-        // Without it, a G that is spawned this instant may be left unstarted.
         let _ = barrier::heavy();
         let mut alive = goroutines_of(self.id);
+
+        // All are marked before any is woken, so that no G's unwinding lets another run on unmarked.
         alive.iter().for_each(|g| g.forbid_start());
         if grace.is_some() {
             alive.iter().for_each(|g| g.interrupt());
             jitter();
             alive.iter().for_each(|g| g.wake());
         }
-        // One at a time: a closure's destructor may wait for another's, which an M then runs.
-        for g in alive.iter().filter_map(|g| g.unstarted()?.claim()) {
+        // These are claimed one at a time. One closure's destructor may wait for another's, which an
+        // M must then be able to claim and run.
+        for g in alive.iter().filter_map(|g| g.unstarted()) {
             g.cancel(Aborted::Shutdown);
         }
         if let Some(grace) = grace {
-            self.await_ends(&mut alive, grace);
+            self.wait_for_ends(&mut alive, grace);
         }
-        let (mut leaving, leaked): (Vec<_>, Vec<_>) = alive.iter().partition(|g| g.has_result());
-        self.await_ends(&mut leaving, TIME_TO_LEAVE);
+        let (mut exiting, leaked): (Vec<_>, Vec<_>) = alive.iter().partition(|g| g.has_result());
+        self.wait_for_ends(&mut exiting, TIME_TO_EXIT);
 
         self.stopped.store(true, Relaxed);
         // A leaked G that is still running must not switch straight to another G.
@@ -51,14 +62,15 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
         if let Some(monitor) = &self.monitor {
             monitor.stop();
         }
-        self.crew.dismiss(!leaked.is_empty() || !leaving.is_empty());
+        self.threads
+            .join_all(!leaked.is_empty() || !exiting.is_empty());
         self.poller.shutdown();
-        leaked.into_iter().filter(|g| g.abandon()).count()
+        leaked.into_iter().filter(|g| g.leak()).count()
     }
 
-    /// Removes the Gs that end, until none is left or none has for a whole `grace`.
-    fn await_ends(&self, alive: &mut Vec<Sighting>, grace: Duration) {
-        let (mut last_end, mut pause) = (Instant::now(), Duration::from_micros(20));
+    /// Removes the Gs that end, until none is left or none has ended for a whole `grace`.
+    fn wait_for_ends(&self, alive: &mut Vec<WeakG>, grace: Duration) {
+        let (mut last_end, mut pause) = (Instant::now(), FIRST_PAUSE);
         loop {
             let before = alive.len();
             alive.retain(|g| g.is_alive());
@@ -68,16 +80,17 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
             if alive.is_empty() || last_end.elapsed() >= grace {
                 return;
             }
-            // A G that only passes checkpoints unwinds at one once it is asked.
+            // A G that never waits unwinds at a checkpoint, but only once it is asked to yield.
             self.preempt_all();
             std::thread::sleep(pause);
             pause = LONGEST_PAUSE.min(2 * pause);
         }
     }
 
+    /// Go's `preemptall`.
     fn preempt_all(&self) {
-        for thread in self.crew.threads() {
-            thread.attention.store(true, Relaxed);
+        for machine in self.threads.machines() {
+            machine.preempt.store(true, Relaxed);
         }
     }
 }

@@ -15,8 +15,8 @@ const OMITTED: &str = "GMP_OMITTED_FENCE";
 const WITNESSES: [(&str, &str); 4] = [
     ("wake_any", "a_g_queued_while_the_last_m_gives_up_is_run"),
     ("release", "a_g_queued_while_the_last_m_gives_up_is_run"),
-    ("watch_until", "the_watcher_never_sleeps_past_a_new_timer"),
-    ("timer_added", "the_watcher_never_sleeps_past_a_new_timer"),
+    ("begin_poll", "the_polling_m_never_sleeps_past_a_new_timer"),
+    ("timer_added", "the_polling_m_never_sleeps_past_a_new_timer"),
 ];
 
 #[track_caller]
@@ -27,7 +27,7 @@ pub(crate) fn fence(order: Ordering) {
     }
 }
 
-/// To loom, the two halves of an uneven fence are two fences.
+/// To loom, the two halves of an asymmetric fence are two fences.
 pub(crate) fn light_fence() {
     fence_unless_omitted("light");
 }
@@ -81,7 +81,7 @@ fn without_any_one_fence_a_wake_up_is_lost() {
 }
 
 #[test]
-fn without_either_half_of_the_uneven_fence_a_p_has_two_holders() {
+fn without_either_half_of_the_asymmetric_fence_a_p_has_two_holders() {
     for half in ["light", "heavy"] {
         let report = failure_without(half, "a_p_is_never_retaken_in_the_middle");
         assert!(report.contains("Causality violation"), "{half}: {report}");

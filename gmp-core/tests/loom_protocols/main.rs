@@ -8,17 +8,17 @@
 
 // The models use only a part of each file.
 #[allow(dead_code, unreachable_pub)]
+#[path = "../../src/protocol/g_status.rs"]
+mod g_status;
+#[allow(dead_code, unreachable_pub)]
 #[path = "../../src/protocol/idle.rs"]
 mod idle;
 #[allow(dead_code)]
-#[path = "../../src/protocol/lease.rs"]
-mod lease;
+#[path = "../../src/protocol/join_state.rs"]
+mod join_state;
 #[allow(dead_code)]
-#[path = "../../src/protocol/outcome.rs"]
-mod outcome;
-#[allow(dead_code, unreachable_pub)]
-#[path = "../../src/protocol/status.rs"]
-mod status;
+#[path = "../../src/protocol/p_status.rs"]
+mod p_status;
 
 mod fences;
 mod join;

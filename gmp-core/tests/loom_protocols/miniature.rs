@@ -1,5 +1,5 @@
-//! A scheduler with nothing but the shipped idle lists and leases, which it drives as
-//! `sched::machine` does.
+//! A scheduler with nothing but the shipped idle lists and statuses, which it drives as
+//! `machine` does.
 //!
 //! Its queues and timers are relaxed atomics, so they lend the protocol no ordering. Each G keeps
 //! its P and its M for good, so the next one has to be found by another. The last G closes the
@@ -13,9 +13,9 @@ use loom::sync::{Condvar, Mutex};
 use loom::thread::JoinHandle;
 
 use crate::fork;
-use crate::idle::{Bed, Duty, Giver, Idle, NEVER, Rouse};
-use crate::lease::{Held, Lease};
-use crate::retake::Tenure;
+use crate::idle::{Assignment, IdleLists, MachineSource, NEVER, Parker, Releaser};
+use crate::p_status::{PGuard, PStatus};
+use crate::retake::Machine;
 
 /// The clock stands still here.
 pub(crate) const NOW: u64 = 10;
@@ -42,13 +42,13 @@ impl Call {
 
 #[derive(Clone, Default)]
 pub(crate) struct Calls {
-    watcher: Arc<Call>,
+    poller: Arc<Call>,
     spawner: Arc<Call>,
 }
 
-impl Rouse for Calls {
-    fn interrupt_watcher(&self) {
-        self.watcher.make();
+impl MachineSource for Calls {
+    fn interrupt_poller(&self) {
+        self.poller.make();
     }
 
     fn request_thread(&self) {
@@ -76,21 +76,21 @@ impl Queue {
 }
 
 /// A P, and the M that holds it.
-pub(crate) struct Holder<'a>(Held<'a, ()>, pub(crate) Tenure);
+pub(crate) struct PinnedP<'a>(PGuard<'a, ()>, pub(crate) Machine);
 
-impl Holder<'_> {
-    pub(crate) fn lend(self) {
-        self.0.lend(&self.1.grip);
+impl PinnedP<'_> {
+    pub(crate) fn unpin(self) {
+        self.0.unpin(&self.1.flag);
     }
 
     pub(crate) fn release(self) {
-        self.0.release(&self.1.grip);
+        self.0.release(&self.1.flag);
     }
 }
 
 pub(crate) struct Scheduler {
-    pub(crate) idle: Idle<Calls>,
-    pub(crate) leases: [Lease<()>; MOST_PROCS],
+    pub(crate) idle: IdleLists<Calls>,
+    pub(crate) statuses: [PStatus<()>; MOST_PROCS],
     pub(crate) global: Queue,
     /// Gs that only this P may run.
     pub(crate) pinned: [Queue; MOST_PROCS],
@@ -107,8 +107,8 @@ impl Scheduler {
     pub(crate) fn new(procs: usize, goroutines: usize) -> Arc<Self> {
         let calls = Calls::default();
         Arc::new(Self {
-            idle: Idle::new(procs, calls.clone()),
-            leases: [Lease::new(0, ()), Lease::new(1, ())],
+            idle: IdleLists::new(procs, calls.clone()),
+            statuses: [PStatus::new(0, ()), PStatus::new(1, ())],
             global: Queue::default(),
             pinned: Default::default(),
             timer: AtomicU64::new(NEVER),
@@ -120,19 +120,19 @@ impl Scheduler {
     }
 
     /// Makes P `id` busy, before the model has a second thread.
-    pub(crate) fn occupy(&self, id: usize) -> Holder<'_> {
+    pub(crate) fn occupy(&self, id: usize) -> PinnedP<'_> {
         assert_eq!(self.idle.take(id), Some(id));
         self.acquire(id)
     }
 
-    pub(crate) fn acquire(&self, id: usize) -> Holder<'_> {
-        let (p, tenure) = Tenure::begin(&self.leases[id]);
-        Holder(p, tenure)
+    pub(crate) fn acquire(&self, id: usize) -> PinnedP<'_> {
+        let (p, m) = Machine::begin(&self.statuses[id]);
+        PinnedP(p, m)
     }
 
-    pub(crate) fn reclaim(&self, tenure: &Tenure) -> Option<Holder<'_>> {
-        let p = tenure.reclaim(&self.leases[tenure.permit.processor()])?;
-        Some(Holder(p, tenure.clone()))
+    pub(crate) fn pin(&self, m: &Machine) -> Option<PinnedP<'_>> {
+        let p = m.pin(&self.statuses[m.token.processor()])?;
+        Some(PinnedP(p, m.clone()))
     }
 
     /// An M that has no P yet.
@@ -171,55 +171,55 @@ impl Scheduler {
 
     /// Passes on a P that its M will not come back for.
     pub(crate) fn hand_off(&self, id: usize) {
-        let giver = Giver {
+        let releaser = Releaser {
             spinning: false,
-            will_rest: false,
+            is_free: false,
         };
-        self.idle.release(id, giver, || self.has_work(id));
+        self.idle.release(id, releaser, || self.has_work(id));
     }
 
     /// The life of an M that holds a P and has run out of Gs.
-    pub(crate) fn schedule(&self, id: usize, p: Holder<'_>, spinning: bool) {
-        if let Some(coming) = self.search(id, p, spinning) {
-            self.serve(coming);
+    pub(crate) fn schedule(&self, id: usize, p: PinnedP<'_>, spinning: bool) {
+        if let Some(waking) = self.search(id, p, spinning) {
+            self.serve(waking);
         }
     }
 
     /// The life of an M without a P.
-    pub(crate) fn serve(&self, mut coming: bool) {
-        let bed = Arc::new(Bed::default());
+    pub(crate) fn serve(&self, mut waking: bool) {
+        let parker = Arc::new(Parker::default());
         loop {
-            let id = match self.idle.rest(&bed, coming, None) {
-                Duty::Search(id) => Some(id),
-                Duty::Watch => self.watch(),
-                Duty::Exit => return,
-                Duty::Spare => unreachable!("its patience has no end"),
+            let id = match self.idle.stop_machine(&parker, waking, None) {
+                Assignment::Search(id) => Some(id),
+                Assignment::Poll => self.poll(),
+                Assignment::Exit => return,
+                Assignment::TimedOut => unreachable!("it has no timeout"),
             };
-            coming = match id.map(|id| self.search(id, self.acquire(id), true)) {
-                Some(Some(coming)) => coming,
+            waking = match id.map(|id| self.search(id, self.acquire(id), true)) {
+                Some(Some(waking)) => waking,
                 Some(None) => return,
                 None => true,
             };
         }
     }
 
-    /// `None` if it found a G. Else it has no P now: whether it counts as coming to rest.
-    fn search(&self, id: usize, p: Holder<'_>, spinning: bool) -> Option<bool> {
+    /// `None` if it found a G. Else it has no P now: whether it counts as waking.
+    fn search(&self, id: usize, p: PinnedP<'_>, spinning: bool) -> Option<bool> {
         let surplus = id >= self.procs.load(Acquire);
         if !surplus && !self.pinned[id].pop() && !self.global.pop() && !self.fire_timer() {
             p.release();
-            let giver = Giver {
+            let releaser = Releaser {
                 spinning,
-                will_rest: true,
+                is_free: true,
             };
-            self.idle.release(id, giver, || self.has_work(id));
+            self.idle.release(id, releaser, || self.has_work(id));
             return Some(true);
         }
         if spinning {
             self.idle.stop_spinning();
         }
         if !surplus {
-            p.lend();
+            p.unpin();
             self.start_goroutine();
             return None;
         }
@@ -227,17 +227,17 @@ impl Scheduler {
             self.spawn();
         }
         let _resizing = self.resizing.lock().unwrap();
-        p.0.retire(&p.1.grip);
+        p.0.retire(&p.1.flag);
         self.idle.retire(id);
         Some(false)
     }
 
-    fn watch(&self) -> Option<usize> {
-        let due = self.idle.watch_until(|| self.timer.load(Relaxed)) <= NOW;
+    fn poll(&self) -> Option<usize> {
+        let due = self.idle.begin_poll(|| self.timer.load(Relaxed)) <= NOW;
         if !due {
-            self.calls.watcher.answer();
+            self.calls.poller.answer();
         }
-        self.idle.end_watch(due)
+        self.idle.end_poll(due)
     }
 
     fn fire_timer(&self) -> bool {

@@ -6,18 +6,18 @@ use std::sync::atomic::Ordering::Relaxed;
 use loom::cell::Cell;
 use loom::sync::atomic::{AtomicBool, AtomicU64};
 
-use crate::status::{Parked, State, Status, Ticket, Wait};
+use crate::g_status::{GStatus, Parked, RunToken, State, WaitId};
 use crate::{fork, join_all, model_with_preemptions, race};
 
 struct Goroutine {
-    status: Status,
+    status: GStatus,
     /// Stands for its stack, and counts how often it was run.
     runs: Cell<u32>,
 }
 
 impl Goroutine {
-    fn new() -> (Arc<Self>, Ticket) {
-        let (status, runs) = (Status::default(), Cell::new(0));
+    fn new() -> (Arc<Self>, RunToken) {
+        let (status, runs) = (GStatus::default(), Cell::new(0));
         let first = status.begin();
         (Arc::new(Self { status, runs }), first)
     }
@@ -28,27 +28,27 @@ impl Goroutine {
         g
     }
 
-    fn run(&self, ticket: Option<Ticket>) -> bool {
-        let claimed = ticket.is_some_and(|ticket| self.status.claim(ticket));
+    fn run(&self, token: Option<RunToken>) -> bool {
+        let claimed = token.is_some_and(|token| self.status.claim(token));
         if claimed {
             self.runs.set(self.runs.get() + 1);
         }
         claimed
     }
 
-    /// Parks as `wait::park` does. True if this thread runs the G again.
+    /// Parks as `park_for` does. True if this thread runs the G again.
     fn park(&self) -> bool {
         self.runs.set(self.runs.get());
-        self.status.is_marked() && self.status.take_token()
+        self.status.is_notified_or_interrupted() && self.status.take_notified()
             || match self.status.park() {
-                Parked::Asleep(_) => false,
-                Parked::Woken(ticket) => self.run(Some(ticket)),
+                Parked::Waiting(_) => false,
+                Parked::Woken(token) => self.run(Some(token)),
             }
     }
 
-    fn fall_asleep(&self) -> Wait {
+    fn fall_asleep(&self) -> WaitId {
         match self.status.park() {
-            Parked::Asleep(wait) => wait,
+            Parked::Waiting(wait) => wait,
             Parked::Woken(_) => panic!("nobody has woken it"),
         }
     }
@@ -104,21 +104,22 @@ fn a_g_that_parks_in_a_loop_sees_what_each_waker_did() {
 }
 
 #[test]
-fn a_visit_loses_neither_a_wake_up_nor_a_timer() {
+fn an_inspection_loses_neither_a_wake_up_nor_a_timer() {
     for by_timer in [false, true] {
         loom::model(move || {
             let g = Goroutine::running();
             let wait = g.fall_asleep();
-            let visit = |g: &Goroutine| g.status.begin_visit() && g.park();
+            let inspect = |g: &Goroutine| g.status.begin_inspection() && g.park();
             let wake = move |g: &Goroutine| {
                 assert!(g.status.is_in(wait), "its timer would be purged");
-                g.run(match by_timer {
-                    true => g.status.end_wait(wait),
-                    false => g.status.wake(),
+                g.run(if by_timer {
+                    g.status.end_wait(wait)
+                } else {
+                    g.status.wake()
                 })
             };
-            let (ran_by_visitor, ran_by_waker) = race(&g, visit, wake);
-            assert_ne!(ran_by_visitor, ran_by_waker);
+            let (ran_by_dump, ran_by_waker) = race(&g, inspect, wake);
+            assert_ne!(ran_by_dump, ran_by_waker);
         });
     }
 }
@@ -132,7 +133,7 @@ fn a_timer_and_a_waker_end_one_wait_once() {
         let woken = g.run(g.status.wake());
         let timed_out = timer.join().unwrap();
         assert_ne!(woken, timed_out);
-        assert_eq!(g.status.take_token(), timed_out, "a wake-up is kept");
+        assert_eq!(g.status.take_notified(), timed_out, "a wake-up is kept");
     });
 }
 
@@ -153,10 +154,10 @@ fn an_old_timer_never_ends_a_later_wait() {
 fn a_queue_a_joiner_and_shutdown_start_a_g_once_between_them() {
     loom::model(|| {
         let (g, first) = Goroutine::new();
-        // Runnable again, so the others must be stopped by the ticket's number.
+        // Runnable again, so the others must be stopped by the token's number.
         let start_and_yield = move |g: &Goroutine| {
             if g.run(Some(first)) {
-                g.status.offer();
+                g.status.requeue_copyable();
             }
         };
         let others = [fork(&g, start_and_yield), fork(&g, start_and_yield)];
@@ -167,7 +168,7 @@ fn a_queue_a_joiner_and_shutdown_start_a_g_once_between_them() {
 }
 
 #[test]
-fn a_self_wake_and_a_queued_ticket_never_both_resume_a_suspended_g() {
+fn a_self_wake_and_a_queued_token_never_both_resume_a_suspended_g() {
     const EMPTY: u64 = u64::MAX;
     loom::model(|| {
         let g = Goroutine::running();
@@ -175,18 +176,18 @@ fn a_self_wake_and_a_queued_ticket_never_both_resume_a_suspended_g() {
         let picked = Arc::clone(&queue);
         let machine = fork(&g, move |g| {
             let entry = picked.load(Relaxed);
-            g.run((entry != EMPTY).then_some(Ticket(entry)))
+            g.run((entry != EMPTY).then_some(RunToken(entry)))
         });
 
         g.runs.set(g.runs.get());
-        let ticket = g.status.offer();
-        queue.store(ticket.0, Relaxed);
-        let woke_itself = g.run(Some(ticket));
+        let token = g.status.requeue_copyable();
+        queue.store(token.0, Relaxed);
+        let woke_itself = g.run(Some(token));
         // It is suspended a second time, while the old entry is still queued.
-        let later = woke_itself.then(|| g.status.offer());
+        let later = woke_itself.then(|| g.status.requeue_copyable());
 
         assert_ne!(woke_itself, machine.join().unwrap());
-        assert!(later.is_none_or(|ticket| g.status.honours(ticket)));
+        assert!(later.is_none_or(|token| g.status.is_valid(token)));
         assert_eq!(g.runs.get(), 2);
     });
 }
@@ -206,22 +207,22 @@ fn shutdown_reaches_a_g_that_is_about_to_park() {
 }
 
 #[test]
-fn a_wake_up_is_kept_while_a_sole_ticket_is_queued() {
+fn a_wake_up_is_kept_while_a_unique_token_is_queued() {
     loom::model(|| {
         let g = Goroutine::running();
         g.fall_asleep();
         let joined = |g: &Goroutine| {
-            let woken = g.run(g.status.wake_for_me());
+            let woken = g.run(g.status.wake_unique());
             woken && g.run(Some(g.status.requeue()))
         };
         let (first, second) = race(&g, joined, |g| g.run(g.status.wake()));
         assert_ne!(first, second);
-        assert!(g.status.take_token());
+        assert!(g.status.take_notified());
     });
 }
 
 #[test]
-fn an_old_ticket_or_waker_does_not_disturb_the_next_g_in_a_record() {
+fn an_old_token_or_waker_does_not_disturb_the_next_g_in_a_record() {
     loom::model(|| {
         let (g, first) = Goroutine::new();
         assert!(g.run(Some(first)));

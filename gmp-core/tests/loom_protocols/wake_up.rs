@@ -1,6 +1,6 @@
 //! No G and no timer is left waiting beside an idle P.
 
-use crate::idle::Giver;
+use crate::idle::Releaser;
 use crate::miniature::{NOW, Scheduler};
 use crate::{fork, join_all, model_with_preemptions, race};
 
@@ -70,7 +70,7 @@ fn a_p_taken_on_the_way_out_of_a_call_strands_no_g() {
         let producer = fork(&scheduler, Scheduler::spawn);
         let returning = fork(&scheduler, |scheduler| {
             if let Some(id) = scheduler.idle.take(0) {
-                scheduler.acquire(id).lend();
+                scheduler.acquire(id).unpin();
             }
         });
         scheduler.schedule(0, p, false);
@@ -79,21 +79,21 @@ fn a_p_taken_on_the_way_out_of_a_call_strands_no_g() {
 }
 
 #[test]
-fn the_watcher_never_sleeps_past_a_new_timer() {
+fn the_polling_m_never_sleeps_past_a_new_timer() {
     for later_timer in [None, Some(NOW + 1)] {
         loom::model(move || {
             let scheduler = Scheduler::new(2, 1);
-            scheduler.occupy(0).lend();
+            scheduler.occupy(0).unpin();
             later_timer.inspect(|&deadline| scheduler.add_timer(deadline));
-            let watcher = scheduler.add_machine();
+            let poller = scheduler.add_machine();
             scheduler.add_timer(NOW);
-            watcher.join().unwrap();
+            poller.join().unwrap();
         });
     }
 }
 
 #[test]
-fn a_watcher_that_leaves_for_a_g_is_replaced() {
+fn a_polling_m_that_leaves_for_a_g_is_replaced() {
     model_with_preemptions(3, || {
         let scheduler = Scheduler::new(2, 2);
         let machines = [scheduler.add_machine(), scheduler.add_spawner()];
@@ -116,7 +116,7 @@ fn a_p_that_is_handed_off_finds_an_m_for_a_new_g() {
 }
 
 #[test]
-fn a_p_that_is_handed_off_gets_a_watcher_for_its_timer() {
+fn a_p_that_is_handed_off_gets_a_polling_m_for_its_timer() {
     loom::model(|| {
         let scheduler = Scheduler::new(1, 1);
         let p = scheduler.occupy(0);
@@ -133,23 +133,23 @@ fn a_retaken_p_has_one_holder_and_its_g_is_run() {
     model_with_preemptions(4, || {
         let scheduler = Scheduler::new(1, 1);
         let p = scheduler.occupy(0);
-        let (tenure, victim) = (p.1.clone(), p.1.clone());
-        p.lend();
+        let (m, victim) = (p.1.clone(), p.1.clone());
+        p.unpin();
         let spawner = scheduler.add_spawner();
         let monitor = fork(&scheduler, move |scheduler| {
-            if victim.retake(&scheduler.leases[0]) {
+            if victim.retake(&scheduler.statuses[0]) {
                 scheduler.hand_off(0);
             }
         });
         // The G spawns another, on its P if it still has that, and ends.
-        match scheduler.reclaim(&tenure) {
+        match scheduler.pin(&m) {
             Some(p) => {
                 scheduler.pinned[0].push();
-                p.lend();
+                p.unpin();
             }
             None => scheduler.spawn(),
         }
-        match scheduler.reclaim(&tenure) {
+        match scheduler.pin(&m) {
             Some(p) => scheduler.schedule(0, p, false),
             None => scheduler.serve(false),
         }
@@ -175,15 +175,15 @@ fn a_p_that_is_removed_while_it_is_handed_off_passes_on_its_g() {
 fn a_p_that_is_removed_as_it_goes_idle_is_not_left_for_the_taking() {
     loom::model(|| {
         let scheduler = Scheduler::new(2, 1);
-        scheduler.occupy(0).lend();
+        scheduler.occupy(0).unpin();
         scheduler.occupy(1).release();
-        let giver = Giver {
+        let releaser = Releaser {
             spinning: false,
-            will_rest: true,
+            is_free: true,
         };
-        let give_up = move |scheduler: &Scheduler| scheduler.idle.release(1, giver, || false);
+        let give_up = move |scheduler: &Scheduler| scheduler.idle.release(1, releaser, || false);
         race(&scheduler, give_up, |scheduler| scheduler.resize(1));
-        // It is handed to an M, to be drained and set aside.
+        // It is pending for an M, to be drained and set aside.
         assert_eq!(scheduler.idle.take(1), None);
         assert_eq!(scheduler.idle.spinners(), 1);
     });
@@ -193,7 +193,7 @@ fn a_p_that_is_removed_as_it_goes_idle_is_not_left_for_the_taking() {
 fn a_p_that_is_wanted_again_while_it_retires_comes_back() {
     model_with_preemptions(3, || {
         let scheduler = Scheduler::new(2, 1);
-        scheduler.occupy(0).lend();
+        scheduler.occupy(0).unpin();
         let machine = scheduler.add_machine();
         scheduler.resize(1);
         scheduler.spawn();

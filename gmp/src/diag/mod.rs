@@ -7,10 +7,8 @@
 //! | What ran when, and why? | [`write_timeline`], or [events](Diagnostics::events) for `tracing` |
 //! | Did a test leave goroutines behind? | [`assert_no_leaks`] |
 
-mod events;
 mod hooks;
 mod leaks;
-mod periodic;
 mod schedtrace;
 mod stderr;
 mod switches;

@@ -4,17 +4,20 @@ use std::fmt::{self, Display, Formatter};
 use std::io;
 use std::time::Duration;
 
-use super::periodic::Periodic;
-use super::stderr::Stderr;
-use super::{Dump, Inspector, Metrics, ProcessorInfo, ProcessorState, ThreadState};
+use gmp_core::Runtime;
 
-pub(super) fn start(runtime: Inspector, period: Duration, detail: bool) -> io::Result<Periodic> {
-    let stderr = Stderr::open()?;
-    Periodic::start("gmp-schedtrace", period, move || {
+use super::stderr::Stderr;
+use super::{Dump, Metrics, ProcessorInfo, ProcessorState, ThreadState};
+
+pub(super) fn start(runtime: &mut Runtime, period: Duration, detail: bool) -> io::Result<()> {
+    let (stderr, inspector) = (Stderr::open()?, runtime.inspector());
+    runtime.report_every("gmp-schedtrace", period, move || {
         let text = if detail {
-            runtime.dump().map(|dump| Detail(&dump).to_string())
+            inspector.dump().map(|dump| Detail(&dump).to_string())
         } else {
-            runtime.metrics().map(|metrics| Line(&metrics).to_string())
+            inspector
+                .metrics()
+                .map(|metrics| Line(&metrics).to_string())
         };
         stderr.print(&text.unwrap_or_default());
     })

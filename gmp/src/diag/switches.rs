@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use gmp_core::Runtime;
 
-use super::{events, hooks, schedtrace};
+use super::{hooks, schedtrace};
 
 const KEYS: &str = "deadlock, events, latency, panicnames, scheddetail, schedtrace, sigquit";
 
@@ -139,11 +139,11 @@ impl Diagnostics {
             inspector.measure_latency(true);
         }
         if self.events == Some(true) {
-            runtime.keep(events::start(&inspector)?);
+            runtime.trace_events()?;
         }
         if let Some(period) = self.schedtrace.filter(|period| !period.is_zero()) {
             let detail = self.scheddetail == Some(true);
-            runtime.keep(schedtrace::start(inspector, period, detail)?);
+            schedtrace::start(runtime, period, detail)?;
         }
         Ok(())
     }

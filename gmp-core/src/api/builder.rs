@@ -1,0 +1,259 @@
+//! Composing a runtime.
+
+use std::fmt;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Once};
+use std::time::Duration;
+
+use super::runtime::Runtime;
+use crate::config::{
+    BuildError, Config, MAX_STACK_SIZE, MIN_STACK_SIZE, Mode, check_procs, default_procs,
+};
+use crate::context::{StackKind, on_machine_tls};
+use crate::goroutine::Runnable;
+use crate::machine;
+use crate::monitor::Monitor;
+use crate::policy::Policy;
+use crate::poller::{NoNetwork, Poller};
+use crate::sched::{Components, Scheduler};
+use crate::tls::PrivateTls;
+use crate::util::warn;
+
+/// Puts a [`Runtime`] together from a policy and, if wanted, a monitor and a poller.
+///
+/// ```
+/// let runtime = gmp_core::Builder::new(gmp_policy::Go::new()).procs(2).build()?;
+/// assert_eq!(runtime.run(|| gmp_core::spawn(|| 6 * 7).join().unwrap()), 42);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[must_use = "it starts nothing until `build`"]
+pub struct Builder<Pol> {
+    policy: Pol,
+    settings: Settings,
+    monitor: Option<Arc<dyn Monitor>>,
+    poller: Option<Arc<dyn Poller>>,
+}
+
+#[derive(Debug)]
+struct Settings {
+    procs: Option<usize>,
+    stack_size: usize,
+    max_threads: usize,
+    mode: Option<Mode>,
+    sharing_is_promised: bool,
+    spare_thread_timeout: Duration,
+    shutdown_grace: Duration,
+    detects_deadlock: bool,
+}
+
+impl<Pol: Policy<Runnable>> Builder<Pol> {
+    /// A runtime with this policy, no monitor and no poller.
+    pub fn new(policy: Pol) -> Self {
+        Self {
+            policy,
+            settings: Settings {
+                procs: None,
+                stack_size: 256 << 10,
+                max_threads: 10_000,
+                mode: None,
+                sharing_is_promised: false,
+                spare_thread_timeout: Duration::from_secs(10),
+                shutdown_grace: Duration::from_secs(1),
+                detects_deadlock: true,
+            },
+            monitor: None,
+            poller: None,
+        }
+    }
+
+    /// Replaces the policy.
+    pub fn policy<New: Policy<Runnable>>(self, policy: New) -> Builder<New> {
+        Builder {
+            policy,
+            settings: self.settings,
+            monitor: self.monitor,
+            poller: self.poller,
+        }
+    }
+
+    /// Adds the monitor that takes Ps back from goroutines that hog or block.
+    pub fn monitor(mut self, monitor: impl Monitor) -> Self {
+        self.monitor = Some(Arc::new(monitor));
+        self
+    }
+
+    /// Takes the monitor out again.
+    pub fn no_monitor(mut self) -> Self {
+        self.monitor = None;
+        self
+    }
+
+    /// Adds the poller that idle threads wait in.
+    pub fn poller(mut self, poller: impl Poller) -> Self {
+        self.poller = Some(Arc::new(poller));
+        self
+    }
+
+    /// How many goroutines may run at once, up to [`MAX_PROCS`](crate::MAX_PROCS). The default is
+    /// [`std::thread::available_parallelism`], which a monitor keeps following.
+    pub fn procs(mut self, procs: usize) -> Self {
+        self.settings.procs = Some(procs);
+        self
+    }
+
+    /// The bytes reserved for each goroutine's stack, 256 KiB by default. Only
+    /// the pages that it touches use memory.
+    pub fn stack_size(mut self, bytes: usize) -> Self {
+        self.settings.stack_size = bytes;
+        self
+    }
+
+    /// The most threads that run goroutines, 10,000 by default. At the limit
+    /// work waits, and a goroutine that needs a thread to itself fails.
+    #[doc(alias = "SetMaxThreads")]
+    pub fn max_threads(mut self, threads: usize) -> Self {
+        self.settings.max_threads = threads;
+        self
+    }
+
+    /// How long a thread beyond the Ps' needs sleeps before it ends; 10 s by default.
+    pub fn spare_thread_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.spare_thread_timeout = timeout;
+        self
+    }
+
+    /// How long shutdown waits with no goroutine ending before it leaks the
+    /// rest; 1 s by default.
+    pub fn shutdown_grace(mut self, grace: Duration) -> Self {
+        self.settings.shutdown_grace = grace;
+        self
+    }
+
+    /// Whether [`Runtime::run`] panics when no goroutine can ever run again, as
+    /// it does by default. Go's check is `checkdead`.
+    #[doc(alias = "checkdead")]
+    pub fn detect_deadlock(mut self, on: bool) -> Self {
+        self.settings.detects_deadlock = on;
+        self
+    }
+
+    /// Demands a mode: `build` fails if it cannot be had. The default is private
+    /// mode where that works, and threads mode elsewhere. Shared mode is chosen
+    /// through [`share_thread_locals`](Self::share_thread_locals).
+    pub fn mode(mut self, mode: Mode) -> Self {
+        self.settings.mode = Some(mode);
+        self
+    }
+
+    /// Chooses [`Mode::Shared`].
+    ///
+    /// # Safety
+    /// A goroutine may change thread at any call into this runtime that can
+    /// wait, `spawn` and `checkpoint` included. No goroutine, nor any library
+    /// that it uses, may carry across such a call anything that it got from a
+    /// thread-local or that is tied to its thread. Nor may one function use a
+    /// thread-local on both sides of such a call, inlined code included.
+    pub unsafe fn share_thread_locals(mut self) -> Self {
+        self.settings.sharing_is_promised = true;
+        self.mode(Mode::Shared)
+    }
+
+    /// Starts the runtime.
+    ///
+    /// # Errors
+    /// A setting is out of range, the mode cannot be had, or the system refuses
+    /// a thread.
+    pub fn build(self) -> Result<Runtime, BuildError> {
+        let components = Components {
+            policy: self.policy,
+            monitor: self.monitor,
+            poller: self
+                .poller
+                .unwrap_or_else(|| Arc::new(NoNetwork::default())),
+            procs: self.settings.procs.map(check_procs).transpose()?,
+            config: self.settings.checked()?,
+        };
+        // The caller may be a G of another runtime, and this calls the policy.
+        let scheduler = on_machine_tls(|| {
+            let scheduler = Scheduler::new(components)?;
+            machine::start(&scheduler).map(|()| scheduler)
+        })?;
+        let (runtime, procs, mode) = (scheduler.id, scheduler.procs(), scheduler.config.mode);
+        tracing::debug!(target: "gmp", runtime, procs, %mode, "runtime started");
+        if let Some(procs) = self.settings.procs {
+            warn_if_beyond_cpus(procs);
+        }
+        Ok(Runtime::new(scheduler))
+    }
+}
+
+impl Settings {
+    fn checked(&self) -> Result<Config, BuildError> {
+        if !(MIN_STACK_SIZE..=MAX_STACK_SIZE).contains(&self.stack_size) {
+            return Err(BuildError::StackSize(self.stack_size));
+        }
+        if self.max_threads < 2 {
+            return Err(BuildError::MaxThreads(self.max_threads));
+        }
+        let (mode, private, fallback_reason) = match self.mode {
+            Some(mode @ Mode::Private) => {
+                let tls = PrivateTls::get().map_err(|reason| BuildError::Mode { mode, reason })?;
+                (mode, Some(tls), None)
+            }
+            Some(mode @ Mode::Shared) if !self.sharing_is_promised => {
+                let reason = "it is unsafe, and must be chosen with `share_thread_locals`";
+                return Err(BuildError::Mode { mode, reason });
+            }
+            Some(mode) => (mode, None, None),
+            None => match PrivateTls::get() {
+                Ok(tls) => (Mode::Private, Some(tls), None),
+                Err(reason) => (Mode::Threads, None, Some(warn_of_fallback(reason))),
+            },
+        };
+        Ok(Config {
+            mode,
+            fallback_reason,
+            stacks: StackKind {
+                size: self.stack_size,
+                private,
+            },
+            max_threads: self.max_threads,
+            spare_thread_timeout: self.spare_thread_timeout,
+            shutdown_grace: self.shutdown_grace,
+            detects_deadlock: self.detects_deadlock,
+        })
+    }
+}
+
+fn warn_of_fallback(reason: &'static str) -> &'static str {
+    static WARNED: Once = Once::new();
+    WARNED.call_once(|| {
+        warn(format_args!(
+            "each goroutine gets a thread, since private mode is not available: {reason}"
+        ));
+    });
+    reason
+}
+
+pub(super) fn warn_if_beyond_cpus(procs: usize) {
+    static WARNED: AtomicBool = AtomicBool::new(false);
+    if procs == 1 || WARNED.load(Relaxed) {
+        return;
+    }
+    let cpus = default_procs();
+    if procs > cpus && !WARNED.swap(true, Relaxed) {
+        warn(format_args!(
+            "{procs} Ps, but affinity and CPU quota allow only {cpus} to run at once"
+        ));
+    }
+}
+
+impl<Pol> fmt::Debug for Builder<Pol> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder")
+            .field("policy", &std::any::type_name::<Pol>())
+            .field("settings", &self.settings)
+            .finish_non_exhaustive()
+    }
+}

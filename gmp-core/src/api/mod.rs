@@ -1,0 +1,9 @@
+//! What users call. Each function here finds the current G or its scheduler, and calls down.
+
+#[allow(unsafe_code)]
+pub(crate) mod builder;
+pub(crate) mod park;
+pub(crate) mod runtime;
+pub(crate) mod spawn;
+pub(crate) mod syscall;
+pub(crate) mod thread;

@@ -1,0 +1,280 @@
+//! Starting a goroutine, and waiting for its result.
+
+use std::fmt;
+use std::panic::Location;
+use std::pin::Pin;
+use std::task::{self, Poll};
+use std::thread;
+use std::time::Instant;
+
+use super::park::{park_for, yield_if_preempted};
+use super::runtime::Runtime;
+use crate::config::{MAX_STACK_SIZE, MIN_STACK_SIZE};
+use crate::context::{Code, current_goroutine, with_context, with_goroutine};
+use crate::goroutine::{self, Aborted, Joiner, Options, Waker};
+use crate::protocol::g_status::State;
+use crate::sched::{current_scheduler, spawn_from_outside};
+
+/// Runs `work` on a new goroutine of the current runtime: Go's `go` statement, which
+/// calls `newproc`.
+///
+/// ```
+/// gmp::run(|| {
+///     let squares: Vec<_> = (1..=3).map(|n| gmp::spawn(move || n * n)).collect();
+///     assert_eq!(squares.into_iter().map(|g| g.join().unwrap()).sum::<i32>(), 14);
+/// });
+/// ```
+///
+/// # Panics
+/// Outside a runtime; use [`Runtime::spawn`] there.
+#[doc(alias = "go", alias = "newproc")]
+#[track_caller]
+pub fn spawn<F, T>(work: F) -> JoinHandle<T>
+where
+    F: FnOnce() -> T + Send + 'static,
+    T: Send + 'static,
+{
+    match spawn_here(None, work) {
+        Ok(handle) => handle,
+        Err(error) => panic!("{error}"),
+    }
+}
+
+#[track_caller]
+#[inline]
+fn spawn_here<F, T>(options: Option<Box<Options>>, work: F) -> Result<JoinHandle<T>, SpawnError>
+where
+    F: FnOnce() -> T + Send + 'static,
+    T: Send + 'static,
+{
+    let Some(context) = current_goroutine() else {
+        // Inside an announced call there is a runtime, but no P that we may use.
+        let scheduler = current_scheduler().ok_or(SpawnError::NoRuntime)?;
+        return Ok(JoinHandle(spawn_from_outside(&*scheduler, options, work)));
+    };
+    // A G that does nothing but spawn must be preemptible too.
+    yield_if_preempted(&context);
+    let (g, joiner) =
+        goroutine::create(context.g_cache().take(), options, Location::caller(), work);
+    // The M queues the child on its P, and wakes an idle P. The parent goes on running.
+    if let Some(refused) = context.call_machine(Code::Scheduler, |machine| machine.spawn(g)) {
+        refused.cancel(Aborted::Shutdown);
+    }
+    Ok(JoinHandle(joiner))
+}
+
+/// The right to wait for a goroutine's result. Dropping it lets the goroutine
+/// run on. Async code can await it.
+///
+/// ```
+/// gmp::run(|| {
+///     let payload = gmp::spawn(|| panic!("alone")).join().unwrap_err();
+///     assert_eq!(payload.downcast_ref(), Some(&"alone"));
+/// });
+/// ```
+pub struct JoinHandle<T>(pub(super) Joiner<T>);
+
+impl<T> JoinHandle<T> {
+    /// Waits for the goroutine to end.
+    ///
+    /// If it has not started and the policy allows, it runs now, on this P.
+    ///
+    /// # Errors
+    /// The payload of its panic, or an [`Aborted`].
+    #[track_caller]
+    #[inline]
+    pub fn join(mut self) -> thread::Result<T> {
+        if !self.0.is_finished() && self.0.set_waiter(Waker::current()) {
+            // Each park offers the child to the M, which runs it at once if it has not started.
+            while !self.0.is_finished() {
+                park_for("join", Location::caller(), None, || self.0.unstarted());
+            }
+        }
+        self.take_result()
+    }
+
+    /// Whether `join` would return at once.
+    pub fn is_finished(&self) -> bool {
+        self.0.is_finished()
+    }
+
+    /// A number that no other goroutine of this process has.
+    pub fn id(&self) -> u64 {
+        self.0.id()
+    }
+
+    /// The name it was spawned with.
+    pub fn name(&self) -> Option<&str> {
+        self.0.name()
+    }
+
+    /// What it was doing a moment ago.
+    pub fn state(&self) -> State {
+        self.0.state()
+    }
+
+    #[inline]
+    fn take_result(&mut self) -> thread::Result<T> {
+        let result = self.0.take();
+        result.unwrap_or_else(|| Err(Box::new(Aborted::Leaked)))
+    }
+}
+
+impl<T> Future for JoinHandle<T> {
+    type Output = thread::Result<T>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<Self::Output> {
+        if self.0.set_waiter(context.waker().clone().into()) {
+            return Poll::Pending;
+        }
+        Poll::Ready(self.take_result())
+    }
+}
+
+impl<T> fmt::Debug for JoinHandle<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("JoinHandle")
+            .field("id", &self.id())
+            .field("name", &self.name())
+            .field("state", &self.state())
+            .finish()
+    }
+}
+
+/// Why a goroutine was not spawned.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum SpawnError {
+    /// The caller is not in a goroutine.
+    #[error("there is no current gmp runtime; spawn from a goroutine, or through a `Runtime`")]
+    NoRuntime,
+    /// The runtime of a [`RuntimeHandle`](crate::RuntimeHandle) has been dropped.
+    #[error("the gmp runtime has shut down")]
+    RuntimeGone,
+    /// The stack size is out of range.
+    #[error("`stack_size` must be from {MIN_STACK_SIZE} to {MAX_STACK_SIZE} bytes, not {0}")]
+    StackSize(usize),
+}
+
+/// Spawns a goroutine with settings of its own.
+///
+/// ```
+/// gmp::run(|| {
+///     let builder = gmp::GoroutineBuilder::new().name("parser").stack_size(8 << 20);
+///     let parser = builder.spawn(|| "7".parse::<u8>()).unwrap();
+///     assert_eq!(parser.name(), Some("parser"));
+///     assert_eq!(parser.join().unwrap(), Ok(7));
+/// });
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use = "it spawns nothing until told to"]
+pub struct GoroutineBuilder(Options);
+
+impl GoroutineBuilder {
+    /// The settings that [`spawn`] uses.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A name for messages and dumps.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.0.name = Some(name.into());
+        self
+    }
+
+    /// At least this much stack, in place of the runtime's size.
+    pub fn stack_size(mut self, bytes: usize) -> Self {
+        self.0.stack_size = Some(bytes);
+        self
+    }
+
+    /// A hint for policies that know priorities. Higher is more urgent.
+    pub fn priority(mut self, priority: i32) -> Self {
+        self.0.priority = priority;
+        self
+    }
+
+    /// A hint for policies that know deadlines.
+    pub fn deadline(mut self, deadline: Instant) -> Self {
+        self.0.deadline = Some(deadline);
+        self
+    }
+
+    /// Gives it a real thread, with that thread's thread-locals, until it ends.
+    /// For libraries that hand `pthread_self()` to the kernel.
+    pub fn own_thread(mut self) -> Self {
+        self.0.own_thread = true;
+        self
+    }
+
+    /// The place that a dump gives for its spawning, for code that spawns on behalf of another.
+    pub fn spawned_at(mut self, place: &'static Location<'static>) -> Self {
+        self.0.spawned_at = Some(place);
+        self
+    }
+
+    /// Spawns on the current runtime.
+    ///
+    /// # Errors
+    /// There is none, or the stack size is out of range.
+    #[track_caller]
+    pub fn spawn<F, T>(self, work: F) -> Result<JoinHandle<T>, SpawnError>
+    where
+        F: FnOnce() -> T + Send + 'static,
+        T: Send + 'static,
+    {
+        spawn_here(Some(self.checked()?), work)
+    }
+
+    /// Spawns on `runtime`, from any thread.
+    ///
+    /// # Errors
+    /// The stack size is out of range.
+    #[track_caller]
+    pub fn spawn_on<F, T>(self, runtime: &Runtime, work: F) -> Result<JoinHandle<T>, SpawnError>
+    where
+        F: FnOnce() -> T + Send + 'static,
+        T: Send + 'static,
+    {
+        let options = Some(self.checked()?);
+        Ok(JoinHandle(spawn_from_outside(
+            &*runtime.scheduler,
+            options,
+            work,
+        )))
+    }
+
+    fn checked(mut self) -> Result<Box<Options>, SpawnError> {
+        if let Some(size) = &mut self.0.stack_size {
+            if !(MIN_STACK_SIZE..=MAX_STACK_SIZE).contains(size) {
+                return Err(SpawnError::StackSize(*size));
+            }
+            // With few distinct sizes, stacks get reused.
+            *size = size.next_power_of_two();
+        }
+        Ok(Box::new(self.0))
+    }
+}
+
+/// Whether the caller is a goroutine, so that a wait would park it and not
+/// block its thread.
+#[inline]
+pub fn in_goroutine() -> bool {
+    with_goroutine(|context| context.is_some())
+}
+
+/// The id of the current goroutine: Go's `goid`.
+#[doc(alias = "goid", alias = "getg")]
+pub fn current_id() -> Option<u64> {
+    with_goroutine(|context| Some(context?.state.goroutine().id()))
+}
+
+/// As [`current_id`], but also inside an announced call. It is for `gmp`'s reentrant locks, and is
+/// not part of the API.
+#[doc(hidden)]
+pub fn enclosing_id() -> Option<u64> {
+    with_context(|context| {
+        let state = &context?.state;
+        state.has_goroutine().then(|| state.goroutine().id())
+    })
+}

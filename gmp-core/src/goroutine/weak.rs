@@ -1,0 +1,103 @@
+//! Looking at Gs from outside, while they run, end and are replaced.
+
+use std::panic::Location;
+use std::sync::atomic::Ordering::Acquire;
+
+use super::cache::all_records;
+use super::{GRef, Goroutine, Waker};
+use crate::context::ParkedStack;
+use crate::protocol::g_status::State;
+
+/// A G that may end at any moment, and leave its record to another. The id tells them apart.
+#[derive(Clone, Copy)]
+pub(crate) struct WeakG {
+    record: &'static Goroutine,
+    id: u64,
+}
+
+/// Go's `forEachG`. Every G of a runtime that began before the call and has not ended.
+pub(crate) fn goroutines_of(runtime_id: u64) -> Vec<WeakG> {
+    // The Acquire pairs with `create`: if the id is still the same, the runtime is that G's.
+    let is_ours = |g: &WeakG| g.record.runtime_id.load(Acquire) == runtime_id && g.is_same();
+    let all = all_records().map(WeakG::of);
+    all.filter(|g| g.is_alive() && is_ours(g)).collect()
+}
+
+impl WeakG {
+    pub(super) fn of(record: &'static Goroutine) -> Self {
+        let id = record.id();
+        Self { record, id }
+    }
+
+    pub(crate) fn id(self) -> u64 {
+        self.id
+    }
+
+    // The next four may tell of a later G, unless `is_alive` holds after them.
+
+    pub(crate) fn name(self) -> Option<String> {
+        self.record.copy_name()
+    }
+
+    pub(crate) fn spawned_at(self) -> Option<&'static Location<'static>> {
+        self.record.spawned_at()
+    }
+
+    pub(crate) fn last_processor(self) -> Option<usize> {
+        self.record.last_processor()
+    }
+
+    /// Calls `read` with the G's stack, if the G is waiting.
+    pub(crate) fn inspect<R>(self, read: impl FnOnce(&ParkedStack<'_>) -> R) -> Option<R> {
+        self.record.inspect(read)
+    }
+
+    pub(crate) fn state(self) -> State {
+        let state = self.record.status.state();
+        if self.is_same() { state } else { State::Dead }
+    }
+
+    pub(crate) fn is_alive(self) -> bool {
+        self.state() != State::Dead
+    }
+
+    /// Whether its closure has returned, though it may not be dead yet.
+    pub(crate) fn has_result(self) -> bool {
+        self.record.join.is_done() || !self.is_same()
+    }
+
+    /// A second reference to it, if it is still in a queue waiting for its first run.
+    pub(crate) fn unstarted(self) -> Option<GRef> {
+        let token = self.record.status.first_token()?;
+        self.is_same().then(|| GRef::copy_of(self.record, token))
+    }
+
+    /// If it has not started, makes whichever M takes it drop its closure unrun.
+    pub(crate) fn forbid_start(self) {
+        self.record.status.interrupt(|| self.unstarted().is_some());
+    }
+
+    /// Makes it unwind at its next wait, or when `wake` ends the current one.
+    pub(crate) fn interrupt(self) {
+        self.record.status.interrupt(|| self.is_same());
+    }
+
+    pub(crate) fn wake(self) {
+        Waker::of(self.record).wake();
+    }
+
+    /// Marks it as leaked, and wakes its joiner. Returns false if it has ended after all.
+    pub(crate) fn leak(self) -> bool {
+        let Some(completion) = self.record.join.mark_leaked(self.id) else {
+            return false;
+        };
+        if let Some(joiner) = completion.waiter {
+            joiner.wake();
+        }
+        true
+    }
+
+    fn is_same(self) -> bool {
+        self.record.id() == self.id
+    }
+}

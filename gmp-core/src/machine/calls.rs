@@ -1,0 +1,218 @@
+//! What an M does for a G that keeps running: queue another G, or let go of the P for a call.
+//!
+//! These run on the G's stack and thread-locals. One that uses the P pins it first, so that the
+//! monitor cannot take it meanwhile. If the P is gone already, the G is served like any other thread.
+//!
+//! # Why no wake-up is lost
+//!
+//! Whoever queues a G must then wake an idle P, by the protocol of [`crate::protocol::idle`]. But
+//! an M that queues a G between two runs is about to pick one itself, and if that is the same G,
+//! nobody else is needed. So the M only notes a [`DeferredWake`]. Every way back to a G's own code
+//! acts on that note, and the only other way out is to release the P, which looks at all queues.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Machine;
+use crate::context::on_machine_tls;
+use crate::goroutine::{GRef, Goroutine, Runnable};
+use crate::monitor::Duty;
+use crate::policy::{Policy, Reason, Wake};
+use crate::processor::PinnedP;
+use crate::sched::ThreadShortage;
+use crate::util::jitter::jitter;
+use crate::util::{abort_on_panic, barrier};
+
+/// An M as its G sees it. The trait hides the type of the policy, which `spawn` cannot know.
+pub(crate) trait DynMachine {
+    /// Go's `newproc`. Queues a new G, or gives it back if the runtime is shutting down.
+    fn spawn(&self, g: GRef) -> Option<GRef>;
+    /// Go's `ready`. Queues a G that was woken. It may belong to any runtime.
+    fn ready(&self, g: GRef);
+    /// Go's `entersyscall`, or `entersyscallblock` if the call is known to block.
+    fn enter_syscall(&self, known_to_block: bool);
+    /// The fast path of Go's `exitsyscall`. Returns false if the P is gone, and the G must switch to
+    /// the scheduler for another.
+    fn exit_syscall(&self) -> bool;
+    /// Go's `dolockOSThread`. Reserves this M for the current G.
+    fn lock_thread(&self) -> Result<(), ThreadShortage>;
+}
+
+impl<Pol: Policy<Runnable>> DynMachine for Machine<'_, Pol> {
+    fn spawn(&self, g: GRef) -> Option<GRef> {
+        if self.scheduler.is_closing() {
+            return Some(g);
+        }
+        jitter();
+        self.queue_and_wake(g, Reason::Spawned);
+        None
+    }
+
+    fn ready(&self, g: GRef) {
+        self.queue_and_wake(g, Reason::Woken);
+    }
+
+    fn enter_syscall(&self, known_to_block: bool) {
+        self.shared.count_syscall_boundary();
+        self.observe_syscall();
+        // If the P has been retaken already, there is nothing to let go of.
+        let Some(p) = self.pin_p() else {
+            return;
+        };
+        if known_to_block || !self.scheduler.duties.has(Duty::RetakeSyscalls) {
+            // Hand the P off now, so that its other Gs run while this thread blocks.
+            self.scheduler
+                .observer
+                .hand_off(p.shared.id, self.shared.id);
+            on_machine_tls(|| self.release(p, false));
+        } else {
+            // Most calls are far shorter than a hand-off, so keep the P. If this one lasts, the
+            // monitor takes the P, in `Scheduler::retake`.
+            self.holder.enter_syscall(p.guard);
+        }
+    }
+
+    fn exit_syscall(&self) -> bool {
+        self.shared.count_syscall_boundary();
+        self.observe_syscall();
+        self.holder.exit_syscall(&self.last_p.get().status)
+    }
+
+    fn lock_thread(&self) -> Result<(), ThreadShortage> {
+        if !self.is_locked() {
+            self.scheduler.threads.lock_thread()?;
+            self.shared.is_locked.store(true, Relaxed);
+        }
+        Ok(())
+    }
+}
+
+/// The Gs that an M has queued without waking a P for them: none, one, or several. One G is stored
+/// as its address, so that the M can tell whether it has picked that very G.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct DeferredWake(usize);
+
+impl DeferredWake {
+    pub(super) const NONE: Self = Self(0);
+    pub(super) const SEVERAL: Self = Self(1);
+
+    #[inline]
+    fn one(g: &Goroutine) -> Self {
+        Self(std::ptr::from_ref(g).addr())
+    }
+}
+
+impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
+    /// Queues a G that the current G has spawned or woken.
+    #[inline(always)]
+    fn queue_and_wake(&self, g: GRef, reason: Reason) {
+        abort_on_panic(
+            #[inline(always)]
+            || {
+                let Some(mut p) = self.pin_p() else {
+                    return g.inject(reason);
+                };
+                if self.scheduler.observer.is_on() {
+                    self.observe_ready(g.goroutine(), reason);
+                }
+                self.queue(&mut p, g, reason);
+                self.unpin_p(p);
+                // The current G may go on for a long time, so an idle P must come and steal `g`.
+                if self.deferred_wake.take() != DeferredWake::NONE {
+                    self.wake_peer();
+                }
+            },
+        );
+    }
+
+    /// Go's `runqput`. Queues a runnable G of any runtime, and defers the wake-up.
+    #[inline(always)]
+    fn queue(&self, p: &mut PinnedP<'s, Pol>, g: GRef, reason: Reason) {
+        if !self.scheduler.owns(&g) {
+            g.inject(reason);
+        } else if self.scheduler.settings.uses_run_next(reason) {
+            self.put_run_next(p, g, reason);
+        } else {
+            self.enqueue_from_any_tls(p, g, reason);
+        }
+    }
+
+    /// As `queue`, for an M that may have lost its P.
+    pub(super) fn queue_or_inject(
+        &self,
+        p: Option<&mut PinnedP<'s, Pol>>,
+        g: GRef,
+        reason: Reason,
+    ) {
+        match p {
+            Some(p) => self.queue(p, g, reason),
+            None => g.inject(reason),
+        }
+    }
+
+    /// Makes `g` the next G of this P. The G that was to be next goes to the policy's queue.
+    #[inline(always)]
+    pub(super) fn put_run_next(&self, p: &mut PinnedP<'s, Pol>, g: GRef, reason: Reason) {
+        self.defer_wake(g.goroutine(), Wake::Any);
+        if let Some((displaced, reason)) = p.shared.replace_run_next(g, reason, &p.run_next_reason)
+        {
+            self.enqueue_from_any_tls(p, displaced, reason);
+        }
+    }
+
+    #[inline(never)]
+    fn enqueue_from_any_tls(&self, p: &mut PinnedP<'s, Pol>, g: GRef, reason: Reason) {
+        on_machine_tls(|| self.enqueue(&mut p.queues, g, reason));
+    }
+
+    /// Gives the policy a G of this runtime. Call it on the M's thread-locals.
+    #[inline(always)]
+    pub(super) fn enqueue(&self, queues: &mut Pol::Local, g: GRef, reason: Reason) {
+        let goroutine = g.goroutine();
+        let wake = self
+            .scheduler
+            .policy
+            .enqueue(Some(queues), Runnable::new(g), reason);
+        self.defer_wake(goroutine, wake);
+    }
+
+    /// Notes that `g` was queued, and whom the policy wants woken for it.
+    #[inline(always)]
+    pub(super) fn defer_wake(&self, g: &Goroutine, wake: Wake) {
+        match (wake, self.deferred_wake.get()) {
+            (Wake::Any, DeferredWake::NONE) => self.deferred_wake.set(DeferredWake::one(g)),
+            (Wake::Any, _) => self.deferred_wake.set(DeferredWake::SEVERAL),
+            // A G that is meant for another P will not be picked by this one.
+            _ => self.scheduler.wake(wake),
+        }
+    }
+
+    /// Wakes whom it must, now that this M stops looking for work and runs `picked`.
+    #[inline(always)]
+    pub(super) fn flush_wake(&self, picked: Option<&Goroutine>) {
+        let deferred = self.deferred_wake.take();
+        if self.spinning.get() {
+            // A spinner wakes a successor in any case.
+            self.stop_spinning();
+        } else if deferred != DeferredWake::NONE && Some(deferred) != picked.map(DeferredWake::one)
+        {
+            self.wake_peer();
+        }
+    }
+
+    /// Go's `wakep`, for a G that is queued on our P.
+    #[inline(always)]
+    fn wake_peer(&self) {
+        // A lone P has no peer to wake, and saves itself the fence in `wake_any`. A second P may be
+        // added just now. This pairs with `Scheduler::resize`, so either we see it, or it sees our G.
+        barrier::light();
+        if self.scheduler.procs_in_use() > 1 {
+            self.scheduler.idle.wake_any();
+        }
+    }
+
+    #[cold]
+    fn stop_spinning(&self) {
+        self.spinning.set(false);
+        self.scheduler.idle.stop_spinning();
+    }
+}

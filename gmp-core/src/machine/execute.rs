@@ -1,0 +1,187 @@
+//! Getting a G that the search has picked ready to run: Go's `execute`.
+//!
+//! Most Gs need nothing. One that has not started needs a stack, and one that is locked to a thread
+//! needs that thread to get the P.
+
+use std::io;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Once};
+use std::time::Duration;
+
+use super::{DynMachine, Machine, MachineShared};
+use crate::config::Mode;
+use crate::context::{GStack, StackKind};
+use crate::goroutine::{Aborted, BoundTo, ClaimedG, Prepared, RunState, Runnable, SwitchReason};
+use crate::policy::{Policy, Reason};
+use crate::processor::PinnedP;
+use crate::sched::Remedy;
+use crate::util::{os, warn};
+
+/// The time between two attempts at a stack, in which a thread that is ending can do so.
+const STACK_RETRY_PAUSE: Duration = Duration::from_micros(200);
+
+impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
+    /// Returns the stack that the loop must resume. With `None` this M cannot run `g`, and has
+    /// parted with its P.
+    #[inline(always)]
+    pub(super) fn execute(&self, p: PinnedP<'s, Pol>, g: ClaimedG) -> Option<GStack> {
+        let picked = Some(g.goroutine());
+        let prepared = if self.is_locked() {
+            Prepared::Bound(g)
+        } else {
+            g.prepare(p.shared.id)
+        };
+        // The search is over, so each arm first wakes an M for any other work that it came across.
+        let (p, stack) = match prepared {
+            Prepared::Ready(stack) => {
+                self.flush_wake(picked);
+                (p, stack)
+            }
+            Prepared::Unstarted(g) => {
+                self.flush_wake(picked);
+                self.start(p, g)?
+            }
+            Prepared::Bound(g) => self.execute_bound(p, g)?,
+        };
+        // From here on the monitor times the G, and may take the P.
+        self.unpin_p(p);
+        self.shared.runs_goroutine.store(true, Relaxed);
+        if self.scheduler.observer.is_on() {
+            self.begin_observing(stack.state());
+        }
+        Some(stack)
+    }
+
+    /// For when only one M can run `g`, or this M can run only one G.
+    #[cold]
+    fn execute_bound(
+        &self,
+        p: PinnedP<'s, Pol>,
+        g: ClaimedG,
+    ) -> Option<(PinnedP<'s, Pol>, GStack)> {
+        let picked = Some(g.goroutine());
+        let machine = match g.bound_to() {
+            Some(BoundTo::Suspended(machine)) => {
+                // That thread may hold any lock, so it is resumed before we take one to wake an M.
+                self.resume_suspended(&machine, p, g);
+                self.flush_wake(picked);
+                return None;
+            }
+            Some(BoundTo::Locked(machine)) => Some(machine),
+            None => None,
+        };
+        self.flush_wake(picked);
+        if machine
+            .as_ref()
+            .is_some_and(|machine| machine.id == self.shared.id)
+        {
+            let stack = g.into_stack(p.shared.id);
+            return Some((p, stack));
+        }
+        self.pass_on(p, g, machine.as_deref());
+        None
+    }
+
+    /// Go's `startlockedm`. Gives the P, with `g` reserved on it, to the M that `g` is locked to; or
+    /// to any M, if it is this one that is locked.
+    fn pass_on(&self, mut p: PinnedP<'s, Pol>, g: ClaimedG, machine: Option<&MachineShared>) {
+        let id = p.shared.id;
+        p.reserved = Some(g);
+        // The monitor times threads, so it cannot see a slice that moves between them.
+        p.slice.read_clock(self.scheduler.settings.time_slice);
+        self.holder.release(p.guard);
+        match machine {
+            Some(machine) => machine.set_next_p(id),
+            None => self.scheduler.idle.make_pending(id),
+        }
+    }
+
+    /// Keeps this M locked to the G that has just stopped, or frees it for other Gs.
+    #[cold]
+    pub(super) fn update_thread_lock(&self, stopped: &RunState) {
+        let ended = stopped.reason.get() == SwitchReason::Exit;
+        let has_own_thread =
+            self.is_in_threads_mode() || stopped.options().is_some_and(|o| o.own_thread);
+        let stays_locked = stopped.thread_locks.get() > 0 || !ended && has_own_thread;
+        *stopped.locked_to.borrow_mut() =
+            (stays_locked && !ended).then(|| Arc::clone(&self.shared));
+        // As in Go, a G that ends without unlocking takes its thread with it.
+        self.must_exit.set(stays_locked && ended);
+        if !stays_locked {
+            self.shared.is_locked.store(false, Relaxed);
+            self.scheduler.threads.unlock_thread();
+        }
+    }
+
+    /// Puts a G that has not started on a stack.
+    #[inline(never)]
+    fn start(&self, mut p: PinnedP<'s, Pol>, g: ClaimedG) -> Option<(PinnedP<'s, Pol>, GStack)> {
+        match self.stack_for(&mut p, &g) {
+            Ok(stack) => {
+                g.start_on(&stack, p.shared.id);
+                Some((p, stack))
+            }
+            Err(error) => {
+                self.cannot_start(p, g, &error);
+                None
+            }
+        }
+    }
+
+    /// Finds `g` a stack, and locks this M to it if it needs a thread of its own.
+    #[inline]
+    fn stack_for(&self, p: &mut PinnedP<'s, Pol>, g: &ClaimedG) -> io::Result<GStack> {
+        let default = self.scheduler.config.stacks;
+        let own_thread = self.is_in_threads_mode() || g.options().is_some_and(|o| o.own_thread);
+        let kind = StackKind {
+            size: g
+                .options()
+                .and_then(|o| o.stack_size)
+                .unwrap_or(default.size),
+            // A G with its own thread uses that thread's thread-locals.
+            private: default.private.filter(|_| !own_thread),
+        };
+        let stack = p.stacks.take(kind)?;
+        if own_thread && let Err(shortage) = self.lock_thread() {
+            p.stacks.put(stack);
+            return Err(io::Error::other(shortage));
+        }
+        Ok(stack)
+    }
+
+    /// Queues `g` again if the thread that makes its stack may yet be had, and fails it if not.
+    #[cold]
+    fn cannot_start(&self, mut p: PinnedP<'s, Pol>, g: ClaimedG, error: &io::Error) {
+        let scheduler = self.scheduler;
+        // `WouldBlock` is the `EAGAIN` of `pthread_create`.
+        let remedy = if error.kind() == io::ErrorKind::WouldBlock && !scheduler.is_closing() {
+            scheduler.threads.stack_refused(!os::has_child_processes())
+        } else {
+            Remedy::GiveUp
+        };
+        match remedy {
+            Remedy::Retry | Remedy::Exit => {
+                std::thread::sleep(STACK_RETRY_PAUSE);
+                self.enqueue(&mut p.queues, g.unclaim(), Reason::Yielded);
+                self.must_exit.set(matches!(remedy, Remedy::Exit));
+                self.release(p, !self.must_exit.get());
+            }
+            Remedy::GiveUp => {
+                // The closure's destructors may block, so the P must go first.
+                self.release(p, false);
+                if scheduler.is_closing() {
+                    return g.cancel(Aborted::Shutdown);
+                }
+                // A G whose handle was dropped fails unseen by any `join`, so say it once at least.
+                static WARNED: Once = Once::new();
+                WARNED.call_once(|| warn(format_args!("{g} could not start: {error}")));
+                g.cancel(Aborted::CannotStart(error.to_string()));
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_in_threads_mode(&self) -> bool {
+        self.scheduler.config.mode == Mode::Threads
+    }
+}

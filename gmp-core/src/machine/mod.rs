@@ -1,0 +1,288 @@
+//! **M**: a kernel thread that runs Gs.
+//!
+//! An M alternates between two states. With a P, it runs the [scheduling loop](schedule). Without
+//! one, it sleeps or blocks in the poller. This file has that alternation, and every way in which
+//! an M gets, keeps or gives up a P.
+//!
+//! | module | holds | in Go |
+//! |---|---|---|
+//! | [`schedule`] | the loop, and what becomes of a G that stops | `schedule`, `park_m`, `goexit0` |
+//! | [`search`] | finding the next G | `findRunnable` |
+//! | [`execute`] | getting that G ready to run | `execute`, `startlockedm` |
+//! | [`calls`] | what the M does for a G that keeps running | `newproc`, `ready`, `entersyscall` |
+//! | [`suspend`] | stopping a hog's thread, and resuming it | `doSigPreempt` |
+//! | [`shared`] | the half of an M that other threads see | |
+//! | [`spawner`] | creating Ms | `newm`, `templateThread` |
+//! | [`observe`] | events for diagnostics | `traceLocker` |
+
+mod calls;
+mod execute;
+mod observe;
+mod schedule;
+mod search;
+mod shared;
+mod spawner;
+#[allow(unsafe_code)]
+mod suspend;
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::fence;
+
+use self::calls::DeferredWake;
+pub(crate) use self::calls::DynMachine;
+pub(crate) use self::shared::MachineShared;
+pub(crate) use self::spawner::start;
+use crate::context::{MachineContext, SignalStack, on_machine_tls, set_template_thread};
+use crate::goroutine::{GCache, GRef, Runnable};
+use crate::monitor::Worker;
+use crate::policy::{Policy, Reason};
+use crate::processor::{PinnedP, Processor};
+use crate::protocol::idle::{Assignment, Parker, Releaser};
+use crate::protocol::p_status::LocalHolder;
+use crate::sched::Scheduler;
+use crate::stats::{Role, RoleGuard};
+use crate::util::jitter::jitter;
+use crate::util::{clock, os};
+
+thread_local! {
+    static RUNTIME_ID: Cell<Option<u64>> = const { Cell::new(None) };
+}
+
+/// The runtime that the calling kernel thread is an M of.
+#[inline(never)]
+pub(crate) fn runtime_of_this_thread() -> Option<u64> {
+    on_machine_tls(|| RUNTIME_ID.get())
+}
+
+/// Go's `m`, or the half of it that only its own thread touches.
+struct Machine<'s, Pol: Policy<Runnable>> {
+    scheduler: &'s Scheduler<Pol>,
+    shared: Arc<MachineShared>,
+    holder: LocalHolder<'s>,
+    context: MachineContext,
+    parker: Arc<Parker>,
+    /// The P that it holds, or held last: Go's `m.p` and `m.oldp`.
+    last_p: Cell<&'s Processor<Pol>>,
+    spinning: Cell<bool>,
+    /// True while the idle lists count on this M to ask for a P soon: just after it was created, and
+    /// after it has run out of work. If a P gets work meanwhile, they need not wake a second M.
+    is_waking: Cell<bool>,
+    /// It must run no more Gs: one has ended while locked to it, and may have changed the thread; or
+    /// the system has no thread to spare for making a stack.
+    must_exit: Cell<bool>,
+    deferred_wake: Cell<DeferredWake>,
+    /// Whether the current G's run was reported to the observer, so that its stop must be too.
+    is_observed: Cell<bool>,
+    /// A digest of other Ps' runnext from its last failed search. See `SearchResult::PeerIsBusy`.
+    peer_versions: Cell<u64>,
+    random: Cell<fastrand::Rng>,
+    /// A buffer for the Gs that timers or the poller wake, kept to save an allocation.
+    woken: Cell<Vec<GRef>>,
+}
+
+impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
+    /// Go's `mstart`: the whole life of an M's thread.
+    fn main(
+        scheduler: &'s Scheduler<Pol>,
+        shared: &'s Arc<MachineShared>,
+        signal_stack: SignalStack,
+    ) {
+        RUNTIME_ID.set(Some(scheduler.id));
+        let _role = RoleGuard::new(Role::Machine);
+        let (threads, this) = (Arc::clone(&scheduler.threads), Arc::clone(shared));
+        set_template_thread(move |job| threads.submit_helper(&this, job));
+        scheduler.threads.machine_started();
+
+        let private = scheduler.config.stacks.private;
+        let g_cache = GCache::new(scheduler.id);
+        let machine = Self {
+            scheduler,
+            shared: Arc::clone(shared),
+            holder: shared.holder.local(),
+            context: MachineContext::new(signal_stack, private, Arc::clone(shared), g_cache),
+            parker: Arc::default(),
+            last_p: Cell::new(scheduler.processor(0)),
+            spinning: Cell::new(false),
+            is_waking: Cell::new(true),
+            must_exit: Cell::new(false),
+            deferred_wake: Cell::default(),
+            is_observed: Cell::new(false),
+            peer_versions: Cell::new(0),
+            random: Cell::default(),
+            woken: Cell::default(),
+        };
+        let _attached = scheduler.monitor.as_ref().map(|monitor| {
+            monitor.attach(Worker {
+                scheduler: scheduler.weak.clone(),
+                machine: Arc::clone(shared),
+            })
+        });
+
+        while let Some(p) = machine.wait_for_p() {
+            machine.schedule(p);
+        }
+    }
+
+    /// Go's `stopm`. Sleeps, or blocks in the poller, until there is a P to run. `None` ends the
+    /// thread.
+    fn wait_for_p(&self) -> Option<PinnedP<'s, Pol>> {
+        let Scheduler { idle, threads, .. } = self.scheduler;
+        if self.must_exit.get() {
+            threads.remove_when_childless(&self.shared);
+            return None;
+        }
+        if self.is_locked() {
+            // Go's `stoplockedm`. This M may run only its own G. Whichever M picks that G from a
+            // queue sends us its P.
+            return Some(self.acquire(self.shared.wait_for_next_p()));
+        }
+        let mut has_children = false;
+        loop {
+            // One M for each P stays for good, and one more for the poller or a blocking call.
+            let kept = self.scheduler.procs() + 1;
+            let timeout = threads.spare_timeout(kept, has_children);
+            let p = match idle.stop_machine(&self.parker, self.is_waking.take(), timeout) {
+                Assignment::Search(p) => Some(self.acquire(p)),
+                Assignment::Poll => self.block_in_poller(),
+                Assignment::TimedOut => {
+                    // A child process may be killed when the thread that started it ends.
+                    has_children = os::has_child_processes();
+                    if !has_children && threads.remove_if_spare(&self.shared, kept) {
+                        return None;
+                    }
+                    None
+                }
+                Assignment::Exit => return None,
+            };
+            if let Some(p) = p {
+                p.shared.counters.count_wake_up();
+                // The idle lists have counted us as a spinner already.
+                self.spinning.set(true);
+                return Some(p);
+            }
+        }
+    }
+
+    /// Go's blocking `netpoll`. Waits for the network until the earliest timer of any P, and takes
+    /// an idle P if either has work for it.
+    fn block_in_poller(&self) -> Option<PinnedP<'s, Pol>> {
+        let scheduler = self.scheduler;
+        let deadline = scheduler.idle.begin_poll(|| scheduler.earliest_timer());
+        let mut woken = self.woken.take();
+        jitter();
+        scheduler.wait_for_network(deadline, &mut woken);
+        jitter();
+
+        // Due timers are left to the search that follows.
+        let found_work = !woken.is_empty() || deadline <= scheduler.now();
+        let mut p = scheduler.idle.end_poll(found_work).map(|p| self.acquire(p));
+        self.is_waking.set(p.is_none());
+        // If other Ms have taken all idle Ps meanwhile, the Gs go to the global queue.
+        for g in woken.drain(..) {
+            if p.is_some() && scheduler.observer.is_on() {
+                self.observe_ready(g.goroutine(), Reason::Io);
+            }
+            self.queue_or_inject(p.as_mut(), g, Reason::Io);
+        }
+        self.woken.set(woken);
+        p
+    }
+
+    /// Go's `acquirep`. Takes up a P that the idle lists or another M has assigned to this one.
+    fn acquire(&self, id: usize) -> PinnedP<'s, Pol> {
+        let shared = self.scheduler.processor(id);
+        jitter();
+        let guard = self.holder.acquire(&shared.status);
+        let mut p = PinnedP { shared, guard };
+        // This is the coarse clock by which a dump times waits. It stood still if all Ps were idle.
+        clock::advance();
+        self.last_p.set(shared);
+        self.shared.begin_slice();
+        if p.reserved.is_none() {
+            // Whatever the P runs first on this M begins a new slice.
+            p.slice.end();
+        } else if p.slice.is_over() && self.scheduler.monitor.is_some() {
+            // The reserved G inherits the P's slice, which is over. But `begin_slice` has just reset
+            // the monitor's timing, so the monitor would not ask the G to yield. We do that for it.
+            self.shared.preempt.store(true, Relaxed);
+        }
+        // The monitor sleeps while all Ps are idle. It pairs this fence with one of its own between
+        // announcing its sleep and looking at the Ps, so it cannot sleep through this one's start.
+        if let Some(monitor) = &self.scheduler.monitor {
+            fence(SeqCst);
+            monitor.wake();
+        }
+        p
+    }
+
+    /// Lets the monitor retake the P from now on, because a G is about to run its own code.
+    #[inline(always)]
+    fn unpin_p(&self, p: PinnedP<'s, Pol>) {
+        self.holder.unpin(p.guard);
+    }
+
+    /// Pins the P for scheduler code, when a G calls or switches to its M. `None` if the monitor
+    /// has retaken it.
+    #[inline(always)]
+    fn pin_p(&self) -> Option<PinnedP<'s, Pol>> {
+        let shared = self.last_p.get();
+        match self.holder.pin(&shared.status) {
+            Some(guard) => Some(PinnedP { shared, guard }),
+            None => self.pin_another_p(),
+        }
+    }
+
+    #[cold]
+    fn pin_another_p(&self) -> Option<PinnedP<'s, Pol>> {
+        let shared = self.current_p();
+        let guard = self.holder.pin(&shared.status)?;
+        Some(PinnedP { shared, guard })
+    }
+
+    /// The P that it holds or held last. While it was suspended, it may have been given another.
+    fn current_p(&self) -> &'s Processor<Pol> {
+        if let Some(token) = self.shared.holder.token()
+            && token.processor() != self.last_p.get().id
+        {
+            on_machine_tls(|| self.last_p.set(self.scheduler.processor(token.processor())));
+        }
+        self.last_p.get()
+    }
+
+    /// Go's `exitsyscallTryGetP`, for an M whose P was retaken. It takes the same P back if the new
+    /// holder is in a system call itself, and otherwise any idle one.
+    #[cold]
+    fn try_get_p(&self) -> Option<PinnedP<'s, Pol>> {
+        let last = self.last_p.get();
+        self.holder.forget_token();
+        let id = if last.status.retake_from_syscall() {
+            last.id
+        } else {
+            self.scheduler.idle.take(last.id)?
+        };
+        jitter();
+        Some(on_machine_tls(|| self.acquire(id)))
+    }
+
+    /// Go's `releasep`, followed by a hand-off. The P goes to another M if it has work, and to the idle
+    /// list if not. `is_free` says that this M goes on to wait for any P, and so can be counted on.
+    fn release(&self, p: PinnedP<'s, Pol>, is_free: bool) {
+        jitter();
+        let releaser = Releaser {
+            spinning: self.spinning.take(),
+            is_free,
+        };
+        // The hand-off looks at every queue, which covers any wake-up that we had put off.
+        self.deferred_wake.set(DeferredWake::NONE);
+        self.is_waking.set(is_free);
+        self.holder.release(p.guard);
+        self.scheduler.hand_off(p.shared, releaser);
+    }
+
+    #[inline]
+    fn is_locked(&self) -> bool {
+        self.shared.is_locked.load(Relaxed)
+    }
+}

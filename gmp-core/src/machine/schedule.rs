@@ -1,0 +1,310 @@
+//! The scheduling loop: Go's `schedule`.
+//!
+//! Each turn of the loop runs one G until it switches back. What happens to it then, and how the M
+//! gets to the next, depends on why it stopped:
+//!
+//! | the G | it is | the next G is |
+//! |---|---|---|
+//! | yields, or is preempted | queued again | the policy's choice |
+//! | parks | left for its waker | the child that it joins, else the one in runnext, else the policy's choice |
+//! | ends | freed | its joiner, else the one in runnext, else the policy's choice |
+//! | has lost its P, and the M finds another | not stopped after all | the same G |
+//!
+//! Asking the policy is a *search*. Going to the next G without one is a *direct switch*.
+//!
+//! A G never parks or queues itself. It switches to its M, and the M does that once it has left the
+//! G's stack and thread-locals. Otherwise another M could run the G while this one still uses them.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{DeferredWake, Machine};
+use crate::context::{GStack, StackCache, Switcher, on_machine_tls, outlined};
+use crate::goroutine::{self, ClaimedG, GRef, Prepared, RunState, Runnable, SwitchReason};
+use crate::policy::{Policy, Reason};
+use crate::processor::{PinnedP, Timer};
+
+/// How the loop gets to the next G.
+pub(super) enum Next<'s, Pol: Policy<Runnable>> {
+    /// Ask the policy. The M has no P if the monitor has retaken it and no other was idle.
+    Search(Option<PinnedP<'s, Pol>>),
+    /// Switch straight to this G, which was in runnext or is the other side of a `join`. That saves
+    /// a call to the policy, and a visit to the M's own thread-locals.
+    Direct(PinnedP<'s, Pol>, GStack),
+    /// Resume the G that has stopped. It only needed a P, and has one now.
+    Same,
+}
+
+impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
+    /// Runs Gs until the P runs out of work, is passed to another M, or is retaken.
+    ///
+    /// `g0` changes the thread-locals under this function. So each other step is `outlined`, and
+    /// must stay so: inlined here, it could use those of a G that is by now on another thread.
+    pub(super) fn schedule(&self, p: PinnedP<'s, Pol>) {
+        let mut g0 = Switcher::new(&self.context, self);
+        let mut next = Next::Search(Some(p));
+        loop {
+            match next {
+                Next::Search(p) => {
+                    // The policy runs on the M's own thread-locals, so go back to those first.
+                    let stopped = g0.leave();
+                    let Some(stack) = outlined(move || self.next_by_search(p, stopped)) else {
+                        return;
+                    };
+                    stack.prefetch_frames();
+                    g0.enter(stack);
+                }
+                Next::Direct(p, stack) => {
+                    // Install the next G's thread-locals first. That takes us off those of the stopped
+                    // G, which can then be parked or freed, before the next G runs.
+                    let stopped = g0.enter(stack).expect("a G has stopped");
+                    outlined(move || self.after_direct_switch(p, stopped));
+                }
+                Next::Same => {}
+            }
+            // The G runs here, until it yields, parks, ends, or notices that it is preempted.
+            let stopped = g0.resume();
+            next = outlined(move || self.choose_next(stopped.state()));
+        }
+    }
+
+    /// Deals with the G that has stopped, if one has, and gets the next ready to run. With `None`
+    /// this M has no P any more.
+    #[inline(always)]
+    fn next_by_search(
+        &self,
+        mut p: Option<PinnedP<'s, Pol>>,
+        stopped: Option<GStack>,
+    ) -> Option<GStack> {
+        if let Some(stopped) = stopped {
+            self.shared.runs_goroutine.store(false, Relaxed);
+            if self.is_locked() {
+                self.update_thread_lock(stopped.state());
+            }
+            self.after_switch(p.as_mut(), stopped);
+        }
+        let (p, g) = self.find_runnable(p?)?;
+        self.execute(p, g)
+    }
+
+    /// Decides what follows a G that has switched to this M. The G's thread-locals are still
+    /// installed, so nothing here may let another M have the G.
+    #[inline(always)]
+    fn choose_next(&self, stopped: &RunState) -> Next<'s, Pol> {
+        if self.is_observed.get() {
+            return self.choose_next_observed(stopped);
+        }
+        self.choose_next_unobserved(stopped)
+    }
+
+    #[inline(always)]
+    pub(super) fn choose_next_unobserved(&self, stopped: &RunState) -> Next<'s, Pol> {
+        // The monitor may have taken the P while the G ran.
+        let Some(mut p) = self.pin_p() else {
+            return self.after_retake(stopped);
+        };
+        let next = self.claim_direct(&mut p, stopped);
+        match next.and_then(|g| self.prepare_direct(&mut p, g)) {
+            Some(stack) => Next::Direct(p, stack),
+            None => Next::Search(Some(p)),
+        }
+    }
+
+    /// Go's `exitsyscall`, past its fast path. It serves every G that has lost its P, whether to a
+    /// blocking call or to preemption.
+    #[cold]
+    fn after_retake(&self, stopped: &RunState) -> Next<'s, Pol> {
+        match (self.try_get_p(), stopped.reason.get()) {
+            (Some(p), SwitchReason::Preempted | SwitchReason::ExitSyscall) => {
+                self.unpin_p(p);
+                Next::Same
+            }
+            // With no P, `after_switch` sends a runnable G to the global queue, and this M sleeps.
+            (p, _) => Next::Search(p),
+        }
+    }
+
+    /// Claims the G that may follow `stopped` without a search. It inherits the time slice.
+    #[inline(always)]
+    fn claim_direct(&self, p: &mut PinnedP<'s, Pol>, stopped: &RunState) -> Option<ClaimedG> {
+        let (settings, reason) = (&self.scheduler.settings, stopped.reason.get());
+        // A G that yields wants the queue to have its turn, and so does a slice that is over. A
+        // locked M may not run another G at all.
+        if matches!(
+            reason,
+            SwitchReason::Yield | SwitchReason::Preempted | SwitchReason::ExitSyscall
+        ) || !p.slice.allows_direct_switch(settings.streak)
+            || self.shared.preempt.load(Relaxed)
+            || self.is_locked()
+        {
+            return None;
+        }
+        let partner = if reason == SwitchReason::Exit {
+            match stopped.joiner.take() {
+                // It would not go to runnext if it were woken otherwise, so `finish` must queue it.
+                Some(g) if !settings.uses_run_next(Reason::Woken) || !self.scheduler.owns(&g) => {
+                    stopped.joiner.set(Some(g));
+                    return None;
+                }
+                joiner => joiner,
+            }
+        } else {
+            stopped
+                .child
+                .take()
+                .and_then(|child| self.out_of_turn(p, child))
+        };
+        // The G in runnext is usually the one that `stopped` has just spawned or woken.
+        let g = partner.or_else(|| p.shared.run_next.take())?;
+        p.slice.inherit();
+        // This fails if a thief has been quicker.
+        g.claim()
+    }
+
+    /// The stack to switch to, if `g` needs nothing that takes the M's own thread-locals: neither a
+    /// new stack nor a particular thread. Otherwise `g` is reserved, and `execute` deals with it.
+    #[inline(always)]
+    fn prepare_direct(&self, p: &mut PinnedP<'s, Pol>, g: ClaimedG) -> Option<GStack> {
+        let g = match g.prepare(p.shared.id) {
+            Prepared::Ready(stack) => return Some(stack),
+            Prepared::Unstarted(g) if g.options().is_none() && !self.is_in_threads_mode() => {
+                if let Some(stack) = p.stacks.take_cached() {
+                    g.start_on(&stack, p.shared.id);
+                    return Some(stack);
+                }
+                g
+            }
+            Prepared::Unstarted(g) | Prepared::Bound(g) => g,
+        };
+        p.reserved = Some(g);
+        None
+    }
+
+    /// Deals with a G that has stopped, before a search. From here on, other Ms may run that G.
+    #[inline(always)]
+    fn after_switch(&self, mut p: Option<&mut PinnedP<'s, Pol>>, stopped: GStack) {
+        match stopped.state().reason.get() {
+            SwitchReason::Yield => self.requeue(p, stopped, Reason::Yielded),
+            SwitchReason::Preempted => {
+                // A G can lose its P without having been asked to yield only by blocking.
+                let has_blocked = p.is_none() && !self.shared.was_asked_to_yield();
+                let reason = if has_blocked {
+                    Reason::Syscall
+                } else {
+                    Reason::Preempted
+                };
+                self.requeue_cold(p, stopped, reason);
+            }
+            SwitchReason::ExitSyscall => self.requeue_cold(p, stopped, Reason::Syscall),
+            SwitchReason::Park | SwitchReason::ParkUntil => {
+                // A direct switch to the child was not allowed, so it goes through runnext.
+                if let Some(child) = stopped.state().child.take()
+                    && let Some(p) = &mut p
+                    && let Some(child) = self.out_of_turn(p, child)
+                {
+                    self.put_run_next(p, child, Reason::Spawned);
+                }
+                self.park(p, stopped);
+            }
+            SwitchReason::Exit => self.finish(p, stopped),
+        }
+    }
+
+    /// As `after_switch`, when the next G has been chosen already. That happens only after a park or
+    /// an exit.
+    #[inline(always)]
+    fn after_direct_switch(&self, mut p: PinnedP<'s, Pol>, stopped: GStack) {
+        if stopped.state().reason.get() == SwitchReason::Exit {
+            self.finish(Some(&mut p), stopped);
+        } else {
+            self.park(Some(&mut p), stopped);
+        }
+        // If the G had been woken already, it is queued now, and we are going to run another.
+        if self.deferred_wake.get() != DeferredWake::NONE {
+            self.flush_wake(None);
+        }
+        self.unpin_p(p);
+    }
+
+    /// Go's `goschedImpl`: queues a G that is still runnable. Call it on the M's thread-locals.
+    #[inline(always)]
+    fn requeue(&self, p: Option<&mut PinnedP<'s, Pol>>, stopped: GStack, reason: Reason) {
+        let g = goroutine::requeue(stopped);
+        match p {
+            // This is what `queue_or_inject` would come to, and is all that a yield costs.
+            Some(p) if !self.scheduler.settings.uses_run_next(reason) => {
+                self.enqueue(&mut p.queues, g, reason)
+            }
+            p => self.queue_or_inject(p, g, reason),
+        }
+    }
+
+    #[cold]
+    fn requeue_cold(&self, p: Option<&mut PinnedP<'s, Pol>>, stopped: GStack, reason: Reason) {
+        self.queue_or_inject(p, goroutine::requeue(stopped), reason);
+    }
+
+    /// Go's `park_m`: makes a G wait, and sets its timer if it has a deadline.
+    #[inline(always)]
+    fn park(&self, p: Option<&mut PinnedP<'s, Pol>>, stopped: GStack) {
+        if stopped.state().reason.get() == SwitchReason::ParkUntil {
+            return self.park_until(p, stopped);
+        }
+        // If this succeeds, no queue holds the G, and whoever has its `Waker` will queue it. It fails
+        // if a waker came while the G was on its way here, and left the queueing to us.
+        if let Err(woken) = goroutine::park(stopped) {
+            self.queue_or_inject(p, woken, Reason::Woken);
+        }
+    }
+
+    #[inline(never)]
+    fn park_until(&self, p: Option<&mut PinnedP<'s, Pol>>, stopped: GStack) {
+        // These are read first: once the G is waiting, its stack is no longer ours.
+        let goroutine = stopped.state().goroutine();
+        let deadline = stopped
+            .state()
+            .deadline
+            .take()
+            .expect("set with the reason");
+        match goroutine::park(stopped) {
+            Err(woken) => self.queue_or_inject(p, woken, Reason::Woken),
+            // The timer is set only now, because it has to name this very wait.
+            Ok(wait) => {
+                let timer = Timer {
+                    deadline: self.scheduler.nanos(deadline),
+                    goroutine,
+                    wait,
+                };
+                // The first P is never retired, so it can take the timer of an M that has none.
+                let first = || on_machine_tls(|| self.scheduler.processor(0));
+                self.scheduler
+                    .add_timer(p.map_or_else(first, |p| p.shared), timer);
+            }
+        }
+    }
+
+    /// Go's `goexit0`: frees the record and the stack of a G that has ended, and queues its joiner,
+    /// unless we are switching to that.
+    #[inline(always)]
+    fn finish(&self, mut p: Option<&mut PinnedP<'s, Pol>>, mut stopped: GStack) {
+        let joiner = stopped.state().joiner.take();
+        goroutine::finish(&mut stopped, &self.context.g_cache);
+        match &mut p {
+            Some(p) => p.stacks.put(stopped),
+            None => StackCache::put_uncached(stopped),
+        }
+        if let Some(joiner) = joiner {
+            self.queue_or_inject(p, joiner, Reason::Woken);
+        }
+    }
+
+    /// Returns the child of a `join` if the policy lets it run out of turn, and counts its entry in
+    /// the queue as stale. Running it at once keeps few stacks alive, as a depth-first walk does.
+    #[inline(always)]
+    fn out_of_turn(&self, p: &mut PinnedP<'s, Pol>, child: GRef) -> Option<GRef> {
+        if !self.scheduler.settings.join_runs_child || !self.scheduler.owns(&child) {
+            return None;
+        }
+        p.stale_until_sweep = p.stale_until_sweep.saturating_sub(1);
+        Some(child)
+    }
+}

@@ -1,0 +1,103 @@
+//! The half of an M that other threads see.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Condvar, Mutex, PoisonError};
+
+use super::suspend::Suspension;
+use crate::context::ContextFinder;
+use crate::protocol::p_status::Holder;
+use crate::util::lock;
+
+/// The monitor samples the flags and counts here, so they order no other memory. The M writes them
+/// often, so they share their cache lines with no other M's.
+#[repr(align(128))]
+pub(crate) struct MachineShared {
+    /// Its G should switch to the scheduler at the next chance, because it was asked to or has lost
+    /// its P. This is Go's `g.preempt`. Every checkpoint reads it.
+    pub(crate) preempt: AtomicBool,
+    pub(crate) runs_goroutine: AtomicBool,
+    /// It runs only one G: Go's `m.lockedg`.
+    pub(crate) is_locked: AtomicBool,
+    /// How many time slices it has begun. The monitor finds a hog by this staying the same.
+    pub(crate) slice: AtomicU64,
+    /// The last slice in which the monitor asked its G to yield.
+    asked_in_slice: AtomicU64,
+    /// Counts entries to and exits from announced calls, so it is odd inside one: Go's `syscalltick`.
+    syscall_tick: AtomicU64,
+    /// Which P it holds, and whether that may be retaken just now.
+    pub(crate) holder: Holder,
+    pub(crate) id: u64,
+    pub(super) suspension: Suspension,
+    pub(crate) context_finder: ContextFinder,
+    /// The P that another M has sent to this locked one: Go's `m.nextp`. It is set under the lock
+    /// that the wait checks it under, so no wake-up is lost.
+    next_p: Mutex<Option<usize>>,
+    next_p_set: Condvar,
+}
+
+impl MachineShared {
+    pub(crate) fn new(id: u64) -> Self {
+        Self {
+            preempt: AtomicBool::new(false),
+            runs_goroutine: AtomicBool::new(false),
+            is_locked: AtomicBool::new(false),
+            slice: AtomicU64::new(0),
+            asked_in_slice: AtomicU64::new(0),
+            syscall_tick: AtomicU64::new(0),
+            holder: Holder::new(),
+            id,
+            suspension: Suspension::default(),
+            context_finder: ContextFinder::default(),
+            next_p: Mutex::new(None),
+            next_p_set: Condvar::new(),
+        }
+    }
+
+    /// The number of the P that it holds, unless that has been retaken a moment ago.
+    pub(crate) fn processor(&self) -> Option<usize> {
+        self.holder.token().map(|token| token.processor())
+    }
+
+    #[inline]
+    pub(super) fn begin_slice(&self) {
+        self.slice.store(self.slice.load(Relaxed) + 1, Relaxed);
+        self.preempt.store(false, Relaxed);
+    }
+
+    /// Makes its G yield at the next checkpoint: Go's `preemptone`.
+    pub(crate) fn ask_to_yield(&self) {
+        self.asked_in_slice.store(self.slice.load(Relaxed), Relaxed);
+        self.preempt.store(true, Relaxed);
+    }
+
+    /// Whether the monitor has found that the current slice ran out.
+    pub(super) fn was_asked_to_yield(&self) -> bool {
+        self.asked_in_slice.load(Relaxed) == self.slice.load(Relaxed)
+    }
+
+    /// A number for the announced call that it is in, if it is in one.
+    pub(crate) fn syscall(&self) -> Option<u64> {
+        Some(self.syscall_tick.load(Relaxed)).filter(|tick| tick % 2 == 1)
+    }
+
+    #[inline]
+    pub(super) fn count_syscall_boundary(&self) {
+        self.syscall_tick
+            .store(self.syscall_tick.load(Relaxed) + 1, Relaxed);
+    }
+
+    pub(super) fn set_next_p(&self, processor: usize) {
+        let before = lock(&self.next_p).replace(processor);
+        assert!(before.is_none(), "a locked M was given two Ps");
+        self.next_p_set.notify_one();
+    }
+
+    pub(super) fn wait_for_next_p(&self) -> usize {
+        let next_p = self
+            .next_p_set
+            .wait_while(lock(&self.next_p), |p| p.is_none());
+        let processor = next_p.unwrap_or_else(PoisonError::into_inner).take();
+        processor.expect("waited until there was one")
+    }
+}

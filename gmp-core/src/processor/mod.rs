@@ -1,0 +1,124 @@
+//! **P**: what an M must hold to run Gs.
+//!
+//! The number of Ps is the number of Gs that run at once. A P carries everything that is best kept
+//! apart for each core: a run queue, runnext, timers and free stacks. When a G blocks its thread,
+//! the P moves to another M, and all that work goes with it.
+//!
+//! A P has two halves. Any thread may look at a [`Processor`], as thieves and the monitor do. Only
+//! the M that holds it reaches its [`Private`] half, through a [`PinnedP`]. The run queue is the
+//! policy's, and is split in the same way.
+
+#[allow(unsafe_code)]
+mod table;
+mod time_slice;
+mod timers;
+
+use std::cell::Cell;
+use std::ops::{Deref, DerefMut};
+
+use crossbeam_utils::CachePadded;
+
+pub(crate) use self::table::{Table, TableGuard};
+use self::time_slice::TimeSlice;
+pub(crate) use self::timers::{Timer, Timers};
+use crate::context::{StackCache, StackKind};
+use crate::goroutine::{ClaimedG, GRef, RunNext, Runnable};
+use crate::policy::tuning::MIN_STALE;
+use crate::policy::{Policy, Reason};
+use crate::protocol::p_status::{PGuard, PStatus};
+use crate::stats::{AtomicHistogram, ProcessorCounters};
+
+/// Go's `p`.
+pub(crate) struct Processor<Pol: Policy<Runnable>> {
+    pub(crate) id: usize,
+    pub(crate) status: PStatus<Private<Pol>>,
+    /// It is in the core and not in the policy, so that a wake-up need not call the policy at all.
+    pub(crate) run_next: RunNext,
+    pub(crate) counters: ProcessorCounters,
+    pub(crate) latency: Box<AtomicHistogram>,
+    /// The thieves' end of the run queue.
+    pub(crate) remote: CachePadded<Pol::Remote>,
+    pub(crate) timers: CachePadded<Timers>,
+}
+
+/// The half of a P that only its holder touches.
+pub(crate) struct Private<Pol: Policy<Runnable>> {
+    /// The holder's end of the run queue.
+    pub(crate) queues: Pol::Local,
+    /// Why the G in runnext is runnable, for the policy to know if that G is displaced.
+    pub(crate) run_next_reason: Cell<Reason>,
+    pub(crate) slice: TimeSlice,
+    pub(crate) stacks: StackCache,
+    /// A G that has been picked and claimed for this P, but that could not be run on the spot.
+    /// Whichever M next looks for a G on this P takes it first.
+    pub(crate) reserved: Option<ClaimedG>,
+    /// `join` leaves a stale entry in a queue each time that it runs a child. When this reaches
+    /// zero, the policy is asked to sweep them out.
+    pub(crate) stale_until_sweep: usize,
+}
+
+impl<Pol: Policy<Runnable>> Processor<Pol> {
+    pub(crate) fn new(id: usize, policy: &Pol, stacks: StackKind) -> Self {
+        let (queues, remote) = policy.add_processor(id);
+        let private = Private {
+            queues,
+            run_next_reason: Cell::new(Reason::Woken),
+            slice: TimeSlice::default(),
+            stacks: StackCache::new(stacks),
+            reserved: None,
+            stale_until_sweep: MIN_STALE,
+        };
+        Self {
+            id,
+            status: PStatus::new(id, private),
+            run_next: RunNext::default(),
+            counters: ProcessorCounters::default(),
+            latency: AtomicHistogram::new(),
+            remote: remote.into(),
+            timers: Timers::new().into(),
+        }
+    }
+
+    /// The G in runnext, unless somebody has claimed it already.
+    #[inline]
+    pub(crate) fn peek_run_next(&self) -> Option<GRef> {
+        self.run_next.get().filter(|g| !g.is_stale())
+    }
+
+    /// Puts `g` in runnext, and returns the G that it displaces. Only the holder may call it, and
+    /// proves that with [`Private::run_next_reason`].
+    #[inline]
+    pub(crate) fn replace_run_next(
+        &self,
+        g: GRef,
+        reason: Reason,
+        run_next_reason: &Cell<Reason>,
+    ) -> Option<(GRef, Reason)> {
+        let displaced = self.run_next.replace(g);
+        let reason = run_next_reason.replace(reason);
+        displaced.filter(|g| !g.is_stale()).map(|g| (g, reason))
+    }
+}
+
+/// A P that this M holds and has pinned, so that nobody can take it.
+#[must_use = "the P is lost unless its M unpins or releases it"]
+pub(crate) struct PinnedP<'s, Pol: Policy<Runnable>> {
+    pub(crate) shared: &'s Processor<Pol>,
+    pub(crate) guard: PGuard<'s, Private<Pol>>,
+}
+
+impl<Pol: Policy<Runnable>> Deref for PinnedP<'_, Pol> {
+    type Target = Private<Pol>;
+
+    #[inline]
+    fn deref(&self) -> &Private<Pol> {
+        self.guard.get()
+    }
+}
+
+impl<Pol: Policy<Runnable>> DerefMut for PinnedP<'_, Pol> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Private<Pol> {
+        self.guard.get_mut()
+    }
+}

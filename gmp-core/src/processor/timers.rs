@@ -1,0 +1,127 @@
+//! One P's timers, as in Go's `p.timers`: a heap of parked Gs and their deadlines.
+//!
+//! A timer is never cancelled. It names one wait of one G, and does nothing if
+//! that wait is over. Such dead entries are purged whenever the heap has doubled.
+//!
+//! Any M may fire any P's timers. `protocol::idle` says why one always does.
+
+use std::cmp::Ordering;
+use std::collections::BinaryHeap;
+use std::sync::Mutex;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::goroutine::{GRef, Goroutine};
+use crate::protocol::g_status::WaitId;
+use crate::protocol::idle::NEVER;
+use crate::util::lock;
+
+const MIN_PURGE: usize = 64;
+
+pub(crate) struct Timer {
+    /// Nanoseconds from the scheduler's start.
+    pub(crate) deadline: u64,
+    pub(crate) goroutine: &'static Goroutine,
+    pub(crate) wait: WaitId,
+}
+
+pub(crate) struct Timers {
+    /// The top of the heap, for readers without the lock.
+    earliest: AtomicU64,
+    heap: Mutex<Heap>,
+}
+
+#[derive(Default)]
+struct Heap {
+    timers: BinaryHeap<Timer>,
+    /// The length at which dead entries are next removed.
+    purge_at: usize,
+}
+
+impl Timers {
+    pub(crate) fn new() -> Self {
+        Self {
+            earliest: AtomicU64::new(NEVER),
+            heap: Mutex::default(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn earliest(&self) -> u64 {
+        self.earliest.load(Relaxed)
+    }
+
+    /// Returns whether the timer is earlier than all that were here.
+    pub(crate) fn add(&self, timer: Timer) -> bool {
+        let mut heap = lock(&self.heap);
+        let is_earliest = timer.deadline < self.earliest();
+        if heap.timers.len() >= heap.purge_at {
+            heap.timers.retain(|t| t.goroutine.status.is_in(t.wait));
+            heap.purge_at = MIN_PURGE.max(2 * heap.timers.len());
+        }
+        heap.timers.push(timer);
+        self.publish(&heap);
+        is_earliest
+    }
+
+    /// Go's `timers.run`. Makes the Gs that are due runnable, and leaves it to the caller to queue them.
+    pub(crate) fn fire(&self, now: u64, woken: &mut Vec<GRef>) {
+        let mut heap = lock(&self.heap);
+        while heap.timers.peek().is_some_and(|t| t.deadline <= now) {
+            let timer = heap.timers.pop().expect("just seen");
+            woken.extend(GRef::end_wait(timer.goroutine, timer.wait));
+        }
+        // Gives back the memory of a burst of sleepers.
+        if heap.timers.len() < heap.timers.capacity() / 8 {
+            let keep = MIN_PURGE.max(2 * heap.timers.len());
+            heap.timers.shrink_to(keep);
+            heap.purge_at = heap.purge_at.min(keep);
+        }
+        self.publish(&heap);
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        lock(&self.heap).timers.len()
+    }
+
+    /// Whether any timer's G is still in the wait that it is for.
+    pub(crate) fn can_fire(&self) -> bool {
+        lock(&self.heap)
+            .timers
+            .iter()
+            .any(|t| t.goroutine.status.is_in(t.wait))
+    }
+
+    pub(crate) fn take_all(&self) -> Vec<Timer> {
+        let mut heap = lock(&self.heap);
+        let timers = std::mem::take(&mut heap.timers).into_vec();
+        self.publish(&heap);
+        timers
+    }
+
+    fn publish(&self, heap: &Heap) {
+        let earliest = heap.timers.peek().map_or(NEVER, |timer| timer.deadline);
+        self.earliest.store(earliest, Relaxed);
+    }
+}
+
+/// Reversed, because `BinaryHeap` keeps the greatest on top.
+impl Ord for Timer {
+    fn cmp(&self, other: &Self) -> Ordering {
+        other.deadline.cmp(&self.deadline)
+    }
+}
+
+impl PartialOrd for Timer {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Timer {
+    fn eq(&self, other: &Self) -> bool {
+        self.deadline == other.deadline
+    }
+}
+
+impl Eq for Timer {}

@@ -1,0 +1,193 @@
+//! Where a scheduler reports what it does. While nobody listens, that is one flag.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, PoisonError};
+use std::time::Instant;
+
+use crossbeam_utils::CachePadded;
+use crossbeam_utils::sync::ShardedLock;
+
+use super::{AtomicHistogram, Counters, EventBuffers, EventKind, PreemptStep};
+use crate::context::on_machine_tls;
+use crate::goroutine::Goroutine;
+use crate::policy::Reason;
+
+pub(crate) struct Observer {
+    /// Whether either of the next two is set.
+    is_on: AtomicBool,
+    is_recording: AtomicBool,
+    /// When the measuring of latency began, by `micros`; 0 while it is off.
+    measuring_since: AtomicU64,
+    /// Its write lock also guards changes to the three above.
+    recorders: ShardedLock<Vec<Arc<EventBuffers>>>,
+    epoch: Instant,
+    counts: CachePadded<Counts>,
+}
+
+/// Events that are rare enough to be counted always.
+#[derive(Default)]
+struct Counts {
+    hand_offs: AtomicU64,
+    asks: AtomicU64,
+    retakes: AtomicU64,
+    suspensions: AtomicU64,
+}
+
+impl Observer {
+    pub(crate) fn new() -> Self {
+        Self {
+            is_on: AtomicBool::new(false),
+            is_recording: AtomicBool::new(false),
+            measuring_since: AtomicU64::new(0),
+            recorders: ShardedLock::default(),
+            epoch: Instant::now(),
+            counts: CachePadded::default(),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_on(&self) -> bool {
+        self.is_on.load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub(crate) fn record(&self, processor: Option<usize>, kind: impl FnOnce() -> EventKind) {
+        if self.is_recording.load(Relaxed) {
+            self.write(Instant::now(), processor, kind());
+        }
+    }
+
+    /// The sharded lock registers each set of thread-locals that reads it, so this uses the M's.
+    #[cold]
+    fn write(&self, now: Instant, processor: Option<usize>, kind: EventKind) {
+        let write = || {
+            let recorders = self
+                .recorders
+                .read()
+                .unwrap_or_else(PoisonError::into_inner);
+            for recorder in recorders.iter() {
+                recorder.write(now, processor, kind.clone());
+            }
+        };
+        on_machine_tls(write);
+    }
+
+    /// `g` has become runnable. Call it before `g` is queued.
+    #[cold]
+    pub(crate) fn ready(
+        &self,
+        processor: Option<usize>,
+        g: &Goroutine,
+        reason: Reason,
+        by: Option<u64>,
+    ) {
+        // An evicted G has been runnable all along.
+        if reason != Reason::Evicted {
+            self.begin_delay(g);
+            let goroutine = g.id();
+            self.record(processor, || EventKind::Ready {
+                goroutine,
+                reason,
+                by,
+            });
+        }
+    }
+
+    /// A suspended G is about to go on. This neither blocks nor allocates. The closure that it returns
+    /// does both, and is for when that G's thread is awake.
+    pub(crate) fn resumption(
+        &self,
+        processor: usize,
+        latency: &AtomicHistogram,
+        g: &Goroutine,
+    ) -> impl FnOnce() {
+        let event = self.is_on().then(|| {
+            self.end_delay(g, latency);
+            (Instant::now(), EventKind::run(g, None))
+        });
+        move || {
+            if let Some((at, run)) = event {
+                self.write(at, Some(processor), run);
+            }
+        }
+    }
+
+    pub(crate) fn hand_off(&self, processor: usize, thread: u64) {
+        self.counts.hand_offs.fetch_add(1, Relaxed);
+        self.record(Some(processor), || EventKind::HandOff { thread });
+    }
+
+    pub(crate) fn preempt(&self, processor: Option<usize>, thread: u64, step: PreemptStep) {
+        let count = match step {
+            PreemptStep::Ask => &self.counts.asks,
+            PreemptStep::Retake => &self.counts.retakes,
+            PreemptStep::Suspend => &self.counts.suspensions,
+        };
+        count.fetch_add(1, Relaxed);
+        self.record(processor, || EventKind::Preempt { thread, step });
+    }
+
+    pub(crate) fn add_to(&self, total: &mut Counters) {
+        total.hand_offs += self.counts.hand_offs.load(Relaxed);
+        total.asks += self.counts.asks.load(Relaxed);
+        total.retakes += self.counts.retakes.load(Relaxed);
+        total.suspensions += self.counts.suspensions.load(Relaxed);
+    }
+
+    /// Call it before `g` is queued.
+    pub(crate) fn begin_delay(&self, g: &Goroutine) {
+        if self.measuring_since.load(Relaxed) != 0 {
+            g.status.ready_at.store(self.micros() as u32, Relaxed);
+        }
+    }
+
+    /// Call it when `g` is about to run. A delay of over 71 minutes wraps round.
+    pub(crate) fn end_delay(&self, g: &Goroutine, histogram: &AtomicHistogram) {
+        let (since, ready_at) = (self.measuring_since.load(Relaxed), &g.status.ready_at);
+        if let began @ 1.. = ready_at.load(Relaxed)
+            && since != 0
+        {
+            ready_at.store(0, Relaxed);
+            let now = self.micros();
+            let delay = (now as u32).wrapping_sub(began);
+            // An older note was left when measuring was last turned off.
+            if u64::from(delay) <= now.saturating_sub(since) {
+                histogram.add(delay);
+            }
+        }
+    }
+
+    /// Microseconds from the start, plus one, so that 0 can mean "none".
+    fn micros(&self) -> u64 {
+        self.epoch.elapsed().as_micros() as u64 + 1
+    }
+
+    pub(crate) fn measure_latency(&self, on: bool) {
+        self.change(|_| match (on, self.measuring_since.load(Relaxed)) {
+            (true, 0) => self.measuring_since.store(self.micros(), Relaxed),
+            (true, _) => {}
+            (false, _) => self.measuring_since.store(0, Relaxed),
+        });
+    }
+
+    pub(crate) fn add(&self, recorder: Arc<EventBuffers>) {
+        self.change(|recorders| recorders.push(recorder));
+    }
+
+    pub(crate) fn remove(&self, recorder: &Arc<EventBuffers>) {
+        self.change(|recorders| recorders.retain(|other| !Arc::ptr_eq(other, recorder)));
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Vec<Arc<EventBuffers>>)) {
+        let mut recorders = self
+            .recorders
+            .write()
+            .unwrap_or_else(PoisonError::into_inner);
+        change(&mut recorders);
+        let is_measuring = self.measuring_since.load(Relaxed) != 0;
+        self.is_recording.store(!recorders.is_empty(), Relaxed);
+        self.is_on
+            .store(is_measuring || !recorders.is_empty(), Relaxed);
+    }
+}

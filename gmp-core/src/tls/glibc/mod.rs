@@ -1,0 +1,14 @@
+//! Private blocks on glibc. The safety argument is at the head of the parent module.
+
+#[allow(unsafe_code)]
+mod arch;
+#[allow(unsafe_code)]
+mod block;
+#[allow(unsafe_code)]
+mod check;
+mod inherited;
+#[cfg(test)]
+mod tests;
+mod tid;
+
+pub(crate) use self::block::{PrivateTls, TlsBlock};

@@ -1,0 +1,70 @@
+//! Small tools that know nothing of scheduling.
+
+#[allow(unsafe_code)]
+pub(crate) mod barrier;
+pub(crate) mod clock;
+pub(crate) mod jitter;
+pub(crate) mod os;
+
+use std::any::Any;
+use std::io::Write;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Locks without regard to poison, since a panic under one of our locks aborts the process.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Reserves numbers for Gs and runtimes, unique in the process.
+pub(crate) fn reserve_ids(count: u64) -> Range<u64> {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    let first = NEXT.fetch_add(count, Relaxed);
+    first..first + count
+}
+
+/// Runs scheduler code, which an unwind would leave half done.
+#[inline(always)]
+pub(crate) fn abort_on_panic<R>(work: impl FnOnce() -> R) -> R {
+    struct Abort;
+    impl Drop for Abort {
+        #[cold]
+        fn drop(&mut self) {
+            report(format_args!(
+                "the scheduler or its policy panicked; aborting"
+            ));
+            std::process::abort();
+        }
+    }
+    let abort = Abort;
+    let result = work();
+    std::mem::forget(abort);
+    result
+}
+
+/// Drops a user's value where nothing may unwind. Its destructor may panic, and so may the
+/// destructor of that panic's payload.
+pub(crate) fn drop_despite_panics<T>(value: T) {
+    let mut dropped = catch_unwind(AssertUnwindSafe(|| drop(value)));
+    while let Err::<(), Box<dyn Any + Send>>(payload) = dropped {
+        dropped = catch_unwind(AssertUnwindSafe(|| drop(payload)));
+    }
+}
+
+/// Tells the user of a degraded runtime: through `tracing` if anybody listens, and on standard
+/// error if not.
+pub(crate) fn warn(message: std::fmt::Arguments<'_>) {
+    if tracing::enabled!(target: "gmp", tracing::Level::WARN) {
+        tracing::warn!(target: "gmp", "{message}");
+    } else {
+        report(message);
+    }
+}
+
+/// Writes to standard error. Unlike `eprintln!`, it does not panic if that is closed.
+pub(crate) fn report(message: std::fmt::Arguments<'_>) {
+    let _ = writeln!(std::io::stderr(), "gmp: {message}");
+}
