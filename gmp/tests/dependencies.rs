@@ -37,12 +37,7 @@ fn no_feature_brings_serde_json() {
 
 #[test]
 fn without_default_features_it_builds_at_most_25_outside_crates() {
-    let flags = [
-        "--no-default-features",
-        "--prune=backtrace",
-        "--prune=gimli",
-    ];
-    let crates = outside_crates(&flags);
+    let crates = outside_crates(&["--no-default-features"]);
     assert!(crates.len() <= 25, "{} crates: {crates:?}", crates.len());
 }
 
@@ -59,4 +54,19 @@ fn without_its_feature_a_runtime_that_asks_for_sigquit_still_runs() {
     let diagnostics = gmp::diag::Diagnostics::new().sigquit(true);
     let runtime = gmp::Builder::new().diagnostics(diagnostics).build();
     assert_eq!(runtime.unwrap().run(|| 7), 7);
+}
+
+#[cfg(not(feature = "backtrace"))]
+#[test]
+fn without_its_feature_a_dump_has_no_stacks_and_names_the_feature() {
+    let runtime = gmp::Builder::new().build().unwrap();
+    let sleeper = runtime.spawn(|| gmp::sleep(std::time::Duration::MAX));
+    while sleeper.state() != gmp::State::Waiting {
+        std::thread::yield_now();
+    }
+    let dump = runtime.dump().to_string();
+    assert!(
+        dump.contains("waiting [sleep]") && dump.contains("feature `backtrace`"),
+        "{dump}"
+    );
 }

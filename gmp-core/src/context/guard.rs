@@ -282,7 +282,8 @@ fn install_handler() {
                 // An ignored signal interrupts no call, and this comes closest.
                 ours.sa_flags |= libc::SA_RESTART;
             }
-            // SAFETY: `on_fault` is async-signal-safe, and has the type that `SA_SIGINFO` asks for.
+            // SAFETY: `on_fault` has the type that `SA_SIGINFO` asks for. It is async-signal-safe, but
+            // for one read of a thread-local, which may allocate in a library that `dlopen` loaded.
             let result = unsafe { libc::sigaction(signal, &ours, ptr::null_mut()) };
             assert_eq!(result, 0, "sigaction: {}", io::Error::last_os_error());
         }

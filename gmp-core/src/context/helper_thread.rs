@@ -6,10 +6,12 @@
 
 use std::cell::OnceCell;
 use std::io;
-use std::sync::mpsc;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{Builder, JoinHandle};
 
 use super::on_machine_tls;
+use crate::util::lock;
 
 /// The creation of one thread.
 pub(crate) type Job = Box<dyn FnOnce() + Send>;
@@ -33,13 +35,24 @@ pub(crate) fn set_template_thread(submit: impl Fn(Job) -> Result<(), Job> + 'sta
 ///
 /// # Errors
 /// The system refuses the thread.
+///
+/// # Panics
+/// As `Builder::spawn` does, if the name has a null byte.
 pub fn spawn_helper_thread<F, T>(builder: Builder, work: F) -> io::Result<JoinHandle<T>>
 where
     F: FnOnce() -> T + Send + 'static,
     T: Send + 'static,
 {
+    // If the thread is refused, `work` must be dropped here and not by the template thread.
+    let work = Arc::new(Mutex::new(Some(work)));
+    let for_thread = Arc::clone(&work);
+    let run = move || {
+        let work = lock(&for_thread).take();
+        work.expect("a thread starts once")()
+    };
     let (reply, spawned) = mpsc::sync_channel(1);
-    let job: Job = Box::new(move || _ = reply.send(builder.spawn(work)));
+    let job: Job =
+        Box::new(move || _ = reply.send(catch_unwind(AssertUnwindSafe(|| builder.spawn(run)))));
     let spawn = || {
         let mut unsent = Some(job);
         // This fails only on a thread that is ending, which no G is locked to.
@@ -53,5 +66,5 @@ where
         }
         spawned.recv().expect("every job is run")
     };
-    on_machine_tls(spawn)
+    on_machine_tls(spawn).unwrap_or_else(|panic| resume_unwind(panic))
 }

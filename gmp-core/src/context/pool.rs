@@ -90,6 +90,11 @@ impl StackCache {
         put_in_pool(stack.kind(), [stack]);
     }
 
+    /// Makes a stack for any P to take, if it can.
+    pub(crate) fn add_to_pool(kind: StackKind) {
+        put_in_pool(kind, GStack::make(kind, 1).unwrap_or_default());
+    }
+
     /// Moves all its stacks to the pool.
     pub(crate) fn flush(&mut self) {
         put_in_pool(self.kind, self.stacks.drain(..));

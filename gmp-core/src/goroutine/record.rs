@@ -75,7 +75,7 @@ impl Goroutine {
         self.runtime_id.load(Relaxed)
     }
 
-    /// The record of a leaked G is never reused, so the answer is never that of a later G.
+    /// The record of a leaked G is never reused, so once true this stays true.
     #[inline]
     pub(crate) fn is_leaked(&self) -> bool {
         self.join.is_leaked()
@@ -307,6 +307,12 @@ impl ClaimedG {
             goroutine: self.0,
             token: self.0.status.requeue(),
         }
+    }
+
+    /// As `unclaim`, for a G that has not started and may wait long. Shutdown can then cancel it.
+    pub(crate) fn unclaim_unstarted(self) -> GRef {
+        assert!(matches!(self.location(), StackLocation::Unstarted(_)));
+        GRef::copy_of(self.0, self.0.status.requeue_unstarted())
     }
 
     /// Takes out the G's stack, for a run on the P numbered `processor`, if any M may resume it.

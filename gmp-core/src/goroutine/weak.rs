@@ -86,15 +86,10 @@ impl WeakG {
         Waker::of(self.record).wake();
     }
 
-    /// Marks it as leaked, and wakes its joiner. Returns false if it has ended after all.
-    pub(crate) fn leak(self) -> bool {
-        let Some(completion) = self.record.join.mark_leaked(self.id) else {
-            return false;
-        };
-        if let Some(joiner) = completion.waiter {
-            joiner.wake();
-        }
-        true
+    /// Marks it as leaked, unless it has ended after all. The caller must wake the joiner that this
+    /// returns, if one is waiting.
+    pub(crate) fn leak(self) -> Option<Option<Waker>> {
+        Some(self.record.join.mark_leaked(self.id)?.waiter)
     }
 
     fn is_same(self) -> bool {

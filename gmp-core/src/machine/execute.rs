@@ -11,7 +11,9 @@ use std::time::Duration;
 use super::{DynMachine, Machine, MachineShared};
 use crate::config::Mode;
 use crate::context::{GStack, StackKind};
-use crate::goroutine::{Aborted, BoundTo, ClaimedG, Prepared, RunState, Runnable, SwitchReason};
+use crate::goroutine::{
+    Aborted, BoundTo, ClaimedG, Options, Prepared, RunState, Runnable, SwitchReason,
+};
 use crate::policy::{Policy, Reason};
 use crate::processor::PinnedP;
 use crate::sched::Remedy;
@@ -100,8 +102,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     #[cold]
     pub(super) fn update_thread_lock(&self, stopped: &RunState) {
         let ended = stopped.reason.get() == SwitchReason::Exit;
-        let has_own_thread =
-            self.is_in_threads_mode() || stopped.options().is_some_and(|o| o.own_thread);
+        let has_own_thread = self.needs_own_thread(stopped.options());
         let stays_locked = stopped.thread_locks.get() > 0 || !ended && has_own_thread;
         *stopped.locked_to.borrow_mut() =
             (stays_locked && !ended).then(|| Arc::clone(&self.shared));
@@ -131,22 +132,34 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     /// Finds `g` a stack, and locks this M to it if it needs a thread of its own.
     #[inline]
     fn stack_for(&self, p: &mut PinnedP<'s, Pol>, g: &ClaimedG) -> io::Result<GStack> {
+        let stack = p.stacks.take(self.stack_kind(g))?;
+        if self.needs_own_thread(g.options())
+            && let Err(shortage) = self.lock_thread()
+        {
+            p.stacks.put(stack);
+            return Err(io::Error::other(shortage));
+        }
+        Ok(stack)
+    }
+
+    #[inline]
+    fn stack_kind(&self, g: &ClaimedG) -> StackKind {
         let default = self.scheduler.config.stacks;
-        let own_thread = self.is_in_threads_mode() || g.options().is_some_and(|o| o.own_thread);
-        let kind = StackKind {
+        StackKind {
             size: g
                 .options()
                 .and_then(|o| o.stack_size)
                 .unwrap_or(default.size),
             // A G with its own thread uses that thread's thread-locals.
-            private: default.private.filter(|_| !own_thread),
-        };
-        let stack = p.stacks.take(kind)?;
-        if own_thread && let Err(shortage) = self.lock_thread() {
-            p.stacks.put(stack);
-            return Err(io::Error::other(shortage));
+            private: default
+                .private
+                .filter(|_| !self.needs_own_thread(g.options())),
         }
-        Ok(stack)
+    }
+
+    #[inline]
+    fn needs_own_thread(&self, options: Option<&Options>) -> bool {
+        self.is_in_threads_mode() || options.is_some_and(|options| options.own_thread)
     }
 
     /// Queues `g` again if the thread that makes its stack may yet be had, and fails it if not.
@@ -155,14 +168,16 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         let scheduler = self.scheduler;
         // `WouldBlock` is the `EAGAIN` of `pthread_create`.
         let remedy = if error.kind() == io::ErrorKind::WouldBlock && !scheduler.is_closing() {
-            scheduler.threads.stack_refused(!os::has_child_processes())
+            scheduler
+                .threads
+                .stack_refused(self.stack_kind(&g), !os::has_child_processes())
         } else {
             Remedy::GiveUp
         };
         match remedy {
             Remedy::Retry | Remedy::Exit => {
+                self.enqueue(&mut p.queues, g.unclaim_unstarted(), Reason::Yielded);
                 std::thread::sleep(STACK_RETRY_PAUSE);
-                self.enqueue(&mut p.queues, g.unclaim(), Reason::Yielded);
                 self.must_exit.set(matches!(remedy, Remedy::Exit));
                 self.release(p, !self.must_exit.get());
             }

@@ -128,13 +128,14 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     fn claim_direct(&self, p: &mut PinnedP<'s, Pol>, stopped: &RunState) -> Option<ClaimedG> {
         let (settings, reason) = (&self.scheduler.settings, stopped.reason.get());
         // A G that yields wants the queue to have its turn, and so does a slice that is over. A
-        // locked M may not run another G at all.
+        // locked M may not run another G at all, nor may one whose G has outlived the runtime.
         if matches!(
             reason,
             SwitchReason::Yield | SwitchReason::Preempted | SwitchReason::ExitSyscall
         ) || !p.slice.allows_direct_switch(settings.streak)
             || self.shared.preempt.load(Relaxed)
             || self.is_locked()
+            || self.scheduler.is_stopped()
         {
             return None;
         }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::thread;
 
 use super::{Machine, MachineShared};
-use crate::context::SignalStack;
+use crate::context::{SignalStack, StackCache};
 use crate::goroutine::Runnable;
 use crate::policy::Policy;
 use crate::sched::{Scheduler, SpawnRequest, ThreadShortage};
@@ -35,7 +35,10 @@ fn serve_requests<Pol: Policy<Runnable>>(scheduler: &Arc<Scheduler<Pol>>) {
     let mut warned = false;
     while let Some(request) = scheduler.threads.wait_for_request() {
         match request {
-            SpawnRequest::ForPendingP => {
+            SpawnRequest::ForPendingP { stack } => {
+                if let Some(kind) = stack {
+                    StackCache::add_to_pool(kind);
+                }
                 // A failure loses nothing: the P waits for an M that is free, or for the next try.
                 if let Err(error) = new_machine(scheduler, false)
                     && !std::mem::replace(&mut warned, true)

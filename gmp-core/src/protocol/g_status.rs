@@ -42,7 +42,7 @@ const WAITING: u64 = 2;
 /// The G is runnable, and belongs to whoever first claims a copyable token.
 const CLAIMABLE: u64 = 3;
 const STATE: u64 = 0b11;
-/// The G has never been claimed.
+/// The G is claimable, and has never run.
 const UNSTARTED: u64 = 1 << 2;
 /// A wake-up came while the G was not waiting, so its next park returns at once.
 const NOTIFIED: u64 = 1 << 3;
@@ -176,6 +176,15 @@ impl GStatus {
         next_token(before)
     }
 
+    /// As `requeue_copyable`, for a G that was claimed but could not be started.
+    pub(crate) fn requeue_unstarted(&self) -> RunToken {
+        let before = self
+            .word
+            .fetch_add(ONE_GENERATION + UNSTARTED + CLAIMABLE - OWNED, Release);
+        assert_owned(before);
+        next_token(before | UNSTARTED)
+    }
+
     /// `Running` to `Waiting`; or to `Runnable`, if the G has been notified.
     #[inline]
     pub(crate) fn park(&self) -> Parked {
@@ -273,7 +282,7 @@ impl GStatus {
         self.change_activity(IN_SYSCALL, RUNNING);
     }
 
-    /// A copy of the G's first token, if nobody has claimed that yet.
+    /// A copy of the G's token, if it is waiting for its first run.
     pub(crate) fn first_token(&self) -> Option<RunToken> {
         // Pairs with `begin`.
         let word = self.word.load(Acquire);

@@ -3,15 +3,17 @@
 //! There is no thread for the network. While a P is idle, one M blocks in the poller. While all are
 //! busy, their Ms poll it without blocking between Gs, and the monitor does so if they do not.
 
+use std::panic::Location;
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
-use super::{Scheduler, spawn_from_outside};
-use crate::goroutine::{GRef, Runnable, Waker};
+use super::Scheduler;
+use crate::goroutine::{self, Aborted, GCache, GRef, Runnable, Waker};
 use crate::policy::{Policy, Reason};
 use crate::protocol::idle::NEVER;
-use crate::util::os;
+use crate::util::{lock, os};
 
 #[derive(Default)]
 pub(super) struct NetpollState {
@@ -19,6 +21,8 @@ pub(super) struct NetpollState {
     pub(super) being_polled: AtomicBool,
     /// Go's `sched.lastpoll`.
     last_poll: AtomicU64,
+    /// The Gs that were made for futures' wakers after shutdown had begun.
+    too_late: Mutex<Vec<GRef>>,
 }
 
 impl<Pol: Policy<Runnable>> Scheduler<Pol> {
@@ -70,7 +74,7 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
     /// Wakes what the poller has found, and keeps our own Gs to be queued together.
     fn collect(&self, waker: Waker, woken: &mut Vec<GRef>) {
         if waker.is_future() {
-            return self.wake_on_a_goroutine(waker);
+            return self.wake_on_a_goroutine(waker, woken);
         }
         match waker.wake_unqueued() {
             Some(g) if self.owns(&g) => woken.push(g),
@@ -82,7 +86,7 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
     /// A future's waker is the user's code, and dropping it may drop the future. Neither may run in
     /// the scheduler or on the monitor, where a wait would hold up other Gs or deadlock.
     #[cold]
-    fn wake_on_a_goroutine(&self, waker: Waker) {
+    fn wake_on_a_goroutine(&self, waker: Waker, woken: &mut Vec<GRef>) {
         /// It wakes even if the G is cancelled before it starts, as at shutdown.
         struct WakeOnDrop(Waker);
         impl Drop for WakeOnDrop {
@@ -90,7 +94,19 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
                 self.0.wake_by_ref();
             }
         }
-        let waker = WakeOnDrop(waker);
-        spawn_from_outside(self, None, move || drop(waker));
+        let (waker, new) = (WakeOnDrop(waker), GCache::take_uncached(self.id));
+        let (g, _) = goroutine::create(new, None, Location::caller(), move || drop(waker));
+        // The G is not queued from here, because the policy and the poller are both in mid-call.
+        if self.is_closing() {
+            lock(&self.netpoll.too_late).push(g);
+        } else {
+            woken.push(g);
+        }
+    }
+
+    /// Wakes, on the thread that shuts down, the futures that came too late to get a goroutine.
+    pub(super) fn wake_late_futures(&self) {
+        let late = std::mem::take(&mut *lock(&self.netpoll.too_late));
+        late.into_iter().for_each(|g| g.cancel(Aborted::Shutdown));
     }
 }

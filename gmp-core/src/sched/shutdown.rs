@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::Scheduler;
-use crate::goroutine::{Aborted, Runnable, WeakG, goroutines_of};
+use crate::goroutine::{Aborted, Runnable, Waker, WeakG, goroutines_of};
 use crate::policy::Policy;
 use crate::util::barrier;
 use crate::util::jitter::jitter;
@@ -56,8 +56,6 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
         self.wait_for_ends(&mut exiting, TIME_TO_EXIT);
 
         self.stopped.store(true, Relaxed);
-        // A leaked G that is still running must not switch straight to another G.
-        self.preempt_all();
         self.idle.close();
         if let Some(monitor) = &self.monitor {
             monitor.stop();
@@ -65,7 +63,12 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
         self.threads
             .join_all(!leaked.is_empty() || !exiting.is_empty());
         self.poller.shutdown();
-        leaked.into_iter().filter(|g| g.leak()).count()
+        // All are marked before any joiner is woken, or it could pass a lock to one that is not yet.
+        let joiners = Vec::from_iter(leaked.into_iter().filter_map(|g| g.leak()));
+        let count = joiners.len();
+        joiners.into_iter().flatten().for_each(Waker::wake);
+        self.wake_late_futures();
+        count
     }
 
     /// Removes the Gs that end, until none is left or none has ended for a whole `grace`.
@@ -80,6 +83,7 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
             if alive.is_empty() || last_end.elapsed() >= grace {
                 return;
             }
+            self.wake_late_futures();
             // A G that never waits unwinds at a checkpoint, but only once it is asked to yield.
             self.preempt_all();
             std::thread::sleep(pause);

@@ -6,7 +6,8 @@
 //! the last unlocked M.
 //!
 //! In private mode a new stack needs a thread too, for a moment. When the system refuses that one,
-//! the G waits while an M ends to make room.
+//! the G waits while an M ends to make room. If no other M is free to use that room, the spawner
+//! makes the stack before it replaces the M.
 //!
 //! No wake-up is lost: all state is under one lock, each waiter tests its condition under that lock,
 //! and each change notifies those who wait for it.
@@ -19,7 +20,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use crate::config::Config;
-use crate::context::{Job, stack_count};
+use crate::context::{Job, StackKind, stack_count};
 use crate::machine::MachineShared;
 use crate::util::{lock, os};
 
@@ -48,8 +49,8 @@ pub(crate) enum ThreadShortage {
 
 /// A thread that the spawner should create.
 pub(crate) enum SpawnRequest {
-    /// An M, if a pending P still has none.
-    ForPendingP,
+    /// An M, if a pending P still has none. The stack must be made first, while a thread is free.
+    ForPendingP { stack: Option<StackKind> },
     /// An M, so that the last unlocked one can be locked.
     ForThreadLock,
     /// Some other thread, on behalf of a locked M.
@@ -93,11 +94,13 @@ struct State {
     /// When the system last refused a thread, for an M or for a stack.
     last_refusal: Option<Instant>,
     stack_shortage: Option<StackShortage>,
+    /// The stack for whose sake an M has last ended.
+    wanted_stack: Option<StackKind>,
     spawner: Option<JoinHandle<()>>,
     closed: bool,
 }
 
-/// A time during which neither a stack nor an M could be made.
+/// A time during which no stack could be made.
 struct StackShortage {
     since: Instant,
     last_refusal: Instant,
@@ -166,7 +169,8 @@ impl ThreadPool {
                 timeout = RETRY_AFTER.saturating_sub(since_refusal);
                 if timeout.is_zero() {
                     state.wanted_for_p = false;
-                    return Some(SpawnRequest::ForPendingP);
+                    let stack = state.wanted_stack.take();
+                    return Some(SpawnRequest::ForPendingP { stack });
                 }
             }
             let woken = self.requested.wait_timeout(state, timeout);
@@ -194,7 +198,6 @@ impl ThreadPool {
             Ok(handle) => {
                 // Several Ps may have asked for an M, and a flag does not count them.
                 state.wanted_for_p = true;
-                state.stack_shortage = None;
                 state.machines.entry(id).and_modify(|m| m.1 = Some(handle));
                 Ok(())
             }
@@ -292,7 +295,7 @@ impl ThreadPool {
 
     /// Decides what follows when the system has refused the thread that makes a stack. After `Exit`
     /// the calling M no longer counts as unlocked, and must end through `remove_when_childless`.
-    pub(crate) fn stack_refused(&self, may_exit: bool) -> Remedy {
+    pub(crate) fn stack_refused(&self, kind: StackKind, may_exit: bool) -> Remedy {
         let (mut state, now, stacks) = (lock(&self.state), Instant::now(), stack_count());
         let state = &mut *state;
         // This keeps the spawner from taking the thread that is freed.
@@ -313,6 +316,7 @@ impl ThreadPool {
             shortage.exits < MOST_EXITS && waited >= EXIT_PERIOD * (shortage.exits + 1);
         if exit_is_due && may_exit && state.unlocked > 1 {
             shortage.exits += 1;
+            state.wanted_stack = Some(kind);
             state.unlocked -= 1;
             Remedy::Exit
         } else if waited < STACK_TIMEOUT {

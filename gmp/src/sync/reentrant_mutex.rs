@@ -8,8 +8,7 @@ use std::num::NonZeroUsize;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use gmp_core::current_id;
-use gmp_core::diag::describe_current;
+use gmp_core::enclosing_id;
 
 use super::forward::{guard_traits, lock_basics, lock_methods, map_methods};
 use super::raw_mutex::{Fairness, RawMutex};
@@ -162,21 +161,13 @@ unsafe impl lock_api::GetThreadId for RawThreadId {
 
     #[inline]
     fn nonzero_thread_id(&self) -> NonZeroUsize {
-        let owner = match current_id().or_else(enclosing_id) {
+        let owner = match enclosing_id() {
             Some(id) => 2 * id + 1,
             None => 2 * thread_number() as u64,
         };
         let owner = usize::try_from(owner).ok().and_then(NonZeroUsize::new);
         owner.expect("an owner's id fits in a word")
     }
-}
-
-/// The id of the goroutine whose stack the caller is on, which `current_id` does not give inside an
-/// announced call. It is the first number in the goroutine's description.
-fn enclosing_id() -> Option<u64> {
-    let description = describe_current()?;
-    let mut numbers = description.split(|c: char| !c.is_ascii_digit());
-    numbers.find_map(|number| number.parse().ok())
 }
 
 /// Out of line, so that no caller keeps a thread-local's address across a wait.

@@ -12,7 +12,7 @@ use nix::sys::prctl;
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 
-use crate::common::fixtures::MILLISECOND;
+use crate::common::fixtures::{MILLISECOND, message};
 use crate::common::process::{kernel_thread, machines, thread_exists};
 use crate::common::{Count, alone, builder_in, each_mode, join_all, modes, until};
 
@@ -43,8 +43,9 @@ fn a_spare_thread_outlives_the_children_that_it_started() {
                 }))
             };
             let children = Vec::from_iter(join_all((0..12).map(start)).into_iter().flatten());
-            // The threads without a child end, less the two that a runtime with one P keeps.
-            until(|| machines() <= children.len() + 2);
+            // The threads without a child end. Up to three have no timeout: the two that a runtime
+            // with one P keeps, and the one that is in the poller.
+            until(|| machines() <= children.len() + 3);
             for mut child in children {
                 assert!(child.wait().unwrap().success(), "killed in {mode} mode");
             }
@@ -130,5 +131,18 @@ fn a_helper_thread_inherits_nothing_from_a_locked_goroutine() {
             helper.unwrap().join().unwrap()
         });
         assert_eq!(found, expected);
+    });
+}
+
+#[test]
+fn a_bad_name_for_a_helper_thread_panics_in_the_caller() {
+    each_mode(|mode| {
+        let runtime = builder_in(mode).build().unwrap();
+        let caller = runtime.spawn(|| {
+            let _lock = gmp::lock_os_thread();
+            let builder = thread::Builder::new().name("a\0b".into());
+            gmp_core::spawn_helper_thread(builder, || ()).is_ok()
+        });
+        assert!(message(&*caller.join().unwrap_err()).contains("null"));
     });
 }

@@ -59,13 +59,17 @@ impl Poller for OneEvent {
         self.0.lock().unwrap().is_some()
     }
     fn poll(&self, ready: &mut dyn FnMut(Waker)) {
-        self.0.lock().unwrap().take().map(ready);
+        let mut waker = self.0.lock().unwrap();
+        waker.take().map(ready);
     }
     fn wait(&self, _: Option<Duration>, ready: &mut dyn FnMut(Waker)) {
         self.poll(ready);
         std::thread::sleep(MILLISECOND);
     }
-    fn interrupt(&self) {}
+    /// This deadlocks if the core calls it from within `ready`.
+    fn interrupt(&self) {
+        drop(self.0.lock());
+    }
 }
 
 #[test]
