@@ -67,19 +67,19 @@ func yield(yields int) int {
 	})
 }
 
-func pingpong(trips int) (ball int) {
+func pingpong(trips int) (counter int) {
 	ping, pong := make(chan int), make(chan int)
 	go func() {
-		for ball := range ping {
-			pong <- ball + 1
+		for counter := range ping {
+			pong <- counter + 1
 		}
 	}()
 	for range trips {
-		ping <- ball
-		ball = <-pong
+		ping <- counter
+		counter = <-pong
 	}
 	close(ping)
-	return ball
+	return counter
 }
 
 func mpmc(messages int) int {

@@ -7,8 +7,8 @@ import (
 )
 
 const (
-	nap    = time.Millisecond
-	settle = 100 * time.Millisecond
+	probeSleep = time.Millisecond
+	settle     = 100 * time.Millisecond
 )
 
 func oneIf(condition bool) int {
@@ -33,13 +33,13 @@ func sleepWarm(tasks int) outcome {
 	return timed(sleepers)(tasks)
 }
 
-func timerLate(naps int) outcome {
+func timerLate(sleeps int) outcome {
 	var samples []time.Duration
 	result := measure(func() int {
-		for range naps {
+		for range sleeps {
 			start := time.Now()
-			time.Sleep(nap)
-			if late := time.Since(start) - nap; late >= 0 {
+			time.Sleep(probeSleep)
+			if late := time.Since(start) - probeSleep; late >= 0 {
 				samples = append(samples, late)
 			}
 		}
@@ -49,8 +49,8 @@ func timerLate(naps int) outcome {
 	return result
 }
 
-// probed times work beside a goroutine that naps and then calls afterNap.
-func probed(afterNap func(), work func() int) outcome {
+// probed times work beside a goroutine that sleeps and then calls afterSleep.
+func probed(afterSleep func(), work func() int) outcome {
 	var done atomic.Bool
 	started, lateness := make(chan struct{}), make(chan []time.Duration)
 	go func() {
@@ -58,9 +58,9 @@ func probed(afterNap func(), work func() int) outcome {
 		since := time.Now()
 		close(started)
 		for len(samples) == 0 || !done.Load() {
-			time.Sleep(nap)
-			afterNap()
-			samples = append(samples, max(0, time.Since(since)-nap))
+			time.Sleep(probeSleep)
+			afterSleep()
+			samples = append(samples, max(0, time.Since(since)-probeSleep))
 			since = time.Now()
 		}
 		lateness <- samples
@@ -72,22 +72,22 @@ func probed(afterNap func(), work func() int) outcome {
 	return result
 }
 
-// crowd is goroutines that are parked on one channel.
-type crowd struct {
-	gate          chan struct{}
+// parkedTasks is goroutines that are parked on one channel.
+type parkedTasks struct {
+	unblock       chan struct{}
 	arrived, left sync.WaitGroup
 	released      atomic.Bool
 	stayed        atomic.Int64
 }
 
-func (c *crowd) gather(count int) {
-	c.gate = make(chan struct{})
+func (c *parkedTasks) spawnAll(count int) {
+	c.unblock = make(chan struct{})
 	c.arrived.Add(count)
 	c.left.Add(count)
 	for range count {
 		go func() {
 			c.arrived.Done()
-			<-c.gate
+			<-c.unblock
 			c.stayed.Add(int64(oneIf(c.released.Load())))
 			c.left.Done()
 		}()
@@ -95,17 +95,17 @@ func (c *crowd) gather(count int) {
 	c.arrived.Wait()
 }
 
-func (c *crowd) release() int {
+func (c *parkedTasks) release() int {
 	c.released.Store(true)
-	close(c.gate)
+	close(c.unblock)
 	c.left.Wait()
 	return int(c.stayed.Load())
 }
 
 func parked(tasks int) outcome {
-	var c crowd
+	var c parkedTasks
 	before := footprint()
-	result := measure(func() int { c.gather(tasks); return 0 })
+	result := measure(func() int { c.spawnAll(tasks); return 0 })
 	time.Sleep(settle)
 	result.Memory = max(0, footprint()-before)
 	result.Checksum = c.release()
@@ -113,15 +113,15 @@ func parked(tasks int) outcome {
 }
 
 func coldBurst(tasks int) outcome {
-	var c crowd
-	result := probed(func() {}, func() int { c.gather(tasks); return 0 })
+	var c parkedTasks
+	result := probed(func() {}, func() int { c.spawnAll(tasks); return 0 })
 	result.Checksum = c.release()
 	return result
 }
 
 func idle(millis int) outcome {
-	var c crowd
-	c.gather(1000)
+	var c parkedTasks
+	c.spawnAll(1000)
 	time.Sleep(settle)
 	result := measure(func() int { time.Sleep(time.Duration(millis) * time.Millisecond); return 0 })
 	result.Checksum = c.release()

@@ -14,7 +14,7 @@ use crate::output::{self, Destination};
 use crate::setup;
 
 /// More Bs than this would be unreadable, and take many minutes.
-const MAX_RIVALS: usize = 16;
+const MAX_CANDIDATES: usize = 16;
 
 #[derive(Debug, Args)]
 pub(crate) struct AbArgs {
@@ -75,7 +75,8 @@ struct Sweep<'a> {
 
 pub(crate) fn ab(args: &AbArgs) -> Result<()> {
     let comparison = args.trial.compare(&args.a, &args.b)?;
-    (args.trial).deliver(&comparison, &comparison, || comparison.plot())
+    args.trial
+        .deliver(&comparison, &comparison, || comparison.plot())
 }
 
 pub(crate) fn sweep(args: &SweepArgs) -> Result<()> {
@@ -103,22 +104,23 @@ pub(crate) fn sweep(args: &SweepArgs) -> Result<()> {
         key,
         values,
     };
-    (args.trial).deliver(comparison, &json, || comparison.plot_sweep(key, values))
+    args.trial
+        .deliver(comparison, &json, || comparison.plot_sweep(key, values))
 }
 
 impl TrialArgs {
-    fn compare(&self, baseline: &Choice, rivals: &[Choice]) -> Result<Comparison> {
+    fn compare(&self, baseline: &Choice, candidates: &[Choice]) -> Result<Comparison> {
         ensure!(
-            rivals.len() <= MAX_RIVALS,
-            "at most {MAX_RIVALS} policies can be judged at once, not {}",
-            rivals.len()
+            candidates.len() <= MAX_CANDIDATES,
+            "at most {MAX_CANDIDATES} policies can be judged at once, not {}",
+            candidates.len()
         );
         ensure!(
             !(self.json && self.plot == Some(Destination::Stdout)),
             "--json and `--plot -` cannot both have standard output; give the plot a file"
         );
         let mut lab = Lab::new().workloads(self.workload.iter().copied());
-        for spec in [baseline].into_iter().chain(rivals) {
+        for spec in [baseline].into_iter().chain(candidates) {
             let setup = self.runtime.with(spec);
             lab = lab.runtime(spec.to_string(), move |builder| setup.build_on(builder));
         }

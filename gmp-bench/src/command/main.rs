@@ -1,15 +1,18 @@
 //! The `gmp-bench` command.
 
+#![deny(unsafe_code)]
+
 mod ab;
 mod choice;
 mod lists;
 mod output;
 mod peers;
-mod race;
-mod scores;
+mod quick;
+#[allow(unsafe_code, reason = "to ask for shared mode")]
 mod setup;
 mod sim;
 mod stress;
+mod table;
 mod trace;
 
 use std::process::ExitCode;
@@ -24,7 +27,7 @@ use choice::Choice;
 use output::print;
 use setup::{ModeName, Named, Setup};
 
-/// Races gmp's scheduling policies. With no command: five short workloads under
+/// Compares gmp's scheduling policies. With no command: five short workloads under
 /// `go` and `global-fifo`.
 #[derive(Debug, Parser)]
 #[command(version, args_conflicts_with_subcommands = true)]
@@ -117,7 +120,7 @@ impl TrialArgs {
 fn main() -> ExitCode {
     let cli = Cli::parse();
     let done = match cli.command {
-        None => race::race(cli.runtime).and_then(print),
+        None => quick::compare(cli.runtime).and_then(print),
         Some(Command::Ab(args)) => ab::ab(&args),
         Some(Command::Peers(args)) => peers::compare(&args).and_then(print),
         Some(Command::Policies) => lists::policies().and_then(print),
@@ -153,6 +156,6 @@ fn run_once(args: &RunArgs) -> Result<String> {
             figure(workload.value(metric, size, &outcome))
         )
     }));
-    lines.push(format!("{} wall/CPU", scores::wall_and_cpu(&[outcome])));
+    lines.push(format!("{} wall/CPU", table::wall_and_cpu(&[outcome])));
     Ok(lines.join("\n"))
 }

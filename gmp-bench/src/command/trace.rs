@@ -30,7 +30,9 @@ pub(crate) struct TraceArgs {
 
 pub(crate) fn trace(args: &TraceArgs) -> Result<()> {
     let (workload, output) = (args.trial.workload, &args.output);
-    let size = (args.size).map_or(workload.shrunk_size(SHRINK), |size| size as u64);
+    let size = args
+        .size
+        .map_or(workload.shrunk_size(SHRINK), |size| size as u64);
     let runtime = args.trial.build()?;
     let recorder = runtime.inspector().record(args.events);
     workload.run(&runtime, size)?;

@@ -53,11 +53,11 @@ impl Lab {
             if matches!(metric, NanosPerOp | MicrosPerTask | TotalMillis) {
                 group.throughput(Throughput::Elements(size * workload.ops_per_size));
             }
-            for entrant in &self.entrants {
+            for factory in &self.factories {
                 // Built on first use, so that a filter skips it.
                 let mut runtime = None;
-                group.bench_function(&entrant.name, |bencher| {
-                    let runtime = runtime.get_or_insert_with(|| or_panic(self.build(entrant)));
+                group.bench_function(&factory.name, |bencher| {
+                    let runtime = runtime.get_or_insert_with(|| or_panic(self.build(factory)));
                     let run = |_| as_time(metric, &or_panic(workload.run(runtime, size)));
                     bencher.iter_custom(|runs| (0..runs).map(run).sum());
                 });

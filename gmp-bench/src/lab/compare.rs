@@ -1,4 +1,4 @@
-//! Playing the rounds of a comparison.
+//! Running the rounds of a comparison.
 
 use std::time::{Duration, Instant};
 
@@ -7,14 +7,14 @@ use gmp::Counters;
 
 use super::report::{Comparison, FORMAT_VERSION, RATIO_MEANING, Readings, Row};
 use super::verdict::{CONFIDENCE, MAX_ROUNDS, MIN_ROUNDS, Verdict, estimate};
-use super::{Entrant, Lab};
+use super::{Lab, RuntimeFactory};
 use crate::metric::percentile;
 use crate::text::progress_bar;
 use crate::workloads::Probe;
 use crate::{Outcome, Workload, median};
 
 const ROUNDS: usize = 31;
-/// Unless the rounds are set, slow workloads play fewer to end in about this time.
+/// Unless the rounds are set, slow workloads get fewer to end in about this time.
 const BUDGET: Duration = Duration::from_secs(45);
 const MARGIN: f64 = 0.03;
 /// The runs beside a probe, for a workload that measures no lateness itself.
@@ -52,7 +52,7 @@ impl Lab {
     pub fn compare(&self) -> Result<Comparison> {
         let margin = self.margin.unwrap_or(MARGIN);
         let rounds = self.rounds.unwrap_or(ROUNDS);
-        ensure!(self.entrants.len() >= 2, "a comparison needs two policies");
+        ensure!(self.factories.len() >= 2, "a comparison needs two policies");
         ensure!(
             (0.0..=1.0).contains(&margin),
             "the margin must be from 0% to 100%, not {}%",
@@ -70,14 +70,15 @@ impl Lab {
         for (index, workload) in plan.workloads.iter().enumerate() {
             progress.set_message(workload.name);
             progress.set_position((index * rounds) as u64);
+            // Each workload gets an equal share of the time that is left.
             let share =
                 BUDGET.saturating_sub(start.elapsed()) / (plan.workloads.len() - index) as u32;
             let end = Instant::now() + share;
             let size = workload.shrunk_size(plan.shrink);
-            let runs = self.play(workload, size, |played| {
+            let runs = self.run_rounds(workload, size, |rounds_done| {
                 progress.inc(1);
-                let may_stop = self.rounds.is_none() && played >= MIN_ROUNDS;
-                played == rounds || (may_stop && Instant::now() >= end)
+                let may_stop = self.rounds.is_none() && rounds_done >= MIN_ROUNDS;
+                rounds_done == rounds || (may_stop && Instant::now() >= end)
             })?;
             rows.extend((1..runs.len()).map(|b| self.row(workload, size, &runs, b, margin)));
         }
@@ -93,35 +94,37 @@ impl Lab {
         })
     }
 
-    /// Plays rounds until `enough` says so. It is told how many there have been.
-    fn play(
+    /// Runs rounds until `enough` says so. It is told how many there have been.
+    fn run_rounds(
         &self,
         workload: &Workload,
         size: u64,
         mut enough: impl FnMut(usize) -> bool,
     ) -> Result<Vec<Runs>> {
-        // Stacks outlive their runtime, so whoever came first would pay for all.
-        for entrant in &self.entrants {
-            self.run(entrant, workload, size, false)?;
+        // A warm-up. Stacks outlive their runtime, so the first policy would pay for making them
+        // and the others would get them for free.
+        for factory in &self.factories {
+            self.run(factory, workload, size, false)?;
         }
-        let mut runs = vec![Runs::default(); self.entrants.len()];
+        let mut runs = vec![Runs::default(); self.factories.len()];
         let mut order = Vec::from_iter(0..runs.len());
-        for played in 1.. {
+        for rounds_done in 1.. {
+            // The verdict's interval holds only if either policy is as likely to run first.
             fastrand::shuffle(&mut order);
             for &turn in &order {
-                let (outcome, counters) = self.run(&self.entrants[turn], workload, size, false)?;
+                let (outcome, counters) = self.run(&self.factories[turn], workload, size, false)?;
                 runs[turn].lateness_ns.extend(&outcome.lateness_ns);
                 runs[turn].outcomes.push(outcome);
                 runs[turn].counters.push(counters);
             }
-            if enough(played) {
+            if enough(rounds_done) {
                 break;
             }
         }
         // A probe's timer would change the timed runs, so it gets runs of its own.
         if runs[0].lateness_ns.is_empty() {
             for turn in (0..PROBED_RUNS).flat_map(|_| order.iter().copied()) {
-                let (outcome, _) = self.run(&self.entrants[turn], workload, size, true)?;
+                let (outcome, _) = self.run(&self.factories[turn], workload, size, true)?;
                 runs[turn].lateness_ns.extend(outcome.lateness_ns);
             }
         }
@@ -132,15 +135,16 @@ impl Lab {
     /// its threads or its memory through all rounds.
     fn run(
         &self,
-        entrant: &Entrant,
+        factory: &RuntimeFactory,
         workload: &Workload,
         size: u64,
         probed: bool,
     ) -> Result<(Outcome, Counters)> {
-        let runtime = self.build(entrant)?;
+        let runtime = self.build(factory)?;
         let probe = probed.then(|| runtime.run(|| Probe::start(|| ())));
-        let mut outcome = (workload.run(&runtime, size))
-            .with_context(|| format!("{} under {:?}", workload.name, entrant.name))?;
+        let mut outcome = workload
+            .run(&runtime, size)
+            .with_context(|| format!("{} under {:?}", workload.name, factory.name))?;
         if let Some(probe) = probe {
             outcome = outcome.with_lateness(&probe.stop());
         }
@@ -160,20 +164,20 @@ impl Lab {
             size,
             rounds: ratios.len(),
             unit: metric.to_string(),
-            a: runs[0].readings(&self.entrants[0], workload, size),
-            b: runs[b].readings(&self.entrants[b], workload, size),
+            a: runs[0].readings(&self.factories[0], workload, size),
+            b: runs[b].readings(&self.factories[b], workload, size),
         }
     }
 }
 
 impl Runs {
-    fn readings(&self, entrant: &Entrant, workload: &Workload, size: u64) -> Readings {
+    fn readings(&self, factory: &RuntimeFactory, workload: &Workload, size: u64) -> Readings {
         let outcomes = || self.outcomes.iter();
         let count = |field: fn(&Counters) -> u64| {
             median(self.counters.iter().map(|run| field(run) as f64)).round() as u64
         };
         Readings {
-            policy: entrant.name.clone(),
+            policy: factory.name.clone(),
             value: median(outcomes().map(|run| workload.value(workload.metrics[0], size, run))),
             wall_ms: median(outcomes().map(|run| run.wall_ns as f64 / 1e6)),
             cpu_ms: median(outcomes().map(|run| run.cpu_ns as f64 / 1e6)),

@@ -25,7 +25,7 @@ pub use verdict::{MAX_ROUNDS, MIN_ROUNDS, Verdict};
 #[derive(Debug, Default)]
 #[must_use = "it measures nothing until told to"]
 pub struct Lab {
-    entrants: Vec<Entrant>,
+    factories: Vec<RuntimeFactory>,
     workloads: Vec<Workload>,
     procs: Option<usize>,
     shrink: Option<u64>,
@@ -55,7 +55,7 @@ impl Lab {
         name: impl Into<String>,
         build: impl Fn(Builder) -> Result<Runtime, BuildError> + 'static,
     ) -> Self {
-        self.entrants.push(Entrant {
+        self.factories.push(RuntimeFactory {
             name: name.into(),
             build: Box::new(build),
         });
@@ -103,19 +103,19 @@ impl Lab {
         self
     }
 
-    fn build(&self, entrant: &Entrant) -> Result<Runtime> {
+    fn build(&self, factory: &RuntimeFactory) -> Result<Runtime> {
         // Twice the workloads' limit leaves room for threads that are between
         // tasks, and still stops a runaway long before the system would.
         let mut builder = Builder::new().max_threads(2 * THREAD_LIMIT as usize);
         if let Some(procs) = self.procs {
             builder = builder.procs(procs);
         }
-        (entrant.build)(builder).with_context(|| format!("cannot build {:?}", entrant.name))
+        (factory.build)(builder).with_context(|| format!("cannot build {:?}", factory.name))
     }
 
     /// Finds what is wrong with the settings before anything is measured.
     fn plan(&self) -> Result<Plan> {
-        ensure!(!self.entrants.is_empty(), "the lab was given no policy");
+        ensure!(!self.factories.is_empty(), "the lab was given no policy");
         ensure!(self.shrink != Some(0), "`shrink` must be 1 or more");
         let workloads = match self.workloads.is_empty() {
             true => [workloads::RACE, workloads::LAB].concat(),
@@ -135,8 +135,8 @@ impl Lab {
             );
         }
         let mut settings = Vec::new();
-        for entrant in &self.entrants {
-            let runtime = self.build(entrant)?;
+        for factory in &self.factories {
+            let runtime = self.build(factory)?;
             settings.push((runtime.mode(), runtime.procs()));
         }
         // In threads mode every switch is a trip through the kernel.
@@ -156,17 +156,18 @@ impl Lab {
 struct Plan {
     workloads: Vec<Workload>,
     shrink: u64,
-    /// That of the first entrant, as is `procs`.
+    /// That of the first policy, as is `procs`.
     mode: Mode,
     procs: usize,
 }
 
-struct Entrant {
+/// A policy, or another variant of a runtime, under its name in the tables.
+struct RuntimeFactory {
     name: String,
     build: Box<dyn Fn(Builder) -> Result<Runtime, BuildError>>,
 }
 
-impl fmt::Debug for Entrant {
+impl fmt::Debug for RuntimeFactory {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.name.fmt(formatter)
     }

@@ -40,21 +40,22 @@ impl Comparison {
     /// If there are no rows.
     pub fn plot(&self) -> Result<String> {
         let colours = || COLOURS.into_iter().cycle();
-        let legend = (self.rivals().iter().zip(colours()))
-            .map(|(row, colour)| (format!("B = {}", row.b.policy), colour));
+        let coloured = self.candidates().iter().zip(colours());
+        let legend = coloured.map(|(row, colour)| (format!("B = {}", row.b.policy), colour));
         let workloads = Vec::from_iter(self.by_workload());
-        let rivals = self.rivals().len();
-        let height = 60 + workloads.len() * (20 + 8 * rivals);
+        let candidates = self.candidates().len();
+        let height = 60 + workloads.len() * (20 + 8 * candidates);
         self.page(legend, height as u32, |area| {
             // The first workload is at the top.
             let names = Vec::from_iter(workloads.iter().rev().map(|rows| &rows[0].workload));
-            let lines = slots(names.len());
+            let lines = category_axis(names.len());
             let mut chart = ChartBuilder::on(area)
                 .margin_right(30)
                 .x_label_area_size(50)
                 .y_label_area_size(130)
                 .build_cartesian_2d(self.log_range(&self.rows), lines.clone())?;
-            (chart.configure_mesh())
+            chart
+                .configure_mesh()
                 .label_style(FONT)
                 .max_light_lines(0)
                 .bold_line_style(GRID)
@@ -69,8 +70,8 @@ impl Comparison {
             ];
             chart.draw_series([Rectangle::new(band, MARGIN_BAND.filled())])?;
             for (line, rows) in workloads.iter().rev().enumerate() {
-                let bar = |((rival, row), colour): ((usize, &Row), RGBColor)| {
-                    let offset = 0.4 - 0.8 * (rival as f64 + 0.5) / rivals as f64;
+                let bar = |((candidate, row), colour): ((usize, &Row), RGBColor)| {
+                    let offset = 0.4 - 0.8 * (candidate as f64 + 0.5) / candidates as f64;
                     let [low, middle, high] = logs(row);
                     let line = line as f64 + offset;
                     ErrorBar::new_horizontal(line, low, middle, high, colour.filled(), 7)
@@ -88,10 +89,10 @@ impl Comparison {
     ///
     /// If there are no rows, or not as many values as Bs.
     pub fn plot_sweep(&self, parameter: &str, values: &[impl AsRef<str>]) -> Result<String> {
-        let rivals = self.rivals().len();
+        let candidates = self.candidates().len();
         anyhow::ensure!(
-            values.len() == rivals,
-            "{} values for {rivals} Bs",
+            values.len() == candidates,
+            "{} values for {candidates} Bs",
             values.len()
         );
         let workloads = self.by_workload().len();
@@ -100,8 +101,8 @@ impl Comparison {
         let legend = [(format!("B = A with {parameter} as shown"), COLOURS[0])];
         self.page(legend, PANEL_HEIGHT * down as u32, |area| {
             let panels = area.split_evenly((down, across));
-            (panels.iter().zip(self.by_workload()))
-                .try_for_each(|(panel, rows)| self.sweep_panel(panel, rows, values))
+            let mut panels = panels.iter().zip(self.by_workload());
+            panels.try_for_each(|(panel, rows)| self.sweep_panel(panel, rows, values))
         })
     }
 
@@ -109,7 +110,7 @@ impl Comparison {
         let Row {
             workload, a, unit, ..
         } = &rows[0];
-        let columns = slots(values.len());
+        let columns = category_axis(values.len());
         let mut chart = ChartBuilder::on(area)
             .caption(
                 visible(&format!("{workload} (A: {} {unit})", figure(a.value))),
@@ -119,7 +120,8 @@ impl Comparison {
             .x_label_area_size(25)
             .y_label_area_size(45)
             .build_cartesian_2d(columns.clone(), self.log_range(rows))?;
-        (chart.configure_mesh())
+        chart
+            .configure_mesh()
             .label_style((FONT.0, 14))
             .max_light_lines(0)
             .bold_line_style(GRID)
@@ -195,8 +197,8 @@ fn logs(row: &Row) -> [f64; 3] {
     [row.interval[0], row.ratio, row.interval[1]].map(f64::log2)
 }
 
-/// An axis with the whole numbers below `count` in the middle of their slots.
-fn slots(count: usize) -> Range<f64> {
+/// An axis of `count` equal parts, with a whole number in the middle of each.
+fn category_axis(count: usize) -> Range<f64> {
     -0.5..count as f64 - 0.5
 }
 

@@ -51,7 +51,7 @@ pub struct Row {
     pub verdict: Verdict,
     /// The size of each run.
     pub size: u64,
-    /// How many rounds were played.
+    /// How many rounds were run.
     pub rounds: usize,
     /// The unit of the figure that is compared.
     pub unit: String,
@@ -89,11 +89,11 @@ pub struct Readings {
 impl Comparison {
     /// The rows of each workload.
     pub(super) fn by_workload(&self) -> impl ExactSizeIterator<Item = &[Row]> {
-        self.rows.chunks(self.rivals().len().max(1))
+        self.rows.chunks(self.candidates().len().max(1))
     }
 
     /// The rows of the first workload: one for each B.
-    pub(super) fn rivals(&self) -> &[Row] {
+    pub(super) fn candidates(&self) -> &[Row] {
         let mut workloads = self.rows.chunk_by(|a, b| a.workload == b.workload);
         workloads.next().unwrap_or_default()
     }
@@ -104,10 +104,10 @@ impl Comparison {
     }
 
     /// "B" if there is one, and else "B1", "B2" and so on.
-    fn letter(&self, rival: usize) -> String {
-        match self.rivals().len() {
+    fn letter(&self, candidate: usize) -> String {
+        match self.candidates().len() {
             1 => "B".to_owned(),
-            _ => format!("B{}", rival + 1),
+            _ => format!("B{}", candidate + 1),
         }
     }
 
@@ -117,7 +117,7 @@ impl Comparison {
             "workload", "unit", "A", "B", "B/A", &interval, "verdict", "rounds",
         ];
         let mut table = table(&header);
-        for (rival, row) in self.by_workload().flat_map(|rows| rows.iter().enumerate()) {
+        for (candidate, row) in self.by_workload().flat_map(|rows| rows.iter().enumerate()) {
             let [low, high] = row.interval.map(ratio);
             table.add_row([
                 row.workload.clone(),
@@ -126,7 +126,7 @@ impl Comparison {
                 figure(row.b.value),
                 ratio(row.ratio),
                 format!("{low} to {high}"),
-                format!("{} {}", self.letter(rival), row.verdict),
+                format!("{} {}", self.letter(candidate), row.verdict),
                 row.rounds.to_string(),
             ]);
         }
@@ -147,8 +147,8 @@ impl Comparison {
         ]);
         for rows in self.by_workload() {
             table.add_row(rows[0].a.cells(&rows[0].workload, "A"));
-            for (rival, row) in rows.iter().enumerate() {
-                table.add_row(row.b.cells("", &self.letter(rival)));
+            for (candidate, row) in rows.iter().enumerate() {
+                table.add_row(row.b.cells("", &self.letter(candidate)));
             }
         }
         table
@@ -172,11 +172,11 @@ impl Readings {
 
 impl fmt::Display for Comparison {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (rival, row) in self.rivals().iter().enumerate() {
-            if rival == 0 {
+        for (candidate, row) in self.candidates().iter().enumerate() {
+            if candidate == 0 {
                 writeln!(formatter, "A = {}", row.a.policy)?;
             }
-            writeln!(formatter, "{} = {}", self.letter(rival), row.b.policy)?;
+            writeln!(formatter, "{} = {}", self.letter(candidate), row.b.policy)?;
         }
         write!(
             formatter,

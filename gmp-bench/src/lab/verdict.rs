@@ -58,10 +58,16 @@ impl fmt::Display for Verdict {
 /// The typical ratio (by Hodges and Lehmann) and its interval. Both are read
 /// from the sorted geometric means of all pairs of rounds.
 pub(super) fn estimate(ratios: &[f64]) -> (f64, [f64; 2]) {
-    let pairs = |first: usize| (ratios[first..].iter()).map(move |b| (ratios[first] * b).sqrt());
+    let pairs = |first: usize| {
+        ratios[first..]
+            .iter()
+            .map(move |b| (ratios[first] * b).sqrt())
+    };
     let mut means = Vec::from_iter((0..ratios.len()).flat_map(pairs));
     means.sort_by(f64::total_cmp);
 
+    // If there is no difference, the number of means below 1 is about normal, around half of them
+    // and with this deviation. The interval leaves out as many at each end as chance could put there.
     let (rounds, count) = (ratios.len() as f64, means.len() as f64);
     let deviation = (count * (2.0 * rounds + 1.0) / 12.0).sqrt();
     let deviations = Normal::standard().inverse_cdf(CONFIDENCE.midpoint(1.0));

@@ -22,7 +22,7 @@ pub(super) const FAN_OUT: Workload = Workload {
     metrics: &[Metric::NanosPerOp],
     repeatable: true,
     body: |runtime, tasks| {
-        let wave = move |first| scatter(first, WAVE.min(tasks - first), WAVE_TASK);
+        let wave = move |first| spawn_and_sum(first, WAVE.min(tasks - first), WAVE_TASK);
         timed(runtime, move || {
             (0..tasks).step_by(WAVE as usize).map(wave).sum()
         })
@@ -43,7 +43,7 @@ impl Drop for Total {
 
 /// Runs `count` tasks, numbered from `first`, and adds up their numbers. It does
 /// not join them, since a join would run them here and bypass the policy.
-fn scatter(first: u64, count: u64, length: Duration) -> u64 {
+fn spawn_and_sum(first: u64, count: u64, length: Duration) -> u64 {
     let (sender, receiver) = bounded(1);
     let total = Arc::new(Total(AtomicU64::new(0), sender));
     for number in first..first + count {
@@ -60,7 +60,7 @@ fn scatter(first: u64, count: u64, length: Duration) -> u64 {
 const BURST_TASKS_PER_P: u64 = 8;
 const BURST_TASK: Duration = Duration::from_micros(10);
 /// Long enough for every thread to stop spinning and sleep.
-const LULL: Duration = Duration::from_micros(500);
+const IDLE_GAP: Duration = Duration::from_micros(500);
 
 pub(super) const BURSTS: Workload = Workload {
     name: "bursts",
@@ -84,9 +84,9 @@ fn bursts(count: u64, tasks: u64) -> Outcome {
     let stopwatch = Stopwatch::start();
     let mut sum = 0;
     let samples = Vec::from_iter((0..count).map(|_| {
-        gmp::sleep(LULL);
+        gmp::sleep(IDLE_GAP);
         let start = Instant::now();
-        sum += scatter(0, tasks, BURST_TASK);
+        sum += spawn_and_sum(0, tasks, BURST_TASK);
         start.elapsed().saturating_sub(ideal)
     }));
     stopwatch.stop(sum).with_lateness(&samples)
@@ -107,8 +107,8 @@ pub(super) const DEADLINES: Workload = Workload {
     metrics: &[Metric::OnTime],
     repeatable: true,
     body: |runtime, periods| {
-        let clump = REQUESTS_PER_P * runtime.procs() as u64;
-        Ok(runtime.run(move || deadlines(periods, clump)))
+        let per_period = REQUESTS_PER_P * runtime.procs() as u64;
+        Ok(runtime.run(move || deadlines(periods, per_period)))
     },
     checksum: |periods, procs| periods.checked_mul(REQUESTS_PER_P * procs),
     live_tasks: |_, procs| REQUESTS_PER_P * procs,
@@ -116,14 +116,14 @@ pub(super) const DEADLINES: Workload = Workload {
 
 /// A sample is how long after its deadline a request ended. Deadlines count
 /// from the timetable, so a late arrival is not excused.
-fn deadlines(periods: u64, clump: u64) -> Outcome {
+fn deadlines(periods: u64, per_period: u64) -> Outcome {
     let mut random = fastrand::Rng::with_seed(1);
     let mut requests = Vec::new();
     let stopwatch = Stopwatch::start();
     let mut arrival = Instant::now();
     for _ in 0..periods {
         gmp::sleep_until(arrival);
-        for _ in 0..clump {
+        for _ in 0..per_period {
             let due = arrival + Duration::from_micros(random.u64(ALLOWANCE_MICROS));
             let request = GoroutineBuilder::new().deadline(due).spawn(move || {
                 compute(SERVICE);

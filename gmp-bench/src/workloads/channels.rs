@@ -25,19 +25,20 @@ fn pingpong(trips: u64) -> u64 {
     let (ping, pings) = bounded::<u64>(0);
     let (pong, pongs) = bounded(0);
     let echo = gmp::spawn(move || {
-        while let Ok(ball) = pings.recv() {
-            pong.send(ball + 1).expect("the server waits for the ball");
+        while let Ok(counter) = pings.recv() {
+            pong.send(counter + 1)
+                .expect("the sender waits for the answer");
         }
     });
-    let mut ball = 0;
+    let mut counter = 0;
     for _ in 0..trips {
-        ping.send(ball)
+        ping.send(counter)
             .expect("the echo runs until the channel closes");
-        ball = pongs.recv().expect("the echo answers every ball");
+        counter = pongs.recv().expect("the echo answers every message");
     }
     drop(ping);
     echo.join().expect("the echo panicked");
-    ball
+    counter
 }
 
 pub(super) const MPMC: Workload = Workload {

@@ -12,12 +12,12 @@ use crate::{Metric, Outcome, Stopwatch, Workload};
 
 const BATCH_TASKS_PER_P: u64 = 16;
 const BATCH_STEP: Duration = Duration::from_micros(20);
-const URGENT_NAP: Duration = Duration::from_micros(200);
+const URGENT_SLEEP: Duration = Duration::from_micros(200);
 const HELPERS: u64 = 2;
 
 pub(super) const URGENT: Workload = Workload {
     name: "urgent",
-    about: "a task of high priority naps and asks 2 helpers, \
+    about: "a task of high priority sleeps and asks 2 helpers, \
             while 16 tasks per P each compute {} steps of 20 µs and yield",
     full_size: 1_500,
     ops_per_size: 1,
@@ -49,8 +49,8 @@ fn urgent_among_batch(tasks: u64, steps: u64) -> Outcome {
     outcome.with_lateness(&client.join().expect("the urgent task panicked"))
 }
 
-/// A sample runs from the end of a nap to the last answer. Of two helpers that
-/// are woken together, only one can have the run-next slot.
+/// A sample runs from the end of a sleep to the last answer. Of two helpers that
+/// are woken together, only one can be in runnext.
 fn keep_asking(mut since: Instant, done: &AtomicBool) -> Vec<Duration> {
     let (answer, answers) = bounded(HELPERS as usize);
     let helpers = Vec::from_iter((0..HELPERS).map(|_| {
@@ -60,7 +60,7 @@ fn keep_asking(mut since: Instant, done: &AtomicBool) -> Vec<Duration> {
     }));
     let mut samples = Vec::new();
     while samples.is_empty() || !done.load(Relaxed) {
-        gmp::sleep_until(since + URGENT_NAP);
+        gmp::sleep_until(since + URGENT_SLEEP);
         let question = samples.len() as u64;
         for helper in &helpers {
             helper
@@ -70,7 +70,7 @@ fn keep_asking(mut since: Instant, done: &AtomicBool) -> Vec<Duration> {
         for _ in &helpers {
             assert_eq!(answers.recv(), Ok(!question), "a wrong answer");
         }
-        samples.push(since.elapsed().saturating_sub(URGENT_NAP));
+        samples.push(since.elapsed().saturating_sub(URGENT_SLEEP));
         since = Instant::now();
     }
     samples
@@ -83,7 +83,7 @@ fn spawn_urgent<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) ->
 
 const CHAINS_PER_P: u64 = 4;
 const LINK: Duration = Duration::from_micros(2);
-const VISITOR_GAP: Duration = Duration::from_micros(500);
+const SUBMIT_GAP: Duration = Duration::from_micros(500);
 
 pub(super) const STARVED_GLOBAL: Workload = Workload {
     name: "starved-global",
@@ -92,8 +92,8 @@ pub(super) const STARVED_GLOBAL: Workload = Workload {
     ops_per_size: 1,
     metrics: &[Metric::TailLateness],
     repeatable: true,
-    body: |runtime, visitors| Ok(starved_global(runtime, visitors)),
-    checksum: |visitors, _| Some(sum_below(visitors)),
+    body: |runtime, count| Ok(starved_global(runtime, count)),
+    checksum: |count, _| Some(sum_below(count)),
     live_tasks: |_, procs| 2 * CHAINS_PER_P * procs,
 };
 
@@ -103,9 +103,9 @@ struct Chains {
     _alive: Sender<()>,
 }
 
-/// A sample is the time from a visitor's spawn to its start. The chains stop
-/// after the last visitor, so a policy that starves them still gets to the end.
-fn starved_global(runtime: &Runtime, visitors: u64) -> Outcome {
+/// A sample is the time from the spawn of a submitted task to its start. The chains stop
+/// after the last one is submitted, so a policy that starves those tasks still gets to the end.
+fn starved_global(runtime: &Runtime, count: u64) -> Outcome {
     let (_alive, ended) = bounded(0);
     let done = AtomicBool::new(false);
     let chains = Arc::new(Chains { done, _alive });
@@ -114,26 +114,26 @@ fn starved_global(runtime: &Runtime, visitors: u64) -> Outcome {
 
     let stopwatch = Stopwatch::start();
     let sum = Arc::new(AtomicU64::new(0));
-    std::thread::sleep(VISITOR_GAP);
-    let visits = Vec::from_iter((0..visitors).map(|number| {
+    std::thread::sleep(SUBMIT_GAP);
+    let tasks = Vec::from_iter((0..count).map(|number| {
         let (sum, submitted) = (Arc::clone(&sum), Instant::now());
-        let visit = runtime.spawn(move || {
+        let task = runtime.spawn(move || {
             sum.fetch_add(number, Relaxed);
             submitted.elapsed()
         });
-        std::thread::sleep(VISITOR_GAP);
-        visit
+        std::thread::sleep(SUBMIT_GAP);
+        task
     }));
     chains.done.store(true, Relaxed);
     drop(chains);
-    let join = |visit: JoinHandle<_>| visit.join().expect("a visitor panicked");
-    let waits = Vec::from_iter(visits.into_iter().map(join));
+    let join = |task: JoinHandle<_>| task.join().expect("a submitted task panicked");
+    let waits = Vec::from_iter(tasks.into_iter().map(join));
     ended.recv().expect_err("nothing is sent on this channel");
     stopwatch.stop(sum.load(Relaxed)).with_lateness(&waits)
 }
 
-/// Spawns a chain's next link, and then a leaf. The leaf takes the run-next
-/// slot, so that the link goes through the P's queue.
+/// Spawns a chain's next link, and then a leaf. The leaf takes runnext,
+/// so that the link goes through the P's queue.
 fn extend(chains: Arc<Chains>) {
     gmp::spawn(move || {
         compute(LINK);

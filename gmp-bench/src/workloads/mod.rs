@@ -1,12 +1,12 @@
-//! The catalogue. Each workload outside [`LAB`] has a twin in every peer under
+//! The catalogue. Each workload outside [`LAB`] is also written for every peer under
 //! `peers/`, so a change here needs the same change there.
 
 mod arrivals;
 mod channels;
-mod crowd;
 mod fairness;
 mod http;
 mod mutex;
+mod parked;
 mod probe;
 mod retake;
 mod tasks;
@@ -31,10 +31,10 @@ pub const ALL: &[Workload] = &[
     timers::SLEEP_COLD,
     timers::SLEEP_WARM,
     timers::TIMER_LATE,
-    crowd::PARKED,
-    crowd::PARKED_MILLION,
-    crowd::COLD_BURST,
-    crowd::IDLE,
+    parked::PARKED,
+    parked::PARKED_MILLION,
+    parked::COLD_BURST,
+    parked::IDLE,
     retake::HOG_SPAWN,
     retake::BLOCK,
     retake::BLOCK_ANNOUNCED,
@@ -47,7 +47,7 @@ pub const ALL: &[Workload] = &[
     arrivals::DEADLINES,
 ];
 
-/// The workloads that do nothing but schedule, on which policies race.
+/// The workloads that do nothing but schedule, which the quick comparison runs.
 pub const RACE: &[Workload] = &[
     tasks::SPAWN,
     tasks::SKYNET,
@@ -56,8 +56,8 @@ pub const RACE: &[Workload] = &[
     channels::MPMC,
 ];
 
-/// The workloads that tell policies apart by whom they make wait. The peers have
-/// no twins of these.
+/// The workloads that tell policies apart by whom they make wait. The peers do
+/// not have these.
 pub const LAB: &[Workload] = &[
     fairness::URGENT,
     arrivals::FAN_OUT,

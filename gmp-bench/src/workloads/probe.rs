@@ -8,7 +8,7 @@ use gmp::JoinHandle;
 
 use crate::{Outcome, Stopwatch};
 
-pub(super) const NAP: Duration = Duration::from_millis(1);
+pub(super) const PROBE_SLEEP: Duration = Duration::from_millis(1);
 
 pub(crate) struct Probe {
     done: Arc<AtomicBool>,
@@ -16,8 +16,8 @@ pub(crate) struct Probe {
 }
 
 impl Probe {
-    /// Starts a task that naps and then calls `after_nap`, again and again.
-    pub(crate) fn start(after_nap: fn()) -> Self {
+    /// Starts a task that sleeps and then calls `after_sleep`, again and again.
+    pub(crate) fn start(after_sleep: fn()) -> Self {
         let done = Arc::new(AtomicBool::new(false));
         let (started, has_started) = gmp::chan::bounded(1);
         let task = gmp::spawn({
@@ -28,9 +28,9 @@ impl Probe {
                 let mut since = Instant::now();
                 started.send(()).expect("the workload waits for its probe");
                 while samples.is_empty() || !done.load(Relaxed) {
-                    gmp::sleep(NAP);
-                    after_nap();
-                    samples.push(since.elapsed().saturating_sub(NAP));
+                    gmp::sleep(PROBE_SLEEP);
+                    after_sleep();
+                    samples.push(since.elapsed().saturating_sub(PROBE_SLEEP));
                     since = Instant::now();
                 }
                 samples
@@ -40,7 +40,7 @@ impl Probe {
         Self { done, task }
     }
 
-    /// A sample is the time that a nap and its call took, less the nap.
+    /// A sample is the time that a sleep and its call took, less the time that was asked for.
     pub(crate) fn stop(self) -> Vec<Duration> {
         self.done.store(true, Relaxed);
         self.task.join().expect("the probe panicked")
@@ -48,8 +48,8 @@ impl Probe {
 }
 
 /// Times `work`, which returns the checksum, beside a probe.
-pub(super) fn probed(after_nap: fn(), work: impl FnOnce() -> u64) -> Outcome {
-    let probe = Probe::start(after_nap);
+pub(super) fn probed(after_sleep: fn(), work: impl FnOnce() -> u64) -> Outcome {
+    let probe = Probe::start(after_sleep);
     let stopwatch = Stopwatch::start();
     stopwatch.stop(work()).with_lateness(&probe.stop())
 }

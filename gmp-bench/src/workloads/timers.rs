@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::probe::NAP;
+use super::probe::PROBE_SLEEP;
 use super::{join_sum, spawn_each, timed};
 use crate::{Metric, Outcome, Stopwatch, Workload};
 
@@ -52,17 +52,17 @@ pub(super) const TIMER_LATE: Workload = Workload {
     ops_per_size: 1,
     metrics: &[Metric::MedianLateness],
     repeatable: true,
-    body: |runtime, naps| Ok(runtime.run(move || timer_late(naps))),
-    checksum: |naps, _| Some(naps),
+    body: |runtime, sleeps| Ok(runtime.run(move || timer_late(sleeps))),
+    checksum: |sleeps, _| Some(sleeps),
     live_tasks: |_, _| 1,
 };
 
-fn timer_late(naps: u64) -> Outcome {
+fn timer_late(sleeps: u64) -> Outcome {
     let stopwatch = Stopwatch::start();
-    let samples = Vec::from_iter((0..naps).filter_map(|_| {
+    let samples = Vec::from_iter((0..sleeps).filter_map(|_| {
         let start = Instant::now();
-        gmp::sleep(NAP);
-        start.elapsed().checked_sub(NAP)
+        gmp::sleep(PROBE_SLEEP);
+        start.elapsed().checked_sub(PROBE_SLEEP)
     }));
     stopwatch.stop(samples.len() as u64).with_lateness(&samples)
 }

@@ -1,5 +1,5 @@
 //! The command, as a user runs it. Scripts stand in for the peers, so that
-//! these tests need no Go and build no rival.
+//! these tests need no Go and build no peer.
 
 use std::process::{Command, Output};
 
@@ -38,7 +38,7 @@ pub(crate) fn assert_refused(arguments: &[&str], cause: &str) {
 }
 
 #[test]
-fn the_race_names_its_setting_its_scale_and_its_entrants() {
+fn the_quick_comparison_names_its_setting_its_scale_and_its_policies() {
     let report = stdout_of(&mut bench(&["--procs", "1", "--mode", "shared"]));
     assert_has(
         &report,
@@ -192,7 +192,7 @@ mod peers {
     }
 
     #[test]
-    fn threads_mode_says_why_it_cannot_hold_a_crowd() {
+    fn threads_mode_says_why_it_cannot_hold_so_many_tasks() {
         let report = table(None, &["--workload", "parked", "--mode", "threads"]);
         assert_has(&report, &["gmp threads", "would need 100000 threads"]);
     }

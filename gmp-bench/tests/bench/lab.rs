@@ -23,9 +23,9 @@ const BY_PROCS: Workload = Workload::new(
     |_, _| Some(0),
 );
 
-fn lab_of(entrants: &[(&str, usize)]) -> Lab {
+fn lab_of(policies: &[(&str, usize)]) -> Lab {
     let lab = Lab::new().rounds(MIN_ROUNDS);
-    entrants.iter().fold(lab, |lab, &(name, procs)| {
+    policies.iter().fold(lab, |lab, &(name, procs)| {
         lab.runtime(name, move |builder| builder.procs(procs).build())
     })
 }

@@ -13,12 +13,12 @@ fn a_short_run_passes_and_says_what_it_checked() {
 
 #[test]
 fn a_seed_always_gives_the_same_mix() {
-    let first_episode = |seed| {
+    let first_iteration = |seed| {
         let arguments = ["stress", "--seed", seed, "--seconds", "1", "--in-process"];
         let report = stdout_of(&mut bench(&arguments));
         report.lines().next().unwrap().to_owned()
     };
-    assert_has(&first_episode("7"), &["seed 7: ", &first_episode("7")]);
+    assert_has(&first_iteration("7"), &["seed 7: ", &first_iteration("7")]);
 }
 
 #[test]

@@ -10,7 +10,7 @@ use std::time::Duration;
 pub use meter::{Outcome, Stopwatch};
 
 /// How long a probe sleeps.
-pub const NAP: Duration = Duration::from_millis(1);
+pub const PROBE_SLEEP: Duration = Duration::from_millis(1);
 /// Time for the last tasks to park, and for spinning threads to stop.
 pub const SETTLE: Duration = Duration::from_millis(100);
 

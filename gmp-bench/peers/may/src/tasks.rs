@@ -41,18 +41,18 @@ pub fn pingpong(trips: u64) -> u64 {
     let (ping, pings) = spsc::channel::<u64>();
     let (pong, pongs) = spsc::channel();
     let echo = spawn(move || {
-        while let Ok(ball) = pings.recv() {
-            pong.send(ball + 1).unwrap();
+        while let Ok(counter) = pings.recv() {
+            pong.send(counter + 1).unwrap();
         }
     });
-    let mut ball = 0;
+    let mut counter = 0;
     for _ in 0..trips {
-        ping.send(ball).unwrap();
-        ball = pongs.recv().unwrap();
+        ping.send(counter).unwrap();
+        counter = pongs.recv().unwrap();
     }
     drop(ping);
     echo.join().unwrap();
-    ball
+    counter
 }
 
 pub fn mpmc(messages: u64) -> u64 {

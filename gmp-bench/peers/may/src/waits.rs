@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use may::coroutine::{JoinHandle, sleep};
 use may::sync::SyncFlag;
-use peer_common::{NAP, Outcome, SETTLE, Stopwatch, footprint, timed};
+use peer_common::{Outcome, PROBE_SLEEP, SETTLE, Stopwatch, footprint, timed};
 
 use crate::{join_sum, spawn, spawn_each};
 
@@ -22,18 +22,18 @@ pub fn sleepers(tasks: u64) -> u64 {
     }))
 }
 
-pub fn timer_late(naps: u64) -> Outcome {
+pub fn timer_late(sleeps: u64) -> Outcome {
     let stopwatch = Stopwatch::start();
-    let samples = Vec::from_iter((0..naps).filter_map(|_| {
+    let samples = Vec::from_iter((0..sleeps).filter_map(|_| {
         let start = Instant::now();
-        sleep(NAP);
-        start.elapsed().checked_sub(NAP)
+        sleep(PROBE_SLEEP);
+        start.elapsed().checked_sub(PROBE_SLEEP)
     }));
     stopwatch.stop(samples.len() as u64).with_lateness(&samples)
 }
 
-/// Times `work` beside a probe that naps and then calls `after_nap`.
-fn probed(after_nap: fn(), work: impl FnOnce() -> u64) -> Outcome {
+/// Times `work` beside a probe that sleeps and then calls `after_sleep`.
+fn probed(after_sleep: fn(), work: impl FnOnce() -> u64) -> Outcome {
     let flags = Arc::new((SyncFlag::new(), AtomicBool::new(false)));
     let probe = spawn({
         let flags = flags.clone();
@@ -43,9 +43,9 @@ fn probed(after_nap: fn(), work: impl FnOnce() -> u64) -> Outcome {
             let mut since = Instant::now();
             started.fire();
             while samples.is_empty() || !done.load(Relaxed) {
-                sleep(NAP);
-                after_nap();
-                samples.push(since.elapsed().saturating_sub(NAP));
+                sleep(PROBE_SLEEP);
+                after_sleep();
+                samples.push(since.elapsed().saturating_sub(PROBE_SLEEP));
                 since = Instant::now();
             }
             samples
@@ -58,34 +58,34 @@ fn probed(after_nap: fn(), work: impl FnOnce() -> u64) -> Outcome {
     outcome.with_lateness(&probe.join().unwrap())
 }
 
-struct Gate {
+struct Shared {
     missing: AtomicU64,
     all_arrived: SyncFlag,
     open: SyncFlag,
 }
 
-struct Crowd(Arc<Gate>, Vec<JoinHandle<u64>>);
+struct ParkedTasks(Arc<Shared>, Vec<JoinHandle<u64>>);
 
-impl Crowd {
-    fn gather(count: u64) -> Self {
+impl ParkedTasks {
+    fn spawn_all(count: u64) -> Self {
         let missing = AtomicU64::new(count);
-        let gate = Arc::new(Gate {
+        let shared = Arc::new(Shared {
             missing,
             all_arrived: SyncFlag::new(),
             open: SyncFlag::new(),
         });
         let tasks = spawn_each(count, |_| {
-            let gate = gate.clone();
+            let shared = shared.clone();
             move || {
-                if gate.missing.fetch_sub(1, Relaxed) == 1 {
-                    gate.all_arrived.fire();
+                if shared.missing.fetch_sub(1, Relaxed) == 1 {
+                    shared.all_arrived.fire();
                 }
-                gate.open.wait();
-                u64::from(gate.open.is_fired())
+                shared.open.wait();
+                u64::from(shared.open.is_fired())
             }
         });
-        gate.all_arrived.wait();
-        Self(gate, tasks)
+        shared.all_arrived.wait();
+        Self(shared, tasks)
     }
 
     fn release(self, mut outcome: Outcome) -> Outcome {
@@ -98,29 +98,29 @@ impl Crowd {
 pub fn parked(tasks: u64) -> Outcome {
     let before = footprint();
     let stopwatch = Stopwatch::start();
-    let crowd = Crowd::gather(tasks);
+    let parked_tasks = ParkedTasks::spawn_all(tasks);
     let mut outcome = stopwatch.stop(0);
     sleep(SETTLE);
     outcome.memory_bytes = footprint().saturating_sub(before);
-    crowd.release(outcome)
+    parked_tasks.release(outcome)
 }
 
 pub fn cold_burst(tasks: u64) -> Outcome {
-    let mut crowd = None;
-    let gather = || {
-        crowd = Some(Crowd::gather(tasks));
+    let mut parked_tasks = None;
+    let spawn_all = || {
+        parked_tasks = Some(ParkedTasks::spawn_all(tasks));
         0
     };
-    let outcome = probed(|| (), gather);
-    crowd.unwrap().release(outcome)
+    let outcome = probed(|| (), spawn_all);
+    parked_tasks.unwrap().release(outcome)
 }
 
 pub fn idle(millis: u64) -> Outcome {
-    let crowd = Crowd::gather(1_000);
+    let parked_tasks = ParkedTasks::spawn_all(1_000);
     sleep(SETTLE);
     let stopwatch = Stopwatch::start();
     sleep(Duration::from_millis(millis));
-    crowd.release(stopwatch.stop(0))
+    parked_tasks.release(stopwatch.stop(0))
 }
 
 fn workers() -> u64 {

@@ -42,18 +42,18 @@ pub async fn pingpong(trips: u64) -> u64 {
     let (ping, mut pings) = mpsc::channel::<u64>(1);
     let (pong, mut pongs) = mpsc::channel(1);
     let echo = tokio::spawn(async move {
-        while let Some(ball) = pings.recv().await {
-            pong.send(ball + 1).await.unwrap();
+        while let Some(counter) = pings.recv().await {
+            pong.send(counter + 1).await.unwrap();
         }
     });
-    let mut ball = 0;
+    let mut counter = 0;
     for _ in 0..trips {
-        ping.send(ball).await.unwrap();
-        ball = pongs.recv().await.unwrap();
+        ping.send(counter).await.unwrap();
+        counter = pongs.recv().await.unwrap();
     }
     drop(ping);
     echo.await.unwrap();
-    ball
+    counter
 }
 
 /// On async-channel, since tokio's own queue has a single consumer.

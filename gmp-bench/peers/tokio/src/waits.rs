@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use peer_common::{NAP, Outcome, SETTLE, Stopwatch, footprint};
+use peer_common::{Outcome, PROBE_SLEEP, SETTLE, Stopwatch, footprint};
 use tokio::sync::{Notify, Semaphore, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
@@ -22,18 +22,18 @@ pub async fn sleepers(tasks: u64) -> u64 {
     join_sum(spawn_each(tasks, sleeper)).await
 }
 
-pub async fn timer_late(naps: u64) -> Outcome {
+pub async fn timer_late(sleeps: u64) -> Outcome {
     let stopwatch = Stopwatch::start();
     let mut samples = Vec::new();
-    for _ in 0..naps {
+    for _ in 0..sleeps {
         let start = Instant::now();
-        sleep(NAP).await;
-        samples.extend(start.elapsed().checked_sub(NAP));
+        sleep(PROBE_SLEEP).await;
+        samples.extend(start.elapsed().checked_sub(PROBE_SLEEP));
     }
     stopwatch.stop(samples.len() as u64).with_lateness(&samples)
 }
 
-/// Times `work` beside a probe that naps and, if it `spawns`, joins a new task.
+/// Times `work` beside a probe that sleeps and, if it `spawns`, joins a new task.
 pub async fn probed(spawns: bool, work: impl Future<Output = u64>) -> Outcome {
     let done = Arc::new(AtomicBool::new(false));
     let (started, has_started) = oneshot::channel();
@@ -44,11 +44,11 @@ pub async fn probed(spawns: bool, work: impl Future<Output = u64>) -> Outcome {
             let mut since = Instant::now();
             started.send(()).unwrap();
             while samples.is_empty() || !done.load(Relaxed) {
-                sleep(NAP).await;
+                sleep(PROBE_SLEEP).await;
                 if spawns {
                     tokio::spawn(async {}).await.unwrap();
                 }
-                samples.push(since.elapsed().saturating_sub(NAP));
+                samples.push(since.elapsed().saturating_sub(PROBE_SLEEP));
                 since = Instant::now();
             }
             samples
@@ -60,33 +60,33 @@ pub async fn probed(spawns: bool, work: impl Future<Output = u64>) -> Outcome {
     outcome.with_lateness(&probe.await.unwrap())
 }
 
-struct Gate {
+struct Shared {
     missing: AtomicU64,
     all_arrived: Notify,
     permits: Semaphore,
 }
 
-struct Crowd(Arc<Gate>, Vec<JoinHandle<u64>>);
+struct ParkedTasks(Arc<Shared>, Vec<JoinHandle<u64>>);
 
-impl Crowd {
-    async fn gather(count: u64) -> Self {
+impl ParkedTasks {
+    async fn spawn_all(count: u64) -> Self {
         let (missing, permits) = (AtomicU64::new(count), Semaphore::new(0));
-        let gate = Arc::new(Gate {
+        let shared = Arc::new(Shared {
             missing,
             all_arrived: Notify::new(),
             permits,
         });
         let tasks = spawn_each(count, |_| {
-            let gate = gate.clone();
+            let shared = shared.clone();
             async move {
-                if gate.missing.fetch_sub(1, Relaxed) == 1 {
-                    gate.all_arrived.notify_one();
+                if shared.missing.fetch_sub(1, Relaxed) == 1 {
+                    shared.all_arrived.notify_one();
                 }
-                u64::from(gate.permits.acquire().await.is_err())
+                u64::from(shared.permits.acquire().await.is_err())
             }
         });
-        gate.all_arrived.notified().await;
-        Self(gate, tasks)
+        shared.all_arrived.notified().await;
+        Self(shared, tasks)
     }
 
     async fn release(self, mut outcome: Outcome) -> Outcome {
@@ -99,27 +99,27 @@ impl Crowd {
 pub async fn parked(tasks: u64) -> Outcome {
     let before = footprint();
     let stopwatch = Stopwatch::start();
-    let crowd = Crowd::gather(tasks).await;
+    let parked_tasks = ParkedTasks::spawn_all(tasks).await;
     let mut outcome = stopwatch.stop(0);
     sleep(SETTLE).await;
     outcome.memory_bytes = footprint().saturating_sub(before);
-    crowd.release(outcome).await
+    parked_tasks.release(outcome).await
 }
 
 pub async fn cold_burst(tasks: u64) -> Outcome {
-    let mut crowd = None;
-    let gather = async {
-        crowd = Some(Crowd::gather(tasks).await);
+    let mut parked_tasks = None;
+    let spawn_all = async {
+        parked_tasks = Some(ParkedTasks::spawn_all(tasks).await);
         0
     };
-    let outcome = probed(false, gather).await;
-    crowd.unwrap().release(outcome).await
+    let outcome = probed(false, spawn_all).await;
+    parked_tasks.unwrap().release(outcome).await
 }
 
 pub async fn idle(millis: u64) -> Outcome {
-    let crowd = Crowd::gather(1_000).await;
+    let parked_tasks = ParkedTasks::spawn_all(1_000).await;
     sleep(SETTLE).await;
     let stopwatch = Stopwatch::start();
     sleep(Duration::from_millis(millis)).await;
-    crowd.release(stopwatch.stop(0)).await
+    parked_tasks.release(stopwatch.stop(0)).await
 }

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use gmp_bench::{Outcome, footprint};
 
-use crate::scores::Failure;
+use crate::table::Failure;
 
 /// Seldom enough not to disturb a run, often enough to stop one in time.
 const WATCH_PERIOD: Duration = Duration::from_millis(100);
@@ -114,7 +114,7 @@ impl Child {
     fn kill(&mut self, label: &'static str, cause: impl std::fmt::Display) -> Failure {
         self.reap();
         let stderr = self.stderr.take().and_then(|reader| reader.join().ok());
-        match gist(&stderr.unwrap_or_default()).as_str() {
+        match error_summary(&stderr.unwrap_or_default()).as_str() {
             "" => Failure::new(label, cause),
             complaint => Failure::new(label, format!("{complaint} ({cause})")),
         }
@@ -134,7 +134,7 @@ impl Drop for Child {
 }
 
 /// The start of an error message, on one line.
-pub(super) fn gist(stderr: &str) -> String {
+pub(super) fn error_summary(stderr: &str) -> String {
     // A Rust panic's first line says only where; the next says what.
     let telling = |line: &&str| !line.is_empty() && !line.contains(" panicked at ");
     let lines = Vec::from_iter(stderr.lines().map(str::trim).filter(telling).take(2));

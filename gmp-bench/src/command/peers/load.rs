@@ -10,7 +10,7 @@ use gmp_bench::Outcome;
 use gmp_bench::hello::RESPONSE;
 
 use super::child::{Child, Limits};
-use crate::scores::Failure;
+use crate::table::Failure;
 
 const CONNECTIONS: u64 = 100;
 

@@ -1,7 +1,7 @@
 //! gmp beside other runtimes, each run in a fresh process.
 
 mod child;
-mod entrant;
+mod column;
 mod load;
 mod sources;
 
@@ -15,10 +15,10 @@ use gmp_bench::{Metric, Outcome, Workload, available_memory, workloads};
 use nix::sys::resource::{Resource, setrlimit};
 
 use crate::choice::Choice;
-use crate::scores::{self, Failure, Row};
 use crate::setup::{self, ModeName, Named, Setup};
+use crate::table::{self, Failure, Row};
 use child::{Child, Limits};
-use entrant::{Entrant, Peer, has_twins};
+use column::{Column, Peer, is_for_peers};
 
 #[derive(Debug, Args)]
 pub(crate) struct PeersArgs {
@@ -37,7 +37,7 @@ pub(crate) struct PeersArgs {
     /// A policy for gmp, such as `go,steal=one`; repeat it for more columns
     #[arg(long, default_value = "default")]
     policy: Vec<Choice>,
-    /// The rivals, a column each
+    /// The other runtimes, a column each
     #[arg(long, value_delimiter = ',', default_value = "go,tokio,may,crossbeam")]
     #[arg(value_parser = Named::<Peer>::new())]
     peer: Vec<Peer>,
@@ -71,27 +71,27 @@ pub(crate) fn compare(args: &PeersArgs) -> Result<String> {
     let chosen = match args.workload.is_empty() {
         true => workloads::ALL
             .iter()
-            .filter(|workload| has_twins(workload))
+            .filter(|workload| is_for_peers(workload))
             .collect(),
         false => args.workload.clone(),
     };
-    let entrants = entrants(args, &chosen)?;
-    let new_row = |&workload| Row::new(workload, args.shrink as u64, entrants.len());
+    let columns = columns(args, &chosen)?;
+    let new_row = |&workload| Row::new(workload, args.shrink as u64, columns.len());
     let mut rows = Vec::from_iter(chosen.iter().map(new_row));
 
     let progress = progress_bar(args.rounds.saturating_mul(rows.len()));
     for row in &mut rows {
         let (workload, size) = (row.workload, row.size);
         for round in 0..args.rounds {
-            row.play_round(round, |entrant| {
-                progress.set_message(format!("{} on {}", workload.name, entrants[entrant].name));
-                run(&entrants[entrant], workload, size, procs, limits)
+            row.run_round(round, |column| {
+                progress.set_message(format!("{} on {}", workload.name, columns[column].name));
+                run(&columns[column], workload, size, procs, limits)
             });
             progress.inc(1);
         }
     }
     progress.finish_and_clear();
-    Ok(report(args, procs, &entrants, &rows))
+    Ok(report(args, procs, &columns, &rows))
 }
 
 fn limits(args: &PeersArgs) -> Result<Limits> {
@@ -107,7 +107,7 @@ fn limits(args: &PeersArgs) -> Result<Limits> {
     })
 }
 
-fn entrants(args: &PeersArgs, chosen: &[&Workload]) -> Result<Vec<Entrant>> {
+fn columns(args: &PeersArgs, chosen: &[&Workload]) -> Result<Vec<Column>> {
     let this_program = std::env::current_exe().context("cannot find this program")?;
     let build_dir = match &args.build_dir {
         Some(directory) => std::path::absolute(directory)?,
@@ -119,10 +119,10 @@ fn entrants(args: &PeersArgs, chosen: &[&Workload]) -> Result<Vec<Entrant>> {
     if modes.is_empty() {
         modes.push(None);
     }
-    let mut entrants = Vec::new();
+    let mut columns = Vec::new();
     for mode in modes {
         let gmp = |policy: &Choice| {
-            Entrant::gmp(
+            Column::gmp(
                 &this_program,
                 Setup {
                     mode,
@@ -131,16 +131,16 @@ fn entrants(args: &PeersArgs, chosen: &[&Workload]) -> Result<Vec<Entrant>> {
                 },
             )
         };
-        entrants.extend(args.policy.iter().map(gmp));
+        columns.extend(args.policy.iter().map(gmp));
     }
     let takes_part = |peer: &&Peer| chosen.iter().any(|workload| peer.lacks(workload).is_none());
-    entrants.extend(
+    columns.extend(
         args.peer
             .iter()
             .filter(takes_part)
             .map(|peer| peer.build(&sources, &build_dir)),
     );
-    Ok(entrants)
+    Ok(columns)
 }
 
 /// Beside the rest of the build, unless this program was installed elsewhere.
@@ -153,27 +153,27 @@ fn default_build_dir(this_program: &Path) -> Option<PathBuf> {
 }
 
 fn run(
-    entrant: &Entrant,
+    column: &Column,
     workload: &Workload,
     size: u64,
     procs: usize,
     limits: Limits,
 ) -> Result<Outcome, Failure> {
     if workload.metrics.contains(&Metric::RequestRate) {
-        return load::drive(&entrant.command(workload, size, 1)?, size, limits);
+        return load::drive(&column.command(workload, size, 1)?, size, limits);
     }
-    let outcome = Child::start(entrant.command(workload, size, procs)?, limits)?.outcome()?;
+    let outcome = Child::start(column.command(workload, size, procs)?, limits)?.outcome()?;
     workload
         .check(size, procs, &outcome)
         .map_err(|error| Failure::new("wrong", error))?;
     Ok(outcome)
 }
 
-fn report(args: &PeersArgs, procs: usize, entrants: &[Entrant], rows: &[Row]) -> String {
-    let names = Vec::from_iter(entrants.iter().map(|entrant| entrant.name.clone()));
-    let go = entrants
+fn report(args: &PeersArgs, procs: usize, columns: &[Column], rows: &[Row]) -> String {
+    let names = Vec::from_iter(columns.iter().map(|column| column.name.clone()));
+    let go = columns
         .iter()
-        .position(|entrant| entrant.peer == Some(Peer::Go));
+        .position(|column| column.peer == Some(Peer::Go));
     let scale = match args.shrink {
         1 => "full size".to_owned(),
         shrink => format!("scaled down to 1/{shrink} of full size"),
@@ -184,11 +184,11 @@ fn report(args: &PeersArgs, procs: usize, entrants: &[Entrant], rows: &[Row]) ->
             counted(procs, "P"),
             counted(args.rounds, "interleaved round"),
         ),
-        scores::render(&names, go, rows),
+        table::render(&names, go, rows),
         "Less is better, except for req/s.".to_owned(),
     ];
     lines.extend(go.map(|_| "Ratios are to Go.".to_owned()));
-    for peer in entrants.iter().filter_map(|entrant| entrant.peer) {
+    for peer in columns.iter().filter_map(|column| column.peer) {
         let caveats = rows.iter().filter_map(|row| {
             let caveat = peer.caveat(row.workload)?;
             Some(format!(

@@ -17,7 +17,7 @@ const SHARED: [(&str, &str); 3] = [
 
 /// `cargo package` leaves out any folder that holds a `Cargo.toml`, so the
 /// peers' manifests are stored with this extension added.
-const DISGUISE: &str = "in";
+const ADDED_EXTENSION: &str = "in";
 
 pub(super) fn unpack(into: &Path) -> Result<()> {
     let share = |(path, text): (_, &str)| update(&into.join(path), text.as_bytes());
@@ -30,7 +30,7 @@ fn unpack_folder(folder: &Dir, root: &Path) -> Result<()> {
     fs::create_dir_all(root.join(folder.path()))?;
     for file in folder.files() {
         let mut path = root.join(file.path());
-        if path.extension() == Some(DISGUISE.as_ref()) {
+        if path.extension() == Some(ADDED_EXTENSION.as_ref()) {
             path.set_extension("");
         }
         update(&path, file.contents())?;

@@ -20,7 +20,7 @@ use crate::{RuntimeArgs, setup};
 const LIVE_RUNS: usize = 5;
 /// A simulation starts with every P idle.
 const UNTIL_ALL_SLEEP: Duration = Duration::from_millis(5);
-/// Far above any real cost. Beyond it, a run would be mostly spinners' naps.
+/// Far above any real cost. Beyond it, a run would be mostly spinners' pauses.
 const MAX_COST: Duration = Duration::from_millis(1);
 
 #[derive(Debug, Args)]
@@ -40,7 +40,7 @@ pub(crate) struct SimArgs {
     /// Changes the cost model, in nanoseconds, as in `wake-latency=50000`
     #[arg(long, value_name = "NAME=NS", value_delimiter = ',')]
     cost: Vec<String>,
-    /// Also plays each workload on real Ps, and shows their counts
+    /// Also runs each workload on real Ps, and shows their counts
     #[arg(long)]
     live: bool,
     /// Prints JSON in place of the tables
@@ -84,7 +84,7 @@ fn live_counts(spec: &Spec, procs: usize, scenario: &Scenario) -> Result<Counts>
     let setup = RuntimeArgs { mode, procs }.with(spec);
     let run = |_| {
         let runtime = setup.build()?;
-        // The first play makes the threads and stacks, which the model has for free.
+        // The first run makes the threads and stacks, which the model has for free.
         scenario.replay(&runtime)?;
         thread::sleep(UNTIL_ALL_SLEEP);
         let before = runtime.counters();
@@ -118,14 +118,13 @@ fn costs(changes: &[String]) -> Result<Costs> {
     for change in changes.iter().filter(|change| !change.trim().is_empty()) {
         let (name, nanos) = change.split_once('=').unwrap_or((change, ""));
         let field = name.trim().to_lowercase().replace('-', "_");
-        let (_, cost) = (costs.iter_mut().find(|(known, _)| *known == field))
-            .with_context(|| format!("no cost is named {name:?}; there are {names}"))?;
+        let found = costs.iter_mut().find(|(known, _)| *known == field);
+        let (_, cost) =
+            found.with_context(|| format!("no cost is named {name:?}; there are {names}"))?;
         let digits = nanos.to_lowercase();
         let time = digits.trim().trim_end_matches("ns").trim().parse().ok();
-        *cost = (time
-            .map(Duration::from_nanos)
-            .filter(|time| *time <= MAX_COST))
-        .with_context(|| {
+        let time = time.map(Duration::from_nanos);
+        *cost = time.filter(|time| *time <= MAX_COST).with_context(|| {
             let most = MAX_COST.as_nanos();
             format!("{name:?} cannot be {nanos:?}; it takes 0 to {most} nanoseconds")
         })?;

@@ -115,19 +115,20 @@ fn urgent(procs: u64) -> Scenario {
     Scenario::of(urgent.repeat(1, spawn_each(16 * procs, steps(10, 50))))
 }
 
-/// In each gang, the second of two wake-ups pushes the first out of the run-next
-/// slot and into the P's queue. The visitors are urgent so that their waits show.
+/// Groups of three tasks keep the Ps' own queues from emptying: one task wakes the other two, and
+/// the second wake-up pushes the first out of runnext and into the queue. The tasks from outside
+/// have a priority only so that the report counts their waits apart.
 fn starved_global(procs: u64) -> Scenario {
     let rounds = |body| Script::new().repeat(100, body);
-    let gang = |main: Script, gang: u32| {
-        let (a, b, back) = (3 * gang, 3 * gang + 1, 3 * gang + 2);
-        (main.spawn(rounds(work(20).wait(a).signal(back))))
+    let add_group = |main: Script, group: u32| {
+        let (a, b, back) = (3 * group, 3 * group + 1, 3 * group + 2);
+        main.spawn(rounds(work(20).wait(a).signal(back)))
             .spawn(rounds(work(20).wait(b)))
             .spawn(rounds(work(20).signal(a).signal(b).wait(back)))
     };
-    let gangs = (0..2 * procs as u32).fold(Script::new(), gang);
-    (1..=20).fold(Scenario::of(gangs), |scenario, visitor| {
-        scenario.spawn_at(us(500 * visitor), Script::new().priority(1))
+    let groups = (0..2 * procs as u32).fold(Script::new(), add_group);
+    (1..=20).fold(Scenario::of(groups), |scenario, number| {
+        scenario.spawn_at(us(500 * number), Script::new().priority(1))
     })
 }
 
@@ -135,7 +136,7 @@ fn deadlines(procs: u64) -> Scenario {
     let mut random = fastrand::Rng::with_seed(1);
     (0..10).fold(Scenario::default(), |scenario, period| {
         let mut request = || work(50).deadline(us(random.u64(250..1_250)));
-        let clump = (0..15 * procs).fold(Script::new(), |clump, _| clump.spawn(request()));
-        scenario.spawn_at(us(1_000 * period), clump)
+        let batch = (0..15 * procs).fold(Script::new(), |batch, _| batch.spawn(request()));
+        scenario.spawn_at(us(1_000 * period), batch)
     })
 }

@@ -70,7 +70,10 @@ impl Simulated {
             format_version: FORMAT_VERSION,
             procs,
             seed,
-            costs_ns: (costs.iter().map(|(name, cost)| (name, cost.as_nanos()))).collect(),
+            costs_ns: costs
+                .iter()
+                .map(|(name, cost)| (name, cost.as_nanos()))
+                .collect(),
             rows,
         }
     }
@@ -144,7 +147,8 @@ impl Row {
             micros(self.waits_ns.p50),
             micros(self.waits_ns.p99),
             micros(self.waits_ns.max),
-            (self.urgent_waits_ns.map(|waits| micros(waits.max))).unwrap_or_default(),
+            self.urgent_waits_ns
+                .map_or_else(String::new, |waits| micros(waits.max)),
             micros(self.elapsed_ns),
             micros(self.searching_ns),
             HumanCount(self.missed_deadlines).to_string(),

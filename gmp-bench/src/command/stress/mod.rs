@@ -1,13 +1,15 @@
 //! `stress`: a seeded random mix of all that gmp does, with every result checked.
 //!
-//! A run is a series of *episodes*, each with its own seed and runtime, in which
-//! a few *scenes* play at once. They run in a child process, so that even after
-//! a crash there is somebody left to name the seed.
+//! A run is a series of iterations, each with its own seed and runtime. An iteration runs a few
+//! *scenes* at once: small programs that each use one part of gmp, and that `--scene` names.
+//!
+//! The iterations run in a child process, which prints a line as each begins. So after a crash or a
+//! hang the parent can still name the seed.
 
-mod episode;
-mod ledger;
+mod context;
+mod iteration;
 mod scenes;
-mod stage;
+mod tracking;
 mod watchdog;
 
 use std::io::{BufRead, BufReader};
@@ -21,27 +23,27 @@ use clap::Args;
 use gmp_bench::footprint;
 use indicatif::HumanCount;
 
-use self::episode::Episode;
+use self::iteration::Iteration;
 use self::scenes::Scene;
 use self::watchdog::Watchdog;
 use crate::choice::Choice;
 use crate::output::{self, Reader};
 use crate::setup::{self, ModeName, Named};
 
-/// An episode needs a few megabytes, so only a leak or a runaway gets here.
+/// An iteration needs a few megabytes, so only a leak or a runaway gets here.
 const MEMORY_LIMIT: u64 = 2 << 30;
 /// The seconds beyond `--patience` after which a child's watchdog counts as stuck too.
-const LAST_RESORT: usize = 60;
+const WATCHDOG_GRACE: usize = 60;
 
 #[derive(Debug, Args)]
 pub(crate) struct StressArgs {
-    /// The seed of the first episode; the next ones count up from it [default: random]
+    /// The seed of the first iteration; the next ones count up from it [default: random]
     #[arg(long, value_parser = seed)]
     seed: Option<u64>,
-    /// How long to go on starting episodes
+    /// How long to go on starting iterations
     #[arg(long, default_value = "10", value_parser = setup::positive)]
     seconds: usize,
-    /// Plays the first episode again and again, to bring back a failure
+    /// Runs the first iteration again and again, to bring back a failure
     #[arg(long)]
     repeat: bool,
     /// Only this mode [default: each in turn]
@@ -56,39 +58,39 @@ pub(crate) struct StressArgs {
     /// The seconds without progress that count as a hang
     #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = setup::positive)]
     patience: usize,
-    /// Plays in this process, as for a debugger, and prints each episode as it begins
+    /// Runs in this process, as for a debugger, and prints each iteration as it begins
     #[arg(long)]
     in_process: bool,
 }
 
 pub(crate) fn stress(args: &StressArgs) -> Result<String> {
     match args.in_process {
-        true => play(args),
+        true => run_iterations(args),
         false => supervise(args),
     }
 }
 
-fn play(args: &StressArgs) -> Result<String> {
+fn run_iterations(args: &StressArgs) -> Result<String> {
     let first = args.seed.unwrap_or_else(|| fastrand::u32(..).into());
     let modes = args
         .mode
-        .map_or_else(episode::modes, |mode| Ok(vec![mode]))?;
+        .map_or_else(iteration::modes, |mode| Ok(vec![mode]))?;
     let watchdog = Watchdog::start(args.patience);
-    let (start, mut played) = (Instant::now(), 0);
+    let (start, mut done) = (Instant::now(), 0);
     while start.elapsed().as_secs() < args.seconds as u64 {
-        let seed = first.wrapping_add(if args.repeat { 0 } else { played });
-        let episode = Episode::draw(seed, &modes, args)?;
-        if output::print_progress(&episode)? == Reader::Gone {
+        let seed = first.wrapping_add(if args.repeat { 0 } else { done });
+        let iteration = Iteration::from_seed(seed, &modes, args)?;
+        if output::print_progress(&iteration)? == Reader::Gone {
             break;
         }
-        episode.play(&watchdog)?;
-        played += 1;
+        iteration.run(&watchdog)?;
+        done += 1;
     }
-    let [goroutines, messages, values] = ledger::totals().map(HumanCount);
+    let [goroutines, messages, values] = tracking::totals().map(HumanCount);
     Ok(format!(
-        "passed {} episodes from seed {first}, {}: {goroutines} goroutines, {messages} messages, \
+        "passed {} iterations from seed {first}, {}: {goroutines} goroutines, {messages} messages, \
          {values} other values",
-        HumanCount(played),
+        HumanCount(done),
         match cfg!(feature = "jitter") {
             true => "with delays at the racy points",
             false => "with no delays (build with `--features jitter` for those)",
@@ -110,17 +112,18 @@ fn supervise(args: &StressArgs) -> Result<String> {
     }
     let status = child.wait()?;
     let cause = match watched {
+        // The last line is the summary if the child passed, and else the iteration that failed.
         Ok(()) if status.success() => return Ok(last_line),
         Ok(()) => status.to_string(),
         Err(cause) => cause.to_string(),
     };
-    match Episode::seed_in(&last_line) {
+    match Iteration::seed_in(&last_line) {
         Some(seed) => bail!(
             "failed ({cause}) in {last_line}\n\
-             A seed fixes the mix but not the timing. To play it until it fails again, \
+             A seed fixes the mix but not the timing. To run it until it fails again, \
              run the same command with `--seed {seed} --repeat`."
         ),
-        None => bail!("failed ({cause}) outside any episode"),
+        None => bail!("failed ({cause}) outside any iteration"),
     }
 }
 
@@ -128,7 +131,11 @@ fn supervise(args: &StressArgs) -> Result<String> {
 fn watch(child: &mut Child, patience: usize, last_line: &mut String) -> Result<()> {
     let output = BufReader::new(child.stdout.take().expect("it was piped"));
     let (sender, lines) = mpsc::channel();
-    thread::spawn(move || (output.lines().map_while(Result::ok)).try_for_each(|l| sender.send(l)));
+    // A read from a pipe has no timeout, so another thread reads, and this one checks the limits.
+    thread::spawn(move || {
+        let mut lines = output.lines().map_while(Result::ok);
+        lines.try_for_each(|line| sender.send(line))
+    });
     let mut silent_seconds = 0;
     loop {
         match lines.recv_timeout(Duration::from_secs(1)) {
@@ -137,8 +144,8 @@ fn watch(child: &mut Child, patience: usize, last_line: &mut String) -> Result<(
             Err(RecvTimeoutError::Disconnected) => return Ok(()),
         }
         ensure!(
-            silent_seconds < patience.saturating_add(LAST_RESORT),
-            "killed after {silent_seconds} s in one episode"
+            silent_seconds < patience.saturating_add(WATCHDOG_GRACE),
+            "killed after {silent_seconds} s in one iteration"
         );
         // A child that has just ended has no footprint to read.
         let bytes = footprint(&child.id().to_string()).unwrap_or(0);

@@ -6,10 +6,10 @@ use std::{panic, process, thread};
 
 use gmp_bench::text::print_to_stderr;
 
-use super::ledger;
+use super::tracking;
 
-/// It counts looks, not time, so that a process which was stopped has not hung.
-const LOOKS_PER_SECOND: usize = 10;
+/// The watchdog counts its checks and not the time, so that a SIGSTOP does not look like a hang.
+const CHECKS_PER_SECOND: usize = 10;
 
 pub(super) struct Watchdog(Arc<Mutex<Watched>>);
 
@@ -21,8 +21,8 @@ struct Watched {
 
 impl Watchdog {
     pub(super) fn start(patience: usize) -> Self {
-        // The scenes' own panics pass the hook by. Any other is a failure, even
-        // where a `join` or a shutdown would swallow it.
+        // The scenes panic on purpose with `resume_unwind`, which skips the hook. Any other panic
+        // is a failure, even where a `join` or a shutdown would swallow it.
         let report = panic::take_hook();
         panic::set_hook(Box::new(move |panic| {
             report(panic);
@@ -42,18 +42,18 @@ impl Watchdog {
         self.0.lock().unwrap().seed = seed;
     }
 
-    /// Says what the episode waits for from now on.
+    /// Says what the iteration waits for from now on.
     pub(super) fn awaiting(&self, what: &'static str) {
         self.0.lock().unwrap().awaited = what;
     }
 }
 
 fn await_hang(patience: usize) {
-    let (mut seen, mut looks) = (ledger::progress(), 0);
-    while looks / LOOKS_PER_SECOND < patience {
-        thread::sleep(Duration::from_secs(1) / LOOKS_PER_SECOND as u32);
-        let now = ledger::progress();
-        looks = if now == seen { looks + 1 } else { 0 };
+    let (mut seen, mut idle_checks) = (tracking::progress(), 0);
+    while idle_checks / CHECKS_PER_SECOND < patience {
+        thread::sleep(Duration::from_secs(1) / CHECKS_PER_SECOND as u32);
+        let now = tracking::progress();
+        idle_checks = if now == seen { idle_checks + 1 } else { 0 };
         seen = now;
     }
 }
@@ -65,8 +65,8 @@ impl Watched {
              {} goroutines or messages have yet to run or arrive, and {} values to be dropped",
             self.seed,
             self.awaited,
-            ledger::unspent(),
-            ledger::undropped(),
+            tracking::unconsumed(),
+            tracking::undropped(),
         ));
         print_to_stderr(gmp::dump());
     }

@@ -15,16 +15,16 @@ mod timers;
 
 use anyhow::{Context, Result};
 
-use super::stage::Stage;
+use super::context::SceneContext;
 
 #[derive(Debug)]
 pub(super) struct Scene {
     pub(super) name: &'static str,
-    pub(super) play: fn(&mut Stage),
+    pub(super) run: fn(&mut SceneContext),
 }
 
-const fn scene(name: &'static str, play: fn(&mut Stage)) -> Scene {
-    Scene { name, play }
+const fn scene(name: &'static str, run: fn(&mut SceneContext)) -> Scene {
+    Scene { name, run }
 }
 
 pub(super) static ALL: &[Scene] = &[

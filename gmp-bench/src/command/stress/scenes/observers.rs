@@ -4,16 +4,16 @@ use std::collections::HashSet;
 
 use gmp::diag::Inspector;
 
-use crate::stress::stage::{OrShutdown, Stage};
+use crate::stress::context::{OrShutdown, SceneContext};
 
 /// A dump reads the stacks of parked goroutines, whose wake-ups must survive that.
-pub(super) fn dump(stage: &mut Stage) {
-    let sleepers = stage.spawn(super::timers::sleep);
+pub(super) fn dump(cx: &mut SceneContext) {
+    let sleepers = cx.spawn(super::timers::sleep);
     let inspector = Inspector::current().unwrap();
-    let _recorder = stage.one_in(2).then(|| inspector.record(64));
-    inspector.measure_latency(stage.one_in(2));
-    for _ in 0..stage.number(1..6) {
-        gmp::sleep(stage.moment());
+    let _recorder = cx.one_in(2).then(|| inspector.record(64));
+    inspector.measure_latency(cx.one_in(2));
+    for _ in 0..cx.number(1..6) {
+        gmp::sleep(cx.short_time());
         let dump = inspector.dump().unwrap();
         let members = dump.groups.iter().flat_map(|group| &group.members);
         let ids = HashSet::<_>::from_iter(members.map(|member| member.id));

@@ -7,18 +7,18 @@ use gmp::chan::{after, bounded, tick};
 use gmp::context::Context;
 use gmp::time::{Timer, spawn_after};
 
-use crate::stress::ledger::{Kind, Token};
-use crate::stress::stage::{Guest, OrShutdown, Stage};
+use crate::stress::context::{AnyJoinHandle, OrShutdown, SceneContext};
+use crate::stress::tracking::{Kind, Tracked};
 
-/// Longer than any episode.
+/// Longer than any iteration.
 const HOUR: Duration = Duration::from_secs(3600);
 
 /// No timer is lost or early, among many that no longer matter.
-pub(super) fn sleep(stage: &mut Stage) {
-    let sleepers = stage.crowd(1..6, |stage| {
-        for _ in 0..stage.number(1..20) {
-            let (start, length) = (Instant::now(), stage.moment());
-            match stage.number(0..4) {
+pub(super) fn sleep(cx: &mut SceneContext) {
+    let sleepers = cx.spawn_copies(1..6, |cx| {
+        for _ in 0..cx.number(1..20) {
+            let (start, length) = (Instant::now(), cx.short_time());
+            match cx.number(0..4) {
                 0 => _ = tick(length).recv(),
                 1 => gmp::select! {
                     recv(after(length)) -> _ => {}
@@ -31,37 +31,33 @@ pub(super) fn sleep(stage: &mut Stage) {
             // A wait that ends before its time leaves a dead timer behind.
             let (sender, receiver) = bounded(1);
             if gmp::in_goroutine() {
-                stage.spawn(move |_| sender.send(Token::new(Kind::Message)).or_shutdown());
-                let timeout = if stage.one_in(2) {
-                    stage.moment()
-                } else {
-                    HOUR
-                };
+                cx.spawn(move |_| sender.send(Tracked::new(Kind::Message)).or_shutdown());
+                let timeout = if cx.one_in(2) { cx.short_time() } else { HOUR };
                 let received = receiver.recv_timeout(timeout).or_else(|_| receiver.recv());
-                received.or_shutdown().spend();
+                received.or_shutdown().consume();
             }
         }
     });
-    sleepers.into_iter().for_each(Guest::join);
+    sleepers.into_iter().for_each(AnyJoinHandle::join);
 }
 
 /// After a stop or a reset, no message from before arrives.
-pub(super) fn timer(stage: &mut Stage) {
-    let timer = Arc::new(Timer::new(stage.moment()));
-    for _ in 0..stage.number(1..20) {
-        timer.reset(stage.moment());
-        gmp::sleep(stage.moment());
-        match stage.one_in(2) {
+pub(super) fn timer(cx: &mut SceneContext) {
+    let timer = Arc::new(Timer::new(cx.short_time()));
+    for _ in 0..cx.number(1..20) {
+        timer.reset(cx.short_time());
+        gmp::sleep(cx.short_time());
+        match cx.one_in(2) {
             true => assert!(timer.stop(), "nobody had received it"),
             false => assert!(timer.reset(HOUR), "nobody had received it"),
         }
-        let stale = timer.receiver().recv_timeout(stage.moment());
+        let stale = timer.receiver().recv_timeout(cx.short_time());
         assert!(stale.is_err(), "a stale timer fired");
 
         // The reset must reach a receiver that may be waiting already.
-        let (theirs, due) = (Arc::clone(&timer), Instant::now() + stage.moment());
-        let receiver = stage.spawn(move |_| theirs.receiver().recv().unwrap());
-        stage.dawdle();
+        let (theirs, due) = (Arc::clone(&timer), Instant::now() + cx.short_time());
+        let receiver = cx.spawn(move |_| theirs.receiver().recv().unwrap());
+        cx.maybe_pause();
         timer.reset_at(due);
         assert_eq!(receiver.join().or_shutdown(), due, "a stale timer fired");
         assert!(Instant::now() >= due, "it fired early");
@@ -69,20 +65,20 @@ pub(super) fn timer(stage: &mut Stage) {
 }
 
 /// A delayed function runs once, unless `stop` says that it will not.
-pub(super) fn delayed(stage: &mut Stage) {
-    for _ in 0..stage.number(1..15) {
+pub(super) fn delayed(cx: &mut SceneContext) {
+    for _ in 0..cx.number(1..15) {
         let (sender, ran) = bounded(1);
-        let token = Token::new(Kind::Value);
+        let tracked = Tracked::new(Kind::Value);
         let function = move || {
-            token.spend();
+            tracked.consume();
             _ = sender.send(());
         };
-        let delayed = spawn_after(stage.moment(), function);
-        gmp::sleep(stage.moment());
-        if stage.one_in(2) {
-            _ = delayed.try_reset(stage.moment());
+        let delayed = spawn_after(cx.short_time(), function);
+        gmp::sleep(cx.short_time());
+        if cx.one_in(2) {
+            _ = delayed.try_reset(cx.short_time());
         }
-        let stopped = stage.one_in(2) && delayed.stop();
+        let stopped = cx.one_in(2) && delayed.stop();
         drop(delayed);
         match stopped {
             true => assert!(ran.recv().is_err(), "a stopped function ran"),
@@ -92,29 +88,29 @@ pub(super) fn delayed(stage: &mut Stage) {
 }
 
 /// Cancelling a context ends every wait under it, even as its tree grows.
-pub(super) fn cancel(stage: &mut Stage) {
+pub(super) fn cancel(cx: &mut SceneContext) {
     let (root, canceller) = Context::background().with_cancel();
-    let waiters = stage.crowd(1..7, move |stage| {
+    let waiters = cx.spawn_copies(1..7, move |cx| {
         while root.check().is_ok() {
             let (child, _canceller) = root.with_cancel();
-            let timeout = if stage.one_in(2) {
-                stage.moment()
-            } else {
-                HOUR
-            };
+            let timeout = if cx.one_in(2) { cx.short_time() } else { HOUR };
             let context = child.with_timeout(timeout);
             let (sender, receiver) = bounded(0);
-            match stage.number(0..5) {
+            match cx.number(0..5) {
                 0 => _ = context.sleep(HOUR).unwrap_err(),
                 1 => _ = context.recv(&receiver).unwrap_err(),
-                2 => _ = context.send(&sender, Token::new(Kind::Value)).unwrap_err(),
+                2 => {
+                    _ = context
+                        .send(&sender, Tracked::new(Kind::Value))
+                        .unwrap_err()
+                }
                 3 => _ = context.done().recv(),
                 _ => _ = context.wait(),
             }
             assert!(context.check().is_err(), "a wait ended before its context");
         }
     });
-    (0..8).for_each(|_| stage.dawdle());
+    (0..8).for_each(|_| cx.maybe_pause());
     canceller.cancel();
-    waiters.into_iter().for_each(Guest::join);
+    waiters.into_iter().for_each(AnyJoinHandle::join);
 }

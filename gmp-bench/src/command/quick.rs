@@ -1,4 +1,4 @@
-//! The short race between two policies, all in this process.
+//! What `gmp-bench` does with no subcommand: a quick comparison of two policies, in this process.
 
 use std::time::{Duration, Instant};
 
@@ -9,15 +9,15 @@ use gmp_bench::text::{counted, progress_bar};
 use gmp_bench::workloads::RACE;
 
 use crate::RuntimeArgs;
-use crate::scores::{self, Failure, Row};
 use crate::setup;
+use crate::table::{self, Failure, Row};
 
 const POLICIES: [&str; 2] = ["go", "global-fifo"];
 const ROUNDS: usize = 5;
-/// A slow machine plays fewer rounds, to end in about this time.
+/// A slow machine runs fewer rounds, to end in about this time.
 const BUDGET: Duration = Duration::from_secs(20);
 
-pub(crate) fn race(args: RuntimeArgs) -> Result<String> {
+pub(crate) fn compare(args: RuntimeArgs) -> Result<String> {
     let specs: [Spec; 2] = [POLICIES[0].parse()?, POLICIES[1].parse()?];
     let (setting, shrink) = {
         let runtime = args.with(&specs[0]).build()?;
@@ -36,7 +36,7 @@ pub(crate) fn race(args: RuntimeArgs) -> Result<String> {
         for row in &mut rows {
             let (workload, size) = (row.workload, row.size);
             progress.set_message(workload.name);
-            row.play_round(rounds, |policy| {
+            row.run_round(rounds, |policy| {
                 let runtime = args.with(&specs[policy]).build().map_err(Into::into);
                 let outcome = runtime.and_then(|runtime| workload.run(&runtime, size));
                 outcome
@@ -52,7 +52,7 @@ pub(crate) fn race(args: RuntimeArgs) -> Result<String> {
     }
     progress.finish_and_clear();
 
-    let table = scores::render(&POLICIES.map(|policy| policy.to_string()), Some(0), &rows);
+    let table = table::render(&POLICIES.map(|policy| policy.to_string()), Some(0), &rows);
     ensure!(
         !rows.iter().any(Row::has_failure),
         "a workload failed\n{table}"

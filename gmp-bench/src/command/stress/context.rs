@@ -1,4 +1,4 @@
-//! What a scene has at hand: dice, ways to spawn, and ways to waste time.
+//! What a scene works with: random numbers, ways to spawn, and ways to vary its timing.
 
 use std::fmt::Debug;
 use std::ops::Range;
@@ -11,31 +11,31 @@ use fastrand::Rng;
 use gmp::chan::{Receiver, bounded};
 use gmp::{GoroutineBuilder, JoinHandle, Mode, Runtime};
 
-use super::ledger::{self, Kind, Token};
+use super::tracking::{self, Kind, Tracked};
 
 /// Each goroutine has its own, so that a seed fixes its choices whatever the others do.
 #[derive(Clone)]
-pub(super) struct Stage {
-    pub(super) dice: Rng,
+pub(super) struct SceneContext {
+    pub(super) rng: Rng,
     pub(super) runtime: Weak<Runtime>,
     /// A second runtime, which outlives the first.
-    pub(super) neighbour: Weak<Runtime>,
+    pub(super) second_runtime: Weak<Runtime>,
     pub(super) mode: Mode,
     pub(super) has_monitor: bool,
     /// No resize goes below this.
     pub(super) fewest_procs: usize,
 }
 
-impl Stage {
+impl SceneContext {
     pub(super) fn fork(&mut self) -> Self {
         Self {
-            dice: self.dice.fork(),
+            rng: self.rng.fork(),
             ..self.clone()
         }
     }
 
     pub(super) fn number(&mut self, range: Range<usize>) -> usize {
-        self.dice.usize(range)
+        self.rng.usize(range)
     }
 
     pub(super) fn one_in(&mut self, chances: usize) -> bool {
@@ -43,32 +43,33 @@ impl Stage {
     }
 
     /// Up to half a millisecond, and mostly far less, so that it races with other steps.
-    pub(super) fn moment(&mut self) -> Duration {
-        let most = 1 << self.dice.u32(9..20);
-        Duration::from_nanos(self.dice.u64(..most))
+    pub(super) fn short_time(&mut self) -> Duration {
+        let most = 1 << self.rng.u32(9..20);
+        Duration::from_nanos(self.rng.u64(..most))
     }
 
-    /// Does nothing, or one of the things that can move a goroutine.
-    pub(super) fn dawdle(&mut self) {
+    /// Mostly does nothing. Else it does one of the things that can move a goroutine to another
+    /// thread, or let another one run.
+    pub(super) fn maybe_pause(&mut self) {
         match self.number(0..16) {
             0 | 1 => gmp::yield_now(),
-            2 => gmp::sleep(self.moment()),
-            3 => spin(self.moment() / 4),
+            2 => gmp::sleep(self.short_time()),
+            3 => spin(self.short_time() / 4),
             4 => gmp::syscall(thread::yield_now),
             5 => gmp::checkpoint(),
             _ => {}
         }
     }
 
-    /// Wraps `work` so that the ledger sees it run.
-    pub(super) fn counted<T, F: FnOnce(&mut Self) -> T>(
+    /// Wraps `work` so that it is checked to run exactly once.
+    pub(super) fn track_run<T, F: FnOnce(&mut Self) -> T>(
         &mut self,
         work: F,
     ) -> impl FnOnce() -> T + use<T, F> {
-        let (mut stage, token) = (self.fork(), Token::new(Kind::Goroutine));
+        let (mut cx, tracked) = (self.fork(), Tracked::new(Kind::Goroutine));
         move || {
-            token.spend();
-            work(&mut stage)
+            tracked.consume();
+            work(&mut cx)
         }
     }
 
@@ -78,10 +79,10 @@ impl Stage {
         &mut self,
         work: impl FnOnce(&mut Self) -> T + Send + 'static,
     ) -> JoinHandle<T> {
-        let (work, builder) = (self.counted(work), GoroutineBuilder::new());
+        let (work, builder) = (self.track_run(work), GoroutineBuilder::new());
         let builder = match self.number(0..64) {
-            0..4 => builder.priority(self.dice.i32(-2..=2)),
-            4..8 => builder.deadline(Instant::now() + self.moment()),
+            0..4 => builder.priority(self.rng.i32(-2..=2)),
+            4..8 => builder.deadline(Instant::now() + self.short_time()),
             8 => builder.stack_size(512 << 10),
             9 => builder.own_thread(),
             _ => return gmp::spawn(work),
@@ -95,44 +96,44 @@ impl Stage {
     pub(super) fn spawn_anywhere<T: Send + 'static>(
         &mut self,
         work: impl FnOnce(&mut Self) -> T + Send + 'static,
-    ) -> Guest<T> {
+    ) -> AnyJoinHandle<T> {
         let (sender, result) = bounded(1);
-        let work = move |stage: &mut Self| drop(sender.send(work(stage)));
-        match (self.number(0..6), self.neighbour.upgrade()) {
-            (0, _) => drop(thread::spawn(self.counted(work))),
-            (1, Some(neighbour)) => drop(neighbour.spawn(self.counted(work))),
+        let work = move |cx: &mut Self| drop(sender.send(work(cx)));
+        match (self.number(0..6), self.second_runtime.upgrade()) {
+            (0, _) => drop(thread::spawn(self.track_run(work))),
+            (1, Some(second_runtime)) => drop(second_runtime.spawn(self.track_run(work))),
             _ => drop(self.spawn(work)),
         }
-        Guest(result)
+        AnyJoinHandle(result)
     }
 
     /// Starts copies of `work` anywhere, and drops the original.
     #[track_caller]
-    pub(super) fn crowd<T: Send + 'static>(
+    pub(super) fn spawn_copies<T: Send + 'static>(
         &mut self,
         count: Range<usize>,
         work: impl FnOnce(&mut Self) -> T + Clone + Send + 'static,
-    ) -> Vec<Guest<T>> {
-        let mut guests = Vec::new();
+    ) -> Vec<AnyJoinHandle<T>> {
+        let mut handles = Vec::new();
         for _ in 0..self.number(count) {
-            guests.push(self.spawn_anywhere(work.clone()));
+            handles.push(self.spawn_anywhere(work.clone()));
         }
-        guests
+        handles
     }
 }
 
-/// The result of [`Stage::spawn_anywhere`].
-pub(super) struct Guest<T>(Receiver<T>);
+/// Joins what [`SceneContext::spawn_anywhere`] started, be it a goroutine or a thread.
+pub(super) struct AnyJoinHandle<T>(Receiver<T>);
 
-impl<T> Guest<T> {
+impl<T> AnyJoinHandle<T> {
     #[track_caller]
     pub(super) fn join(self) -> T {
         self.0.recv().or_shutdown()
     }
 }
 
-pub(super) fn sum(guests: Vec<Guest<usize>>) -> usize {
-    guests.into_iter().map(Guest::join).sum()
+pub(super) fn sum(handles: Vec<AnyJoinHandle<usize>>) -> usize {
+    handles.into_iter().map(AnyJoinHandle::join).sum()
 }
 
 /// Keeps the thread busy, with no call into the runtime.
@@ -150,7 +151,7 @@ pub(super) trait OrShutdown<T> {
 impl<T, E: Debug> OrShutdown<T> for Result<T, E> {
     #[track_caller]
     fn or_shutdown(self) -> T {
-        if self.is_err() && ledger::is_shutting_down() {
+        if self.is_err() && tracking::is_shutting_down() {
             resume_unwind(Box::new("cut short"));
         }
         self.unwrap()

@@ -8,13 +8,13 @@ use clap::ValueEnum;
 use gmp_bench::text::print_to_stderr;
 use gmp_bench::{Workload, workloads};
 
-use super::child::gist;
+use super::child::error_summary;
 use crate::choice::Choice;
-use crate::scores::Failure;
 use crate::setup::{Setup, name_of};
+use crate::table::Failure;
 
 /// False for the workloads that only compare policies.
-pub(super) fn has_twins(workload: &Workload) -> bool {
+pub(super) fn is_for_peers(workload: &Workload) -> bool {
     workloads::LAB.iter().all(|lab| lab.name != workload.name)
 }
 
@@ -35,10 +35,12 @@ impl Peer {
         }
     }
 
-    /// Why the peer has no twin of a workload, if it has none.
+    /// Why the peer does not have a workload, if it does not.
     pub(super) fn lacks(self, workload: &Workload) -> Option<&'static str> {
         match (self, workload.name) {
-            _ if !has_twins(workload) => Some("has no twin of a workload that is for policies"),
+            _ if !is_for_peers(workload) => {
+                Some("does not have the workloads that compare policies")
+            }
             (Self::Crossbeam, "mpmc") => None,
             (Self::Crossbeam, _) => Some("is a channel, not a runtime"),
             (Self::May, "block-announced" | "syscall") => Some("cannot announce a call"),
@@ -46,7 +48,7 @@ impl Peer {
         }
     }
 
-    /// How the peer's twin of a workload differs from ours, if it does.
+    /// How the peer's version of a workload differs from ours, if it does.
     pub(super) fn caveat(self, workload: &Workload) -> Option<&'static str> {
         Some(match (self, workload.name) {
             (Self::Tokio, "pingpong") => "capacity 1, as it has no rendezvous channel",
@@ -60,7 +62,7 @@ impl Peer {
     }
 
     /// Builds the peer under `directory`. Its own tool skips what is up to date.
-    pub(super) fn build(self, sources: &Path, directory: &Path) -> Entrant {
+    pub(super) fn build(self, sources: &Path, directory: &Path) -> Column {
         print_to_stderr(format!("building the {} peer", self.title()));
         let package = format!("peer-{}", name_of(&self));
         let mut build;
@@ -87,7 +89,7 @@ impl Peer {
                 .current_dir(sources);
         }
         let program = run_build(build).map(|()| program);
-        Entrant {
+        Column {
             name: self.title(),
             peer: Some(self),
             program,
@@ -102,7 +104,7 @@ fn run_build(mut build: Command) -> Result<(), Failure> {
         Ok(output) if output.status.success() => Ok(()),
         Ok(output) => Err(Failure::new(
             "no build",
-            gist(&String::from_utf8_lossy(&output.stderr)),
+            error_summary(&String::from_utf8_lossy(&output.stderr)),
         )),
         Err(error) if error.kind() == ErrorKind::NotFound => {
             Err(Failure::new("missing", format!("`{tool}` is not on PATH")))
@@ -116,14 +118,14 @@ fn run_build(mut build: Command) -> Result<(), Failure> {
 
 /// A peer, or gmp in one setup.
 #[derive(Debug)]
-pub(super) struct Entrant {
+pub(super) struct Column {
     pub(super) name: String,
     pub(super) peer: Option<Peer>,
     setup: Option<Setup>,
     program: Result<PathBuf, Failure>,
 }
 
-impl Entrant {
+impl Column {
     pub(super) fn gmp(this_program: &Path, setup: Setup) -> Self {
         // Only a runtime can tell which mode it gets here, and whether it gets one.
         let (mode, program) = match setup.build() {

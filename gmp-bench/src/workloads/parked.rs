@@ -17,40 +17,41 @@ use crate::{Metric, Outcome, Stopwatch, Workload, footprint};
 const SETTLE: Duration = Duration::from_millis(100);
 const IDLERS: u64 = 1_000;
 
-struct Crowd {
+struct ParkedTasks {
     tasks: Vec<JoinHandle<u64>>,
-    gate: Sender<()>,
+    /// Nothing is sent. Dropping it closes the channel on which the tasks wait.
+    sender: Sender<()>,
     released: Arc<AtomicBool>,
 }
 
-impl Crowd {
-    /// Spawns `count` tasks, and returns once all have reached the gate.
-    fn gather(count: u64) -> Self {
-        let (gate, at_gate) = bounded::<()>(0);
+impl ParkedTasks {
+    /// Spawns `count` tasks, and returns once all are about to park.
+    fn spawn_all(count: u64) -> Self {
+        let (sender, receiver) = bounded::<()>(0);
         let (arrived, all_arrived) = bounded(1);
         let released = Arc::new(AtomicBool::new(false));
         let shared = Arc::new((
             AtomicU64::new(count),
             arrived,
-            at_gate,
+            receiver,
             Arc::clone(&released),
         ));
         let tasks = spawn_each(count, |_| {
             let shared = Arc::clone(&shared);
             move || {
-                let (missing, arrived, at_gate, released) = &*shared;
+                let (missing, arrived, receiver, released) = &*shared;
                 if missing.fetch_sub(1, Relaxed) == 1 {
                     arrived
                         .send(())
                         .expect("the spawner waits for the last arrival");
                 }
-                u64::from(at_gate.recv().is_err() && released.load(Relaxed))
+                u64::from(receiver.recv().is_err() && released.load(Relaxed))
             }
         });
         all_arrived.recv().expect("the sender is still held here");
         Self {
             tasks,
-            gate,
+            sender,
             released,
         }
     }
@@ -58,7 +59,7 @@ impl Crowd {
     fn release(self) -> u64 {
         // Closing the channel publishes the flag.
         self.released.store(true, Relaxed);
-        drop(self.gate);
+        drop(self.sender);
         join_sum(self.tasks)
     }
 }
@@ -84,12 +85,12 @@ pub(super) const PARKED_MILLION: Workload = Workload {
 fn parked(tasks: u64) -> Result<Outcome> {
     let before = footprint("self")?;
     let stopwatch = Stopwatch::start();
-    let crowd = Crowd::gather(tasks);
+    let parked_tasks = ParkedTasks::spawn_all(tasks);
     let outcome = stopwatch.stop(0);
     gmp::sleep(SETTLE);
     let memory_bytes = footprint("self")?.saturating_sub(before);
     Ok(Outcome {
-        checksum: crowd.release(),
+        checksum: parked_tasks.release(),
         memory_bytes,
         ..outcome
     })
@@ -105,14 +106,14 @@ pub(super) const COLD_BURST: Workload = Workload {
 };
 
 fn cold_burst(tasks: u64) -> Outcome {
-    let mut crowd = None;
-    let gather = || {
-        crowd = Some(Crowd::gather(tasks));
+    let mut parked_tasks = None;
+    let spawn_all = || {
+        parked_tasks = Some(ParkedTasks::spawn_all(tasks));
         0
     };
-    let outcome = probed(|| (), gather);
+    let outcome = probed(|| (), spawn_all);
     Outcome {
-        checksum: crowd.map_or(0, Crowd::release),
+        checksum: parked_tasks.map_or(0, ParkedTasks::release),
         ..outcome
     }
 }
@@ -129,13 +130,13 @@ pub(super) const IDLE: Workload = Workload {
 };
 
 fn idle(millis: u64) -> Outcome {
-    let crowd = Crowd::gather(IDLERS);
+    let parked_tasks = ParkedTasks::spawn_all(IDLERS);
     gmp::sleep(SETTLE);
     let stopwatch = Stopwatch::start();
     gmp::sleep(Duration::from_millis(millis));
     let outcome = stopwatch.stop(0);
     Outcome {
-        checksum: crowd.release(),
+        checksum: parked_tasks.release(),
         ..outcome
     }
 }

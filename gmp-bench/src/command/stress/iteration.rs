@@ -11,19 +11,19 @@ use gmp::policy::Spec;
 use gmp::{Builder, GoroutineBuilder, Mode, Runtime};
 use gmp_bench::text::counted;
 
+use super::context::SceneContext;
 use super::scenes::{self, Scene};
-use super::stage::Stage;
 use super::watchdog::Watchdog;
-use super::{StressArgs, ledger};
+use super::{StressArgs, tracking};
 use crate::choice::Choice;
 use crate::setup::{ModeName, Setup, name_of};
 
-/// Several times what an episode needs, and still no burden to the system.
+/// Several times what an iteration needs, and still no burden to the system.
 const MAX_THREADS: usize = 2_000;
 
-pub(super) struct Episode {
+pub(super) struct Iteration {
     seed: u64,
-    dice: Rng,
+    rng: Rng,
     setup: Setup,
     mode: ModeName,
     procs: usize,
@@ -34,7 +34,7 @@ pub(super) struct Episode {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Monitor {
-    /// Nothing comes to the rescue of a lost wake-up.
+    /// A lost wake-up then hangs, where a monitor might make up for it.
     Absent,
     Standard,
     /// Retakes and suspends as often as it can.
@@ -58,27 +58,27 @@ pub(super) fn modes() -> Result<Vec<ModeName>> {
     Ok(modes)
 }
 
-impl Episode {
+impl Iteration {
     /// Consecutive seeds go through every pair of policy and mode.
-    pub(super) fn draw(seed: u64, modes: &[ModeName], args: &StressArgs) -> Result<Self> {
-        let mut dice = Rng::with_seed(seed);
+    pub(super) fn from_seed(seed: u64, modes: &[ModeName], args: &StressArgs) -> Result<Self> {
+        let mut rng = Rng::with_seed(seed);
         // The default is written by hand, and so is other code than any preset.
         let policies = Spec::presets().len() + 1;
         let turn = (seed % (policies * modes.len()) as u64) as usize;
         let mode = modes[turn / policies];
         let policy = match Spec::presets().get(turn % policies) {
-            Some(preset) => Choice::from(&vary(preset.spec(), &mut dice)?),
+            Some(preset) => Choice::from(&vary(preset.spec(), &mut rng)?),
             None => Choice::Default,
         };
-        let procs = pick(&mut dice, &[1, 1, 2, 2, 2, 3, 4, 8]);
+        let procs = pick(&mut rng, &[1, 1, 2, 2, 2, 3, 4, 8]);
         let monitors = [Monitor::Absent, Monitor::Standard, Monitor::Eager];
         let offered = match args.scene.is_empty() {
             true => Vec::from_iter(scenes::ALL),
             false => args.scene.clone(),
         };
-        // Often one or two: in a crowd, the next wake-up makes up for a lost one.
-        let count = pick(&mut dice, &[1, 1, 2, 2, 3, 5, 8]);
-        let cut_after = Duration::from_micros(dice.u64(..1 << 13) >> dice.u32(..4));
+        // Often one or two: among many scenes, the next wake-up would hide a lost one.
+        let count = pick(&mut rng, &[1, 1, 2, 2, 3, 5, 8]);
+        let cut_after = Duration::from_micros(rng.u64(..1 << 13) >> rng.u32(..4));
         Ok(Self {
             seed,
             setup: Setup {
@@ -88,13 +88,13 @@ impl Episode {
             },
             mode,
             procs,
-            monitor: pick(&mut dice, &monitors),
-            scenes: Vec::from_iter((0..count).map(|_| pick(&mut dice, &offered))),
+            monitor: pick(&mut rng, &monitors),
+            scenes: Vec::from_iter((0..count).map(|_| pick(&mut rng, &offered))),
             ending: Ending {
-                after: (dice.u8(..4) == 0).then_some(cut_after),
-                from_within: dice.u8(..4) == 0,
+                after: (rng.u8(..4) == 0).then_some(cut_after),
+                from_within: rng.u8(..4) == 0,
             },
-            dice,
+            rng,
         })
     }
 
@@ -103,39 +103,45 @@ impl Episode {
         Some(line.strip_prefix("seed ")?.split_once(':')?.0)
     }
 
-    pub(super) fn play(mut self, watchdog: &Watchdog) -> Result<()> {
-        ledger::open();
+    pub(super) fn run(mut self, watchdog: &Watchdog) -> Result<()> {
+        tracking::begin_iteration();
         watchdog.watch(self.seed);
         watchdog.awaiting("a new runtime");
+        // The delays are not drawn from the seed, so that `--repeat` tries other timings.
         #[cfg(feature = "jitter")]
-        gmp_core::set_jitter((self.dice.u8(..8) != 0).then(|| fastrand::u64(..)));
+        gmp_core::set_jitter((self.rng.u8(..8) != 0).then(|| fastrand::u64(..)));
         let runtime = self.build()?;
-        let neighbour = self.dice.bool().then(|| self.build()).transpose()?;
-        let mut stage = Stage {
-            dice: self.dice.fork(),
+        let second_runtime = self.rng.bool().then(|| self.build()).transpose()?;
+        let mut cx = SceneContext {
+            rng: self.rng.fork(),
             runtime: Arc::downgrade(&runtime),
-            neighbour: neighbour.as_ref().map(Arc::downgrade).unwrap_or_default(),
+            second_runtime: second_runtime
+                .as_ref()
+                .map(Arc::downgrade)
+                .unwrap_or_default(),
             mode: runtime.mode(),
             has_monitor: self.monitor != Monitor::Absent,
-            fewest_procs: self.dice.usize(1..=self.procs),
+            fewest_procs: self.rng.usize(1..=self.procs),
         };
 
         watchdog.awaiting("the scenes");
-        let mut playing = Vec::new();
+        let mut running = Vec::new();
         for scene in &self.scenes {
             let builder = GoroutineBuilder::new().name(scene.name);
-            playing.push(builder.spawn_on(&runtime, stage.counted(scene.play))?);
+            running.push(builder.spawn_on(&runtime, cx.track_run(scene.run))?);
         }
         if let Some(time) = self.ending.after {
+            // The shutdown below then finds the scenes in the middle of their work.
             thread::sleep(time);
         } else {
-            playing.drain(..).for_each(|scene| scene.join().unwrap());
+            running.drain(..).for_each(|scene| scene.join().unwrap());
+            // A scene may leave goroutines behind, and each must run without a shutdown's help.
             watchdog.awaiting("detached goroutines");
-            await_zero(ledger::unspent);
+            await_zero(tracking::unconsumed);
         }
 
         watchdog.awaiting("the shutdown");
-        ledger::expect_shutdown();
+        tracking::expect_shutdown();
         if self.ending.from_within {
             let (sender, receiver) = gmp::chan::bounded(1);
             runtime.spawn(move || shut_down(receiver.recv().unwrap()));
@@ -144,17 +150,20 @@ impl Episode {
             shut_down(runtime);
         }
         // Each may have ended in any way, but must have ended.
-        playing.into_iter().for_each(|scene| drop(scene.join()));
+        running.into_iter().for_each(|scene| drop(scene.join()));
+        // Plain threads and the second runtime may still hold values. The next iteration can begin
+        // only when all are dropped, since a value from an earlier one counts as a failure.
         watchdog.awaiting("the last drops");
-        await_zero(ledger::undropped);
+        await_zero(tracking::undropped);
         watchdog.awaiting("the second runtime's shutdown");
-        neighbour.into_iter().for_each(shut_down);
+        second_runtime.into_iter().for_each(shut_down);
         Ok(())
     }
 
     fn build(&mut self) -> Result<Arc<Runtime>> {
-        let spare = Duration::from_micros(pick(&mut self.dice, &[100, 1_000, 10_000_000]));
-        let builder = (Builder::new().max_threads(MAX_THREADS))
+        let spare = Duration::from_micros(pick(&mut self.rng, &[100, 1_000, 10_000_000]));
+        let builder = Builder::new()
+            .max_threads(MAX_THREADS)
             .spare_thread_timeout(spare)
             // A goroutine that does not end is a hang to report, not one to leak.
             .shutdown_grace(Duration::from_secs(3600));
@@ -170,21 +179,21 @@ impl Episode {
 }
 
 /// Often leaves a preset alone; else makes its rare paths common.
-fn vary(mut spec: Spec, dice: &mut Rng) -> Result<Spec> {
-    if dice.bool() {
-        spec = spec.with("slice", pick(dice, &["50us", "200us", "1ms"]))?;
+fn vary(mut spec: Spec, rng: &mut Rng) -> Result<Spec> {
+    if rng.bool() {
+        spec = spec.with("slice", pick(rng, &["50us", "200us", "1ms"]))?;
     }
-    if dice.u8(..4) == 0 && spec.get("queue-size")? != "0" {
-        spec = spec.with("queue-size", pick(dice, &["2", "8"]))?;
+    if rng.u8(..4) == 0 && spec.get("queue-size")? != "0" {
+        spec = spec.with("queue-size", pick(rng, &["2", "8"]))?;
     }
-    if dice.u8(..4) == 0 {
+    if rng.u8(..4) == 0 {
         spec = spec.with("steal", "one")?.with("passes", "1")?;
     }
     Ok(spec)
 }
 
-fn pick<T: Copy>(dice: &mut Rng, choices: &[T]) -> T {
-    choices[dice.usize(..choices.len())]
+fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())]
 }
 
 /// If a scene holds the runtime this instant, it is that scene which drops it.
@@ -193,14 +202,14 @@ fn shut_down(runtime: Arc<Runtime>) {
     assert_eq!(leaked.unwrap_or(0), 0, "goroutines were leaked");
 }
 
-/// Polls, since a wake-up from the ledger would be one more for the runtime.
+/// Polls, since a wake-up of our own could hide one that the runtime lost.
 fn await_zero(count: fn() -> u64) {
     while count() != 0 {
         thread::sleep(Duration::from_micros(100));
     }
 }
 
-impl fmt::Display for Episode {
+impl fmt::Display for Iteration {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (mode, procs) = (name_of(&self.mode), counted(self.procs, "P"));
         let monitor = match self.monitor {

@@ -1,4 +1,4 @@
-//! The runs of each entrant on each workload, and the table that shows them.
+//! A table of medians, with a row for each workload and a column for each policy or peer.
 
 use comfy_table::{CellAlignment, Table, presets};
 use gmp_bench::text::figure;
@@ -22,7 +22,7 @@ impl Failure {
     }
 }
 
-/// One workload, with a cell for each entrant.
+/// One workload, with a cell for each column.
 #[derive(Debug)]
 pub(crate) struct Row {
     pub(crate) workload: &'static Workload,
@@ -31,27 +31,27 @@ pub(crate) struct Row {
 }
 
 impl Row {
-    pub(crate) fn new(workload: &'static Workload, shrink: u64, entrants: usize) -> Self {
+    pub(crate) fn new(workload: &'static Workload, shrink: u64, columns: usize) -> Self {
         Self {
             workload,
             size: workload.shrunk_size(shrink),
-            cells: vec![Ok(Vec::new()); entrants],
+            cells: vec![Ok(Vec::new()); columns],
         }
     }
 
-    /// Runs each entrant once. Each round starts with another, so that none
-    /// always follows the same rival. One failure voids a cell: a median of the
-    /// runs that survived would flatter it.
-    pub(crate) fn play_round(
+    /// Runs the workload once for each column. Each round starts with the next column, so that none
+    /// is always first. One failure leaves a cell without a figure, since the median of the other
+    /// runs would look too good.
+    pub(crate) fn run_round(
         &mut self,
         round: usize,
         mut run: impl FnMut(usize) -> Result<Outcome, Failure>,
     ) {
-        let entrants = self.cells.len();
-        for entrant in (0..entrants).map(|turn| (turn + round) % entrants) {
-            let cell = &mut self.cells[entrant];
+        let columns = self.cells.len();
+        for column in (0..columns).map(|turn| (turn + round) % columns) {
+            let cell = &mut self.cells[column];
             if let Ok(outcomes) = cell {
-                match run(entrant) {
+                match run(column) {
                     Ok(outcome) => outcomes.push(outcome),
                     Err(failure) => *cell = Err(failure),
                 }
@@ -63,8 +63,8 @@ impl Row {
         self.cells.iter().any(Result::is_err)
     }
 
-    fn median(&self, entrant: usize, metric: Metric) -> Option<f64> {
-        let outcomes = self.cells[entrant].as_ref().ok()?;
+    fn median(&self, column: usize, metric: Metric) -> Option<f64> {
+        let outcomes = self.cells[column].as_ref().ok()?;
         Some(median(
             outcomes
                 .iter()
@@ -72,10 +72,10 @@ impl Row {
         ))
     }
 
-    fn cell(&self, entrant: usize, metric: Metric, baseline: Option<usize>) -> String {
-        let value = self.median(entrant, metric).unwrap_or(f64::NAN);
+    fn cell(&self, column: usize, metric: Metric, baseline: Option<usize>) -> String {
+        let value = self.median(column, metric).unwrap_or(f64::NAN);
         let base = baseline
-            .filter(|&base| base != entrant)
+            .filter(|&base| base != column)
             .and_then(|b| self.median(b, metric));
         match base.filter(|&base| base > 0.0) {
             Some(base) => format!("{} ({:.2}x)", figure(value), value / base),
@@ -86,27 +86,27 @@ impl Row {
 
 /// The table of medians, with ratios to the `baseline` column, and under it a
 /// note for each failure.
-pub(crate) fn render(entrants: &[String], baseline: Option<usize>, rows: &[Row]) -> String {
+pub(crate) fn render(columns: &[String], baseline: Option<usize>, rows: &[Row]) -> String {
     let mut table = Table::new();
     table.load_style(presets::UTF8_FULL);
     table.set_header(
         ["workload", "unit"]
             .into_iter()
-            .chain(entrants.iter().map(String::as_str)),
+            .chain(columns.iter().map(String::as_str)),
     );
     let mut notes = Vec::new();
     for row in rows {
         let metrics = row.workload.metrics;
         let units = String::from_iter(metrics.iter().map(|metric| format!("{metric}\n")));
         let mut texts = vec![row.workload.name.to_owned(), units + "wall/CPU"];
-        for (entrant, cell) in row.cells.iter().enumerate() {
+        for (column, cell) in row.cells.iter().enumerate() {
             texts.push(match cell {
                 Ok(outcomes) => {
-                    let line = |&metric| row.cell(entrant, metric, baseline) + "\n";
+                    let line = |&metric| row.cell(column, metric, baseline) + "\n";
                     String::from_iter(metrics.iter().map(line)) + &wall_and_cpu(outcomes)
                 }
                 Err(failure) => {
-                    let note = format!("{}: {}", entrants[entrant], failure.detail);
+                    let note = format!("{}: {}", columns[column], failure.detail);
                     format!("{} [{}]", failure.label, note_number(&mut notes, note))
                 }
             });
