@@ -1,19 +1,4 @@
-//! Workloads for measuring a scheduler. Each is written once, and serves the
-//! `gmp-bench` command, the criterion benches and the table of peers.
-//!
-//! A [`Lab`] compares policies on them, or on a [`Workload`] of your own. One
-//! can also be run by itself:
-//!
-//! ```
-//! let runtime = gmp::Builder::new().procs(2).build()?;
-//! let pingpong = gmp_bench::workloads::find("pingpong")?;
-//! let outcome = pingpong.run(&runtime, 100)?;
-//! for metric in pingpong.metrics {
-//!     println!("{:.0} {metric}", pingpong.value(*metric, 100, &outcome));
-//! }
-//! # Ok::<(), gmp_bench::Error>(())
-//! ```
-
+#![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
 #[doc(hidden)]
