@@ -3,6 +3,7 @@
 use std::fs;
 use std::io;
 use std::process::{Command, Stdio};
+use std::time::Instant;
 
 use serde_json::Value;
 
@@ -38,8 +39,7 @@ fn every_command_ends_quietly_at_a_closed_pipe() {
         "run http --json",
         "sim --procs 1 --workload urgent",
         "stress --seconds 1 --scene tree",
-        // It would outlast the test if it did not stop with its reader.
-        "stress --seconds 100000 --scene tree --in-process",
+        "stress --seconds 600 --scene tree --in-process",
         "trace spawn --size 1",
         "trace spawn --size 1 -o -",
     ];
@@ -47,12 +47,14 @@ fn every_command_ends_quietly_at_a_closed_pipe() {
         lines.push("peers --workload fan-out --shrink 100000 --rounds 1 --build-dir peers");
     }
     for line in lines {
-        let mut command = command(line);
+        let (mut command, start) = (command(line), Instant::now());
         let output = command.current_dir(&folder).stdout(closed_pipe()).output();
         let output = output.unwrap();
         let complaints = String::from_utf8_lossy(&output.stderr);
         assert!(output.status.success(), "{line}: {complaints}");
         assert!(!complaints.contains("error"), "{line}: {complaints}");
+        let ran_to_its_end = start.elapsed().as_secs() >= 600;
+        assert!(!ran_to_its_end, "{line} did not stop with its reader");
     }
 }
 
