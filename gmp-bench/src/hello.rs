@@ -23,9 +23,10 @@ impl Requests {
     pub fn count(&mut self, bytes: &[u8]) -> u64 {
         let mut ended = 0;
         for &byte in bytes {
-            self.matched = match byte == END_OF_REQUEST[self.matched] {
-                true => self.matched + 1,
-                false => usize::from(byte == b'\r'),
+            self.matched = if byte == END_OF_REQUEST[self.matched] {
+                self.matched + 1
+            } else {
+                usize::from(byte == b'\r')
             };
             if self.matched == END_OF_REQUEST.len() {
                 self.matched = 0;

@@ -143,9 +143,10 @@ impl TrialArgs {
         json: &impl Serialize,
         plot: impl FnOnce() -> Result<String>,
     ) -> Result<()> {
-        let text = match self.json {
-            true => serde_json::to_string_pretty(json)?,
-            false => comparison.to_string(),
+        let text = if self.json {
+            serde_json::to_string_pretty(json)?
+        } else {
+            comparison.to_string()
         };
         let Some(destination) = &self.plot else {
             return output::print(text);

@@ -6,10 +6,12 @@ use gmp_bench::{Workload, workloads};
 pub(crate) fn workloads() -> String {
     let line = |workload: &Workload| {
         let mut usual = workloads::RACE.iter().chain(workloads::LAB);
-        let mark = match usual.any(|usual| usual.name == workload.name) {
-            true => '*',
-            false if workload.repeatable => ' ',
-            false => '!',
+        let mark = if usual.any(|usual| usual.name == workload.name) {
+            '*'
+        } else if workload.repeatable {
+            ' '
+        } else {
+            '!'
         };
         let about = workload.describe(workload.full_size);
         format!("{:16}{mark} {about}\n", workload.name)

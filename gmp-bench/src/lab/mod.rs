@@ -117,9 +117,10 @@ impl Lab {
     fn plan(&self) -> Result<Plan> {
         ensure!(!self.factories.is_empty(), "the lab was given no policy");
         ensure!(self.shrink != Some(0), "`shrink` must be 1 or more");
-        let workloads = match self.workloads.is_empty() {
-            true => [workloads::RACE, workloads::LAB].concat(),
-            false => self.workloads.clone(),
+        let workloads = if self.workloads.is_empty() {
+            [workloads::RACE, workloads::LAB].concat()
+        } else {
+            self.workloads.clone()
         };
         for Workload {
             name,

@@ -63,12 +63,13 @@ fn check_response(address: SocketAddr, limits: Limits) -> io::Result<()> {
     stream.write_all(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n")?;
     let mut response = [0; RESPONSE.len()];
     stream.read_exact(&mut response)?;
-    match response == RESPONSE {
-        true => Ok(()),
-        false => Err(io::Error::other(format!(
+    if response == RESPONSE {
+        Ok(())
+    } else {
+        Err(io::Error::other(format!(
             "answered {}",
             response.escape_ascii()
-        ))),
+        )))
     }
 }
 

@@ -68,12 +68,13 @@ pub(crate) fn compare(args: &PeersArgs) -> Result<String> {
     }
     .build()?
     .procs();
-    let chosen = match args.workload.is_empty() {
-        true => workloads::ALL
+    let chosen = if args.workload.is_empty() {
+        workloads::ALL
             .iter()
             .filter(|workload| is_for_peers(workload))
-            .collect(),
-        false => args.workload.clone(),
+            .collect()
+    } else {
+        args.workload.clone()
     };
     let columns = columns(args, &chosen)?;
     let new_row = |&workload| Row::new(workload, args.shrink as u64, columns.len());

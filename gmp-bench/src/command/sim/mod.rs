@@ -57,9 +57,10 @@ pub(crate) fn simulate(args: &SimArgs) -> Result<String> {
             "the model gives each of the {procs} Ps a core, so --live needs --procs {cores} or less here"
         );
     }
-    let models = match args.workload.is_empty() {
-        true => Vec::from_iter(models::ALL),
-        false => args.workload.clone(),
+    let models = if args.workload.is_empty() {
+        Vec::from_iter(models::ALL)
+    } else {
+        args.workload.clone()
     };
     let simulation = Simulation::new(args.procs).seed(args.seed).costs(costs);
     let mut rows = Vec::new();
@@ -73,9 +74,10 @@ pub(crate) fn simulate(args: &SimArgs) -> Result<String> {
         }
     }
     let simulated = Simulated::new(args.procs, args.seed, &costs, rows);
-    Ok(match args.json {
-        true => serde_json::to_string_pretty(&simulated)?,
-        false => simulated.to_string(),
+    Ok(if args.json {
+        serde_json::to_string_pretty(&simulated)?
+    } else {
+        simulated.to_string()
     })
 }
 

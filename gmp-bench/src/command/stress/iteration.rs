@@ -72,9 +72,10 @@ impl Iteration {
         };
         let procs = pick(&mut rng, &[1, 1, 2, 2, 2, 3, 4, 8]);
         let monitors = [Monitor::Absent, Monitor::Standard, Monitor::Eager];
-        let offered = match args.scene.is_empty() {
-            true => Vec::from_iter(scenes::ALL),
-            false => args.scene.clone(),
+        let offered = if args.scene.is_empty() {
+            Vec::from_iter(scenes::ALL)
+        } else {
+            args.scene.clone()
         };
         // Often one or two: among many scenes, the next wake-up would hide a lost one.
         let count = pick(&mut rng, &[1, 1, 2, 2, 3, 5, 8]);

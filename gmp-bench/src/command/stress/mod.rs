@@ -64,9 +64,10 @@ pub(crate) struct StressArgs {
 }
 
 pub(crate) fn stress(args: &StressArgs) -> Result<String> {
-    match args.in_process {
-        true => run_iterations(args),
-        false => supervise(args),
+    if args.in_process {
+        run_iterations(args)
+    } else {
+        supervise(args)
     }
 }
 
@@ -91,9 +92,10 @@ fn run_iterations(args: &StressArgs) -> Result<String> {
         "passed {} iterations from seed {first}, {}: {goroutines} goroutines, {messages} messages, \
          {values} other values",
         HumanCount(done),
-        match cfg!(feature = "jitter") {
-            true => "with delays at the racy points",
-            false => "with no delays (build with `--features jitter` for those)",
+        if cfg!(feature = "jitter") {
+            "with delays at the racy points"
+        } else {
+            "with no delays (build with `--features jitter` for those)"
         },
     ))
 }

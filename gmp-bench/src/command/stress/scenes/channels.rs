@@ -100,12 +100,13 @@ pub(super) fn select(cx: &mut SceneContext) {
         while !inputs.is_empty() {
             let mut select = Select::new();
             inputs.iter().for_each(|input| _ = select.recv(input));
-            let chosen = match cx.one_in(3) {
-                true => match select.select_timeout(cx.short_time()) {
+            let chosen = if cx.one_in(3) {
+                match select.select_timeout(cx.short_time()) {
                     Ok(chosen) => chosen,
                     Err(_) => continue,
-                },
-                false => select.select(),
+                }
+            } else {
+                select.select()
             };
             let index = chosen.index();
             let received = chosen.recv(&inputs[index]);

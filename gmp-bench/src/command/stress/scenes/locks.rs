@@ -73,9 +73,10 @@ pub(super) fn condvar(cx: &mut SceneContext) {
             for _ in 0..each {
                 let mut queue = shared.0.lock();
                 while queue.is_empty() {
-                    match cx.one_in(3) {
-                        true => _ = shared.1.wait_for(&mut queue, cx.short_time()),
-                        false => shared.1.wait(&mut queue),
+                    if cx.one_in(3) {
+                        shared.1.wait_for(&mut queue, cx.short_time());
+                    } else {
+                        shared.1.wait(&mut queue);
                     }
                 }
                 queue.pop_front().unwrap().consume();
@@ -84,9 +85,10 @@ pub(super) fn condvar(cx: &mut SceneContext) {
     }
     for _ in 0..takers * each {
         shared.0.lock().push_back(Tracked::new(Kind::Message));
-        match cx.one_in(8) {
-            true => _ = shared.1.notify_all(),
-            false => _ = shared.1.notify_one(),
+        if cx.one_in(8) {
+            shared.1.notify_all();
+        } else {
+            shared.1.notify_one();
         }
         cx.maybe_pause();
     }
@@ -109,9 +111,10 @@ pub(super) fn semaphore(cx: &mut SceneContext) {
         let (semaphore, inside) = &*theirs;
         for _ in 0..15 {
             let wanted = cx.number(1..permits + 1);
-            let permit = match cx.one_in(3) {
-                true => semaphore.try_acquire_many_for(wanted, cx.short_time()),
-                false => Some(semaphore.acquire_many(wanted)),
+            let permit = if cx.one_in(3) {
+                semaphore.try_acquire_many_for(wanted, cx.short_time())
+            } else {
+                Some(semaphore.acquire_many(wanted))
             };
             if permit.is_some() {
                 assert!(inside.fetch_add(wanted, Relaxed) + wanted <= permits);

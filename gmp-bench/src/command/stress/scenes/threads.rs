@@ -126,9 +126,10 @@ pub(super) fn locked(cx: &mut SceneContext) {
             cx.maybe_pause();
             assert_eq!(kernel_thread(), locked_to, "a locked goroutine moved");
         }
-        match cx.one_in(3) {
-            true => mem::forget(lock),
-            false => drop(lock),
+        if cx.one_in(3) {
+            mem::forget(lock);
+        } else {
+            drop(lock);
         }
         cx.maybe_pause();
     });

@@ -47,9 +47,10 @@ pub(super) fn timer(cx: &mut SceneContext) {
     for _ in 0..cx.number(1..20) {
         timer.reset(cx.short_time());
         gmp::sleep(cx.short_time());
-        match cx.one_in(2) {
-            true => assert!(timer.stop(), "nobody had received it"),
-            false => assert!(timer.reset(HOUR), "nobody had received it"),
+        if cx.one_in(2) {
+            assert!(timer.stop(), "nobody had received it");
+        } else {
+            assert!(timer.reset(HOUR), "nobody had received it");
         }
         let stale = timer.receiver().recv_timeout(cx.short_time());
         assert!(stale.is_err(), "a stale timer fired");
@@ -80,9 +81,10 @@ pub(super) fn delayed(cx: &mut SceneContext) {
         }
         let stopped = cx.one_in(2) && delayed.stop();
         drop(delayed);
-        match stopped {
-            true => assert!(ran.recv().is_err(), "a stopped function ran"),
-            false => ran.recv().or_shutdown(),
+        if stopped {
+            assert!(ran.recv().is_err(), "a stopped function ran");
+        } else {
+            ran.recv().or_shutdown();
         }
     }
 }
