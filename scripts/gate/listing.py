@@ -9,7 +9,7 @@ an item may move between private modules, or between our crates, and the listing
 
 import json
 
-from .signature import UNNAMEABLE, Printer, rename_parameters, variant
+from .signature import UNNAMEABLE, Printer, name_lifetimes, rename_parameters, variant
 from .workspace import GateError
 
 # rustdoc lists these, but stable Rust cannot name them.
@@ -212,7 +212,7 @@ class Listing:
         # rustdoc repeats each blanket impl for every type that it covers. The original is enough.
         if impl["blanket_impl"] or impl["is_negative"]:
             return
-        owner = self.printer(crate).type(impl["for"])
+        owner = name_lifetimes(self.printer(crate).type(impl["for"]))
         if owner == UNNAMEABLE:
             return
         printer = self.printer(crate, owner)

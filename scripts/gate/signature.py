@@ -4,6 +4,7 @@ The names of arguments and of generic parameters are left out, `Self` is spelt o
 same beside its parameter as in a `where` clause. A form that is not known here is an error, not a blank.
 """
 
+import itertools
 import re
 
 from .workspace import GateError
@@ -22,6 +23,12 @@ def variant(value):
 def parameter(name):
     """Marks a generic parameter for `rename_parameters`."""
     return name if name in ("'static", "'_") else f"«{name}»"
+
+
+def name_lifetimes(self_type):
+    """Names each `'_` in the type of an impl, since it is the same lifetime in every `Self` there."""
+    numbers = itertools.count()
+    return re.sub(r"(?<!«)'_", lambda _: parameter(f"'{next(numbers)}"), self_type)
 
 
 def rename_parameters(fact, conditions):
