@@ -38,6 +38,6 @@ pub(crate) use self::pool::{StackCache, trim_all};
 pub(crate) use self::stack::{GStack, StackKind, stack_count};
 pub(crate) use self::switch::{
     Code, Context, ContextFinder, MachineContext, Switcher, current_goroutine, on_machine_tls,
-    outlined, with_context, with_goroutine,
+    with_context, with_goroutine,
 };
 pub(crate) use self::unwind::{ParkedStack, Unwinder};

@@ -8,7 +8,7 @@
 //!
 //! The compiler assumes that a function's thread-locals stay at one address, and may reuse that
 //! address across a switch. So `CURRENT` is read only in a function that is never inlined, and a
-//! function that installs other thread-locals does all its other work through [`outlined`].
+//! function that installs other thread-locals does all its other work in such functions.
 
 use std::cell::Cell;
 use std::convert::Infallible;
@@ -129,13 +129,7 @@ pub(crate) fn on_machine_tls<R>(work: impl FnOnce() -> R) -> R {
     })
 }
 
-/// Calls `work` in a function of its own, which looks up thread-locals afresh.
-#[inline(never)]
-pub(crate) fn outlined<R>(work: impl FnOnce() -> R) -> R {
-    work()
-}
-
-/// As [`outlined`], through a pointer that the compiler cannot see through. It is for users' code.
+/// Calls `work` so that the compiler can move nothing into it or out of it.
 #[inline(never)]
 pub(super) fn call_opaque(work: &mut dyn FnMut()) {
     std::hint::black_box(work)();
@@ -357,7 +351,8 @@ impl Drop for MachineContext {
 /// thread-locals are switched apart: `resume` returns to the M's stack but leaves the G's
 /// thread-locals installed, and `enter` can go from those straight to the next G's.
 ///
-/// The function that calls these methods must do all its other work through [`outlined`].
+/// The function that calls these methods must do all its other work in functions that are never
+/// inlined.
 pub(crate) struct Switcher<'m> {
     context: &'m MachineContext,
     stack: Option<GStack>,

@@ -7,6 +7,7 @@ use super::schedule::Next;
 use crate::context::with_context;
 use crate::goroutine::{Goroutine, Options, RunState, Runnable, SwitchReason};
 use crate::policy::{Policy, Reason};
+use crate::processor::PinnedP;
 use crate::stats::EventKind;
 
 impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
@@ -18,13 +19,17 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     }
 
     #[cold]
-    pub(super) fn choose_next_observed(&self, stopped: &RunState) -> Next<'s, Pol> {
+    pub(super) fn choose_next_observed(
+        &self,
+        pinned: &mut Option<PinnedP<'s, Pol>>,
+        stopped: &RunState,
+    ) -> Next {
         self.observe_stop(stopped);
-        let next = self.choose_next_unobserved(stopped);
+        let next = self.choose_next_unobserved(pinned, stopped);
         match &next {
             Next::Same => self.observe_run(stopped),
-            Next::Direct(_, stack) => self.observe_run(stack.state()),
-            Next::Search(_) => self.is_observed.set(false),
+            Next::Direct(stack) => self.observe_run(stack.state()),
+            Next::Search => self.is_observed.set(false),
         }
         next
     }

@@ -18,18 +18,18 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{DeferredWake, Machine};
-use crate::context::{GStack, StackCache, Switcher, on_machine_tls, outlined};
+use crate::context::{GStack, StackCache, Switcher, on_machine_tls};
 use crate::goroutine::{self, ClaimedG, GRef, Prepared, RunState, Runnable, SwitchReason};
 use crate::policy::{Policy, Reason};
 use crate::processor::{PinnedP, Timer};
 
 /// How the loop gets to the next G.
-pub(super) enum Next<'s, Pol: Policy<Runnable>> {
-    /// Ask the policy. The M has no P if the monitor has retaken it and no other was idle.
-    Search(Option<PinnedP<'s, Pol>>),
+pub(super) enum Next {
+    /// Ask the policy.
+    Search,
     /// Switch straight to this G, which was in runnext or is the other side of a `join`. That saves
     /// a call to the policy, and a visit to the M's own thread-locals.
-    Direct(PinnedP<'s, Pol>, GStack),
+    Direct(GStack),
     /// Resume the G that has stopped. It only needed a P, and has one now.
     Same,
 }
@@ -37,39 +37,41 @@ pub(super) enum Next<'s, Pol: Policy<Runnable>> {
 impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     /// Runs Gs until the P runs out of work, is passed to another M, or is retaken.
     ///
-    /// `g0` changes the thread-locals under this function. So each other step is `outlined`, and
-    /// must stay so: inlined here, it could use those of a G that is by now on another thread.
+    /// `g0` changes the thread-locals under this function. So the three steps that it calls are never
+    /// inlined: here, they could use the thread-locals of a G that is by now on another thread.
     pub(super) fn schedule(&self, p: PinnedP<'s, Pol>) {
+        // This is `None` while a G runs, since the P is not pinned then, and once the P is lost.
+        let mut p = Some(p);
         let mut g0 = Switcher::new(&self.context, self);
-        let mut next = Next::Search(Some(p));
+        let mut next = Next::Search;
         loop {
             match next {
-                Next::Search(p) => {
+                Next::Search => {
                     // The policy runs on the M's own thread-locals, so go back to those first.
                     let stopped = g0.leave();
-                    let Some(stack) = outlined(move || self.next_by_search(p, stopped)) else {
+                    let Some(stack) = self.next_by_search(p.take(), stopped) else {
                         return;
                     };
                     stack.prefetch_frames();
                     g0.enter(stack);
                 }
-                Next::Direct(p, stack) => {
+                Next::Direct(stack) => {
                     // Install the next G's thread-locals first. That takes us off those of the stopped
                     // G, which can then be parked or freed, before the next G runs.
                     let stopped = g0.enter(stack).expect("a G has stopped");
-                    outlined(move || self.after_direct_switch(p, stopped));
+                    self.after_direct_switch(p.take().expect("a direct switch needs a P"), stopped);
                 }
                 Next::Same => {}
             }
             // The G runs here, until it yields, parks, ends, or notices that it is preempted.
             let stopped = g0.resume();
-            next = outlined(move || self.choose_next(stopped.state()));
+            next = self.choose_next(&mut p, stopped.state());
         }
     }
 
     /// Deals with the G that has stopped, if one has, and gets the next ready to run. With `None`
     /// this M has no P any more.
-    #[inline(always)]
+    #[inline(never)]
     fn next_by_search(
         &self,
         mut p: Option<PinnedP<'s, Pol>>,
@@ -86,40 +88,46 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         self.execute(p, g)
     }
 
-    /// Decides what follows a G that has switched to this M. The G's thread-locals are still
-    /// installed, so nothing here may let another M have the G.
-    #[inline(always)]
-    fn choose_next(&self, stopped: &RunState) -> Next<'s, Pol> {
+    /// Pins the P into `pinned`, and decides what follows a G that has switched to this M. That G's
+    /// thread-locals are still installed, so nothing here may let another M have it.
+    #[inline(never)]
+    fn choose_next(&self, pinned: &mut Option<PinnedP<'s, Pol>>, stopped: &RunState) -> Next {
         if self.is_observed.get() {
-            return self.choose_next_observed(stopped);
+            return self.choose_next_observed(pinned, stopped);
         }
-        self.choose_next_unobserved(stopped)
+        self.choose_next_unobserved(pinned, stopped)
     }
 
     #[inline(always)]
-    pub(super) fn choose_next_unobserved(&self, stopped: &RunState) -> Next<'s, Pol> {
+    pub(super) fn choose_next_unobserved(
+        &self,
+        pinned: &mut Option<PinnedP<'s, Pol>>,
+        stopped: &RunState,
+    ) -> Next {
         // The monitor may have taken the P while the G ran.
         let Some(mut p) = self.pin_p() else {
-            return self.after_retake(stopped);
+            return self.after_retake(pinned, stopped);
         };
         let next = self.claim_direct(&mut p, stopped);
-        match next.and_then(|g| self.prepare_direct(&mut p, g)) {
-            Some(stack) => Next::Direct(p, stack),
-            None => Next::Search(Some(p)),
-        }
+        let stack = next.and_then(|g| self.prepare_direct(&mut p, g));
+        *pinned = Some(p);
+        stack.map_or(Next::Search, Next::Direct)
     }
 
     /// Go's `exitsyscall`, past its fast path. It serves every G that has lost its P, whether to a
     /// blocking call or to preemption.
     #[cold]
-    fn after_retake(&self, stopped: &RunState) -> Next<'s, Pol> {
+    fn after_retake(&self, pinned: &mut Option<PinnedP<'s, Pol>>, stopped: &RunState) -> Next {
         match (self.try_get_p(), stopped.reason.get()) {
             (Some(p), SwitchReason::Preempted | SwitchReason::ExitSyscall) => {
                 self.unpin_p(p);
                 Next::Same
             }
             // With no P, `after_switch` sends a runnable G to the global queue, and this M sleeps.
-            (p, _) => Next::Search(p),
+            (p, _) => {
+                *pinned = p;
+                Next::Search
+            }
         }
     }
 
@@ -183,36 +191,28 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     /// Deals with a G that has stopped, before a search. From here on, other Ms may run that G.
     #[inline(always)]
     fn after_switch(&self, mut p: Option<&mut PinnedP<'s, Pol>>, stopped: GStack) {
-        match stopped.state().reason.get() {
-            SwitchReason::Yield => self.requeue(p, stopped, Reason::Yielded),
-            SwitchReason::Preempted => {
-                // A G can lose its P without having been asked to yield only by blocking.
-                let has_blocked = p.is_none() && !self.shared.was_asked_to_yield();
-                let reason = if has_blocked {
-                    Reason::Syscall
-                } else {
-                    Reason::Preempted
-                };
-                self.requeue_cold(p, stopped, reason);
+        let reason = stopped.state().reason.get();
+        if reason == SwitchReason::Yield {
+            self.after_yield(p, stopped);
+        } else if reason == SwitchReason::Exit {
+            self.finish(p, stopped);
+        } else if matches!(reason, SwitchReason::Park | SwitchReason::ParkUntil) {
+            // A direct switch to the child was not allowed, so it goes through runnext.
+            if let Some(child) = stopped.state().child.take()
+                && let Some(p) = &mut p
+                && let Some(child) = self.out_of_turn(p, child)
+            {
+                self.put_run_next(p, child, Reason::Spawned);
             }
-            SwitchReason::ExitSyscall => self.requeue_cold(p, stopped, Reason::Syscall),
-            SwitchReason::Park | SwitchReason::ParkUntil => {
-                // A direct switch to the child was not allowed, so it goes through runnext.
-                if let Some(child) = stopped.state().child.take()
-                    && let Some(p) = &mut p
-                    && let Some(child) = self.out_of_turn(p, child)
-                {
-                    self.put_run_next(p, child, Reason::Spawned);
-                }
-                self.park(p, stopped);
-            }
-            SwitchReason::Exit => self.finish(p, stopped),
+            self.park(p, stopped);
+        } else {
+            self.after_preemption(p, stopped);
         }
     }
 
     /// As `after_switch`, when the next G has been chosen already. That happens only after a park or
     /// an exit.
-    #[inline(always)]
+    #[inline(never)]
     fn after_direct_switch(&self, mut p: PinnedP<'s, Pol>, stopped: GStack) {
         if stopped.state().reason.get() == SwitchReason::Exit {
             self.finish(Some(&mut p), stopped);
@@ -226,21 +226,30 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         self.unpin_p(p);
     }
 
-    /// Go's `goschedImpl`: queues a G that is still runnable. Call it on the M's thread-locals.
+    /// Go's `gosched_m`: queues a G that has yielded. Call it on the M's thread-locals.
     #[inline(always)]
-    fn requeue(&self, p: Option<&mut PinnedP<'s, Pol>>, stopped: GStack, reason: Reason) {
+    fn after_yield(&self, p: Option<&mut PinnedP<'s, Pol>>, stopped: GStack) {
         let g = goroutine::requeue(stopped);
         match p {
-            // This is what `queue_or_inject` would come to, and is all that a yield costs.
-            Some(p) if !self.scheduler.settings.uses_run_next(reason) => {
-                self.enqueue(&mut p.queues, g, reason)
+            // `queue_or_inject` would come to the same, after checks that a yield does not need.
+            Some(p) if !self.scheduler.settings.uses_run_next(Reason::Yielded) => {
+                self.enqueue(&mut p.queues, g, Reason::Yielded)
             }
-            p => self.queue_or_inject(p, g, reason),
+            p => self.queue_or_inject(p, g, Reason::Yielded),
         }
     }
 
+    /// Go's `gopreempt_m` and `exitsyscallNoP`: queues a G that was made to stop.
     #[cold]
-    fn requeue_cold(&self, p: Option<&mut PinnedP<'s, Pol>>, stopped: GStack, reason: Reason) {
+    fn after_preemption(&self, p: Option<&mut PinnedP<'s, Pol>>, stopped: GStack) {
+        // Only by blocking can a G lose its P without having been asked to yield.
+        let has_blocked = stopped.state().reason.get() == SwitchReason::ExitSyscall
+            || p.is_none() && !self.shared.was_asked_to_yield();
+        let reason = if has_blocked {
+            Reason::Syscall
+        } else {
+            Reason::Preempted
+        };
         self.queue_or_inject(p, goroutine::requeue(stopped), reason);
     }
 
