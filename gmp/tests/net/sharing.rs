@@ -145,13 +145,14 @@ fn waiters_that_give_up_do_not_hold_up_those_behind() {
 
         also_expiring.set_read_deadline(Some(Instant::now() + BRIEF));
         assert_eq!(third.join().unwrap(), Err(ErrorKind::TimedOut));
-        // The datagram's wake-up finds waiters that will not take it.
-        canceller.cancel();
+        // The datagram's wake-up finds waiters that will not take it. The second is told first:
+        // once the first has left, the second could begin a call that is entitled to the datagram.
         expiring.set_read_deadline(Some(Instant::now()));
+        canceller.cancel();
         send();
-        assert_eq!(last.join().unwrap(), Ok(1));
-        assert_eq!(second.join().unwrap(), Err(ErrorKind::TimedOut));
         assert!(cancelled.join().unwrap().is_err());
+        assert_eq!(second.join().unwrap(), Err(ErrorKind::TimedOut));
+        assert_eq!(last.join().unwrap(), Ok(1));
     });
 }
 
