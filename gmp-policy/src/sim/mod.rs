@@ -1,7 +1,7 @@
 //! Runs a policy on virtual Ps, in virtual time, on one thread.
 //!
 //! The policy is the same source that the live runtime runs. Around it stands a model of the core
-//! that follows the same protocol: runnext and its streaks, `join` start_machine-offs and stale entries,
+//! that follows the same protocol: runnext and its streaks, `join` hand-offs and stale entries,
 //! spinners and pending wake-ups, the last look, timers, the poller, preemption and resizing. A
 //! seed always gives the same run, provided that the policy takes its randomness from `P::peers`
 //! and its time from `P::now`.
