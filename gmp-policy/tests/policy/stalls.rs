@@ -80,6 +80,21 @@ fn a_p_that_loops_on_spawn_and_join_steals() {
     assert_eq!(report.missed_deadlines, 0);
 }
 
+#[test]
+fn the_core_fires_the_timers_of_a_stalled_p_under_a_policy_that_never_steals() {
+    let sleeper = Script::new().deadline(2 * MILLISECOND).sleep(MILLISECOND);
+    let yielder = Script::new().repeat(5000, Script::new().work(MICROSECOND).yield_now());
+    // The second P comes late, so the sleeper and the hog share the first.
+    let scenario = Scenario::of(sleeper)
+        .spawn_at(MILLISECOND / 10, Script::new().work(50 * MILLISECOND))
+        .resize_at(MILLISECOND / 2, 2)
+        .spawn_at(MILLISECOND / 2, yielder);
+    for text in ["global-fifo", "priority", "deadline", "go,without=steal"] {
+        let report = Simulation::new(1).run(spec(text).build(), &scenario);
+        assert_eq!(report.unwrap().missed_deadlines, 0, "{text}");
+    }
+}
+
 fn harness(text: &str) -> Harness<Composed<FakeG>> {
     Harness::new(spec(text).build(), 2)
 }

@@ -5,7 +5,7 @@ use gmp::chan::bounded;
 use gmp::policy::{Go, Policy, Runnable, Spec};
 
 use crate::common::fixtures::MILLISECOND;
-use crate::common::{Count, builder_in, each_mode, join_all};
+use crate::common::{Count, builder_in, each_mode, join_all, until};
 
 /// Keeps one P busy until `stop` counts, and counts `started` once it does.
 type Traffic = fn(started: &Count, stop: &Count);
@@ -95,5 +95,30 @@ fn a_p_whose_goroutines_wake_each_other_steals() {
         while stop.get() == 0 {
             ping.send(()).unwrap();
         }
+    });
+}
+
+#[test]
+fn the_timers_of_a_stalled_p_fire_under_a_policy_that_never_steals() {
+    each_mode(|mode| {
+        let policy = gmp::policy::GlobalFifo::new();
+        let builder = builder_in(mode).policy(policy).procs(1).no_monitor();
+        let runtime = builder.build().unwrap();
+        let (started, woke) = (Count::default(), Count::default());
+        let sleeper = runtime.spawn(woke.lend(|woke| {
+            gmp::sleep(100 * MILLISECOND);
+            woke.add();
+        }));
+        until(|| sleeper.state() == gmp::State::Waiting || sleeper.is_finished());
+        let (for_hog, for_yielder) = (started.clone(), started.clone());
+        let hog = runtime.spawn(woke.lend(move |woke| {
+            for_hog.add();
+            woke.spin_until(1);
+        }));
+        started.spin_until(1);
+        // The second P comes late, so the sleeper's timer is on the hog's.
+        runtime.set_procs(2).unwrap();
+        runtime.run(woke.lend(move |woke| keep_yielding(&for_yielder, woke)));
+        hog.join().unwrap();
     });
 }

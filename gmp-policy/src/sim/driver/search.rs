@@ -126,7 +126,12 @@ impl<Pol: Policy<VirtualG>> Search<'_, Pol> {
     fn pick(&self, local: &mut Pol::Local) -> Option<VirtualG> {
         // A P that never runs out of work takes no last look, and its policy may ignore timers.
         if self.tick().is_multiple_of(BACKSTOP_TICKS) {
-            self.fire_timers(self.id, |g, why| self.policy.enqueue(Some(local), g, why));
+            let mut enqueue = |g, reason| self.policy.enqueue(Some(local), g, reason);
+            self.fire_timers(self.id, &mut enqueue);
+            // Nor does any spinner fire the timers of a peer whose G never stops.
+            if let Some(peer) = self.peers().next() {
+                self.fire_timers(peer, &mut enqueue);
+            }
         }
         let picked = self.policy.next(local, self, self);
         picked.or_else(|| self.last_look(local))
