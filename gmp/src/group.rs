@@ -13,10 +13,11 @@
 use std::collections::VecDeque;
 use std::panic::Location;
 use std::sync::{Arc, Mutex};
-use std::{fmt, mem};
+use std::{fmt, iter, mem};
 
 use gmp_core::{GoroutineBuilder, Runtime};
 
+use crate::chan::discard::drop_each;
 use crate::chan::{Sender, bounded};
 use crate::context::{Cancelled, Canceller, Context};
 use crate::util::locked;
@@ -151,7 +152,7 @@ impl<'scope, 'env, E: From<Cancelled> + Send + 'env> GroupScope<'scope, 'env, E>
     /// leaves `work` queued: members that all waited for each other's places would deadlock.
     ///
     /// # Errors
-    /// The context has ended. Work that has no place by then is dropped.
+    /// The context ended before `work` had a place. It is dropped.
     ///
     /// # Panics
     /// Outside a runtime, unless the group was given one with [`Group::on`].
@@ -170,16 +171,18 @@ impl<'scope, 'env, E: From<Cancelled> + Send + 'env> GroupScope<'scope, 'env, E>
             if places.take() {
                 return Ok(work);
             }
-            let (_notice, has_left) = (!self.is_member).then(|| bounded(0)).unzip();
-            places.backlog.push_back(Queued { work, _notice });
-            Err(has_left)
+            let (notice, started) = (!self.is_member).then(|| bounded(1)).unzip();
+            places.backlog.push_back(Queued { work, notice });
+            Err(started)
         });
         match admitted {
             Ok(work) => shared.start(work),
             Err(None) => {}
-            Err(Some(has_left)) => {
-                let _ = shared.context.recv(&has_left);
-                shared.context.check()?;
+            Err(Some(started)) => {
+                // Work that has its place is no error, even if the context has ended since.
+                if shared.context.recv(&started).is_err() && started.is_empty() {
+                    shared.context.check()?;
+                }
             }
         }
         Ok(())
@@ -266,11 +269,18 @@ impl<'scope, 'env, E: From<Cancelled> + Send + 'env> Shared<'scope, 'env, E> {
             return;
         };
         match self.context.check() {
-            Ok(()) => self.start(next.work),
+            Ok(()) => {
+                self.start(next.work);
+                // Last, because a send may unwind at shutdown. The body may have stopped waiting.
+                if let Some(notice) = next.notice {
+                    let _ = notice.try_send(());
+                }
+            }
             Err(cancelled) => {
                 self.verdict.fail(cancelled.into());
                 // Now, since a member may be waiting for something that this work holds.
-                drop(locked(&self.places, Places::give_up));
+                let backlog = locked(&self.places, Places::give_up);
+                drop_each(iter::once(next).chain(backlog));
             }
         }
     }
@@ -307,8 +317,8 @@ struct Places<W> {
 
 struct Queued<W> {
     work: W,
-    /// Its drop tells the group's body that the work has left the backlog.
-    _notice: Option<Sender<()>>,
+    /// Tells the group's body that the work has a place, or by disconnecting that it was dropped.
+    notice: Option<Sender<()>>,
 }
 
 impl<W> Places<W> {

@@ -8,6 +8,8 @@
 mod channel;
 #[path = "../src/chan/choose.rs"]
 mod choose;
+#[path = "../src/chan/discard.rs"]
+mod discard;
 #[path = "../src/chan/error.rs"]
 mod error;
 #[path = "../src/chan/lock.rs"]
@@ -22,6 +24,8 @@ mod sender;
 mod state;
 #[path = "../src/chan/timer.rs"]
 mod timer;
+#[path = "../src/chan/timer_queue.rs"]
+mod timer_queue;
 #[path = "../src/chan/waiter.rs"]
 mod waiter;
 #[path = "../src/chan/wake.rs"]
@@ -53,6 +57,17 @@ mod sync {
         pub fn wake(self) {
             self.0.notify();
         }
+
+        pub fn is_leaked(&self) -> bool {
+            false
+        }
+    }
+
+    // Every waiter of a model is a plain thread.
+    pub use gmp::{RuntimeHandle, in_goroutine};
+
+    pub fn current_goroutine() -> Option<Waker> {
+        None
     }
 
     /// The models poll a future by hand, so nobody listens to its waker.
@@ -112,12 +127,12 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use error::{RecvError, SendError};
+use error::{RecvError, SendError, TryRecvError};
 use loom::thread::spawn;
 use receiver::Receiver;
 use select::Select;
 use sender::{Sender, bounded};
-use timer::{Repeat, Timer};
+use timer::{Repeat, Timer, TimerWaiter};
 
 const TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -272,12 +287,46 @@ fn a_dropped_future_loses_no_message() {
 #[test]
 fn a_timer_that_is_moved_earlier_wakes_a_receiver_and_a_select() {
     check(3, |capacity| {
-        let [first, second] = [(); 2].map(|()| Arc::new(Timer::movable(None, Repeat::Always)));
+        let [first, second] = [(); 2].map(|()| Arc::new(Timer::new(None, Repeat::Always)));
         let receiver = |timer: &Arc<Timer>| Receiver::from_timer(timer.clone(), |_| 1);
         let (plain, selected) = (receiver(&first), receiver(&second));
         let (_open, silent) = bounded(capacity);
         spawn(move || [first, second].iter().for_each(|timer| timer.fire()));
         assert_eq!(plain.recv(), Ok(1));
         assert_eq!(select_recv(&[&silent, &selected], Duration::MAX), Some(1));
+    });
+}
+
+#[test]
+fn a_disconnection_is_final_while_a_select_gives_its_message_back() {
+    check(3, |capacity| {
+        let (sender, receiver) = bounded(capacity + 1);
+        sender.send(1).unwrap();
+        let other = receiver.clone();
+        let selector = spawn(move || {
+            let mut select = Select::new();
+            select.recv(&other);
+            drop(select.select());
+        });
+        drop(sender);
+        assert_eq!(receiver.try_recv(), Ok(1));
+        selector.join().unwrap();
+        assert_eq!(receiver.try_recv(), Err(TryRecvError::Disconnected));
+    });
+}
+
+#[test]
+fn no_follower_of_a_ticker_is_stranded_when_its_leader_is_served_or_times_out() {
+    check(2, |variant| {
+        let timer = Timer::new(Some(sync::now() + TIMEOUT), Repeat::Every(TIMEOUT));
+        let ticks = Receiver::from_timer(Arc::new(timer), |_| 1);
+        let selected = ticks.clone();
+        let timeout = [TIMEOUT / 2, Duration::MAX][variant];
+        // The first receiver leads only itself. This one makes the two threads share a leader.
+        let first = TimerWaiter::receiving(ticks.timer().unwrap());
+        first.deadline();
+        let selector = spawn(move || select_recv(&[&selected], timeout));
+        assert_eq!(ticks.recv(), Ok(1));
+        assert!(selector.join().unwrap().is_some() || timeout < Duration::MAX);
     });
 }

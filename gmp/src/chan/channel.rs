@@ -4,11 +4,12 @@ use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::task::{self, Poll};
 
-use super::error::{RecvError, RecvTimeoutError, SendError, SendTimeoutError};
+use super::discard::drop_each;
+use super::error::{RecvError, RecvTimeoutError};
 use super::lock::{Guard, Lock};
 use super::state::{Miss, Selectable, Side, State, UNBOUNDED};
 use super::sync::{AtomicUsize, Ordering, Waker, checkpoint};
-use super::waiter::{Line, Outcome, Waiter};
+use super::waiter::{Line, Outcome, Packet, Waiter};
 use super::wake::{Patience, Wakeups};
 
 /// What the handles of one channel share.
@@ -40,87 +41,105 @@ impl<T> Channel<T> {
             let unread = self.state.lock().disconnect(side, &mut wakeups);
             // In this order, because a message's `Drop` may block or panic.
             drop(wakeups);
-            drop(unread);
+            drop_each(unread);
         }
     }
 
+    /// Sends the message in `packet`, which keeps it on failure. Go's `chansend`.
     #[inline]
     #[track_caller]
-    pub(super) fn send(
-        &self,
-        mut message: T,
-        patience: Patience,
-    ) -> Result<(), SendTimeoutError<T>> {
+    pub(super) fn send(&self, packet: &mut Packet<T>, patience: Patience) -> Result<(), Failure> {
         checkpoint();
         loop {
             let mut wakeups = Wakeups::default();
             let mut state = self.state.lock();
-            let unsent = match (state.send(message, &mut wakeups), patience) {
+            match (state.send(packet, &mut wakeups), patience) {
                 (Ok(()), _) => return Ok(()),
-                (Err((Miss::Disconnected, unsent)), _) => {
-                    return Err(SendTimeoutError::Disconnected(unsent));
-                }
-                (Err((_, unsent)), Patience::None) => {
-                    return Err(SendTimeoutError::Timeout(unsent));
-                }
-                (Err((_, unsent)), _) => unsent,
-            };
-            let waiter = pin!(Waiter::transferring(&self.state, Side::Send, Some(unsent)));
+                (Err(Miss::Disconnected), _) => return Err(Failure::Disconnected),
+                (Err(_), Patience::None) => return Err(Failure::Timeout),
+                (Err(_), _) => {}
+            }
+            // There is no receiver and no room. We join the queue before we unlock, so that the
+            // next receiver finds us. It takes the message straight from our packet.
+            let waiter = pin!(Waiter::transferring(&self.state, Side::Send, packet));
             enqueue(waiter.as_ref(), state, Line::Senders, Waker::current());
+            // The step above may have found a `Select::ready` to wake, which must not wait for us.
             wakeups.flush();
-            match waiter.wait("chan send", patience.deadline()) {
+            match waiter.wait_with("chan send", Line::Senders, patience) {
                 Some(Outcome::Done) => return Ok(()),
-                Some(Outcome::Retry) => message = waiter.take_message(),
-                None => return Err(SendTimeoutError::Timeout(waiter.take_message())),
+                // The last receiver has gone, as the next round finds.
+                Some(Outcome::Retry) => {}
+                None => return Err(Failure::Timeout),
             }
         }
     }
 
+    /// Receives a message into the empty `packet`. Go's `chanrecv`.
     #[inline]
     #[track_caller]
-    pub(super) fn recv(&self, patience: Patience) -> Result<T, RecvTimeoutError> {
+    pub(super) fn recv(
+        &self,
+        packet: &mut Packet<T>,
+        patience: Patience,
+    ) -> Result<(), RecvTimeoutError> {
         checkpoint();
         loop {
             let mut wakeups = Wakeups::default();
             let mut state = self.state.lock();
-            let line = match (state.recv(&mut wakeups), patience) {
-                (Ok(message), _) => return Ok(message),
+            let line = match (state.recv(packet, &mut wakeups), patience) {
+                (Ok(()), _) => return Ok(()),
                 (Err(Miss::Disconnected), _) => return Err(RecvTimeoutError::Disconnected),
                 (Err(Miss::Promised), _) => Line::Promised,
                 (Err(Miss::Blocked), Patience::None) => return Err(RecvTimeoutError::Timeout),
                 (Err(Miss::Blocked), _) => Line::Receivers,
             };
-            let waiter = pin!(Waiter::transferring(&self.state, Side::Recv, None));
+            // There is no message yet. We join the queue before we unlock, so that the next sender
+            // finds us. It puts the message straight into our packet.
+            let waiter = pin!(Waiter::transferring(&self.state, Side::Recv, packet));
             enqueue(waiter.as_ref(), state, line, Waker::current());
+            // If we were paired with a select, it must be woken before we park to wait for it.
             wakeups.flush();
-            match waiter.wait("chan receive", patience.deadline()) {
-                Some(Outcome::Done) => return Ok(waiter.take_message()),
+            match waiter.wait_with("chan receive", line, patience) {
+                Some(Outcome::Done) => return Ok(()),
+                // The last sender has gone, or our select has dropped its operation.
                 Some(Outcome::Retry) => {}
+                None if line == Line::Promised => break,
                 None => return Err(RecvTimeoutError::Timeout),
             }
         }
+        self.recv_without_pairing(packet)
     }
 
-    pub(super) async fn send_async(&self, mut message: T) -> Result<(), SendError<T>> {
+    /// The last look of a receiver that has given up on its select. Senders could not find it in
+    /// their queue meanwhile, so one may be waiting with a message.
+    #[cold]
+    fn recv_without_pairing(&self, packet: &Packet<T>) -> Result<(), RecvTimeoutError> {
+        let mut wakeups = Wakeups::default();
+        let mut state = self.state.lock();
+        let is_received = !state.would_promise() && state.recv(packet, &mut wakeups).is_ok();
+        is_received.then_some(()).ok_or(RecvTimeoutError::Timeout)
+    }
+
+    /// As [`Self::send`]. False if all receivers are gone.
+    pub(super) async fn send_async(&self, packet: &mut Packet<T>) -> bool {
         loop {
             let task = current_task().await;
             let mut waiter = pin!(None);
+            // The block keeps the guard out of the future, which would otherwise not be `Send`.
             {
                 let mut wakeups = Wakeups::default();
                 let mut state = self.state.lock();
-                let unsent = match state.send(message, &mut wakeups) {
-                    Ok(()) => return Ok(()),
-                    Err((Miss::Disconnected, unsent)) => return Err(SendError(unsent)),
-                    Err((_, unsent)) => Some(unsent),
-                };
-                waiter.set(Some(Waiter::transferring(&self.state, Side::Send, unsent)));
+                match state.send(packet, &mut wakeups) {
+                    Ok(()) => return true,
+                    Err(Miss::Disconnected) => return false,
+                    Err(_) => {}
+                }
+                waiter.set(Some(Waiter::transferring(&self.state, Side::Send, packet)));
                 let waiter = waiter.as_ref().as_pin_ref().expect("just set");
                 enqueue(waiter, state, Line::Senders, task.into());
             }
-            let mut waiter = waiter.as_pin_mut().expect("just set");
-            match outcome(waiter.as_mut()).await {
-                Outcome::Done => return Ok(()),
-                Outcome::Retry => message = waiter.take_message(),
+            if outcome(waiter.as_pin_mut().expect("just set")).await == Outcome::Done {
+                return true;
             }
         }
     }
@@ -132,10 +151,11 @@ impl<T> Channel<T> {
             let task = current_task().await;
             let waiter = pin!(Waiter::reserving(&self.state, Side::Recv));
             {
+                let packet = Packet::new(None);
                 let mut wakeups = Wakeups::default();
                 let mut state = self.state.lock();
-                let line = match state.recv(&mut wakeups) {
-                    Ok(message) => return Ok(message),
+                let line = match state.recv(&packet, &mut wakeups) {
+                    Ok(()) => return packet.into_inner().ok_or(RecvError),
                     Err(Miss::Disconnected) => return Err(RecvError),
                     Err(Miss::Promised) => Line::Promised,
                     Err(Miss::Blocked) => Line::Receivers,
@@ -143,20 +163,22 @@ impl<T> Channel<T> {
                 enqueue(waiter.as_ref(), state, line, task.into());
             }
             if outcome(waiter).await == Outcome::Done {
-                return Ok(self.state.lock().commit_recv());
+                return self.state.lock().commit_recv().ok_or(RecvError);
             }
         }
     }
 }
 
+/// Why a send failed. The public errors add the message.
+#[derive(Clone, Copy)]
+pub(super) enum Failure {
+    Timeout,
+    Disconnected,
+}
+
 /// Enqueues `waiter` and unlocks.
 #[inline(always)]
-fn enqueue<S: Selectable, M>(
-    waiter: Pin<&Waiter<S, M>>,
-    mut state: Guard<S>,
-    line: Line,
-    waker: Waker,
-) {
+fn enqueue<S: Selectable>(waiter: Pin<&Waiter<S>>, mut state: Guard<S>, line: Line, waker: Waker) {
     waiter.enqueue(&mut state, line, Some(waker));
 }
 
@@ -165,6 +187,6 @@ fn current_task() -> impl Future<Output = task::Waker> {
 }
 
 /// Takes the waiter by `&mut`, which keeps the future `Send`.
-fn outcome<S: Selectable, M>(waiter: Pin<&mut Waiter<S, M>>) -> impl Future<Output = Outcome> {
+fn outcome<S: Selectable>(waiter: Pin<&mut Waiter<S>>) -> impl Future<Output = Outcome> {
     poll_fn(move |context| waiter.poll(context))
 }

@@ -17,7 +17,7 @@ use smallvec::SmallVec;
 use super::lock::{Guard, Lock};
 use super::state::{Miss, Selectable, Side};
 use super::sync::{Waker, checkpoint, fresh_seed, now};
-use super::timer::Timer;
+use super::timer::{Timer, TimerWaiter};
 use super::waiter::{AnyChannel, CaseWaiters, Line, Outcome, Waiter, Want};
 use super::wake::{Patience, Selection, Wakeups};
 
@@ -81,7 +81,12 @@ pub(super) fn choose<'a>(
     // Also the order of enqueueing, which decides between cases on the same channel.
     let mut order = PerCase::new();
     cases.iter().for_each(|case| order.push(case));
+    // These outlast a round, so that the select keeps its turn at each timer.
+    let mut timers = TimerWaiters::default();
+    let mut may_promise = true;
     loop {
+        // The clock is read before the cases are tried, so that one that was ready in time is never
+        // missed, however late this goroutine runs.
         let is_last_try = patience.is_over();
         let mut locked = Locked::default();
         locked.lock_all(cases);
@@ -90,18 +95,70 @@ pub(super) fn choose<'a>(
         }
         let ready = order
             .iter()
-            .find_map(|&case| Some((*case, locked.try_case(case, want)?)));
-        let reserved = match ready {
+            .find_map(|&case| Some((*case, locked.try_case(case, want, &timers, may_promise)?)));
+        match ready {
             Some((case, Ok(grant))) => return Some((case, grant)),
             Some((case, Err(Promised(channel)))) => {
-                wait_for_promise(locked, channel).then_some(case)
+                match wait_for_promise(locked, channel, &order, &mut timers, patience) {
+                    Some(Outcome::Done) => return Some((case, Grant::Reservation)),
+                    Some(Outcome::Retry) => {}
+                    // A time limit has passed. For one round we pair with no select, or a queue of
+                    // slow ones could hold us up one after another.
+                    None => may_promise = false,
+                }
             }
             None if is_last_try => return None,
-            None => wait_for_any(locked, &order, want, patience),
-        };
-        if let Some(case) = reserved {
-            return Some((case, Grant::Reservation));
+            // That round passed over senders, so we must not wait for one without another look.
+            None if !may_promise => may_promise = true,
+            None => {
+                if let Some(case) = wait_for_any(locked, &order, want, &mut timers, patience) {
+                    return Some((case, Grant::Reservation));
+                }
+            }
         }
+    }
+}
+
+/// The waiters of a select at its timers, each with the index of its case, and sorted by that.
+#[derive(Default)]
+struct TimerWaiters<'a>(SmallVec<[(usize, TimerWaiter<'a>); 2]>);
+
+impl<'a> TimerWaiters<'a> {
+    /// Starts to wait at each timer of `cases`, unless we do already. Their order decides between
+    /// cases on the same timer.
+    fn start(&mut self, cases: &[&Case<'a>], want: Want) {
+        if !self.0.is_empty() {
+            return;
+        }
+        for case in cases {
+            let waiter = match (case.timer(), want) {
+                (None, _) => continue,
+                (Some(timer), Want::Notice) => TimerWaiter::Subscribed(timer.subscribe()),
+                (Some(timer), _) => TimerWaiter::receiving(timer),
+            };
+            self.0.push((case.index, waiter));
+        }
+        self.0.sort_unstable_by_key(|(index, _)| *index);
+    }
+
+    /// Gives up our turns. A select does so before it waits for anything else, since other
+    /// receivers may be relying on it to watch the clock.
+    fn stop(&mut self) {
+        self.0.clear();
+    }
+
+    fn get(&self, case: &Case) -> Option<&TimerWaiter<'a>> {
+        let found = self
+            .0
+            .binary_search_by_key(&case.index, |(index, _)| *index);
+        Some(&self.0[found.ok()?].1)
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        self.0
+            .iter()
+            .filter_map(|(_, waiter)| waiter.deadline())
+            .min()
     }
 }
 
@@ -147,18 +204,32 @@ impl<'a> Locked<'a> {
         fastrand::Rng::with_seed(seed).shuffle(order);
     }
 
-    fn try_case(&mut self, case: &Case<'a>, want: Want) -> Option<Result<Grant, Promised<'a>>> {
+    /// `None` if the case is not ready.
+    fn try_case(
+        &mut self,
+        case: &Case<'a>,
+        want: Want,
+        timers: &TimerWaiters,
+        may_promise: bool,
+    ) -> Option<Result<Grant, Promised<'a>>> {
         let nothing_if = |ready: bool| ready.then_some(Ok(Grant::Nothing));
         match (case.source, want) {
             (Source::Never, _) => None,
             (Source::Timer(timer), Want::Notice) => nothing_if(timer.due()? <= now()),
-            (Source::Timer(timer), _) => Some(Ok(Grant::Tick(timer.take(now())?))),
+            (Source::Timer(timer), _) => {
+                let fired = timer.take(timers.get(case), &mut self.wakeups)?;
+                Some(Ok(Grant::Tick(fired)))
+            }
             (Source::Channel(channel), Want::Notice) => {
                 nothing_if(self.guard(channel.0).is_ready(case.side))
             }
             (Source::Channel(channel), _) => {
                 let position = self.position(channel.0);
-                match self.guards[position].reserve(case.side, &mut self.wakeups) {
+                let state = &mut self.guards[position];
+                if !may_promise && case.side == Side::Recv && state.would_promise() {
+                    return None;
+                }
+                match state.reserve(case.side, &mut self.wakeups) {
                     Ok(()) => Some(Ok(Grant::Reservation)),
                     Err(Miss::Disconnected) => Some(Ok(Grant::Nothing)),
                     Err(Miss::Promised) => Some(Err(Promised(channel.0))),
@@ -175,6 +246,7 @@ fn wait_for_any<'a>(
     mut locked: Locked<'a>,
     cases: &[&Case<'a>],
     want: Want,
+    timers: &mut TimerWaiters<'a>,
     patience: Patience,
 ) -> Option<Case<'a>> {
     let on_channels = || {
@@ -182,6 +254,7 @@ fn wait_for_any<'a>(
             .iter()
             .filter_map(|&case| Some((case, case.channel()?)))
     };
+    // Every channel is still locked, so none has become ready since we tried it.
     let selection = Selection::new();
     let homes = on_channels().map(|(case, channel)| (channel, case.side));
     let waiters = pin!(CaseWaiters::new(&selection, want, homes));
@@ -193,24 +266,50 @@ fn wait_for_any<'a>(
     }
     drop(locked);
 
-    let timers = || cases.iter().filter_map(|case| case.timer());
-    let mut enrolled = PerCase::new();
-    enrolled.extend(timers().filter_map(Timer::enrol));
-    let first_due = || timers().filter_map(Timer::due).min();
-    let winner = selection.wait(|| patience.deadline_or(first_due()))?;
-    let outcome = waiters.get(winner).wait("select", None);
-    let (case, _) = on_channels().nth(winner)?;
-    (outcome == Some(Outcome::Done)).then_some(*case)
+    // A timer does not compete for the selection. When one is due we give up, as at a timeout, and
+    // the next round takes its message.
+    timers.start(cases, want);
+    let winner = selection.wait(|| patience.deadline_or(timers.deadline()))?;
+    timers.stop();
+    // The partner that won the selection may not have stored the outcome yet. If it is a select
+    // that sends, it has yet to compute the message.
+    if waiters.get(winner).wait("select") == Outcome::Retry {
+        return None;
+    }
+    let (case, channel) = on_channels().nth(winner)?;
+    // The receiver that woke us to send may have timed out while we waited to run.
+    let is_reserved = case.side == Side::Recv || channel.lock().confirm_send();
+    is_reserved.then_some(*case)
 }
 
-/// Returns whether the promised message came, and is now reserved for us.
+/// Waits for the message of the select that a receive case was paired with. With [`Outcome::Done`]
+/// it is reserved for us. `None` if the timeout or a timer of `cases` came before that select ran.
 #[track_caller]
-fn wait_for_promise<'a>(mut locked: Locked<'a>, channel: &'a Lock<Erased<'a>>) -> bool {
+fn wait_for_promise<'a>(
+    mut locked: Locked<'a>,
+    channel: &'a Lock<Erased<'a>>,
+    cases: &[&Case<'a>],
+    timers: &mut TimerWaiters<'a>,
+    patience: Patience,
+) -> Option<Outcome> {
     let waiter = pin!(Waiter::reserving(channel, Side::Recv));
     let waker = Some(Waker::current());
     waiter
         .as_ref()
         .enqueue(locked.guard(channel), Line::Promised, waker);
+    // This also wakes the other select.
     drop(locked);
-    waiter.wait("select", None) == Some(Outcome::Done)
+
+    // We may be unable to leave when a timer is due, so we only watch them, and hold no turn.
+    timers.stop();
+    // A select with a plain `default` waits as `try_recv` does.
+    if !matches!(patience, Patience::None) {
+        let mut watched = TimerWaiters::default();
+        watched.start(cases, Want::Notice);
+        let deadline = || patience.deadline_or(watched.deadline());
+        if waiter.time_out("select", Line::Promised, &deadline) {
+            return None;
+        }
+    }
+    Some(waiter.wait("select"))
 }

@@ -11,7 +11,12 @@
 ///
 /// Of several ready arms, each is as likely to be chosen. The channels are evaluated first, in
 /// order. Unlike in Go, a message is evaluated only once its arm is chosen, so it is not moved
-/// otherwise. Keep that expression short: the receiver is already waiting for it.
+/// otherwise. Keep that expression short: on a channel of capacity zero,
+/// [the receiver is already waiting for it](crate::chan#a-select-that-sends).
+///
+/// A message may borrow mutably what holds a channel, as in `send(self.jobs, self.next_job())`. So
+/// may the timeout and the other channels, if that channel is named by a variable or its fields: such
+/// a name is looked up last.
 ///
 /// ```
 /// use std::time::Duration;
@@ -42,46 +47,49 @@ macro_rules! select_biased {
 
 /// Reads one arm at a time into `[cases]` and `[default]`, then writes the code. Hygiene makes the
 /// `handle` and `index` of each arm distinct variables.
+///
+/// A case keeps the tokens between its parentheses as they were written, so that the rules at the
+/// end can tell a plain name from an expression that does something.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __select {
-    (@head $new:ident $cases:tt $default:tt recv($from:expr $(,)?) -> $result:pat => $($rest:tt)*) => {
-        $crate::__select!(@body $new $cases $default (handle index recv($from) $result) $($rest)*)
+    (@head $new:ident $cases:tt $default:tt recv $arguments:tt -> $result:pat => $($rest:tt)*) => {
+        $crate::__select!(@body $new $cases $default (handle index recv $arguments $result) $($rest)*)
     };
-    (@head $new:ident $cases:tt $default:tt
-        send($to:expr, $message:expr $(,)?) -> $result:pat => $($rest:tt)*
-    ) => {
-        $crate::__select!(@body $new $cases $default (handle index send($to, $message) $result) $($rest)*)
+    (@head $new:ident $cases:tt $default:tt send $arguments:tt -> $result:pat => $($rest:tt)*) => {
+        $crate::__select!(@body $new $cases $default (handle index send $arguments $result) $($rest)*)
     };
     (@head $new:ident $cases:tt [] default $(())? => $($rest:tt)*) => {
         $crate::__select!(@body $new $cases [] {try_select()} $($rest)*)
     };
     (@head $new:ident $cases:tt [] default($timeout:expr $(,)?) => $($rest:tt)*) => {
-        $crate::__select!(@body $new $cases [] {select_timeout($timeout)} $($rest)*)
+        $crate::__select!(@body $new $cases [] {select_timeout(timeout = $timeout)} $($rest)*)
     };
     (@head $new:ident [] []) => { ::core::compile_error!("a select needs at least one arm") };
     (@head $new:ident $cases:tt []) => {
         $crate::__select!(@head $new $cases
-            [{select_timeout(::core::time::Duration::MAX)} ::core::unreachable!()])
+            [{select_timeout(timeout = ::core::time::Duration::MAX)} ::core::unreachable!()])
     };
     (@head $new:ident
-        [$(($handle:ident $index:ident $op:ident($channel:expr $(, $message:expr)?) $result:pat) $body:expr;)*]
-        [{$($wait:tt)*} $otherwise:expr]
+        [$(($handle:ident $index:ident $op:ident $arguments:tt $result:pat) $body:expr;)*]
+        [{$wait:ident($($name:ident = $timeout:expr)?)} $otherwise:expr]
     ) => {
         // A `match` keeps the temporaries of the channel expressions alive. Every borrow is moved
         // away before an arm runs, so that the arm may replace or drop its channel.
-        match ($(&$channel,)*) {
-            ($($handle,)*) => {
-                let mut select = $crate::chan::Select::$new();
-                $(let $index = select.$op($handle);)*
-                let chosen = select.$($wait)*;
-                ::core::mem::drop(select);
-                $(if chosen.as_ref().is_ok_and(|chosen| chosen.index() == $index) {
-                    let $result = chosen.unwrap().$op($handle $(, $message)?);
-                    $body
-                } else)* {
-                    ::core::mem::drop(chosen);
-                    $otherwise
+        match ($($crate::__select!(@early $arguments),)* $($timeout,)?) {
+            ($($handle,)* $($name,)?) => match ($($crate::__select!(@late $handle $arguments),)*) {
+                ($($handle,)*) => {
+                    let mut select = $crate::chan::Select::$new();
+                    $(let $index = select.$op($handle);)*
+                    let chosen = select.$wait($($name)?);
+                    ::core::mem::drop(select);
+                    $(if chosen.as_ref().is_ok_and(|chosen| chosen.index() == $index) {
+                        let $result = $crate::__select!(@complete chosen $handle $op $arguments);
+                        $body
+                    } else)* {
+                        ::core::mem::drop(chosen);
+                        $otherwise
+                    }
                 }
             }
         }
@@ -103,4 +111,25 @@ macro_rules! __select {
         $crate::__select!(@body $new $cases $default $head $body, $($rest)*)
     };
     (@body $($rest:tt)*) => { ::core::compile_error!("expected `,` after an arm that is not a block") };
+
+    // A channel that is a variable or a field is borrowed late, after all other channels and the
+    // timeout. Naming it has no effect, and those may need what holds it mutably.
+    (@early ($(&)? $root:ident $(. $field:tt)* $(, $($message:tt)*)?)) => { () };
+    (@early ($channel:expr $(, $($message:tt)*)?)) => { &$channel };
+    (@late $handle:ident ($(&)? $root:ident $(. $field:tt)* $(, $($message:tt)*)?)) => {
+        ($handle, &$root $(. $field)*).1
+    };
+    (@late $handle:ident $arguments:tt) => { $handle };
+
+    (@complete $chosen:ident $handle:ident recv($from:expr $(,)?)) => { $chosen.unwrap().recv($handle) };
+    // A variable borrows nothing, so it can do without the clone of the sender that `__detach` makes.
+    (@complete $chosen:ident $handle:ident send($to:expr, $message:ident $(,)?)) => {
+        $chosen.unwrap().send($handle, $message)
+    };
+    (@complete $chosen:ident $handle:ident send($to:expr, $message:expr $(,)?)) => {
+        $chosen.unwrap().__detach($handle).send($message)
+    };
+    (@complete $($rest:tt)*) => {
+        ::core::compile_error!("expected `recv(receiver)` or `send(sender, message)`")
+    };
 }

@@ -16,10 +16,6 @@
 //! which they blocked. There is no `close`: a channel is disconnected when the last handle of either
 //! side is dropped. Messages sent before that can still be received.
 //!
-//! A select names its message only after it has chosen to send. So a receive that has been paired
-//! with one, or with [`Context::send`](crate::context::Context::send), waits until that sender has
-//! run, even past a timeout and in `try_recv` or beside a `default`.
-//!
 //! | to | use |
 //! |---|---|
 //! | make a channel | [`bounded`], [`unbounded`] |
@@ -27,6 +23,21 @@
 //! | wait for a time as one of them | [`after`], [`at`], [`tick`] |
 //! | switch off a case | [`never()`] |
 //! | wait in async code | [`Sender::send_async`], [`Receiver::recv_async`] |
+//!
+//! # A select that sends
+//!
+//! As in crossbeam-channel, a select computes its message only after it has chosen to send, and
+//! cannot then go back to its other arms. On a channel of capacity zero, the message has nowhere to
+//! go but to the receiver that the select was paired with. That receiver therefore waits:
+//!
+//! | a receive | waits for the select to be scheduled | waits for the message to be computed |
+//! |---|---|---|
+//! | with a timeout, a deadline, a context or a timer beside it | until that limit, and 10 ms at least | yes |
+//! | `try_recv`, or beside a plain `default` | yes | yes |
+//!
+//! So the message's expression must not block, or take a lock that a receiver may hold. None of this
+//! applies to a channel with a buffer, or to a sender whose message exists already: `send` in all
+//! its forms, and [`Context::send`](crate::context::Context::send).
 
 // To read the code, start at `state` (the rules), then `waiter` (how operations wait), `channel`
 // (send and receive) and `choose` (select).
@@ -35,6 +46,7 @@
 mod alarm;
 mod channel;
 mod choose;
+pub(crate) mod discard;
 mod error;
 #[allow(unsafe_code)]
 mod lock;
@@ -45,6 +57,7 @@ mod sender;
 mod state;
 mod sync;
 pub(crate) mod timer;
+mod timer_queue;
 #[allow(unsafe_code)]
 mod waiter;
 mod wake;
@@ -54,6 +67,8 @@ pub use self::error::{
     SendTimeoutError, TryReadyError, TryRecvError, TrySelectError, TrySendError,
 };
 pub use self::receiver::{IntoIter, Iter, Receiver, TryIter, after, at, never, tick};
+#[doc(hidden)]
+pub use self::select::DetachedSend as __DetachedSend;
 pub use self::select::{Select, SelectedOperation};
 pub use self::sender::{Sender, bounded, unbounded};
 #[doc(inline)]

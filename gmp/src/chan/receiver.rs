@@ -1,6 +1,5 @@
 //! The receiving half of a channel, its iterators, and the receivers that have no sender.
 
-use std::borrow::Borrow;
 use std::convert::identity;
 use std::iter::FusedIterator;
 use std::panic::{RefUnwindSafe, UnwindSafe};
@@ -13,6 +12,7 @@ use super::error::{RecvError, RecvTimeoutError, TryRecvError};
 use super::state::Side;
 use super::sync::now;
 use super::timer::{self, Repeat, Timer};
+use super::waiter::Packet;
 use super::wake::{Patience, has_passed};
 
 /// Makes a receiver that gets one message after `duration`: the instant at which it was due.
@@ -30,7 +30,8 @@ pub fn at(when: Instant) -> Receiver<Instant> {
 /// Makes a receiver that gets a message every `period`: the instant at which it was due.
 ///
 /// As in Go, it holds one message at most, skips the ticks that a slow receiver misses, and does
-/// not drift.
+/// not drift. Receivers that share it are served in turn, and a tick costs the same however many
+/// wait.
 pub fn tick(period: Duration) -> Receiver<Instant> {
     timed(now().checked_add(period), Repeat::Every(period))
 }
@@ -41,7 +42,7 @@ pub const fn never<T>() -> Receiver<T> {
 }
 
 fn timed(due: Option<Instant>, repeat: Repeat) -> Receiver<Instant> {
-    Receiver::from_timer(Arc::new(Timer::fixed(due, repeat)), identity)
+    Receiver::from_timer(Arc::new(Timer::new(due, repeat)), identity)
 }
 
 /// The receiving half of a channel. Each message goes to one of its clones.
@@ -77,7 +78,8 @@ impl<T> Receiver<T> {
 
     /// Takes a message if there is one or a sender is waiting.
     ///
-    /// If that sender is a select, this waits for it to name its message.
+    /// If the capacity is zero and that sender is a select, this
+    /// [waits for it](super#a-select-that-sends) to compute its message.
     #[track_caller]
     pub fn try_recv(&self) -> Result<T, TryRecvError> {
         self.recv_with(Patience::None).map_err(|error| match error {
@@ -98,22 +100,31 @@ impl<T> Receiver<T> {
         self.recv_with(Patience::Until(deadline))
     }
 
+    /// Like [`recv`](Self::recv), but times out when `limit` is due, if there is one.
+    #[track_caller]
+    pub(crate) fn recv_until_due(&self, limit: Option<&Timer>) -> Result<T, RecvTimeoutError> {
+        self.recv_with(limit.map_or(Patience::Forever, Patience::UntilDue))
+    }
+
     #[inline]
     #[track_caller]
     fn recv_with(&self, patience: Patience) -> Result<T, RecvTimeoutError> {
-        let message = match &self.0 {
-            Flavor::Channel(channel) => return channel.recv(patience),
-            Flavor::Timer(timer, convert) => timer::recv(Some(timer), patience).map(convert),
-            Flavor::Never => timer::recv(None, patience).and(None),
-        };
-        message.ok_or(RecvTimeoutError::Timeout)
+        let mut packet = Packet::new(None);
+        match &self.0 {
+            Flavor::Channel(channel) => channel.recv(&mut packet, patience)?,
+            Flavor::Timer(timer, convert) => {
+                packet.set(timer::recv(Some(timer), patience).map(convert))
+            }
+            Flavor::Never => _ = timer::recv(None, patience),
+        }
+        packet.into_inner().ok_or(RecvTimeoutError::Timeout)
     }
 
     /// Like [`recv`](Self::recv), as a future for any executor.
     ///
     /// Dropping the future loses no message. One that was already sent to it stays in the channel
-    /// for the next receive, even beyond the channel's capacity. Other receivers may have found the
-    /// channel disconnected meanwhile, so drain it before you drop the last one.
+    /// for the next receive, even beyond the channel's capacity. Once all senders are gone, any
+    /// receiver may take that message before the future does, so that a disconnection is final.
     ///
     /// While any future awaits a time, as from [`after`], a timer or a context's deadline, one
     /// background thread keeps those times.
@@ -127,7 +138,7 @@ impl<T> Receiver<T> {
 
     /// Waits for each message in turn, until the channel is empty and all senders are gone.
     pub fn iter(&self) -> Iter<'_, T> {
-        Iter(Some(self))
+        Iter(self)
     }
 
     /// Yields messages for as long as [`try_recv`](Self::try_recv) finds one.
@@ -203,20 +214,20 @@ impl<T> UnwindSafe for Receiver<T> {}
 impl<T> RefUnwindSafe for Receiver<T> {}
 
 /// The iterator of [`Receiver::iter`].
-pub struct Iter<'a, T>(Option<&'a Receiver<T>>);
+pub struct Iter<'a, T>(&'a Receiver<T>);
 
 /// The iterator of [`Receiver::try_iter`].
 pub struct TryIter<'a, T>(&'a Receiver<T>);
 
 /// Like [`Iter`], but owns its receiver.
-pub struct IntoIter<T>(Option<Receiver<T>>);
+pub struct IntoIter<T>(Receiver<T>);
 
 impl<T> Iterator for Iter<'_, T> {
     type Item = T;
 
     #[track_caller]
     fn next(&mut self) -> Option<T> {
-        next_or_end(&mut self.0)
+        self.0.recv().ok()
     }
 }
 
@@ -234,18 +245,11 @@ impl<T> Iterator for IntoIter<T> {
 
     #[track_caller]
     fn next(&mut self) -> Option<T> {
-        next_or_end(&mut self.0)
+        self.0.recv().ok()
     }
 }
 
-/// The end is for good, though a reservation that is released may still bring a message back.
-#[track_caller]
-fn next_or_end<T>(receiver: &mut Option<impl Borrow<Receiver<T>>>) -> Option<T> {
-    let message = receiver.as_ref()?.borrow().recv().ok();
-    receiver.take_if(|_| message.is_none());
-    message
-}
-
+// A channel that is found disconnected stays so.
 impl<T> FusedIterator for Iter<'_, T> {}
 impl<T> FusedIterator for IntoIter<T> {}
 
@@ -263,7 +267,7 @@ impl<T> IntoIterator for Receiver<T> {
     type IntoIter = IntoIter<T>;
 
     fn into_iter(self) -> IntoIter<T> {
-        IntoIter(Some(self))
+        IntoIter(self)
     }
 }
 

@@ -3,14 +3,14 @@
 use std::time::{Duration, Instant};
 use std::{fmt, mem, ptr};
 
-use super::choose::{Case, Grant, PerCase, Source, choose};
+use super::choose::{Case, Grant, Source, choose};
 use super::error::{
     ReadyTimeoutError, RecvError, SelectTimeoutError, SendError, TryReadyError, TrySelectError,
 };
 use super::receiver::{Flavor, Receiver};
 use super::sender::Sender;
-use super::state::Side;
-use super::waiter::{AnyChannel, Want};
+use super::state::{Selectable, Side};
+use super::waiter::{AnyChannel, Packet, Want, unpack};
 use super::wake::{Patience, Wakeups};
 
 /// Waits on several channel operations, like `select!`, when the cases are known only at run time.
@@ -37,9 +37,68 @@ use super::wake::{Patience, Wakeups};
 #[derive(Clone, Default)]
 pub struct Select<'a> {
     /// Sorted by index.
-    cases: PerCase<Case<'a>>,
+    cases: Cases<'a>,
     next_index: usize,
     biased: bool,
+}
+
+/// A list that needs no allocation for a few cases. A `SmallVec` would do, but for its destructor:
+/// the borrow checker would not let a channel be dropped or moved while the `Select` is in scope.
+#[derive(Clone)]
+enum Cases<'a> {
+    Inline([Case<'a>; INLINE_CASES], usize),
+    Heap(Vec<Case<'a>>),
+}
+
+const INLINE_CASES: usize = 4;
+
+impl Default for Cases<'_> {
+    #[inline]
+    fn default() -> Self {
+        let unused = Case {
+            index: 0,
+            side: Side::Recv,
+            source: Source::Never,
+        };
+        Self::Inline([unused; INLINE_CASES], 0)
+    }
+}
+
+impl<'a> Cases<'a> {
+    #[inline]
+    fn as_slice(&self) -> &[Case<'a>] {
+        match self {
+            Self::Inline(cases, len) => &cases[..*len],
+            Self::Heap(cases) => cases,
+        }
+    }
+
+    #[inline]
+    fn push(&mut self, case: Case<'a>) {
+        match self {
+            Self::Inline(cases, len @ ..INLINE_CASES) => {
+                cases[*len] = case;
+                *len += 1;
+            }
+            Self::Inline(cases, _) => {
+                let mut all = Vec::with_capacity(2 * INLINE_CASES);
+                all.extend_from_slice(cases);
+                all.push(case);
+                *self = Self::Heap(all);
+            }
+            Self::Heap(cases) => cases.push(case),
+        }
+    }
+
+    fn remove(&mut self, position: usize) {
+        match self {
+            Self::Inline(cases, len) => {
+                cases.copy_within(position + 1.., position);
+                *len -= 1;
+            }
+            Self::Heap(cases) => _ = cases.remove(position),
+        }
+    }
 }
 
 impl<'a> Select<'a> {
@@ -85,10 +144,14 @@ impl<'a> Select<'a> {
     /// If there is no such case.
     #[track_caller]
     pub fn remove(&mut self, index: usize) {
-        match self.cases.binary_search_by_key(&index, |case| case.index) {
+        match self
+            .cases
+            .as_slice()
+            .binary_search_by_key(&index, |case| case.index)
+        {
             Ok(position) => self.cases.remove(position),
             Err(_) => panic!("this select has no case with index {index}"),
-        };
+        }
     }
 
     /// Waits until a case is ready, and reserves it.
@@ -162,7 +225,7 @@ impl<'a> Select<'a> {
     #[track_caller]
     fn assert_has_cases(&self) {
         assert!(
-            !self.cases.is_empty(),
+            !self.cases.as_slice().is_empty(),
             "no operations have been added to `Select`"
         );
     }
@@ -170,19 +233,25 @@ impl<'a> Select<'a> {
     #[track_caller]
     #[inline]
     fn reserve(&self, patience: Patience) -> Option<SelectedOperation<'a>> {
-        let (case, grant) = choose(&self.cases, self.biased, Want::Reservation, patience)?;
+        let (case, grant) = choose(
+            self.cases.as_slice(),
+            self.biased,
+            Want::Reservation,
+            patience,
+        )?;
         Some(SelectedOperation { case, grant })
     }
 
     #[track_caller]
     fn notice(&self, patience: Patience) -> Option<usize> {
-        let (case, _) = choose(&self.cases, self.biased, Want::Notice, patience)?;
+        let (case, _) = choose(self.cases.as_slice(), self.biased, Want::Notice, patience)?;
         Some(case.index)
     }
 }
 
 /// The case that a [`Select`] has reserved. Complete it at once, with [`send`](Self::send) or
-/// [`recv`](Self::recv): a receiver that is paired with a send waits for it, even past a timeout.
+/// [`recv`](Self::recv): on a channel of capacity zero, a receiver
+/// [waits for the send](super#a-select-that-sends), even past a timeout.
 ///
 /// Dropping it cancels the operation and loses no message, except that of a timer. A message whose
 /// sender has already moved on stays in the channel, even beyond its capacity. Leaking it is safe,
@@ -206,12 +275,20 @@ impl SelectedOperation<'_> {
     /// If the chosen case is not a send into the channel of `sender`.
     #[track_caller]
     pub fn send<T>(self, sender: &Sender<T>, message: T) -> Result<(), SendError<T>> {
-        if self.into_grant(Side::Send, sender.source()) != Grant::Reservation {
-            return Err(SendError(message));
+        let is_reserved = self.into_grant(Side::Send, sender.source()) == Grant::Reservation;
+        commit_send(sender, is_reserved, &Packet::new(Some(message)))
+    }
+
+    /// For `select!`: ends the borrow of `sender`, so that the message's expression may borrow
+    /// mutably whatever holds it.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn __detach<T>(self, sender: &Sender<T>) -> DetachedSend<T> {
+        let is_reserved = self.into_grant(Side::Send, sender.source()) == Grant::Reservation;
+        DetachedSend {
+            sender: sender.clone(),
+            is_reserved,
         }
-        let mut wakeups = Wakeups::default();
-        let mut state = sender.0.state.lock();
-        state.commit_send(message, &mut wakeups).map_err(SendError)
     }
 
     /// Completes a receive, without waiting. Fails if the channel is empty and all senders are gone.
@@ -222,7 +299,7 @@ impl SelectedOperation<'_> {
     pub fn recv<T>(self, receiver: &Receiver<T>) -> Result<T, RecvError> {
         match (self.into_grant(Side::Recv, receiver.source()), &receiver.0) {
             (Grant::Reservation, Flavor::Channel(channel)) => {
-                Ok(channel.state.lock().commit_recv())
+                channel.state.lock().commit_recv().ok_or(RecvError)
             }
             (Grant::Tick(fired), Flavor::Timer(_, convert)) => Ok(convert(fired)),
             _ => Err(RecvError),
@@ -252,6 +329,45 @@ impl Drop for SelectedOperation<'_> {
         if let (Grant::Reservation, Some(channel)) = (self.grant, self.case.channel()) {
             let mut wakeups = Wakeups::default();
             channel.lock().release(self.case.side, &mut wakeups);
+        }
+    }
+}
+
+fn commit_send<T>(
+    sender: &Sender<T>,
+    is_reserved: bool,
+    packet: &Packet<T>,
+) -> Result<(), SendError<T>> {
+    let mut wakeups = Wakeups::default();
+    // A send that was chosen without a reservation has found the channel disconnected.
+    if is_reserved && sender.0.state.lock().commit_send(packet, &mut wakeups) {
+        Ok(())
+    } else {
+        Err(SendError(unpack(packet)))
+    }
+}
+
+/// A [`SelectedOperation`] that sends, and owns a sender where that borrows one.
+#[derive(Debug)]
+pub struct DetachedSend<T> {
+    sender: Sender<T>,
+    is_reserved: bool,
+}
+
+impl<T> DetachedSend<T> {
+    /// As [`SelectedOperation::send`].
+    pub fn send(mut self, message: T) -> Result<(), SendError<T>> {
+        let is_reserved = mem::take(&mut self.is_reserved);
+        commit_send(&self.sender, is_reserved, &Packet::new(Some(message)))
+    }
+}
+
+impl<T> Drop for DetachedSend<T> {
+    fn drop(&mut self) {
+        // The message's expression has panicked, or jumped out of the select.
+        if self.is_reserved {
+            let mut wakeups = Wakeups::default();
+            self.sender.0.state.lock().release(Side::Send, &mut wakeups);
         }
     }
 }

@@ -5,10 +5,12 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::channel::Channel;
+use super::channel::{Channel, Failure};
 use super::error::{SendError, SendTimeoutError, TrySendError};
 use super::receiver::{Flavor, Receiver};
 use super::state::Side;
+use super::timer::Timer;
+use super::waiter::{Packet, unpack};
 use super::wake::Patience;
 
 /// Makes a channel that holds up to `capacity` messages, like Go's `make(chan T, capacity)`.
@@ -43,38 +45,64 @@ impl<T> Sender<T> {
     #[inline]
     #[track_caller]
     pub fn send(&self, message: T) -> Result<(), SendError<T>> {
-        let sent = self.0.send(message, Patience::Forever);
-        sent.map_err(|error| SendError(error.into_inner()))
+        let mut packet = Packet::new(Some(message));
+        let sent = self.0.send(&mut packet, Patience::Forever);
+        sent.map_err(|_| SendError(unpack(&packet)))
     }
 
     /// Sends `message` if there is room or a receiver is waiting.
     #[track_caller]
     pub fn try_send(&self, message: T) -> Result<(), TrySendError<T>> {
-        self.0
-            .send(message, Patience::None)
-            .map_err(|error| match error {
-                SendTimeoutError::Timeout(message) => TrySendError::Full(message),
-                SendTimeoutError::Disconnected(message) => TrySendError::Disconnected(message),
-            })
+        let mut packet = Packet::new(Some(message));
+        let sent = self.0.send(&mut packet, Patience::None);
+        sent.map_err(|failure| match failure {
+            Failure::Timeout => TrySendError::Full(unpack(&packet)),
+            Failure::Disconnected => TrySendError::Disconnected(unpack(&packet)),
+        })
     }
 
     /// Like [`send`](Self::send), but gives the message back after `timeout`.
     #[track_caller]
     pub fn send_timeout(&self, message: T, timeout: Duration) -> Result<(), SendTimeoutError<T>> {
-        self.0.send(message, Patience::timeout(timeout))
+        self.send_with(message, Patience::timeout(timeout))
     }
 
     /// Like [`send`](Self::send), but gives the message back at `deadline`.
     #[track_caller]
     pub fn send_deadline(&self, message: T, deadline: Instant) -> Result<(), SendTimeoutError<T>> {
-        self.0.send(message, Patience::Until(deadline))
+        self.send_with(message, Patience::Until(deadline))
+    }
+
+    /// Like [`send`](Self::send), but times out when `limit` is due, if there is one.
+    #[track_caller]
+    pub(crate) fn send_until_due(
+        &self,
+        message: T,
+        limit: Option<&Timer>,
+    ) -> Result<(), SendTimeoutError<T>> {
+        self.send_with(message, limit.map_or(Patience::Forever, Patience::UntilDue))
+    }
+
+    #[inline]
+    #[track_caller]
+    fn send_with(&self, message: T, patience: Patience) -> Result<(), SendTimeoutError<T>> {
+        let mut packet = Packet::new(Some(message));
+        let sent = self.0.send(&mut packet, patience);
+        sent.map_err(|failure| match failure {
+            Failure::Timeout => SendTimeoutError::Timeout(unpack(&packet)),
+            Failure::Disconnected => SendTimeoutError::Disconnected(unpack(&packet)),
+        })
     }
 
     /// Like [`send`](Self::send), as a future for any executor.
     ///
     /// Dropping the future drops the message with it, unless the channel has taken it already.
     pub async fn send_async(&self, message: T) -> Result<(), SendError<T>> {
-        self.0.send_async(message).await
+        let mut packet = Packet::new(Some(message));
+        let is_sent = self.0.send_async(&mut packet).await;
+        is_sent
+            .then_some(())
+            .ok_or_else(|| SendError(unpack(&packet)))
     }
 
     /// The number of messages in the channel.

@@ -8,17 +8,23 @@
 //!   oldest, so order is kept, and a release has nothing to put back.
 //! - `owed` messages are yet to come. Each has room in the buffer or a promised receiver.
 //!
-//! A leaked reservation thus wastes a message or a place, and can do no other harm.
+//! A leaked reservation thus wastes a message or a place, and can do no other harm. Claims lapse
+//! when the last sender goes: whoever asks first then gets what is left. Otherwise a receiver could
+//! be told that the channel is disconnected, and a release could bring a message back afterwards.
+//!
+//! Only a channel of capacity zero promises receivers. One with a buffer lets the select wait for
+//! room instead, so that no receiver there depends on how long a message takes to compute.
 //!
 //! Every step restores two rules, so nobody waits for what is already there: receivers wait only
 //! while no message is free, and senders only while there is no room. A promised receiver waits for
-//! its select alone. Both queues are in use at once only for a select that names both sides.
+//! its select alone. Both queues are in use at once only for a select that names both sides, or
+//! while the whole buffer is reserved for owed messages.
 
 use std::collections::VecDeque;
 use std::mem;
 
 use super::sync::fresh_seed;
-use super::waiter::{Line, Lists, Outcome, Partner, Queues};
+use super::waiter::{Line, Lists, Outcome, Packet, Queues, Want, unpack};
 use super::wake::Wakeups;
 
 /// The capacity of a channel that has no bound.
@@ -55,6 +61,9 @@ pub(super) struct State<T> {
     capacity: usize,
     claimed: usize,
     owed: usize,
+    /// How many owed messages are those of selects that a promised receiver has woken, and that
+    /// have not run since. They have not begun to compute a message, so they can be called off.
+    unconfirmed: usize,
     /// One side has no handles left. Only the other side can be asking.
     disconnected: bool,
     /// For the selects that lock this channel first; zero until one does.
@@ -69,6 +78,7 @@ impl<T> State<T> {
             capacity,
             claimed: 0,
             owed: 0,
+            unconfirmed: 0,
             disconnected: false,
             seed: 0,
         }
@@ -83,49 +93,58 @@ impl<T> State<T> {
         self.len() + self.owed < self.capacity
     }
 
+    /// Sends the message in `packet`, which keeps it on failure.
     #[inline]
-    pub(super) fn send(&mut self, message: T, wakeups: &mut Wakeups) -> Result<(), (Miss, T)> {
+    pub(super) fn send(&mut self, packet: &Packet<T>, wakeups: &mut Wakeups) -> Result<(), Miss> {
         if self.disconnected {
-            return Err((Miss::Disconnected, message));
+            return Err(Miss::Disconnected);
         }
-        if let Err(message) = self.hand_off(Line::Receivers, message, wakeups) {
+        if !self.hand_off(Line::Receivers, packet, wakeups) {
             if !self.has_room() {
-                return Err((Miss::Blocked, message));
+                return Err(Miss::Blocked);
             }
-            self.buffer.push_back(message);
+            push(&mut self.buffer, packet);
         }
         Ok(())
     }
 
+    /// Receives a message into the empty `packet`.
     #[inline]
-    pub(super) fn recv(&mut self, wakeups: &mut Wakeups) -> Result<T, Miss> {
+    pub(super) fn recv(&mut self, packet: &Packet<T>, wakeups: &mut Wakeups) -> Result<(), Miss> {
         if self.len() == 0 {
-            let message = self.take_from_sender(wakeups)?;
-            return Ok(oldest(&mut self.buffer, message));
+            return self.take_from_sender(packet, wakeups);
         }
-        let message = self.buffer.pop_front().expect("a message is free");
+        pop(&mut self.buffer, packet);
         self.admit_sender(wakeups);
-        Ok(message)
+        Ok(())
     }
 
-    /// Sends an owed message. It overfills the buffer if its promised receiver has unwound or was
-    /// a future that is now dropped.
-    pub(super) fn commit_send(&mut self, message: T, wakeups: &mut Wakeups) -> Result<(), T> {
+    /// Sends an owed message, unless all receivers have gone. It overfills the buffer if its
+    /// promised receiver has unwound or was a future that is now dropped.
+    pub(super) fn commit_send(&mut self, packet: &Packet<T>, wakeups: &mut Wakeups) -> bool {
         self.owed -= 1;
         if self.disconnected {
-            return Err(message);
+            return false;
         }
-        if let Err(message) = self.hand_off(Line::Promised, message, wakeups) {
-            self.buffer.push_back(message);
+        if !self.hand_off(Line::Promised, packet, wakeups) {
+            push(&mut self.buffer, packet);
         }
         self.settle(wakeups);
-        Ok(())
+        true
     }
 
-    /// Takes a claimed message.
-    pub(super) fn commit_recv(&mut self) -> T {
-        self.claimed -= 1;
-        self.buffer.pop_front().expect("a message was claimed")
+    /// Takes a claimed message. There is none if the claim has lapsed and others have drained the
+    /// channel, which is then disconnected for this receiver too.
+    pub(super) fn commit_recv(&mut self) -> Option<T> {
+        self.unclaim();
+        self.buffer.pop_front()
+    }
+
+    fn unclaim(&mut self) {
+        // `disconnect` has set the count to zero, and nothing adds to it afterwards.
+        if !self.disconnected {
+            self.claimed -= 1;
+        }
     }
 
     /// Records that the last handle of a side is gone. Returns the messages that nobody can receive
@@ -137,36 +156,61 @@ impl<T> State<T> {
                 waiter.finish(Outcome::Retry, wakeups);
             }
         }
+        self.claimed = 0;
         if gone == Side::Send {
             return VecDeque::new();
         }
-        self.claimed = 0;
         mem::take(&mut self.buffer)
     }
 
-    /// Gives `message` to the first receiver in `line`, or returns it.
+    /// Gives the message in `packet` to the first receiver in `line`. False if there is none.
     #[inline]
-    fn hand_off(&mut self, line: Line, message: T, wakeups: &mut Wakeups) -> Result<(), T> {
+    fn hand_off(&mut self, line: Line, packet: &Packet<T>, wakeups: &mut Wakeups) -> bool {
         let Some(receiver) = self.queues.pop(line, wakeups) else {
-            return Err(message);
+            return false;
         };
-        if let Some(place) = receiver.message() {
-            place.set(Some(oldest(&mut self.buffer, message)));
+        if let Some(theirs) = receiver.packet() {
+            pass_through(&mut self.buffer, packet, theirs);
         } else {
-            self.buffer.push_back(message);
+            // A select or a future has no place for the message, and will come and fetch it.
+            push(&mut self.buffer, packet);
             self.claimed += 1;
         }
         receiver.finish(Outcome::Done, wakeups);
-        Ok(())
+        true
     }
 
+    /// For a receiver that has found no free message: moves the first waiting sender's message into
+    /// `packet`.
     #[inline]
-    fn take_from_sender(&mut self, wakeups: &mut Wakeups) -> Result<T, Miss> {
-        match self.queues.pop(Line::Senders, wakeups) {
-            Some(sender) => accept(sender, &mut self.owed, wakeups).ok_or(Miss::Promised),
-            None if self.disconnected => Err(Miss::Disconnected),
-            None => Err(Miss::Blocked),
+    fn take_from_sender(&mut self, packet: &Packet<T>, wakeups: &mut Wakeups) -> Result<(), Miss> {
+        // In a channel with a buffer, a select waits here only because the room is reserved for
+        // owed messages. The receiver waits for one of those, in the queue that it may leave.
+        if self.owed > 0 && self.capacity > 0 && self.is_next_sender_a_select() {
+            return Err(Miss::Blocked);
         }
+        let Some(sender) = self.queues.pop(Line::Senders, wakeups) else {
+            return Err(if self.disconnected {
+                Miss::Disconnected
+            } else {
+                Miss::Blocked
+            });
+        };
+        let result = if let Some(theirs) = sender.packet() {
+            pass_through(&mut self.buffer, theirs, packet);
+            Ok(())
+        } else {
+            // A select has no message yet. It is woken to compute one.
+            self.owed += 1;
+            self.unconfirmed += 1;
+            Err(Miss::Promised)
+        };
+        sender.finish(Outcome::Done, wakeups);
+        result
+    }
+
+    fn is_next_sender_a_select(&self) -> bool {
+        self.queues.peek(Line::Senders) == Some(Want::Reservation)
     }
 
     /// Lets the first waiting sender into the buffer, if there is room.
@@ -175,9 +219,12 @@ impl<T> State<T> {
         if self.has_room()
             && let Some(sender) = self.queues.pop(Line::Senders, wakeups)
         {
-            if let Some(message) = accept(sender, &mut self.owed, wakeups) {
-                self.buffer.push_back(message);
+            match sender.packet() {
+                Some(packet) => push(&mut self.buffer, packet),
+                // A select has no message yet, so the room is kept for it.
+                None => self.owed += 1,
             }
+            sender.finish(Outcome::Done, wakeups);
             return true;
         }
         false
@@ -188,8 +235,8 @@ impl<T> State<T> {
         if self.len() > 0
             && let Some(receiver) = self.queues.pop(Line::Receivers, wakeups)
         {
-            match receiver.message() {
-                Some(place) => place.set(self.buffer.pop_front()),
+            match receiver.packet() {
+                Some(packet) => pop(&mut self.buffer, packet),
                 None => self.claimed += 1,
             }
             receiver.finish(Outcome::Done, wakeups);
@@ -208,6 +255,10 @@ impl<T> State<T> {
             return Err(Miss::Disconnected);
         }
         if !self.has_room() {
+            if self.capacity > 0 {
+                return Err(Miss::Blocked);
+            }
+            // With no buffer, the only place for a message is a waiting receiver.
             let receiver = self.queues.pop(Line::Receivers, wakeups);
             receiver.ok_or(Miss::Blocked)?.promise();
         }
@@ -217,33 +268,40 @@ impl<T> State<T> {
 
     fn reserve_recv(&mut self, wakeups: &mut Wakeups) -> Result<(), Miss> {
         if self.len() == 0 {
-            let message = self.take_from_sender(wakeups)?;
-            self.buffer.push_back(message);
+            let packet = Packet::new(None);
+            self.take_from_sender(&packet, wakeups)?;
+            // That gave us the oldest message. It stays in the buffer until the select fetches it.
+            self.buffer.push_front(unpack(&packet));
         }
-        self.claimed += 1;
+        if !self.disconnected {
+            self.claimed += 1;
+        }
         self.admit_sender(wakeups);
         Ok(())
     }
 }
 
-/// Finishes a waiting sender and returns its message. A select has none yet, and owes one.
+// Messages are moved only in these small functions, which call nothing else of ours. A debug build
+// gives every move its own copy on the stack, and so large messages would add up along the calls.
+
 #[inline]
-fn accept<T>(sender: Partner<T>, owed: &mut usize, wakeups: &mut Wakeups) -> Option<T> {
-    let message = sender.message().and_then(|place| place.take());
-    *owed += usize::from(message.is_none());
-    sender.finish(Outcome::Done, wakeups);
-    message
+fn push<T>(buffer: &mut VecDeque<T>, from: &Packet<T>) {
+    buffer.push_back(unpack(from));
 }
 
-/// Passes `newest` through the buffer, so that it overtakes no claimed message.
 #[inline]
-fn oldest<T>(buffer: &mut VecDeque<T>, newest: T) -> T {
-    match buffer.pop_front() {
-        Some(oldest) => {
-            buffer.push_back(newest);
-            oldest
-        }
-        None => newest,
+fn pop<T>(buffer: &mut VecDeque<T>, to: &Packet<T>) {
+    to.set(buffer.pop_front());
+}
+
+/// Moves a message between packets by way of the buffer, so that it overtakes no claimed message.
+#[inline]
+fn pass_through<T>(buffer: &mut VecDeque<T>, from: &Packet<T>, to: &Packet<T>) {
+    if buffer.is_empty() {
+        to.set(from.take());
+    } else {
+        pop(buffer, to);
+        push(buffer, from);
     }
 }
 
@@ -254,6 +312,16 @@ pub(super) trait Selectable {
 
     /// Undoes a reservation.
     fn release(&mut self, side: Side, wakeups: &mut Wakeups);
+
+    /// Called by a select that was woken to send, before it computes its message. False if its
+    /// receiver has left meanwhile, and has taken the reservation with it.
+    fn confirm_send(&mut self) -> bool;
+
+    /// Lets a promised receiver off, unless every select that owes a message is computing it.
+    fn try_revoke_send(&mut self) -> bool;
+
+    /// Whether a receive would now be paired with a select, and have to wait for it.
+    fn would_promise(&self) -> bool;
 
     /// Whether an operation would go through or fail at once.
     fn is_ready(&self, side: Side) -> bool;
@@ -275,7 +343,7 @@ impl<T> Selectable for State<T> {
     fn release(&mut self, side: Side, wakeups: &mut Wakeups) {
         match side {
             Side::Send => self.owed -= 1,
-            Side::Recv => self.claimed -= 1,
+            Side::Recv => self.unclaim(),
         }
         if self.queues.len(Line::Promised) > self.owed
             && let Some(receiver) = self.queues.pop(Line::Promised, wakeups)
@@ -285,11 +353,31 @@ impl<T> Selectable for State<T> {
         self.settle(wakeups);
     }
 
+    fn confirm_send(&mut self) -> bool {
+        // Room in a buffer is never taken back. Reservations are only counts, so if one of several
+        // was revoked, the select that runs last is the one that goes without.
+        self.capacity > 0 || try_decrement(&mut self.unconfirmed)
+    }
+
+    fn try_revoke_send(&mut self) -> bool {
+        let is_revoked = try_decrement(&mut self.unconfirmed);
+        self.owed -= usize::from(is_revoked);
+        is_revoked
+    }
+
+    fn would_promise(&self) -> bool {
+        self.capacity == 0 && self.len() == 0 && self.is_next_sender_a_select()
+    }
+
     fn is_ready(&self, side: Side) -> bool {
         self.disconnected
             || match side {
-                Side::Send => self.has_room() || self.queues.has_partner(Line::Receivers),
-                Side::Recv => self.len() > 0 || self.queues.has_partner(Line::Senders),
+                Side::Send => self.has_room() || self.queues.peek(Line::Receivers).is_some(),
+                Side::Recv => {
+                    self.len() > 0
+                        || self.queues.peek(Line::Senders) == Some(Want::Transfer)
+                        || self.would_promise()
+                }
             }
     }
 
@@ -307,4 +395,10 @@ impl<T> Selectable for State<T> {
     fn lists(&mut self) -> &mut Lists {
         &mut self.queues.lists
     }
+}
+
+fn try_decrement(count: &mut usize) -> bool {
+    let is_positive = *count > 0;
+    *count -= usize::from(is_positive);
+    is_positive
 }

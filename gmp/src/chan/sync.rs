@@ -7,7 +7,7 @@ pub(super) use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 use std::{hint, thread};
 
-pub(super) use gmp_core::{NoSuspend, Waker, checkpoint, park_until};
+pub(super) use gmp_core::{NoSuspend, RuntimeHandle, Waker, checkpoint, in_goroutine, park_until};
 
 pub(super) use super::alarm::Alarm;
 
@@ -24,6 +24,11 @@ impl<T: ?Sized> UnsafeCell<T> {
     pub(super) fn with_mut<R>(&self, access: impl FnOnce(*mut T) -> R) -> R {
         access(self.0.get())
     }
+}
+
+/// The waker of the calling goroutine, or `None` on a plain thread.
+pub(super) fn current_goroutine() -> Option<Waker> {
+    in_goroutine().then(Waker::current)
 }
 
 pub(super) fn now() -> Instant {

@@ -18,21 +18,35 @@ use std::marker::{PhantomData, PhantomPinned};
 use std::pin::Pin;
 use std::ptr::NonNull;
 use std::task::{Context, Poll};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
 use super::lock::{Guard, Lock};
 use super::state::{Selectable, Side, State};
-use super::sync::{AtomicU8, Cell, Ordering, Waker, park_until};
-use super::wake::{Selection, Wakeups, has_passed};
+use super::sync::{AtomicU8, Cell, Ordering, Waker, current_goroutine, now, park_until};
+use super::wake::{Patience, Selection, Wakeups, has_passed};
+
+/// How long a timed receive lets a select that it has woken take to run, even past the timeout.
+/// Without it, a receiver that polls with a tiny timeout would always leave before the select came.
+const TIME_TO_CONFIRM: Duration = Duration::from_millis(10);
+
+/// Where a message lies, in the frame of the call that sends or receives it. Steps pass the packet
+/// by reference, so that a large message is not copied into the frame of each.
+pub(super) type Packet<T> = Cell<Option<T>>;
+
+#[inline]
+pub(super) fn unpack<T>(packet: &Packet<T>) -> T {
+    packet.take().expect("the packet holds a message")
+}
 
 /// The queues of a channel.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Line {
     Senders,
     Receivers,
-    /// Receivers paired with a select that has yet to name its message. They cannot time out.
+    /// Receivers paired with a select that has yet to name its message. They can leave only
+    /// until that select begins to compute it.
     Promised,
 }
 
@@ -66,10 +80,12 @@ struct Node {
     /// Zero, or an [`Outcome`].
     outcome: AtomicU8,
     waker: Cell<Option<Waker>>,
+    /// For a future, the goroutine that polled it last, which its waker does not reveal.
+    polled_on: Cell<Option<Waker>>,
     /// The select that this waiter is a case of, and its number there.
     case: Option<(NonNull<Selection>, usize)>,
-    /// The waiter's `Cell<Option<M>>`. With [`Want::Transfer`], `M` is the channel's message type.
-    message: Cell<NonNull<()>>,
+    /// With [`Want::Transfer`], a [`Packet`] of the channel's message type.
+    packet: NonNull<()>,
     _pinned: PhantomPinned,
 }
 
@@ -79,6 +95,25 @@ impl Node {
         // SAFETY: the waiter that holds this node borrows the selection.
         self.case
             .map(|(at, number)| (unsafe { at.as_ref() }, number))
+    }
+
+    /// Whether the waiter can do no more than be told to look again: it wants only notice, or it
+    /// would swallow what it was given because a shutdown has leaked its goroutine.
+    #[inline]
+    fn takes_nothing(&self, line: Line) -> bool {
+        let is_leaked = |cell: &Cell<Option<Waker>>| {
+            let waker = cell.take();
+            let is_leaked = waker.as_ref().is_some_and(Waker::is_leaked);
+            cell.set(waker);
+            is_leaked
+        };
+        match (self.want, self.case()) {
+            (Want::Notice, _) => true,
+            // A leaked sender's message is there for the taking, and so is still delivered.
+            (Want::Transfer, _) => line != Line::Senders && is_leaked(&self.waker),
+            (Want::Reservation, Some((select, _))) => select.is_leaked(),
+            (Want::Reservation, None) => is_leaked(&self.waker) || is_leaked(&self.polled_on),
+        }
     }
 }
 
@@ -156,15 +191,20 @@ impl<T> Queues<T> {
         self.lists.iter(line).count()
     }
 
-    /// Whether [`Self::pop`] would find someone now.
-    pub(super) fn has_partner(&self, line: Line) -> bool {
-        self.lists.iter(line).any(|node| {
-            node.want != Want::Notice && node.case().is_none_or(|(select, _)| select.is_undecided())
-        })
+    /// What the waiter wants that [`Self::pop`] would find now.
+    pub(super) fn peek(&self, line: Line) -> Option<Want> {
+        let is_undecided =
+            |node: &Node| node.case().is_none_or(|(select, _)| select.is_undecided());
+        let mut nodes = self.lists.iter(line);
+        Some(
+            nodes
+                .find(|node| is_undecided(node) && !node.takes_nothing(line))?
+                .want,
+        )
     }
 
     /// Takes the first waiter that can be a partner. On the way it discards the cases of selects
-    /// that are already decided, and wakes those who only want notice.
+    /// that are already decided, and wakes those who [take nothing](Node::takes_nothing).
     #[inline]
     pub(super) fn pop(&mut self, line: Line, wakeups: &mut Wakeups) -> Option<Partner<'_, T>> {
         let node = loop {
@@ -178,7 +218,7 @@ impl<T> Queues<T> {
             if line != Line::Promised && node.case().is_some_and(lost) {
                 continue;
             }
-            if node.want != Want::Notice {
+            if !node.takes_nothing(line) {
                 break at;
             }
             Partner {
@@ -207,11 +247,11 @@ impl<T> Partner<'_, T> {
 
     /// The waiter's place for a message. It has none if it wants a reservation.
     #[inline]
-    pub(super) fn message(&self) -> Option<&Cell<Option<T>>> {
+    pub(super) fn packet(&self) -> Option<&Packet<T>> {
         let node = self.node();
-        // SAFETY: only `Waiter::transferring` wants a transfer, and its message type is the
-        // channel's. The cell lives as long as the node.
-        (node.want == Want::Transfer).then(|| unsafe { node.message.get().cast().as_ref() })
+        // SAFETY: only `Waiter::transferring` wants a transfer, and its packet is of the channel's
+        // message type. The waiter borrows that packet exclusively for as long as it lives.
+        (node.want == Want::Transfer).then(|| unsafe { node.packet.cast().as_ref() })
     }
 
     #[inline]
@@ -235,43 +275,38 @@ impl<T> Partner<'_, T> {
     }
 }
 
-/// One blocked operation on the channel `home`, with room for a message `M`. It waits once.
-pub(super) struct Waiter<'a, S: Selectable + ?Sized, M = ()> {
+/// One blocked operation on the channel `home`. It waits once.
+pub(super) struct Waiter<'a, S: Selectable + ?Sized> {
     node: Node,
-    message: Cell<Option<M>>,
     home: &'a Lock<S>,
     side: Side,
     /// Enqueued, and since then neither withdrawn nor seen to be finished. The owner's alone.
     lent: std::cell::Cell<bool>,
 }
 
-// SAFETY: the node's pointers are followed only under the channel's lock, on whichever thread.
-unsafe impl<S: Selectable + Send + ?Sized, M: Send> Send for Waiter<'_, S, M> {}
+// SAFETY: the node's pointers are followed only under the channel's lock, on whichever thread. A
+// packet holds a message of the channel, and `S` is `Send` only if those are.
+unsafe impl<S: Selectable + Send + ?Sized> Send for Waiter<'_, S> {}
 
-impl<'a, T> Waiter<'a, State<T>, T> {
-    /// A sender with its message, or a receiver with none.
+impl<'a, T> Waiter<'a, State<T>> {
+    /// A sender with its message in `packet`, or a receiver with an empty one.
     #[inline]
-    pub(super) fn transferring(home: &'a Lock<State<T>>, side: Side, message: Option<T>) -> Self {
-        Self::new(home, side, Want::Transfer, message)
-    }
-
-    /// The message that was received, or the one that was not sent.
-    #[inline]
-    pub(super) fn take_message(&self) -> T {
-        assert!(!self.lent.get(), "a queued waiter's message is not its own");
-        self.message.take().expect("the waiter holds a message")
+    pub(super) fn transferring(
+        home: &'a Lock<State<T>>,
+        side: Side,
+        packet: &'a mut Packet<T>,
+    ) -> Self {
+        Self::new(home, side, Want::Transfer, NonNull::from(packet).cast())
     }
 }
 
 impl<'a, S: Selectable + ?Sized> Waiter<'a, S> {
     pub(super) fn reserving(home: &'a Lock<S>, side: Side) -> Self {
-        Self::new(home, side, Want::Reservation, None)
+        Self::new(home, side, Want::Reservation, NonNull::dangling())
     }
-}
 
-impl<'a, S: Selectable + ?Sized, M> Waiter<'a, S, M> {
     #[inline]
-    fn new(home: &'a Lock<S>, side: Side, want: Want, message: Option<M>) -> Self {
+    fn new(home: &'a Lock<S>, side: Side, want: Want, packet: NonNull<()>) -> Self {
         let node = Node {
             previous: Cell::new(None),
             next: Cell::new(None),
@@ -279,17 +314,16 @@ impl<'a, S: Selectable + ?Sized, M> Waiter<'a, S, M> {
             want,
             outcome: AtomicU8::new(0),
             waker: Cell::new(None),
+            polled_on: Cell::new(None),
             case: None,
-            message: Cell::new(NonNull::dangling()),
+            packet,
             _pinned: PhantomPinned,
         };
-        let (message, lent) = (Cell::new(message), false.into());
         Self {
             node,
-            message,
             home,
             side,
-            lent,
+            lent: false.into(),
         }
     }
 
@@ -307,7 +341,6 @@ impl<'a, S: Selectable + ?Sized, M> Waiter<'a, S, M> {
             "a used waiter"
         );
         self.node.waker.set(waker);
-        self.node.message.set(NonNull::from(&self.message).cast());
         self.lent.set(true);
         // SAFETY: a waiter that is not lent is in no list. It is pinned, and `Drop` unlinks it.
         unsafe { state.lists().link(NonNull::from(&self.node), line) }
@@ -325,21 +358,60 @@ impl<'a, S: Selectable + ?Sized, M> Waiter<'a, S, M> {
         Some(outcome)
     }
 
-    /// Parks until there is an outcome, or until the deadline takes the waiter out of its queue.
+    /// Parks until there is an outcome.
     #[inline(always)]
     #[track_caller]
-    pub(super) fn wait(&self, why: &'static str, mut deadline: Option<Instant>) -> Option<Outcome> {
+    pub(super) fn wait(&self, why: &'static str) -> Outcome {
         loop {
             if let Some(outcome) = self.outcome() {
-                return Some(outcome);
-            } else if !has_passed(deadline) {
-                park_until(why, deadline);
-            } else if self.try_withdraw() {
+                return outcome;
+            }
+            park_until(why, None);
+        }
+    }
+
+    /// As [`Self::wait`], for a waiter that was enqueued in `line`. `None` if `patience` ran out and
+    /// the waiter has left the queue.
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn wait_with(
+        &self,
+        why: &'static str,
+        line: Line,
+        patience: Patience,
+    ) -> Option<Outcome> {
+        // An operation that must not wait gets here only as a promised receiver. It does wait for
+        // its select, or no message could ever pass from a select to `try_recv`.
+        if !matches!(patience, Patience::None | Patience::Forever) {
+            let _subscription = patience.subscribe();
+            if self.time_out(why, line, &|| patience.deadline()) {
                 return None;
-            } else {
-                deadline = None;
             }
         }
+        Some(self.wait(why))
+    }
+
+    /// Parks until the deadline, which may move, and then leaves the queue. False if there is an
+    /// outcome by then, or if it is too late to leave and the caller must [wait](Self::wait) for one.
+    #[inline(never)]
+    #[track_caller]
+    pub(super) fn time_out(
+        &self,
+        why: &'static str,
+        line: Line,
+        deadline: &dyn Fn() -> Option<Instant>,
+    ) -> bool {
+        let earliest = (line == Line::Promised).then(|| now() + TIME_TO_CONFIRM);
+        // The outcome comes before the clock: a waiter that was served in time but runs late wins.
+        while self.outcome().is_none() {
+            let deadline =
+                deadline().map(|deadline| earliest.map_or(deadline, |e| e.max(deadline)));
+            if has_passed(deadline) {
+                return self.try_withdraw();
+            }
+            park_until(why, deadline);
+        }
+        false
     }
 
     /// The form of [`Self::wait`] for futures.
@@ -348,8 +420,10 @@ impl<'a, S: Selectable + ?Sized, M> Waiter<'a, S, M> {
             return Poll::Ready(outcome);
         }
         let fresh = Waker::from(context.waker().clone());
+        let goroutine = current_goroutine();
         let state = self.home.lock();
         let stale = self.node.waker.replace(Some(fresh));
+        self.node.polled_on.set(goroutine);
         let outcome = self.outcome();
         drop(state);
         drop(stale);
@@ -360,7 +434,12 @@ impl<'a, S: Selectable + ?Sized, M> Waiter<'a, S, M> {
     #[cold]
     fn try_withdraw(&self) -> bool {
         let mut state = self.home.lock();
-        self.node.line.get() != Some(Line::Promised) && self.leave(&mut state)
+        // A select that is computing its message has chosen its arm for good, and with no buffer
+        // the message has nowhere else to go. So its receiver has to stay.
+        if self.node.line.get() == Some(Line::Promised) && !state.try_revoke_send() {
+            return false;
+        }
+        self.leave(&mut state)
     }
 
     fn leave(&self, state: &mut Guard<S>) -> bool {
@@ -378,14 +457,23 @@ impl<'a, S: Selectable + ?Sized, M> Waiter<'a, S, M> {
     fn abandon(&self) {
         let mut wakeups = Wakeups::default();
         let mut state = self.home.lock();
+        if self.node.line.get() == Some(Line::Promised) {
+            // We leave in any case. If it is too late to call the select off, its message stays in
+            // the channel for the next receiver.
+            state.try_revoke_send();
+        }
         self.leave(&mut state);
-        if self.node.want == Want::Reservation && self.outcome() == Some(Outcome::Done) {
+        // A partner may have set something aside for us already, which someone else must now get.
+        if self.node.want == Want::Reservation
+            && self.outcome() == Some(Outcome::Done)
+            && (self.side == Side::Recv || state.confirm_send())
+        {
             state.release(self.side, &mut wakeups);
         }
     }
 }
 
-impl<S: Selectable + ?Sized, M> Drop for Waiter<'_, S, M> {
+impl<S: Selectable + ?Sized> Drop for Waiter<'_, S> {
     #[inline]
     fn drop(&mut self) {
         if self.lent.get() {
@@ -418,7 +506,7 @@ impl<'a, S: Selectable + ?Sized> CaseWaiters<'a, S> {
     ) -> Self {
         assert!(want != Want::Transfer, "a case has no room for a message");
         let waiters = cases.enumerate().map(|(number, (home, side))| {
-            let mut waiter = Waiter::new(home, side, want, None);
+            let mut waiter = Waiter::new(home, side, want, NonNull::dangling());
             waiter.node.case = Some((selection.into(), number));
             waiter
         });

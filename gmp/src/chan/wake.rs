@@ -4,6 +4,7 @@ use std::mem::ManuallyDrop;
 use std::time::{Duration, Instant};
 
 use super::sync::{AtomicUsize, Ordering, Waker, now, park_until};
+use super::timer::{Subscription, Timer};
 
 /// Wake-ups gathered under a lock and made on drop. Declare it before the lock's guard, so that
 /// it is dropped after it: waking or dropping a future's waker runs user code.
@@ -65,13 +66,15 @@ impl Drop for Wakeups {
 
 /// How long an operation may wait.
 #[derive(Clone, Copy)]
-pub(super) enum Patience {
+pub(super) enum Patience<'a> {
     None,
     Until(Instant),
+    /// Until a context ends. The waiter must [subscribe](Self::subscribe) to hear of that.
+    UntilDue(&'a Timer),
     Forever,
 }
 
-impl Patience {
+impl<'a> Patience<'a> {
     /// A timeout too long for the clock never passes.
     #[inline]
     pub(super) fn timeout(timeout: Duration) -> Self {
@@ -88,7 +91,16 @@ impl Patience {
     pub(super) fn deadline(self) -> Option<Instant> {
         match self {
             Self::Until(deadline) => Some(deadline),
+            Self::UntilDue(timer) => timer.due(),
             Self::None | Self::Forever => None,
+        }
+    }
+
+    /// Until the result is dropped, the caller is woken if the deadline moves earlier.
+    pub(super) fn subscribe(self) -> Option<Subscription<'a>> {
+        match self {
+            Self::UntilDue(timer) => Some(timer.subscribe()),
+            Self::None | Self::Until(_) | Self::Forever => None,
         }
     }
 
@@ -139,6 +151,10 @@ impl Selection {
                 Ordering::Relaxed,
             )
             .is_ok()
+    }
+
+    pub(super) fn is_leaked(&self) -> bool {
+        self.waker.is_leaked()
     }
 
     pub(super) fn waker(&self) -> Waker {

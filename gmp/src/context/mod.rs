@@ -46,8 +46,7 @@ pub use self::error::{Cancelled, RecvError, SendError};
 use self::tree::{Deadline, Node};
 use self::values::Values;
 use crate::chan::timer::Timer;
-use crate::chan::{Receiver, Sender, TryRecvError, TrySendError, never};
-use crate::select_biased;
+use crate::chan::{Receiver, RecvTimeoutError, SendTimeoutError, Sender, never};
 use crate::time::from_now;
 
 /// Tells work when to give up. Clones are the same context, and cannot cancel it.
@@ -222,46 +221,58 @@ impl Context {
     #[track_caller]
     pub fn sleep_until(&self, when: Instant) -> Result<(), Cancelled> {
         gmp_core::checkpoint();
+        self.check()?;
         while Instant::now() < when {
-            self.park_until("sleep", Some(when))?;
+            if self.park_until("sleep", Some(when)).is_err() {
+                break;
+            }
         }
-        self.check()
+        // The timer of `done` is due from the moment at which the context ends. Only an end that
+        // comes before `when` counts, however late this goroutine gets to run.
+        let end = self.done.timer().and_then(Timer::due);
+        if end.is_some_and(|end| end <= when) {
+            return self.check();
+        }
+        Ok(())
     }
 
     /// As [`Receiver::recv`].
     ///
     /// # Errors
-    /// The channel is empty and disconnected; or the context has ended, even if a message is there.
+    /// The channel is empty and disconnected; or the context ended before a message came. One that
+    /// has ended before the call takes no message, even if one is there.
     #[track_caller]
     pub fn recv<T>(&self, receiver: &Receiver<T>) -> Result<T, RecvError> {
         self.check()?;
-        match receiver.try_recv() {
-            Ok(message) => Ok(message),
-            Err(TryRecvError::Disconnected) => Err(RecvError::Disconnected),
-            Err(TryRecvError::Empty) => select_biased! {
-                recv(self.done()) -> _ => Err(self.wait().into()),
-                recv(receiver) -> message => message.map_err(|_| RecvError::Disconnected),
-            },
-        }
+        receiver
+            .recv_until_due(self.done.timer())
+            .map_err(|error| match error {
+                RecvTimeoutError::Timeout => self.wait().into(),
+                // A sender often goes because the context has ended, and that says more.
+                RecvTimeoutError::Disconnected => self
+                    .check()
+                    .map_or_else(Into::into, |()| RecvError::Disconnected),
+            })
     }
 
     /// As [`Sender::send`].
     ///
     /// # Errors
-    /// The channel is disconnected; or the context has ended, even if there is room.
+    /// The channel is disconnected; or the context ended before the message was taken. One that has
+    /// ended before the call sends nothing, even if there is room.
     #[track_caller]
     pub fn send<T>(&self, sender: &Sender<T>, message: T) -> Result<(), SendError<T>> {
         if let Err(cancelled) = self.check() {
             return Err(SendError::Cancelled(message, cancelled));
         }
-        match sender.try_send(message) {
-            Ok(()) => Ok(()),
-            Err(TrySendError::Disconnected(message)) => Err(SendError::Disconnected(message)),
-            Err(TrySendError::Full(message)) => select_biased! {
-                recv(self.done()) -> _ => Err(SendError::Cancelled(message, self.wait())),
-                send(sender, message) -> sent => sent.map_err(|e| SendError::Disconnected(e.0)),
-            },
-        }
+        sender
+            .send_until_due(message, self.done.timer())
+            .map_err(|error| match (error, self.check()) {
+                (SendTimeoutError::Disconnected(message), Ok(())) => {
+                    SendError::Disconnected(message)
+                }
+                (error, _) => SendError::Cancelled(error.into_inner(), self.wait()),
+            })
     }
 
     /// As [`gmp_core::park_until`], and returns too when the context ends. The error comes from the
@@ -273,7 +284,7 @@ impl Context {
         reason: &'static str,
         limit: Option<Instant>,
     ) -> Result<(), Cancelled> {
-        let _enrolled = self.done.timer().and_then(Timer::enrol);
+        let _subscription = self.done.timer().map(Timer::subscribe);
         self.check()?;
         gmp_core::park_until(reason, limit.into_iter().chain(self.deadline()).min());
         Ok(())

@@ -10,7 +10,7 @@
 //!
 //! No child misses a cancellation: it is added under the lock that ending takes the children
 //! under, so it is either taken or finds its parent ended. No waiter does: the reason is set before
-//! the timer fires, and a waiter enrols in the timer before it looks for a reason.
+//! the timer fires, and a waiter subscribes to the timer before it looks for a reason.
 //!
 //! One lock is held at a time, and nothing recurses, so a chain may be as deep as memory allows.
 
@@ -64,7 +64,7 @@ impl Node {
                 ended: OnceLock::new(),
                 links: Mutex::new(Some(Links::default())),
             }));
-            Timer::movable(due, Repeat::Always).keeping(node.clone())
+            Timer::new(due, Repeat::Always).keeping(node.clone())
         });
         (node.expect("just made"), Receiver::from_timer(timer, drop))
     }

@@ -66,6 +66,14 @@ impl Agenda {
         matches!(self.entries.get(&id), Some(Entry::Pending(_)))
     }
 
+    pub(super) fn into_functions(self) -> impl Iterator<Item = Function> {
+        let stopped = self.entries.into_values().filter_map(|entry| match entry {
+            Entry::Pending(_) => None,
+            Entry::Stopped(function) => Some(function),
+        });
+        self.queue.into_values().chain(stopped)
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }

@@ -20,6 +20,7 @@ use gmp_core::{GoroutineBuilder, RuntimeHandle, Waker};
 
 use super::agenda::{Agenda, Function, Id};
 use super::from_now;
+use crate::chan::discard::drop_each;
 use crate::util::locked;
 
 /// Runs `work` on a new goroutine of the current runtime, once `delay` has passed.
@@ -214,6 +215,8 @@ impl Duty {
 impl Drop for Duty {
     fn drop(&mut self) {
         // The functions are dropped here, outside the locks.
-        self.0.close_if(|_| true);
+        if let Some(open) = self.0.close_if(|_| true) {
+            drop_each(open.agenda.into_functions());
+        }
     }
 }

@@ -21,7 +21,7 @@ impl RefUnwindSafe for Movable {}
 
 impl Movable {
     fn new(due: Instant, repeat: Repeat) -> Self {
-        let timer = Arc::new(timer::Timer::movable(Some(due), repeat));
+        let timer = Arc::new(timer::Timer::new(Some(due), repeat));
         let receiver = Receiver::from_timer(timer.clone(), identity);
         Self { timer, receiver }
     }
@@ -91,6 +91,7 @@ impl Timer {
 /// Delivers a message every period: the instant at which it was due.
 ///
 /// It holds one message at most, skips the periods that a slow receiver misses, and does not drift.
+/// Receivers that share it are served in turn, and a tick costs the same however many wait.
 ///
 /// ```
 /// use std::time::Duration;

@@ -45,7 +45,7 @@ fn block_on<F: Future + Send>(future: F) -> F::Output {
     }
 }
 
-fn queued<F: Future>(future: F) -> Pin<Box<F>> {
+pub(crate) fn queued<F: Future>(future: F) -> Pin<Box<F>> {
     let mut future = Box::pin(future);
     assert!(Task::new().poll(future.as_mut()).is_pending());
     future
@@ -152,14 +152,21 @@ fn the_end_of_a_context_wakes_a_future() {
 }
 
 #[test]
-fn a_message_that_a_future_gives_back_does_not_revive_an_iterator() {
-    let (sender, receiver) = unbounded();
-    let mut reserving = Box::pin(receiver.recv_async());
-    assert!(Task::new().poll(reserving.as_mut()).is_pending());
-    sender.send(7).unwrap();
-    drop(sender);
-    let mut messages = receiver.iter();
-    assert_eq!(messages.next(), None);
-    drop(reserving);
-    assert_eq!((messages.next(), receiver.recv()), (None, Ok(7)));
+fn a_disconnection_is_final_and_comes_after_the_message_that_a_future_was_woken_for() {
+    for is_dropped in [true, false] {
+        for (sender, receiver) in [unbounded(), bounded(0), bounded(1)] {
+            let reserving = queued(receiver.recv_async());
+            sender.send(7).unwrap();
+            drop(sender);
+            let mut messages = receiver.iter();
+            assert_eq!((messages.next(), messages.next()), (Some(7), None));
+            if is_dropped {
+                drop(reserving);
+            } else {
+                assert_eq!(block_on(reserving), Err(RecvError));
+            }
+            assert_eq!(messages.next(), None);
+            assert_eq!(receiver.try_recv(), Err(TryRecvError::Disconnected));
+        }
+    }
 }

@@ -62,6 +62,16 @@ fn a_channel_named_twice_splits_evenly_when_the_select_waits() {
 }
 
 #[test]
+fn a_timer_named_twice_splits_evenly_when_the_select_waits() {
+    let trial = || {
+        let timer = after(Duration::from_micros(500));
+        select! { recv(timer) -> _ => true, recv(timer) -> _ => false }
+    };
+    let heads = (0..400).filter(|_| trial()).count();
+    assert!(heads.abs_diff(200) < 100, "{heads} of 400");
+}
+
+#[test]
 fn a_biased_select_takes_the_first_ready_case() {
     let (sender, receiver) = unbounded();
     for _ in 0..100 {
@@ -302,6 +312,20 @@ fn a_leaked_operation_wastes_only_its_reservation() {
     assert_eq!(receiver.try_iter().count(), 1);
     drop(receiver);
     assert_eq!(Arc::strong_count(&message), 1);
+}
+
+#[test]
+fn a_dropped_operation_does_not_undo_a_disconnection() {
+    let (sender, receiver) = unbounded();
+    sender.send(1).unwrap();
+    let mut select = Select::new();
+    select.recv(&receiver);
+    let chosen = select.select();
+    drop(sender);
+    assert_eq!(receiver.try_recv(), Ok(1));
+    assert_eq!(receiver.try_recv(), Err(TryRecvError::Disconnected));
+    drop(chosen);
+    assert_eq!(select.select().recv(&receiver), Err(RecvError));
 }
 
 #[test]

@@ -250,3 +250,21 @@ fn shutdown_unwinds_a_group_that_is_at_its_limit() {
 fn a_limit_of_zero_is_refused() {
     let _ = group().limit(0);
 }
+
+#[test]
+fn work_that_got_its_place_is_no_error_though_the_body_runs_after_the_context_has_ended() {
+    each_setup(|setup| {
+        let done = setup.unmonitored(1).run(|| {
+            let (parent, canceller) = Context::background().with_cancel();
+            Group::new(&parent).limit(1).run(|group| {
+                group.spawn(|_| Ok(()))?;
+                group.spawn(|_| {
+                    canceller.cancel();
+                    io::Result::Ok(())
+                })?;
+                Ok(())
+            })
+        });
+        done.unwrap();
+    });
+}
