@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from .listing import Crates, Listing
-from .workspace import TODAY, GateError, empty_folder, output_of
+from .workspace import TARGET, TODAY, GateError, empty_folder, output_of
 
 # An item that needed no feature must need none today, so the API is compared at both ends.
 FEATURE_SETS = {
@@ -77,6 +77,8 @@ def document(tree, released, folder):
     jobs, files = {}, {label: {} for label in FEATURE_SETS}
     for name, package in tree.published.items():
         crate = name.replace("-", "_")
+        # Cargo does not start rustdoc if it finds the page that an ordinary `cargo doc` has left.
+        (TARGET / "doc" / crate / "index.html").unlink(missing_ok=True)
         for label, choose in FEATURE_SETS.items():
             features = sorted(enabled(package, choose(released.published.get(name, package))))
             output = folder / "+".join([crate, *features])
