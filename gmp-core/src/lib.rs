@@ -60,7 +60,9 @@
 //! **It runs.** Each M with a P is in the one loop (`schedule` in [machine/schedule.rs]). It asks the
 //! policy for a G (`find_runnable` in [machine/search.rs]), gives that G a stack if it has none
 //! (`execute` in [machine/execute.rs]), and switches to it (`resume` in [context/switch.rs]). The
-//! outermost frame of that stack calls the closure (`run_goroutine` in [goroutine/task.rs]).
+//! outermost frame of that stack calls the closure (`run_goroutine` in [goroutine/task.rs]). If its
+//! parent waits or joins before any M has picked it, the parent's M switches straight to it instead
+//! (`prepare_direct` in [machine/schedule.rs]).
 //!
 //! **It waits**, say on a channel. The channel keeps the G's [`Waker`] and calls [`park`], which
 //! switches back to the loop (`park_for` in [api/park.rs]). The M marks the G as waiting (`park` in
@@ -95,7 +97,7 @@
 //! |---|---|
 //! | which queue a G joins, the order of the search, stealing | [`Policy::enqueue`], [`Policy::next`] |
 //! | whether a spawn or a wake-up uses runnext, and whether `join` runs its child | [`Policy::uses_run_next`], [`Policy::join_runs_child`] |
-//! | whether queueing a G wakes an idle P | the [`Wake`](policy::Wake) that `enqueue` returns |
+//! | whether queueing a G wakes an idle P | the [`Wake`](policy::Wake) that `enqueue` returns. A G that goes to runnext always does (`put_run_next` in [machine/calls.rs]). |
 //! | the length of a time slice | [`Policy::time_slice`] |
 //! | how soon a hog or a blocked thread loses its P | your [`Monitor`], or gmp-sysmon's `Config` |
 //! | whether an announced call keeps its P at first | [`blocking`] in place of [`syscall`]; for all calls, the monitor's [`Duty`](monitor::Duty) |
@@ -150,7 +152,7 @@
 //! | `runqget`, `runqsteal`, `stealWork` | `next` | [policy.rs] |
 //! | `execute` | `execute` | [machine/execute.rs] |
 //! | `runnext` | `RunNext` | [goroutine/record.rs] |
-//! | `schedtick`, `inheritTime` | `TimeSlice` | [processor/time_slice.rs] |
+//! | `schedtick`, `inheritTime` | `TimeSlice` | [processor/mod.rs] |
 //! | `Gosched` | `yield_now` | [api/park.rs] |
 //! | `gopark` | `park` | [api/park.rs] |
 //! | `park_m` | `park` | [machine/schedule.rs] |
@@ -208,7 +210,6 @@
 //! [monitor.rs]: ../src/gmp_core/monitor.rs.html
 //! [policy.rs]: ../src/gmp_core/policy.rs.html
 //! [processor/mod.rs]: ../src/gmp_core/processor/mod.rs.html
-//! [processor/time_slice.rs]: ../src/gmp_core/processor/time_slice.rs.html
 //! [processor/timers.rs]: ../src/gmp_core/processor/timers.rs.html
 //! [protocol/g_status.rs]: ../src/gmp_core/protocol/g_status.rs.html
 //! [protocol/idle.rs]: ../src/gmp_core/protocol/idle.rs.html

@@ -14,7 +14,8 @@
 //! runtime, in a simulator, and against fakes in a unit test. gmp-policy has Go's policy and others.
 //!
 //! *Runnext* is a place on each P for one G, which the core keeps so that a wake-up need not call the
-//! policy. The policy says which Gs go there, and when in its search they come out.
+//! policy. The policy says which Gs go there, and when in its search they come out. Putting a G
+//! there always wakes as [`Wake::Any`] does.
 //!
 //! A policy cannot be unsound. It can be slow or unfair, and it can strand a G: by keeping it for
 //! ever, or by a wrong answer from `has_work`. It runs where there is no current goroutine, and a
@@ -132,7 +133,7 @@ pub trait P {
     /// Reports what the policy did, for counters and traces.
     fn note(&self, _event: Event) {}
 
-    /// The time.
+    /// The time: the real one, or in a simulator the simulated one.
     fn now(&self) -> Instant;
 
     /// Busy-waits for a short while: `duration`, but no more than 1 ms.

@@ -235,7 +235,7 @@ pub fn checkpoint() {
 pub(super) fn yield_if_preempted(context: &Context) {
     #[cold]
     fn switch_as_preempted(context: &Context) {
-        switch(context, SwitchReason::Preempted, None);
+        switch(context, SwitchReason::Checkpoint, None);
         unwind_if_interrupted(context);
     }
     if context.is_preempted() {

@@ -26,6 +26,7 @@ use super::guard::StackMemory;
 use super::switch::{CURRENT, Context, call_opaque};
 use crate::goroutine::RunState;
 use crate::tls::{PrivateTls, TlsBlock};
+use crate::util::clock;
 
 thread_local! {
     /// Set in a stack's private thread-locals before their destructors run.
@@ -248,6 +249,70 @@ impl GStack {
     fn header(&self) -> &Header {
         // SAFETY: the header lives until `destroy` consumes the stack.
         unsafe { self.0.as_ref() }
+    }
+}
+
+/// The registers from which a walk up the stack begins. All zeroes is no frame.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(super) struct Registers {
+    pub(super) pc: usize,
+    pub(super) sp: usize,
+    pub(super) fp: usize,
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(super) struct Position {
+    pub(super) registers: Registers,
+    /// By [`clock`].
+    pub(super) millis: u64,
+}
+
+/// Where and when a G last parked: Go's `g.sched` and `g.waitsince`. It is not `Sync`, and it lends
+/// no reference to its contents.
+#[derive(Default)]
+pub(crate) struct ParkSite(UnsafeCell<Position>);
+
+impl ParkSite {
+    /// Records the time and the caller's frame, which must last through the wait.
+    #[inline(always)]
+    pub(crate) fn record(&self) {
+        let position = self.0.get();
+        // SAFETY: nothing else is using the cell, and this writes its first three words.
+        #[cfg(target_arch = "x86_64")]
+        unsafe {
+            std::arch::asm!(
+                "lea {pc}, [rip]",
+                "mov [{position}], {pc}",
+                "mov [{position} + 8], rsp",
+                "mov [{position} + 16], rbp",
+                position = in(reg) position,
+                pc = out(reg) _,
+                options(preserves_flags),
+            );
+        }
+        // SAFETY: as above. Using the link register makes the caller save it first.
+        #[cfg(target_arch = "aarch64")]
+        unsafe {
+            std::arch::asm!(
+                "adr x30, .",
+                "mov {sp}, sp",
+                "stp x30, {sp}, [{position}]",
+                "str x29, [{position}, #16]",
+                position = in(reg) position,
+                sp = out(reg) _,
+                out("x30") _,
+                options(preserves_flags),
+            );
+        }
+        // SAFETY: nothing else is using the cell.
+        unsafe { (*position).millis = clock::coarse_millis() };
+    }
+
+    pub(super) fn get(&self) -> Position {
+        // SAFETY: nothing else is using the cell.
+        unsafe { *self.0.get() }
     }
 }
 

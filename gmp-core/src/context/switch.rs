@@ -22,8 +22,7 @@ use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicU32, AtomicUsize, compiler_fe
 use corosensei::Yielder;
 
 use super::guard::{InstalledSignalStack, SignalStack};
-use super::stack::{GStack, StackKind};
-use super::unwind::ParkSite;
+use super::stack::{GStack, ParkSite, StackKind};
 use crate::goroutine::{GCache, RunState};
 use crate::machine::{DynMachine, MachineShared};
 use crate::tls::{PrivateTls, ThreadPointer};

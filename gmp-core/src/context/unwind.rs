@@ -3,78 +3,13 @@
 //! The system's unwinder walks only its caller's stack, and decodes each frame's
 //! tables anew. Many Gs wait in few places, so this one decodes a place once.
 
-use std::cell::UnsafeCell;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::panic::Location;
 use std::time::Duration;
 
-use super::GStack;
+use super::stack::{GStack, Registers};
 use crate::util::clock;
-
-/// The registers from which a walk up the stack begins. All zeroes is no frame.
-#[derive(Clone, Copy, Default)]
-#[repr(C)]
-struct Registers {
-    pc: usize,
-    sp: usize,
-    fp: usize,
-}
-
-#[derive(Clone, Copy, Default)]
-#[repr(C)]
-struct Position {
-    registers: Registers,
-    /// By [`clock`].
-    millis: u64,
-}
-
-/// Where and when a G last parked: Go's `g.sched` and `g.waitsince`. It is not `Sync`, and it lends
-/// no reference to its contents.
-#[derive(Default)]
-pub(crate) struct ParkSite(UnsafeCell<Position>);
-
-impl ParkSite {
-    /// Records the time and the caller's frame, which must last through the wait.
-    #[inline(always)]
-    pub(crate) fn record(&self) {
-        let position = self.0.get();
-        // SAFETY: nothing else is using the cell, and this writes its first three words.
-        #[cfg(target_arch = "x86_64")]
-        unsafe {
-            std::arch::asm!(
-                "lea {pc}, [rip]",
-                "mov [{position}], {pc}",
-                "mov [{position} + 8], rsp",
-                "mov [{position} + 16], rbp",
-                position = in(reg) position,
-                pc = out(reg) _,
-                options(preserves_flags),
-            );
-        }
-        // SAFETY: as above. Using the link register makes the caller save it first.
-        #[cfg(target_arch = "aarch64")]
-        unsafe {
-            std::arch::asm!(
-                "adr x30, .",
-                "mov {sp}, sp",
-                "stp x30, {sp}, [{position}]",
-                "str x29, [{position}, #16]",
-                position = in(reg) position,
-                sp = out(reg) _,
-                out("x30") _,
-                options(preserves_flags),
-            );
-        }
-        // SAFETY: nothing else is using the cell.
-        unsafe { (*position).millis = clock::coarse_millis() };
-    }
-
-    fn get(&self) -> Position {
-        // SAFETY: nothing else is using the cell.
-        unsafe { *self.0.get() }
-    }
-}
 
 /// The stack of a G that is parked, and stays so while this exists.
 pub(crate) struct ParkedStack<'a>(&'a GStack);

@@ -37,7 +37,7 @@ impl Frame {
     /// `park` and its insides say no more than the wait's reason does.
     fn is_parking(&self) -> bool {
         self.is_in("gmp_core::api::park::park", "api/park.rs")
-            || self.is_in("gmp_core::context::unwind::", "context/unwind.rs")
+            || self.is_in("gmp_core::context::stack::", "context/stack.rs")
     }
 
     /// The call of a G's closure.

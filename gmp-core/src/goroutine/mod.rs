@@ -15,6 +15,8 @@
 //! counting references, and a pointer that outlives its G is harmless: a run token is stale, and a
 //! wake-up is spurious.
 //!
+//! This file has the plain data that a G carries.
+//!
 //! | module | holds |
 //! |---|---|
 //! | [`record`] | the record, and each step from runnable to running and back |
@@ -23,8 +25,6 @@
 //! | [`cache`] | free records |
 
 mod cache;
-mod locals;
-mod options;
 #[allow(unsafe_code)]
 mod record;
 mod runnable;
@@ -33,9 +33,16 @@ mod task;
 mod waker;
 mod weak;
 
+use std::any::Any;
+use std::cell::RefCell;
+use std::panic::Location;
+use std::rc::Rc;
+use std::sync::LazyLock;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64};
+use std::time::{Duration, Instant};
+
 pub(crate) use self::cache::GCache;
-use self::locals::Locals;
-pub(crate) use self::options::Options;
 pub(crate) use self::record::{
     BoundTo, ClaimedG, GRef, Goroutine, Prepared, RunNext, park, requeue,
 };
@@ -44,3 +51,113 @@ pub use self::task::Aborted;
 pub(crate) use self::task::{Joiner, RunState, SwitchReason, create, finish};
 pub use self::waker::Waker;
 pub(crate) use self::weak::{WeakG, goroutines_of};
+use crate::util::drop_despite_panics;
+
+/// The settings of a `GoroutineBuilder`. Few Gs have any, so they are boxed.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Options {
+    pub(crate) name: Option<String>,
+    pub(crate) stack_size: Option<usize>,
+    pub(crate) priority: i32,
+    pub(crate) deadline: Option<Instant>,
+    pub(crate) own_thread: bool,
+    pub(crate) spawned_at: Option<&'static Location<'static>>,
+}
+
+impl Options {
+    /// As much of the name as goes into logs and fixed buffers.
+    pub(crate) fn short_name(&self) -> Option<&str> {
+        self.name
+            .as_deref()
+            .map(|name| &name[..name.floor_char_boundary(64)])
+    }
+}
+
+/// What a policy may read of a G. They are atomic, because it may read through a stale reference.
+struct Hints {
+    priority: AtomicI32,
+    /// One more than the P's number, or 0 before the G has run.
+    last_processor: AtomicU32,
+    /// Nanoseconds from `ORIGIN`, plus `AT_ORIGIN`; 0 for none.
+    deadline: AtomicU64,
+}
+
+static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+const AT_ORIGIN: u64 = 1 << 63;
+
+impl Hints {
+    #[inline]
+    fn begin(&self, options: Option<&Options>) {
+        let deadline = options.and_then(|options| options.deadline);
+        self.priority
+            .store(options.map_or(0, |options| options.priority), Relaxed);
+        self.last_processor.store(0, Relaxed);
+        self.deadline.store(deadline.map_or(0, encode), Relaxed);
+    }
+
+    #[inline]
+    fn priority(&self) -> i32 {
+        self.priority.load(Relaxed)
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        match self.deadline.load(Relaxed) {
+            0 => None,
+            nanos @ AT_ORIGIN.. => ORIGIN.checked_add(Duration::from_nanos(nanos - AT_ORIGIN)),
+            nanos => ORIGIN.checked_sub(Duration::from_nanos(AT_ORIGIN - nanos)),
+        }
+    }
+
+    #[inline]
+    fn last_processor(&self) -> Option<usize> {
+        (self.last_processor.load(Relaxed) as usize).checked_sub(1)
+    }
+
+    #[inline]
+    fn ran_on(&self, processor: usize) {
+        self.last_processor.store(processor as u32 + 1, Relaxed);
+    }
+}
+
+/// Saturates some 292 years either side of `ORIGIN`.
+fn encode(deadline: Instant) -> u64 {
+    let nanos = |span: Duration| span.as_nanos().min(u128::from(AT_ORIGIN - 1)) as u64;
+    AT_ORIGIN + nanos(deadline.saturating_duration_since(*ORIGIN))
+        - nanos(ORIGIN.saturating_duration_since(deadline))
+}
+
+/// The values that belong to one G, and end with it. There is at most one of each type, and they are
+/// kept in the order in which they were added.
+#[derive(Default)]
+pub(crate) struct Locals(RefCell<Vec<Rc<dyn Any>>>);
+
+impl Locals {
+    pub(crate) fn find<T: Any>(&self) -> Option<Rc<T>> {
+        let values = self.0.borrow();
+        let value = values.iter().find(|value| value.is::<T>())?;
+        Rc::clone(value).downcast().ok()
+    }
+
+    /// Keeps the value that is there already, if making `value` has added one.
+    pub(crate) fn add<T: Any>(&self, value: T) -> Rc<T> {
+        self.find().unwrap_or_else(|| {
+            let value = Rc::new(value);
+            self.0.borrow_mut().push(value.clone());
+            value
+        })
+    }
+
+    #[inline]
+    pub(crate) fn clear(&self) {
+        if !self.0.borrow().is_empty() {
+            self.drop_each();
+        }
+    }
+
+    /// Drops them one at a time, since a destructor may use another or add one.
+    #[cold]
+    fn drop_each(&self) {
+        std::iter::from_fn(|| self.0.borrow_mut().pop()).for_each(drop_despite_panics);
+        self.0.take();
+    }
+}

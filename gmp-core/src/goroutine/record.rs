@@ -14,9 +14,9 @@ use std::sync::{Arc, Mutex};
 
 use nix::sys::mman::{self, MapFlags, MmapAdvise, ProtFlags};
 
-use super::options::{Hints, Options};
 use super::task::{self, Aborted, Body, Payload, RunState};
 use super::waker::Waker;
+use super::{Hints, Options};
 use crate::context::{GStack, ParkedStack};
 use crate::machine::MachineShared;
 use crate::policy::Reason;
@@ -166,7 +166,7 @@ impl GRef {
         !self.goroutine.status.is_valid(self.token)
     }
 
-    /// Whether the G's stack is likely to be in the cache, as after a yield.
+    /// A guess at whether the G's stack is in the cache. Most unique tokens come from a yield.
     #[inline]
     pub(crate) fn ran_recently(&self) -> bool {
         self.token == RunToken::UNIQUE

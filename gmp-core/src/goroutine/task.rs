@@ -65,8 +65,8 @@ where
             .write(StackLocation::Unstarted(run_closure::<F, T>));
         goroutine.payload.put(closure);
     }
-    // These three pair with a `WeakG` of the record's last G: if it reads any of them, it also sees
-    // that the id has changed.
+    // These three are Release stores for the sake of a dump. If it reads any of them, it also sees the
+    // new id, and so knows that the record has been reused.
     goroutine
         .spawned_at
         .store(ptr::from_ref(spawned_at).cast_mut(), Release);
@@ -90,9 +90,9 @@ where
 pub(crate) enum SwitchReason {
     /// It called `yield_now`: `gosched_m`.
     Yield,
-    /// It found its M's `preempt` flag set: `gopreempt_m`. Either it was asked to yield, or the monitor
+    /// At a checkpoint, it found its M's `preempt` flag set: `gopreempt_m`. Either it was asked to yield, or the monitor
     /// has retaken its P, be that for hogging or for blocking unannounced.
-    Preempted,
+    Checkpoint,
     /// It has left an announced call, and its P is gone: `exitsyscallNoP`.
     ExitSyscall,
     /// It waits for a waker: `park_m`.
@@ -114,7 +114,7 @@ pub(crate) struct RunState {
     /// G next.
     pub(crate) child: Cell<Option<GRef>>,
     /// Set as it ends: the G that was waiting for it, which is runnable now but in no queue.
-    pub(crate) joiner: Cell<Option<GRef>>,
+    pub(crate) woken_joiner: Cell<Option<GRef>>,
     /// Why and where it last parked, for a dump.
     pub(crate) wait: Cell<Option<(&'static str, &'static Location<'static>)>>,
     pub(crate) deadline: Cell<Option<Instant>>,
@@ -175,7 +175,7 @@ impl RunState {
         // The destructor of an unwanted result, or a future's waker, may have added more locals.
         // They are not `Send`, so they must not stay for the stack's next G.
         self.locals.clear();
-        self.joiner.set(joiner);
+        self.woken_joiner.set(joiner);
         self.handle_dropped.set(completion.handle_dropped);
         self.reason.set(SwitchReason::Exit);
     }

@@ -62,8 +62,9 @@ impl<Pol: Policy<Runnable>> DynMachine for Machine<'_, Pol> {
             // Hand the P off now, so that its other Gs run while this thread blocks.
             self.scheduler
                 .observer
-                .hand_off(p.shared.id, self.shared.id);
-            on_machine_tls(|| self.release(p, false));
+                .hand_off(p.processor.id, self.shared.id);
+            let is_free = false; // This M is about to block, so the P needs another.
+            on_machine_tls(|| self.release(p, is_free));
         } else {
             // Most calls are far shorter than a hand-off, so keep the P. If this one lasts, the
             // monitor takes the P, in `Scheduler::retake`.
@@ -116,7 +117,8 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
                 }
                 self.queue(&mut p, g, reason);
                 self.unpin_p(p);
-                // The current G may go on for a long time, so an idle P must come and steal `g`.
+                // `queue` serves the loop too, so it has only noted the wake-up. Here the current G
+                // goes on, perhaps for long, so an idle P must come and steal `g`.
                 if self.deferred_wake.take() != DeferredWake::NONE {
                     self.wake_peer();
                 }
@@ -152,8 +154,10 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     /// Makes `g` the next G of this P. The G that was to be next goes to the policy's queue.
     #[inline(always)]
     pub(super) fn put_run_next(&self, p: &mut PinnedP<'s, Pol>, g: GRef, reason: Reason) {
+        // The policy is not asked, so this wakes as Go does.
         self.defer_wake(g.goroutine(), Wake::Any);
-        if let Some((displaced, reason)) = p.shared.replace_run_next(g, reason, &p.run_next_reason)
+        if let Some((displaced, reason)) =
+            p.processor.replace_run_next(g, reason, &p.run_next_reason)
         {
             self.enqueue_from_any_tls(p, displaced, reason);
         }

@@ -9,7 +9,6 @@ use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use super::{DynMachine, Machine, MachineShared};
-use crate::config::Mode;
 use crate::context::{GStack, StackKind};
 use crate::goroutine::{
     Aborted, BoundTo, ClaimedG, Options, Prepared, RunState, Runnable, SwitchReason,
@@ -31,7 +30,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         let prepared = if self.is_locked() {
             Prepared::Bound(g)
         } else {
-            g.prepare(p.shared.id)
+            g.prepare(p.processor.id)
         };
         // The search is over, so each arm first wakes an M for any other work that it came across.
         let (p, stack) = match prepared {
@@ -77,7 +76,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             .as_ref()
             .is_some_and(|machine| machine.id == self.shared.id)
         {
-            let stack = g.into_stack(p.shared.id);
+            let stack = g.into_stack(p.processor.id);
             return Some((p, stack));
         }
         self.pass_on(p, g, machine.as_deref());
@@ -87,7 +86,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     /// Go's `startlockedm`. Gives the P, with `g` reserved on it, to the M that `g` is locked to; or
     /// to any M, if it is this one that is locked.
     fn pass_on(&self, mut p: PinnedP<'s, Pol>, g: ClaimedG, machine: Option<&MachineShared>) {
-        let id = p.shared.id;
+        let id = p.processor.id;
         p.reserved = Some(g);
         // The monitor times threads, so it cannot see a slice that moves between them.
         p.slice.read_clock(self.scheduler.settings.time_slice);
@@ -119,7 +118,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     fn start(&self, mut p: PinnedP<'s, Pol>, g: ClaimedG) -> Option<(PinnedP<'s, Pol>, GStack)> {
         match self.stack_for(&mut p, &g) {
             Ok(stack) => {
-                g.start_on(&stack, p.shared.id);
+                g.start_on(&stack, p.processor.id);
                 Some((p, stack))
             }
             Err(error) => {
@@ -193,10 +192,5 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
                 g.cancel(Aborted::CannotStart(error.to_string()));
             }
         }
-    }
-
-    #[inline]
-    pub(super) fn is_in_threads_mode(&self) -> bool {
-        self.scheduler.config.mode == Mode::Threads
     }
 }

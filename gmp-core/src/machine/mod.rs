@@ -1,8 +1,9 @@
 //! **M**: a kernel thread that runs Gs.
 //!
 //! An M alternates between two states. With a P, it runs the [scheduling loop](schedule). Without
-//! one, it sleeps or blocks in the poller. This file has that alternation, and every way in which
-//! an M gets, keeps or gives up a P.
+//! one, it sleeps or blocks in the poller. This file has that alternation, and the usual ways in which
+//! an M gets and gives up a P. An M also passes its P to a locked or suspended one, and retires one
+//! that is surplus.
 //!
 //! | module | holds | in Go |
 //! |---|---|---|
@@ -34,6 +35,7 @@ use self::calls::DeferredWake;
 pub(crate) use self::calls::DynMachine;
 pub(crate) use self::shared::MachineShared;
 pub(crate) use self::spawner::start;
+use crate::config::Mode;
 use crate::context::{MachineContext, SignalStack, on_machine_tls, set_template_thread};
 use crate::goroutine::{GCache, GRef, Runnable};
 use crate::monitor::Worker;
@@ -95,13 +97,13 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         set_template_thread(move |job| threads.submit_helper(&this, job));
         scheduler.threads.machine_started();
 
-        let private = scheduler.config.stacks.private;
+        let private_tls = scheduler.config.stacks.private;
         let g_cache = GCache::new(scheduler.id);
         let machine = Self {
             scheduler,
             shared: Arc::clone(shared),
             holder: shared.holder.local(),
-            context: MachineContext::new(signal_stack, private, Arc::clone(shared), g_cache),
+            context: MachineContext::new(signal_stack, private_tls, Arc::clone(shared), g_cache),
             parker: Arc::default(),
             last_p: Cell::new(scheduler.processor(0)),
             spinning: Cell::new(false),
@@ -157,7 +159,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
                 Assignment::Exit => return None,
             };
             if let Some(p) = p {
-                p.shared.counters.count_wake_up();
+                p.processor.counters.count_wake_up();
                 // The idle lists have counted us as a spinner already.
                 self.spinning.set(true);
                 return Some(p);
@@ -192,13 +194,13 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
 
     /// Go's `acquirep`. Takes up a P that the idle lists or another M has assigned to this one.
     fn acquire(&self, id: usize) -> PinnedP<'s, Pol> {
-        let shared = self.scheduler.processor(id);
+        let processor = self.scheduler.processor(id);
         jitter();
-        let guard = self.holder.acquire(&shared.status);
-        let mut p = PinnedP { shared, guard };
+        let guard = self.holder.acquire(&processor.status);
+        let mut p = PinnedP { processor, guard };
         // This is the coarse clock by which a dump times waits. It stood still if all Ps were idle.
         clock::advance();
-        self.last_p.set(shared);
+        self.last_p.set(processor);
         self.shared.begin_slice();
         if p.reserved.is_none() {
             // Whatever the P runs first on this M begins a new slice.
@@ -227,18 +229,19 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     /// has retaken it.
     #[inline(always)]
     fn pin_p(&self) -> Option<PinnedP<'s, Pol>> {
-        let shared = self.last_p.get();
-        match self.holder.pin(&shared.status) {
-            Some(guard) => Some(PinnedP { shared, guard }),
+        let processor = self.last_p.get();
+        match self.holder.pin(&processor.status) {
+            Some(guard) => Some(PinnedP { processor, guard }),
             None => self.pin_another_p(),
         }
     }
 
+    /// Tries again with the P that it was given while suspended. `None` after a plain retake.
     #[cold]
     fn pin_another_p(&self) -> Option<PinnedP<'s, Pol>> {
-        let shared = self.current_p();
-        let guard = self.holder.pin(&shared.status)?;
-        Some(PinnedP { shared, guard })
+        let processor = self.current_p();
+        let guard = self.holder.pin(&processor.status)?;
+        Some(PinnedP { processor, guard })
     }
 
     /// The P that it holds or held last. While it was suspended, it may have been given another.
@@ -278,7 +281,12 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         self.deferred_wake.set(DeferredWake::NONE);
         self.is_waking.set(is_free);
         self.holder.release(p.guard);
-        self.scheduler.hand_off(p.shared, releaser);
+        self.scheduler.hand_off(p.processor, releaser);
+    }
+
+    #[inline]
+    fn is_in_threads_mode(&self) -> bool {
+        self.scheduler.config.mode == Mode::Threads
     }
 
     #[inline]

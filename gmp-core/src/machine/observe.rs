@@ -52,7 +52,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
                 observer.begin_delay(g);
                 "yield"
             }
-            SwitchReason::Preempted | SwitchReason::ExitSyscall => {
+            SwitchReason::Checkpoint | SwitchReason::ExitSyscall => {
                 observer.begin_delay(g);
                 "preempted"
             }
@@ -60,9 +60,9 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
                 state.wait.get().map_or("park", |wait| wait.0)
             }
             SwitchReason::Exit => {
-                if let Some(joiner) = state.joiner.take() {
+                if let Some(joiner) = state.woken_joiner.take() {
                     self.observe_ready(joiner.goroutine(), Reason::Woken);
-                    state.joiner.set(Some(joiner));
+                    state.woken_joiner.set(Some(joiner));
                 }
                 "exit"
             }

@@ -8,9 +8,16 @@
 //! | yields, or is preempted | queued again | the policy's choice |
 //! | parks | left for its waker | the child that it joins, else the one in runnext, else the policy's choice |
 //! | ends | freed | its joiner, else the one in runnext, else the policy's choice |
-//! | has lost its P, and the M finds another | not stopped after all | the same G |
+//! | only came for a P, having lost its own, and gets one | not stopped after all | the same G |
 //!
 //! Asking the policy is a *search*. Going to the next G without one is a *direct switch*.
+//!
+//! A `join` on a child that has not started takes two direct switches, and no search:
+//!
+//! 1. The parent leaves the child in `RunState::child`, and parks. `claim_direct` claims the child,
+//!    and `prepare_direct` puts it on a free stack.
+//! 2. The child ends, wakes the parent, and leaves it in `RunState::woken_joiner`. `claim_direct`
+//!    claims that.
 //!
 //! A G never parks or queues itself. It switches to its M, and the M does that once it has left the
 //! G's stack and thread-locals. Otherwise another M could run the G while this one still uses them.
@@ -37,34 +44,35 @@ pub(super) enum Next {
 impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     /// Runs Gs until the P runs out of work, is passed to another M, or is retaken.
     ///
-    /// `g0` changes the thread-locals under this function. So the three steps that it calls are never
-    /// inlined: here, they could use the thread-locals of a G that is by now on another thread.
+    /// The switcher changes the thread-locals under this function. So `next_by_search`,
+    /// `after_direct_switch` and `choose_next` must never be inlined here, where they could use the
+    /// thread-locals of a G that is by now on another thread.
     pub(super) fn schedule(&self, p: PinnedP<'s, Pol>) {
         // This is `None` while a G runs, since the P is not pinned then, and once the P is lost.
         let mut p = Some(p);
-        let mut g0 = Switcher::new(&self.context, self);
+        let mut switcher = Switcher::new(&self.context, self);
         let mut next = Next::Search;
         loop {
             match next {
                 Next::Search => {
                     // The policy runs on the M's own thread-locals, so go back to those first.
-                    let stopped = g0.leave();
+                    let stopped = switcher.leave();
                     let Some(stack) = self.next_by_search(p.take(), stopped) else {
                         return;
                     };
                     stack.prefetch_frames();
-                    g0.enter(stack);
+                    switcher.enter(stack);
                 }
                 Next::Direct(stack) => {
                     // Install the next G's thread-locals first. That takes us off those of the stopped
                     // G, which can then be parked or freed, before the next G runs.
-                    let stopped = g0.enter(stack).expect("a G has stopped");
+                    let stopped = switcher.enter(stack).expect("a G has stopped");
                     self.after_direct_switch(p.take().expect("a direct switch needs a P"), stopped);
                 }
                 Next::Same => {}
             }
             // The G runs here, until it yields, parks, ends, or notices that it is preempted.
-            let stopped = g0.resume();
+            let stopped = switcher.resume();
             next = self.choose_next(&mut p, stopped.state());
         }
     }
@@ -119,7 +127,8 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     #[cold]
     fn after_retake(&self, pinned: &mut Option<PinnedP<'s, Pol>>, stopped: &RunState) -> Next {
         match (self.try_get_p(), stopped.reason.get()) {
-            (Some(p), SwitchReason::Preempted | SwitchReason::ExitSyscall) => {
+            (Some(p), SwitchReason::Checkpoint | SwitchReason::ExitSyscall) => {
+                // Even a hog goes on, in a new slice: this P had nothing else to run just now.
                 self.unpin_p(p);
                 Next::Same
             }
@@ -139,7 +148,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         // locked M may not run another G at all, nor may one whose G has outlived the runtime.
         if matches!(
             reason,
-            SwitchReason::Yield | SwitchReason::Preempted | SwitchReason::ExitSyscall
+            SwitchReason::Yield | SwitchReason::Checkpoint | SwitchReason::ExitSyscall
         ) || !p.slice.allows_direct_switch(settings.streak)
             || self.shared.preempt.load(Relaxed)
             || self.is_locked()
@@ -148,10 +157,11 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             return None;
         }
         let partner = if reason == SwitchReason::Exit {
-            match stopped.joiner.take() {
-                // It would not go to runnext if it were woken otherwise, so `finish` must queue it.
+            match stopped.woken_joiner.take() {
+                // Switch straight to the joiner only if it is ours, and the policy puts woken Gs in
+                // runnext. Otherwise leave it for `finish` to queue.
                 Some(g) if !settings.uses_run_next(Reason::Woken) || !self.scheduler.owns(&g) => {
-                    stopped.joiner.set(Some(g));
+                    stopped.woken_joiner.set(Some(g));
                     return None;
                 }
                 joiner => joiner,
@@ -160,10 +170,10 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             stopped
                 .child
                 .take()
-                .and_then(|child| self.out_of_turn(p, child))
+                .and_then(|child| self.run_child_early(p, child))
         };
         // The G in runnext is usually the one that `stopped` has just spawned or woken.
-        let g = partner.or_else(|| p.shared.run_next.take())?;
+        let g = partner.or_else(|| p.processor.run_next.take())?;
         p.slice.inherit();
         // This fails if a thief has been quicker.
         g.claim()
@@ -173,11 +183,11 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     /// new stack nor a particular thread. Otherwise `g` is reserved, and `execute` deals with it.
     #[inline(always)]
     fn prepare_direct(&self, p: &mut PinnedP<'s, Pol>, g: ClaimedG) -> Option<GStack> {
-        let g = match g.prepare(p.shared.id) {
+        let g = match g.prepare(p.processor.id) {
             Prepared::Ready(stack) => return Some(stack),
             Prepared::Unstarted(g) if g.options().is_none() && !self.is_in_threads_mode() => {
                 if let Some(stack) = p.stacks.take_cached() {
-                    g.start_on(&stack, p.shared.id);
+                    g.start_on(&stack, p.processor.id);
                     return Some(stack);
                 }
                 g
@@ -200,13 +210,13 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             // A direct switch to the child was not allowed, so it goes through runnext.
             if let Some(child) = stopped.state().child.take()
                 && let Some(p) = &mut p
-                && let Some(child) = self.out_of_turn(p, child)
+                && let Some(child) = self.run_child_early(p, child)
             {
                 self.put_run_next(p, child, Reason::Spawned);
             }
             self.park(p, stopped);
         } else {
-            self.after_preemption(p, stopped);
+            self.after_forced_stop(p, stopped);
         }
     }
 
@@ -241,7 +251,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
 
     /// Go's `gopreempt_m` and `exitsyscallNoP`: queues a G that was made to stop.
     #[cold]
-    fn after_preemption(&self, p: Option<&mut PinnedP<'s, Pol>>, stopped: GStack) {
+    fn after_forced_stop(&self, p: Option<&mut PinnedP<'s, Pol>>, stopped: GStack) {
         // Only by blocking can a G lose its P without having been asked to yield.
         let has_blocked = stopped.state().reason.get() == SwitchReason::ExitSyscall
             || p.is_none() && !self.shared.was_asked_to_yield();
@@ -287,7 +297,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
                 // The first P is never retired, so it can take the timer of an M that has none.
                 let first = || on_machine_tls(|| self.scheduler.processor(0));
                 self.scheduler
-                    .add_timer(p.map_or_else(first, |p| p.shared), timer);
+                    .add_timer(p.map_or_else(first, |p| p.processor), timer);
             }
         }
     }
@@ -296,7 +306,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     /// unless we are switching to that.
     #[inline(always)]
     fn finish(&self, mut p: Option<&mut PinnedP<'s, Pol>>, mut stopped: GStack) {
-        let joiner = stopped.state().joiner.take();
+        let joiner = stopped.state().woken_joiner.take();
         goroutine::finish(&mut stopped, &self.context.g_cache);
         match &mut p {
             Some(p) => p.stacks.put(stopped),
@@ -307,10 +317,10 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         }
     }
 
-    /// Returns the child of a `join` if the policy lets it run out of turn, and counts its entry in
-    /// the queue as stale. Running it at once keeps few stacks alive, as a depth-first walk does.
+    /// Returns the child of a `join` if the policy lets it run out of turn. That keeps few stacks alive,
+    /// as a depth-first walk does. It may leave a stale entry in a queue, so it counts toward a sweep.
     #[inline(always)]
-    fn out_of_turn(&self, p: &mut PinnedP<'s, Pol>, child: GRef) -> Option<GRef> {
+    fn run_child_early(&self, p: &mut PinnedP<'s, Pol>, child: GRef) -> Option<GRef> {
         if !self.scheduler.settings.join_runs_child || !self.scheduler.owns(&child) {
             return None;
         }

@@ -48,7 +48,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
                 return Some((p, g));
             }
             // The number of Ps has been lowered, and this one is to go.
-            if p.shared.id >= self.scheduler.procs() {
+            if p.processor.id >= self.scheduler.procs() {
                 self.flush_wake(None);
                 self.scheduler.retire(p, &self.holder);
                 return None;
@@ -85,7 +85,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         } = p.guard.get_mut();
         let search = Search {
             machine: self,
-            p: p.shared,
+            p: p.processor,
             run_next: slice.allows_run_next().then_some(&*run_next_reason),
             tick: slice.tick(),
             table: OnceCell::new(),
@@ -115,7 +115,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         // The monitor learns of a new slice from the M's count, and starts its clock anew.
         if slice.begin_or_inherit(from_run_next) {
             self.shared.begin_slice();
-            p.shared.counters.set_slices(slice.tick());
+            p.processor.counters.set_slices(slice.tick());
         }
         SearchResult::Found(g)
     }
@@ -142,7 +142,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         }
         // It is the queue's turn, so the G in runnext must join the queue.
         if !p.slice.allows_run_next()
-            && let Some(g) = p.shared.run_next.take().filter(|g| !g.is_stale())
+            && let Some(g) = p.processor.run_next.take().filter(|g| !g.is_stale())
         {
             let reason = p.run_next_reason.get();
             self.enqueue(&mut p.queues, g, reason);

@@ -9,7 +9,7 @@
 //! | [`Worker::try_suspend`] | the M, in the handler | The G becomes runnable. The thread then sleeps. |
 //! | [`Worker::queue_suspended`] | the monitor | The G goes to the policy, which a handler may not call. |
 //! | `Machine::resume_suspended` | whichever M picks the G | That M gives its P to the sleeping one, and wakes it. |
-//! | [`Worker::try_self_wake`] | the M, in the handler | The thread goes on without a P, in place of the last step. |
+//! | [`Worker::try_self_wake`] | the M, in the handler | If no M picks the G in time, the thread goes on without a P. |
 //!
 //! The signal and the sleep belong to the monitor; gmp-sysmon has them.
 //!
@@ -126,8 +126,8 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         let report =
             self.scheduler
                 .observer
-                .resumption(p.shared.id, &p.shared.latency, g.goroutine());
-        g.return_to_suspended(p.shared.id);
+                .resumption(p.processor.id, &p.processor.latency, g.goroutine());
+        g.return_to_suspended(p.processor.id);
         machine.begin_slice();
         self.holder.transfer(p.guard, &machine.holder);
         jitter();

@@ -205,13 +205,25 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
                 .has_work(&p.remote, peers.map(|peer| &*peer.remote))
     }
 
+    /// Ask it after creating a G. If it says no, shutdown will see that G.
+    #[inline]
+    pub(crate) fn is_closing(&self) -> bool {
+        barrier::light(); // Pairs with `shut_down`.
+        self.closing.load(Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.stopped.load(Relaxed)
+    }
+
     /// Whether `g` belongs to this runtime. A channel may join Gs of several.
     #[inline]
     pub(crate) fn owns(&self, g: &GRef) -> bool {
         g.goroutine().runtime_id() == self.id
     }
 
-    /// Call it on the M's thread-locals.
+    /// Call it on the M's thread-locals, where the table keeps its reader's epoch.
     pub(crate) fn processor(&self, id: usize) -> &Processor<Pol> {
         self.processors.read().get(id)
     }

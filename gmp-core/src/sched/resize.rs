@@ -71,17 +71,17 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
             .evict(&mut p.queues)
             .into_iter()
             .map(Runnable::into_ref);
-        for g in p.shared.run_next.take().into_iter().chain(queued) {
+        for g in p.processor.run_next.take().into_iter().chain(queued) {
             // Each goes to its own runtime, in case a policy has mixed them up.
             g.inject(Reason::Evicted);
         }
-        for timer in p.shared.timers.take_all() {
+        for timer in p.processor.timers.take_all() {
             self.add_timer(self.processor(0), timer);
         }
         p.stacks.flush();
 
         jitter();
-        let id = p.shared.id;
+        let id = p.processor.id;
         let _resizing = lock(&self.follows_cpus);
         holder.retire(p.guard);
         self.idle.retire(id);

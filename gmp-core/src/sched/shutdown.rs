@@ -18,18 +18,6 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(5);
 const TIME_TO_EXIT: Duration = Duration::from_secs(1);
 
 impl<Pol: Policy<Runnable>> Scheduler<Pol> {
-    /// Ask it after creating a G. If it says no, shutdown will see that G.
-    #[inline]
-    pub(crate) fn is_closing(&self) -> bool {
-        barrier::light(); // Pairs with `shut_down`.
-        self.closing.load(Relaxed)
-    }
-
-    #[inline]
-    pub(crate) fn is_stopped(&self) -> bool {
-        self.stopped.load(Relaxed)
-    }
-
     /// Returns how many Gs were leaked. With no grace, none is unwound.
     pub(crate) fn shut_down(&self, grace: Option<Duration>) -> usize {
         // A G that is spawned this instant either sees the flag, or is in the list.
