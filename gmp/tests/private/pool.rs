@@ -249,13 +249,13 @@ fn few_kernel_threads_are_alive_while_stacks_are_made_and_retired() {
     /// The most threads that were seen during `work`.
     fn peak_during(work: impl FnOnce()) -> usize {
         DONE.store(false, SeqCst);
-        let census = thread::spawn(|| {
+        let counter = thread::spawn(|| {
             let counts = std::iter::repeat_with(kernel_threads);
             counts.take_while(|_| !DONE.load(SeqCst)).max()
         });
         work();
         DONE.store(true, SeqCst);
-        census.join().unwrap().unwrap()
+        counter.join().unwrap().unwrap()
     }
 
     in_private_mode(|| {

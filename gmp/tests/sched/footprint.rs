@@ -55,7 +55,7 @@ fn the_queue_entries_that_join_leaves_behind_do_not_pile_up() {
             let runtime = Arc::new(builder.build().unwrap());
             let own = Arc::clone(&runtime);
             let grown = runtime.run(move || {
-                // For the local queue, the run-next slot and the global queue.
+                // For the local queue, runnext and the global queue.
                 let step =
                     || _ = join_all([gmp::spawn(|| ()), gmp::spawn(|| ()), own.spawn(|| ())]);
                 growth(STEPS / 8, step);

@@ -105,7 +105,7 @@ fn a_thief_empties_a_busy_p_by_halves() {
         stage.spin_until(1);
         let steals = runtime.run(move || {
             let (ran, before) = (Count::default(), own.counters().steals);
-            // One more, for the run-next slot.
+            // One more, for runnext.
             (0..=QUEUED).for_each(|_| _ = gmp::spawn(ran.lend(Count::add)));
             stage.add();
             ran.spin_until(QUEUED + 1);
