@@ -47,14 +47,17 @@ pub(crate) struct StallCheck {
     last_check: Cell<Option<Instant>>,
     /// The last check stole a G. More may wait there, so the next check does not wait a period.
     has_just_stolen: Cell<bool>,
+    /// The last check let a G of this P go before a stalled peer.
+    has_given_way: Cell<bool>,
     /// The tick until which the P's own queues go before a stalled peer.
     own_turn_until: Cell<u64>,
 }
 
 /// A stall check that is due.
 pub(crate) struct Due {
-    /// This P has not searched for as long as a stalled one, so its own Gs have waited too.
-    pub(crate) after_own_stall: bool,
+    /// This P has not searched for as long as a stalled one, so its own Gs have waited too and go
+    /// first. That is never so twice in a row: a slow chain of Gs in runnext would never steal.
+    pub(crate) own_gs_first: bool,
 }
 
 impl StallCheck {
@@ -64,6 +67,7 @@ impl StallCheck {
             stride: Cell::new(1),
             last_check: Cell::new(None),
             has_just_stolen: Cell::new(false),
+            has_given_way: Cell::new(false),
             own_turn_until: Cell::new(0),
         }
     }
@@ -95,8 +99,13 @@ impl StallCheck {
         self.last_check.set(Some(now));
         *heartbeat.lock() = Some(now);
         // A P's first search only starts its heartbeat.
-        let after_own_stall = since? >= STALL;
-        Some(Due { after_own_stall })
+        let own_gs_first = !self.has_given_way.take() && since? >= STALL;
+        Some(Due { own_gs_first })
+    }
+
+    /// Records that a G of this P has gone before a stalled peer.
+    pub(crate) fn note_given_way(&self) {
+        self.has_given_way.set(true);
     }
 
     /// Whether the last steal is so recent that Gs in the P's own queues go first.

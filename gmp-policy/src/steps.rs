@@ -210,9 +210,10 @@ where
 
         // If a long G has just left this P, whatever woke here meanwhile has the better claim.
         // Behind a stolen G it might wait for a second whole slice.
-        if due.after_own_stall
+        if due.own_gs_first
             && let Some(g) = self.timers().or_else(|| self.run_next())
         {
+            check.note_given_way();
             return Some(g);
         }
         // It takes only the G that it runs at once. Others would wait again behind this P's own

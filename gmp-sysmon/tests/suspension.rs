@@ -300,6 +300,7 @@ fn an_earlier_handler_keeps_its_mask_and_its_flags() {
         SigSet::from(SIGHUP).thread_block().unwrap();
         let one_shot = SaFlags::SA_RESETHAND | SaFlags::SA_NODEFER;
         for (signal, flags) in [(SIGUSR1, SaFlags::empty()), (SIGURG, one_shot)] {
+            let flags = flags | SaFlags::SA_ONSTACK;
             let action = SigAction::new(SigHandler::Handler(earlier), flags, SIGUSR2.into());
             let raise_twice = || {
                 (0..2).for_each(|_| raise(signal).unwrap());
@@ -315,6 +316,19 @@ fn an_earlier_handler_keeps_its_mask_and_its_flags() {
             let _sysmon = Sysmon::<TestHost>::with_suspension(config).unwrap();
             assert_eq!(raise_twice(), from_the_kernel, "{signal}");
         }
+
+        // This one did not ask for std's small signal stack, so no other signal may join it there.
+        let action = SigAction::new(
+            SigHandler::Handler(earlier),
+            SaFlags::empty(),
+            SigSet::empty(),
+        );
+        // SAFETY: as above.
+        unsafe { sigaction(SIGUSR2, &action) }.unwrap();
+        let config = Config::default().signal(SIGUSR2 as i32);
+        let _sysmon = Sysmon::<TestHost>::with_suspension(config).unwrap();
+        raise(SIGUSR2).unwrap();
+        assert_eq!(*CALLS.lock().unwrap(), [[true; 5]]);
     });
 }
 

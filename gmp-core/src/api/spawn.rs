@@ -10,7 +10,7 @@ use std::time::Instant;
 use super::park::{park_for, yield_if_preempted};
 use super::runtime::Runtime;
 use crate::config::{MAX_STACK_SIZE, MIN_STACK_SIZE};
-use crate::context::{Code, current_goroutine, with_context, with_goroutine};
+use crate::context::{Code, Context, current_goroutine, with_context, with_goroutine};
 use crate::goroutine::{self, Aborted, Joiner, Options, Waker};
 use crate::protocol::g_status::State;
 use crate::sched::{current_scheduler, spawn_from_outside};
@@ -274,7 +274,10 @@ pub fn current_id() -> Option<u64> {
 #[doc(hidden)]
 pub fn enclosing_id() -> Option<u64> {
     with_context(|context| {
-        let state = &context?.state;
+        // On the M's thread-locals the owner must be the thread. A guard could be left in one of
+        // those, and then be used there while the G locks again on another M.
+        let is_on_own_tls = |c: &&Context| !c.runs(Code::Scheduler) || c.shares_thread_locals();
+        let state = &context.filter(is_on_own_tls)?.state;
         state.has_goroutine().then(|| state.goroutine().id())
     })
 }

@@ -69,6 +69,23 @@ fn a_g_on_a_stalled_p_waits_about_a_millisecond() {
 }
 
 #[test]
+fn a_p_steals_even_if_each_streak_of_its_own_takes_as_long_as_a_stall() {
+    let hop = || Script::new().work(20 * MICROSECOND);
+    let answer = Script::new().repeat(1000, hop().wait(0).signal(1));
+    let traffic = Script::new()
+        .spawn(answer)
+        .repeat(1000, hop().signal(0).wait(1));
+    let victim = Script::new().deadline(6 * MILLISECOND);
+    let hog = Script::new()
+        .work(MILLISECOND / 10)
+        .spawn(victim)
+        .work(MILLISECOND * 50);
+    let scenario = Scenario::of(hog).spawn_at(MILLISECOND / 20, traffic);
+    let report = Simulation::new(2).run(Go::tuned().time_slice(HOUR), &scenario);
+    assert_eq!(report.unwrap().missed_deadlines, 0);
+}
+
+#[test]
 fn a_p_that_loops_on_spawn_and_join_steals() {
     let round = Script::new().work(5 * MICROSECOND).spawn(Script::new());
     let traffic = Script::new().repeat(10_000, round.join());

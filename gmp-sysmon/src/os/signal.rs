@@ -134,10 +134,13 @@ unsafe fn chain(number: c_int, info: *mut libc::siginfo_t, context: *mut c_void)
     if is_one_shot && WAS_RESET[number as usize].swap(true, Relaxed) {
         return;
     }
-    // Our handler runs with every signal blocked, which the earlier one does not expect.
+    // Our handler runs with every signal blocked, which the earlier one does not expect. They stay
+    // blocked only if we have put that handler on a stack that it did not ask for, and that may have
+    // no room for a second signal's frame.
+    let has_room = previous.sa_flags & libc::SA_ONSTACK != 0 || !is_on_a_small_signal_stack();
     // SAFETY: the caller's promise.
-    let mask = unsafe { mask_for(previous, number, context.cast()) };
-    let our_mask = replace_mask(&mask);
+    let our_mask =
+        has_room.then(|| replace_mask(&unsafe { mask_for(previous, number, context.cast()) }));
     if previous.sa_flags & libc::SA_SIGINFO != 0 {
         // SAFETY: whoever installed it declared this signature with the flag.
         unsafe { mem::transmute::<usize, Handler>(handler)(number, info, context) };
@@ -146,7 +149,21 @@ unsafe fn chain(number: c_int, info: *mut libc::siginfo_t, context: *mut c_void)
         unsafe { mem::transmute::<usize, unsafe extern "C" fn(c_int)>(handler)(number) };
     }
     // Our caller may be a later handler that chains to us, rather than the kernel.
-    replace_mask(&our_mask);
+    if let Some(mask) = our_mask {
+        replace_mask(&mask);
+    }
+}
+
+/// std gives each thread a signal stack of about 8 KiB, and one frame with AVX-512 takes 3.5 KiB.
+fn is_on_a_small_signal_stack() -> bool {
+    const ROOMY: usize = 64 << 10;
+    // SAFETY: all zeroes is a valid `stack_t`, and with no new stack the call only fills it.
+    let current = unsafe {
+        let mut current: libc::stack_t = mem::zeroed();
+        libc::sigaltstack(ptr::null(), &raw mut current);
+        current
+    };
+    current.ss_flags & libc::SS_ONSTACK != 0 && current.ss_size < ROOMY
 }
 
 /// The signals that the kernel blocks while it runs `action`: those of the action, those that the

@@ -40,7 +40,7 @@ pub(super) fn dump_on_sigquit() -> io::Result<()> {
         if !*installed {
             let (stderr, mut signals) = (Stderr::open()?, Signals::new([libc::SIGQUIT])?);
             let builder = thread::Builder::new().name("gmp-sigquit".into());
-            builder.spawn(move || {
+            gmp_core::spawn_helper_thread(builder, move || {
                 ignore_this_thread();
                 for _ in signals.forever() {
                     stderr.print(&format!("SIGQUIT\n{}", dump()));

@@ -47,8 +47,8 @@
 //! Each socket converts from and to its std twin and `OwnedFd` with `From`, and keeps its timeouts
 //! and its non-blocking mode. Underneath, the descriptor is always non-blocking, and the kernel
 //! shares that flag among duplicates. So do not use a std socket and a gmp socket that are clones of
-//! each other, and clone a gmp socket with `try_clone`: a duplicate of its descriptor may convert to
-//! a non-blocking socket. For options other than timeouts and that flag, use
+//! each other. Clone a gmp socket with `try_clone`: except on Linux, a duplicate of its descriptor
+//! converts to a non-blocking socket. For options other than timeouts and that flag, use
 //! `socket2::SockRef::from(&socket)`.
 
 #![deny(unsafe_code)]

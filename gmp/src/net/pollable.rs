@@ -111,8 +111,14 @@ impl Cancellable<'_, Pollable> {
     }
 
     #[track_caller]
-    fn perform_read(&self, call: impl FnMut(&File) -> io::Result<usize>) -> io::Result<usize> {
+    fn perform_read(
+        &self,
+        is_empty: bool,
+        call: impl FnMut(&File) -> io::Result<usize>,
+    ) -> io::Result<usize> {
         match self.socket.1 {
+            // A read into no buffer returns at once from a pipe, so it must not wait for its turn.
+            Kind::NonBlocking if is_empty => self.read_with(call),
             // The descriptor may be a datagram socket.
             Kind::NonBlocking => self.reading().retry_until_shutdown(call, || Ok(0)),
             Kind::Blocking => self.reading().block(call),
@@ -133,12 +139,13 @@ impl Cancellable<'_, Pollable> {
 impl Read for Cancellable<'_, Pollable> {
     #[track_caller]
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.perform_read(|mut file| file.read(buffer))
+        self.perform_read(buffer.is_empty(), |mut file| file.read(buffer))
     }
 
     #[track_caller]
     fn read_vectored(&mut self, buffers: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
-        self.perform_read(|mut file| file.read_vectored(buffers))
+        let is_empty = buffers.iter().all(|buffer| buffer.is_empty());
+        self.perform_read(is_empty, |mut file| file.read_vectored(buffers))
     }
 }
 

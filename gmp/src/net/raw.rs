@@ -1,7 +1,9 @@
-//! The unsafe code of `gmp::net`: `FromRawFd`, which std's sockets have too, and one system call.
+//! The unsafe code of `gmp::net`: `FromRawFd`, which std's sockets have too, and three system calls.
 
 #![allow(unsafe_code)]
 
+#[cfg(target_os = "linux")]
+use std::os::fd::AsRawFd;
 use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use super::{TcpListener, TcpStream, UdpSocket, UnixDatagram, UnixListener, UnixStream};
@@ -10,7 +12,7 @@ use super::{TcpListener, TcpStream, UdpSocket, UnixDatagram, UnixListener, UnixS
 #[cfg(target_os = "linux")]
 pub(super) fn is_shut_down_for_reading(socket: BorrowedFd<'_>) -> bool {
     let mut query = libc::pollfd {
-        fd: std::os::fd::AsRawFd::as_raw_fd(&socket),
+        fd: socket.as_raw_fd(),
         events: libc::POLLRDHUP,
         revents: 0,
     };
@@ -23,6 +25,38 @@ pub(super) fn is_shut_down_for_reading(socket: BorrowedFd<'_>) -> bool {
 /// Elsewhere, a non-blocking call reports a shutdown itself.
 #[cfg(not(target_os = "linux"))]
 pub(super) fn is_shut_down_for_reading(_: BorrowedFd<'_>) -> bool {
+    false
+}
+
+// From the kernel's `asm-generic/fcntl.h`.
+#[cfg(target_os = "linux")]
+const F_SETSIG: libc::c_int = 10;
+#[cfg(target_os = "linux")]
+const F_GETSIG: libc::c_int = 11;
+
+/// Marks whether `O_NONBLOCK` on `socket` is our own doing, and not the user's wish never to wait.
+///
+/// The mark must be shared by all duplicates, as that flag is, and have no effect. So it is the signal
+/// for `O_ASYNC`, which is set to `SIGIO`: the one that the kernel sends by default too.
+#[cfg(target_os = "linux")]
+pub(super) fn set_flag_ours(socket: BorrowedFd<'_>, is_ours: bool) {
+    let signal = if is_ours { libc::SIGIO } else { 0 };
+    // SAFETY: the call takes no pointer, and the descriptor is open.
+    unsafe { libc::fcntl(socket.as_raw_fd(), F_SETSIG, signal) };
+}
+
+#[cfg(target_os = "linux")]
+pub(super) fn is_flag_ours(socket: BorrowedFd<'_>) -> bool {
+    // SAFETY: the call takes no pointer, and the descriptor is open.
+    unsafe { libc::fcntl(socket.as_raw_fd(), F_GETSIG) == libc::SIGIO }
+}
+
+/// Other systems have no such setting.
+#[cfg(not(target_os = "linux"))]
+pub(super) fn set_flag_ours(_: BorrowedFd<'_>, _: bool) {}
+
+#[cfg(not(target_os = "linux"))]
+pub(super) fn is_flag_ours(_: BorrowedFd<'_>) -> bool {
     false
 }
 

@@ -117,15 +117,14 @@ fn background_poller() -> io::Result<&'static Poller<Waker>> {
         }
         let poller = Poller::new()?;
         let polled = poller.clone();
-        thread::Builder::new()
-            .name("gmp-netpoll".into())
-            .spawn(move || {
-                loop {
-                    polled
-                        .wait(None, Waker::wake)
-                        .expect("the network poller failed");
-                }
-            })?;
+        let builder = thread::Builder::new().name("gmp-netpoll".into());
+        gmp_core::spawn_helper_thread(builder, move || {
+            loop {
+                polled
+                    .wait(None, Waker::wake)
+                    .expect("the network poller failed");
+            }
+        })?;
         Ok(BACKGROUND_POLLER.get_or_init(|| poller))
     })
 }

@@ -1,18 +1,17 @@
 //! The state behind every socket type: the descriptor, its time limits and its waiters.
 
-use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use gmp_netpoll::Direction;
 use socket2::SockRef;
 
+use super::raw::{is_flag_ours, set_flag_ours};
 use super::registrations::{Registration, Registrations};
 use super::wait_queue::{HandleId, WaitQueue};
-use crate::util::ShortLock;
 
 /// A shorter timeout would reach the kernel as zero, which means none.
 const FINEST_TIMEOUT: Duration = Duration::from_micros(1);
@@ -61,37 +60,6 @@ struct Shared {
     timeouts: PerDirection<Limit>,
     nonblocking: AtomicBool,
     waiters: PerDirection<WaitQueue>,
-    /// Its key in [`CONVERTED`], if it is listed there.
-    cookie: Option<u64>,
-}
-
-/// The sockets that were converted from std's, by their `SO_COOKIE`, a number that Linux gives to
-/// one socket only.
-///
-/// A conversion sets `O_NONBLOCK`, which all duplicates of the descriptor share. Without this list,
-/// converting a second duplicate would take our own flag for the user's wish not to wait.
-static CONVERTED: ShortLock<BTreeMap<u64, Weak<Shared>>> = ShortLock::new(BTreeMap::new());
-
-impl Drop for Shared {
-    fn drop(&mut self) {
-        let Some(cookie) = self.cookie else { return };
-        CONVERTED.with(|list| {
-            // A later conversion of the same socket may have replaced our entry already.
-            if list.get(&cookie).is_some_and(|s| s.strong_count() == 0) {
-                list.remove(&cookie);
-            }
-        });
-    }
-}
-
-#[cfg(target_os = "linux")]
-fn cookie(socket: &SockRef<'_>) -> Option<u64> {
-    socket.cookie().ok()
-}
-
-#[cfg(not(target_os = "linux"))]
-fn cookie(_: &SockRef<'_>) -> Option<u64> {
-    None
 }
 
 /// A non-blocking descriptor, made to look like a blocking one. Go's twin is `poll.FD`.
@@ -108,6 +76,12 @@ impl<T: AsFd + 'static> Source<T> {
     /// Wraps a descriptor that the caller has made non-blocking.
     pub(super) fn new(io: T) -> Self {
         Source::with_shared(io, Arc::default())
+    }
+
+    /// As [`new`](Self::new), for a socket, which the user may duplicate and convert.
+    pub(super) fn new_socket(io: T) -> Self {
+        set_flag_ours(io.as_fd(), true);
+        Source::new(io)
     }
 
     /// Wraps a duplicate of this descriptor.
@@ -129,38 +103,31 @@ impl<T: AsFd + 'static> Source<T> {
     /// descriptor that is no socket, and then so does every operation, with the same error.
     pub(super) fn from_std(io: T) -> Self {
         let socket = SockRef::from(&io);
-        let cookie = cookie(&socket);
-        // The mode is read and changed under the lock, so that two threads which convert
-        // duplicates at once do not see each other's flag without the entry that explains it.
-        let shared = CONVERTED.with(|list| {
-            let listed = cookie.and_then(|cookie| list.get(&cookie)?.upgrade());
-            let nonblocking = socket.nonblocking().unwrap_or(false);
-            let shared = match listed {
-                // The flag is ours, and the user's settings are in the entry.
-                Some(shared) if nonblocking => return shared,
-                Some(shared) => shared,
-                None => Arc::new(Shared {
-                    timeouts: PerDirection::default(),
-                    nonblocking: AtomicBool::default(),
-                    waiters: PerDirection::default(),
-                    cookie,
-                }),
-            };
+        // Duplicates of the descriptor share `O_NONBLOCK`, so we may have set it ourselves. It is
+        // read before the mark here and set after it below, so no thread sees it without the mark.
+        let nonblocking = socket.nonblocking().unwrap_or(false) && !is_flag_ours(io.as_fd());
+        if !nonblocking {
+            set_flag_ours(io.as_fd(), true);
             let _ = socket.set_nonblocking(true);
-            shared.nonblocking.store(nonblocking, Relaxed);
-            let timeouts = &shared.timeouts;
-            timeouts.read.set(socket.read_timeout().unwrap_or(None));
-            timeouts.write.set(socket.write_timeout().unwrap_or(None));
-            list.extend(cookie.map(|cookie| (cookie, Arc::downgrade(&shared))));
-            shared
-        });
-        Source::with_shared(io, shared)
+        }
+        let shared = Shared::default();
+        shared.nonblocking.store(nonblocking, Relaxed);
+        shared
+            .timeouts
+            .read
+            .set(socket.read_timeout().unwrap_or(None));
+        shared
+            .timeouts
+            .write
+            .set(socket.write_timeout().unwrap_or(None));
+        Source::with_shared(io, Arc::new(shared))
     }
 
     /// The reverse of [`from_std`](Self::from_std).
     pub(super) fn into_std(self) -> T {
         let socket = SockRef::from(self.io());
         let _ = socket.set_nonblocking(self.is_nonblocking());
+        set_flag_ours(self.io().as_fd(), false);
         let timeout = |direction| self.timeout(direction).map(|t| t.max(FINEST_TIMEOUT));
         let _ = socket.set_read_timeout(timeout(Direction::Read));
         let _ = socket.set_write_timeout(timeout(Direction::Write));

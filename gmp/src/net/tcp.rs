@@ -72,7 +72,7 @@ impl Cancellable<'_, TcpListener> {
         let not_tcp =
             || io::Error::new(ErrorKind::InvalidInput, "the listener is not a TCP socket");
         let peer = peer.as_socket().ok_or_else(not_tcp)?;
-        Ok((TcpStream(Source::new(socket.into())), peer))
+        Ok((TcpStream(Source::new_socket(socket.into())), peer))
     }
 }
 
@@ -166,7 +166,7 @@ impl TcpStream {
         {
             return Err(error);
         }
-        let stream = TcpStream(Source::new(socket.into()));
+        let stream = TcpStream(Source::new_socket(socket.into()));
         let connect = stream.0.operation(context, Direction::Write, "tcp connect");
         match connect.finish_connect(expiry, check_connected) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {

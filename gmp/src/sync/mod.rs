@@ -16,7 +16,8 @@
 //! A wait that a shutdown unwinds leaves its lock in order for the others. A waiter that a shutdown
 //! [leaks](crate::Runtime::shutdown_leaking) takes nothing: the next use of the lock passes over it.
 //! But a leaked goroutine keeps what it already had: a lock that it holds, and a lock, permit or
-//! wake-up that it was given just before it was leaked.
+//! wake-up that it was given just before it was leaked. Those who were waiting behind it then go on
+//! only when another has to wait for that lock too.
 //!
 //! std's locks also work in a goroutine, and suit a short stretch with no wait in it. But one that
 //! is contended blocks the thread, and holds up its P until the monitor takes that away.

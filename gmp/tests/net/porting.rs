@@ -65,6 +65,31 @@ fn std_clones_of_a_blocking_socket_all_wait_once_converted() {
 
 #[test]
 #[cfg(target_os = "linux")]
+fn our_own_flag_never_makes_a_converted_duplicate_non_blocking() {
+    use std::os::fd::AsFd;
+    use std::time::Instant;
+
+    use crate::BRIEF;
+
+    fn assert_waits(socket: OwnedFd) {
+        SockRef::from(&socket)
+            .set_read_timeout(Some(4 * BRIEF))
+            .unwrap();
+        let start = Instant::now();
+        assert!(TcpStream::from(socket).read(&mut [0]).is_err());
+        assert!(start.elapsed() >= 4 * BRIEF);
+    }
+    let (connected, accepted) = crate::tcp_pair().unwrap();
+    assert_waits(connected.as_fd().try_clone_to_owned().unwrap());
+    assert_waits(accepted.as_fd().try_clone_to_owned().unwrap());
+    // The handle that set the flag is gone by the time of the second conversion.
+    let stream = std::net::TcpStream::from(connected);
+    drop(TcpStream::from(stream.try_clone().unwrap()));
+    assert_waits(stream.into());
+}
+
+#[test]
+#[cfg(target_os = "linux")]
 fn quickack_reaches_the_kernel() {
     let (stream, _peer) = crate::tcp_pair().unwrap();
     for quickack in [false, true] {

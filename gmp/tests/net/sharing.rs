@@ -269,3 +269,17 @@ fn every_datagram_is_received_while_waiters_come_and_go() {
         join_all(readers);
     });
 }
+
+#[test]
+fn an_empty_read_of_a_pipe_does_not_wait_behind_another_reader() {
+    everywhere(|| {
+        let (pipe, mut writer) = io::pipe().unwrap();
+        let pipe = Arc::new(Pollable::new(pipe).unwrap());
+        let shared = Arc::clone(&pipe);
+        let reader = gmp::spawn(move || (&*shared).read(&mut [0]).unwrap());
+        until(|| reader.state() == State::Waiting);
+        assert_eq!((&*pipe).read(&mut []).unwrap(), 0);
+        writer.write_all(&[1]).unwrap();
+        assert_eq!(reader.join().unwrap(), 1);
+    });
+}

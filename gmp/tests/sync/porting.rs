@@ -143,6 +143,19 @@ fn a_goroutine_still_owns_a_reentrant_mutex_inside_an_announced_call() {
 }
 
 #[test]
+fn on_the_threads_own_locals_a_private_goroutine_does_not_own_its_reentrant_mutex() {
+    each_setup(|setup| {
+        let enters = setup.with_procs(1).run(|| {
+            let lock = ReentrantMutex::new(());
+            let _held = lock.lock();
+            gmp::with_os_thread_locals(|| lock.try_lock().is_some())
+        });
+        // A guard could be left in those thread-locals, where the thread's next goroutine finds it.
+        assert_eq!(enters, setup.mode != gmp::Mode::Private);
+    });
+}
+
+#[test]
 fn only_the_last_guard_of_a_reentrant_mutex_lets_a_waiter_in() {
     everywhere(|| {
         let lock = Arc::new(ReentrantMutex::new(Cell::new(0)));

@@ -67,7 +67,7 @@ impl Cancellable<'_, UnixListener> {
         let not_listening = || Err(io::Error::from_raw_os_error(libc::EINVAL));
         let (stream, peer) = accept.retry_until_shutdown(|s| s.accept(), not_listening)?;
         stream.set_nonblocking(true)?;
-        Ok((UnixStream(Source::new(stream)), peer))
+        Ok((UnixStream(Source::new_socket(stream)), peer))
     }
 }
 
@@ -132,7 +132,7 @@ impl UnixStream {
         let address = to_raw_address(address)?;
         let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
         socket.set_nonblocking(true)?;
-        let stream = UnixStream(Source::new(socket.into()));
+        let stream = UnixStream(Source::new_socket(socket.into()));
         // Linux reports `WouldBlock` when the backlog is full, and sends no edge when there is room.
         let connect = stream
             .0
