@@ -12,6 +12,8 @@ mod choose;
 mod discard;
 #[path = "../src/chan/error.rs"]
 mod error;
+#[path = "../src/chan/limit.rs"]
+mod limit;
 #[path = "../src/chan/lock.rs"]
 mod lock;
 #[path = "../src/chan/receiver.rs"]
@@ -20,16 +22,12 @@ mod receiver;
 mod select;
 #[path = "../src/chan/sender.rs"]
 mod sender;
-#[path = "../src/chan/state.rs"]
-mod state;
 #[path = "../src/chan/timer.rs"]
 mod timer;
 #[path = "../src/chan/timer_queue.rs"]
 mod timer_queue;
 #[path = "../src/chan/waiter.rs"]
 mod waiter;
-#[path = "../src/chan/wake.rs"]
-mod wake;
 
 mod sync {
     use std::sync::{Arc, LazyLock};

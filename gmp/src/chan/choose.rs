@@ -14,12 +14,12 @@ use std::time::Instant;
 
 use smallvec::SmallVec;
 
-use super::lock::{Guard, Lock};
-use super::state::{Miss, Selectable, Side};
-use super::sync::{Waker, checkpoint, fresh_seed, now};
+use super::channel::{Miss, Selectable, Side};
+use super::limit::{Patience, has_passed};
+use super::lock::{Guard, Lock, Wakeups};
+use super::sync::{AtomicUsize, Ordering, Waker, checkpoint, fresh_seed, now, park_until};
 use super::timer::{Timer, TimerWaiter};
 use super::waiter::{AnyChannel, CaseWaiters, Line, Outcome, Waiter, Want};
-use super::wake::{Patience, Selection, Wakeups};
 
 /// A list with one item for each case. Most selects are small enough not to allocate. Hot paths
 /// fill one in place, since moving it just after the writes stalls the processor.
@@ -235,6 +235,66 @@ impl<'a> Locked<'a> {
                     Err(Miss::Promised) => Some(Err(Promised(channel.0))),
                     Err(Miss::Blocked) => None,
                 }
+            }
+        }
+    }
+}
+
+/// What the waiters of one blocked select share. It is decided once, by a compare-and-swap: for
+/// the first case that finds a partner, or for none when the select gives up.
+pub(super) struct Selection {
+    // Relaxed throughout: it only picks the winner, whose outcome publishes the rest.
+    winner: AtomicUsize,
+    waker: Waker,
+}
+
+impl Selection {
+    const UNDECIDED: usize = usize::MAX;
+    const GAVE_UP: usize = usize::MAX - 1;
+
+    pub(super) fn new() -> Self {
+        Self {
+            winner: AtomicUsize::new(Self::UNDECIDED),
+            waker: Waker::current(),
+        }
+    }
+
+    pub(super) fn is_undecided(&self) -> bool {
+        self.winner.load(Ordering::Relaxed) == Self::UNDECIDED
+    }
+
+    pub(super) fn try_decide(&self, winner: usize) -> bool {
+        self.winner
+            .compare_exchange(
+                Self::UNDECIDED,
+                winner,
+                Ordering::Relaxed,
+                Ordering::Relaxed,
+            )
+            .is_ok()
+    }
+
+    pub(super) fn is_leaked(&self) -> bool {
+        self.waker.is_leaked()
+    }
+
+    pub(super) fn waker(&self) -> Waker {
+        self.waker.clone()
+    }
+
+    /// Parks until a case wins and returns it, or gives up at the deadline, which may move.
+    #[track_caller]
+    pub(super) fn wait(&self, deadline: impl Fn() -> Option<Instant>) -> Option<usize> {
+        loop {
+            let winner = self.winner.load(Ordering::Relaxed);
+            if winner != Self::UNDECIDED {
+                return Some(winner);
+            }
+            let deadline = deadline();
+            if !has_passed(deadline) {
+                park_until("select", deadline);
+            } else if self.try_decide(Self::GAVE_UP) {
+                return None;
             }
         }
     }

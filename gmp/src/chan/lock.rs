@@ -2,12 +2,18 @@
 //!
 //! It is free or taken, and keeps no list of sleepers, so there is no wake-up to lose: a thread
 //! that finds it taken backs off and looks again. That suits a lock under which nobody parks, runs
-//! user code or is suspended by the monitor.
+//! user code or is suspended by the monitor. The crate's `ShortLock` keeps sleepers, and so needs a
+//! second read-modify-write to unlock, which every send and receive would pay for.
+//!
+//! Waking can run user code, so it is put off until the lock is free: see [`Wakeups`].
+
+#![allow(unsafe_code)]
 
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 
-use super::sync::{AtomicBool, NoSuspend, Ordering, UnsafeCell, back_off};
+use super::sync::{AtomicBool, NoSuspend, Ordering, UnsafeCell, Waker, back_off};
 
 pub(super) struct Lock<S: ?Sized> {
     taken: AtomicBool,
@@ -100,5 +106,63 @@ impl<S: ?Sized> Drop for Guard<'_, S> {
     fn drop(&mut self) {
         // Pairs with the compare-and-swap in `try_take`.
         self.lock.taken.store(false, Ordering::Release);
+    }
+}
+
+/// Wake-ups gathered under a lock and made on drop. Declare it before the lock's guard, so that
+/// it is dropped after it: waking or dropping a future's waker runs user code.
+#[derive(Default)]
+pub(super) struct Wakeups {
+    // Nearly every operation wakes one waiter at most, and so allocates nothing.
+    // `flush` empties both, and stays small enough to inline without their drop glue.
+    first: ManuallyDrop<Option<Waker>>,
+    others: ManuallyDrop<Option<Vec<Waker>>>,
+}
+
+impl Wakeups {
+    #[inline]
+    pub(super) fn push(&mut self, waker: Waker) {
+        match *self.first {
+            None => *self.first = Some(waker),
+            Some(_) => self.push_other(waker),
+        }
+    }
+
+    /// Makes the wake-ups now. Unlike `drop(self)`, this moves nothing.
+    #[inline]
+    pub(super) fn flush(&mut self) {
+        if let Some(first) = self.first.take() {
+            wake(first);
+            if self.others.is_some() {
+                self.wake_others();
+            }
+        }
+    }
+
+    #[cold]
+    fn push_other(&mut self, waker: Waker) {
+        self.others.get_or_insert_default().push(waker);
+    }
+
+    #[cold]
+    fn wake_others(&mut self) {
+        self.others
+            .take()
+            .into_iter()
+            .flatten()
+            .for_each(Waker::wake);
+    }
+}
+
+/// Out of line, to keep every send and receive small.
+#[inline(never)]
+fn wake(waker: Waker) {
+    waker.wake();
+}
+
+impl Drop for Wakeups {
+    #[inline]
+    fn drop(&mut self) {
+        self.flush();
     }
 }

@@ -39,28 +39,28 @@
 //! applies to a channel with a buffer, or to a sender whose message exists already: `send` in all
 //! its forms, and [`Context::send`](crate::context::Context::send).
 
-// To read the code, start at `state` (the rules), then `waiter` (how operations wait), `channel`
-// (send and receive) and `choose` (select).
-#![deny(unsafe_code)]
+// To read the code, start at `channel` (the rules), then `waiter` (how operations wait), `sender`
+// and `receiver` (the loops that put the two together) and `choose` (select).
+//
+// A send that wakes a receiver goes from `Channel::send` in `sender` to `State::hand_off` in
+// `channel`, which takes the receiver off its queue with `Queues::pop` in `waiter`. `Wakeups` in
+// `lock` then calls the receiver's `Waker`, once the channel is unlocked.
 
 mod alarm;
 mod channel;
 mod choose;
 pub(crate) mod discard;
 mod error;
-#[allow(unsafe_code)]
+mod limit;
 mod lock;
 mod macros;
 mod receiver;
 mod select;
 mod sender;
-mod state;
 mod sync;
 pub(crate) mod timer;
 mod timer_queue;
-#[allow(unsafe_code)]
 mod waiter;
-mod wake;
 
 pub use self::error::{
     ReadyTimeoutError, RecvError, RecvTimeoutError, SelectTimeoutError, SendError,

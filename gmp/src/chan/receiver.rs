@@ -3,17 +3,18 @@
 use std::convert::identity;
 use std::iter::FusedIterator;
 use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, future};
 
-use super::channel::Channel;
+use super::channel::{Channel, Miss, Selectable, Side};
 use super::error::{RecvError, RecvTimeoutError, TryRecvError};
-use super::state::Side;
-use super::sync::now;
+use super::limit::{Patience, has_passed};
+use super::lock::Wakeups;
+use super::sync::{Waker, checkpoint, now};
 use super::timer::{self, Repeat, Timer};
-use super::waiter::Packet;
-use super::wake::{Patience, has_passed};
+use super::waiter::{Line, Outcome, Packet, Waiter, current_task};
 
 /// Makes a receiver that gets one message after `duration`: the instant at which it was due.
 ///
@@ -184,6 +185,76 @@ impl<T> Receiver<T> {
             (Flavor::Timer(ours, _), Flavor::Timer(theirs, _)) => Arc::ptr_eq(ours, theirs),
             (Flavor::Never, Flavor::Never) => true,
             _ => false,
+        }
+    }
+}
+
+impl<T> Channel<T> {
+    /// Receives a message into the empty `packet`. Go's `chanrecv`.
+    #[inline]
+    #[track_caller]
+    fn recv(&self, packet: &mut Packet<T>, patience: Patience) -> Result<(), RecvTimeoutError> {
+        checkpoint();
+        loop {
+            let mut wakeups = Wakeups::default();
+            let mut state = self.state.lock();
+            let line = match (state.recv(packet, &mut wakeups), patience) {
+                (Ok(()), _) => return Ok(()),
+                (Err(Miss::Disconnected), _) => return Err(RecvTimeoutError::Disconnected),
+                (Err(Miss::Promised), _) => Line::Promised,
+                (Err(Miss::Blocked), Patience::None) => return Err(RecvTimeoutError::Timeout),
+                (Err(Miss::Blocked), _) => Line::Receivers,
+            };
+            // There is no message yet. We join the queue before we unlock, so that the next sender
+            // finds us. It puts the message straight into our packet.
+            let waiter = pin!(Waiter::transferring(&self.state, Side::Recv, packet));
+            waiter
+                .as_ref()
+                .enqueue_and_unlock(state, line, Waker::current());
+            // If we were paired with a select, it must be woken before we park to wait for it.
+            wakeups.flush();
+            match waiter.wait_with("chan receive", line, patience) {
+                Some(Outcome::Done) => return Ok(()),
+                // The last sender has gone, or our select has dropped its operation.
+                Some(Outcome::Retry) => {}
+                None if line == Line::Promised => break,
+                None => return Err(RecvTimeoutError::Timeout),
+            }
+        }
+        self.recv_without_pairing(packet)
+    }
+
+    /// The last look of a receiver that has given up on its select. Senders could not find it in
+    /// their queue meanwhile, so one may be waiting with a message.
+    #[cold]
+    fn recv_without_pairing(&self, packet: &Packet<T>) -> Result<(), RecvTimeoutError> {
+        let mut wakeups = Wakeups::default();
+        let mut state = self.state.lock();
+        let is_received = !state.would_promise() && state.recv(packet, &mut wakeups).is_ok();
+        is_received.then_some(()).ok_or(RecvTimeoutError::Timeout)
+    }
+
+    /// Waits for a reservation, not for the message itself, which so stays in the channel if the
+    /// future is dropped.
+    async fn recv_async(&self) -> Result<T, RecvError> {
+        loop {
+            let task = current_task().await;
+            let waiter = pin!(Waiter::reserving(&self.state, Side::Recv));
+            {
+                let packet = Packet::new(None);
+                let mut wakeups = Wakeups::default();
+                let mut state = self.state.lock();
+                let line = match state.recv(&packet, &mut wakeups) {
+                    Ok(()) => return packet.into_inner().ok_or(RecvError),
+                    Err(Miss::Disconnected) => return Err(RecvError),
+                    Err(Miss::Promised) => Line::Promised,
+                    Err(Miss::Blocked) => Line::Receivers,
+                };
+                waiter.as_ref().enqueue_and_unlock(state, line, task.into());
+            }
+            if waiter.wait_async().await == Outcome::Done {
+                return self.state.lock().commit_recv().ok_or(RecvError);
+            }
         }
     }
 }

@@ -3,15 +3,16 @@
 use std::time::{Duration, Instant};
 use std::{fmt, mem, ptr};
 
+use super::channel::{Selectable, Side};
 use super::choose::{Case, Grant, Source, choose};
 use super::error::{
     ReadyTimeoutError, RecvError, SelectTimeoutError, SendError, TryReadyError, TrySelectError,
 };
+use super::limit::Patience;
+use super::lock::Wakeups;
 use super::receiver::{Flavor, Receiver};
 use super::sender::Sender;
-use super::state::{Selectable, Side};
 use super::waiter::{AnyChannel, Packet, Want, unpack};
-use super::wake::{Patience, Wakeups};
 
 /// Waits on several channel operations, like `select!`, when the cases are known only at run time.
 ///

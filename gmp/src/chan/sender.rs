@@ -2,16 +2,18 @@
 
 use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::channel::{Channel, Failure};
+use super::channel::{Channel, Miss, Side};
 use super::error::{SendError, SendTimeoutError, TrySendError};
+use super::limit::Patience;
+use super::lock::Wakeups;
 use super::receiver::{Flavor, Receiver};
-use super::state::Side;
+use super::sync::{Waker, checkpoint};
 use super::timer::Timer;
-use super::waiter::{Packet, unpack};
-use super::wake::Patience;
+use super::waiter::{Line, Outcome, Packet, Waiter, current_task, unpack};
 
 /// Makes a channel that holds up to `capacity` messages, like Go's `make(chan T, capacity)`.
 ///
@@ -129,6 +131,70 @@ impl<T> Sender<T> {
     pub fn same_channel(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
+}
+
+impl<T> Channel<T> {
+    /// Sends the message in `packet`, which keeps it on failure. Go's `chansend`.
+    #[inline]
+    #[track_caller]
+    fn send(&self, packet: &mut Packet<T>, patience: Patience) -> Result<(), Failure> {
+        checkpoint();
+        loop {
+            let mut wakeups = Wakeups::default();
+            let mut state = self.state.lock();
+            match (state.send(packet, &mut wakeups), patience) {
+                (Ok(()), _) => return Ok(()),
+                (Err(Miss::Disconnected), _) => return Err(Failure::Disconnected),
+                (Err(_), Patience::None) => return Err(Failure::Timeout),
+                (Err(_), _) => {}
+            }
+            // There is no receiver and no room. We join the queue before we unlock, so that the
+            // next receiver finds us. It takes the message straight from our packet.
+            let waiter = pin!(Waiter::transferring(&self.state, Side::Send, packet));
+            waiter
+                .as_ref()
+                .enqueue_and_unlock(state, Line::Senders, Waker::current());
+            // The step above may have found a `Select::ready` to wake, which must not wait for us.
+            wakeups.flush();
+            match waiter.wait_with("chan send", Line::Senders, patience) {
+                Some(Outcome::Done) => return Ok(()),
+                // The last receiver has gone, as the next round finds.
+                Some(Outcome::Retry) => {}
+                None => return Err(Failure::Timeout),
+            }
+        }
+    }
+
+    /// As [`Self::send`]. False if all receivers are gone.
+    async fn send_async(&self, packet: &mut Packet<T>) -> bool {
+        loop {
+            let task = current_task().await;
+            let mut waiter = pin!(None);
+            // The block keeps the guard out of the future, which would otherwise not be `Send`.
+            {
+                let mut wakeups = Wakeups::default();
+                let mut state = self.state.lock();
+                match state.send(packet, &mut wakeups) {
+                    Ok(()) => return true,
+                    Err(Miss::Disconnected) => return false,
+                    Err(_) => {}
+                }
+                waiter.set(Some(Waiter::transferring(&self.state, Side::Send, packet)));
+                let waiter = waiter.as_ref().as_pin_ref().expect("just set");
+                waiter.enqueue_and_unlock(state, Line::Senders, task.into());
+            }
+            if waiter.as_pin_mut().expect("just set").wait_async().await == Outcome::Done {
+                return true;
+            }
+        }
+    }
+}
+
+/// Why a send failed. The public errors add the message.
+#[derive(Clone, Copy)]
+enum Failure {
+    Timeout,
+    Disconnected,
 }
 
 impl<T> Clone for Sender<T> {

@@ -24,10 +24,10 @@ use std::time::{Duration, Instant};
 
 use slab::Slab;
 
-use super::lock::Lock;
+use super::limit::{Patience, has_passed};
+use super::lock::{Lock, Wakeups};
 use super::sync::{Alarm, Waker, checkpoint, current_goroutine, now, park_until};
 use super::timer_queue::{Origin, Position, Sleeper, TimerQueue};
-use super::wake::{Patience, Wakeups, has_passed};
 
 /// What follows a message.
 #[derive(Clone, Copy, PartialEq)]

@@ -12,8 +12,8 @@ use std::collections::BTreeMap;
 
 use smallvec::SmallVec;
 
+use super::lock::Wakeups;
 use super::sync::{RuntimeHandle, Waker, in_goroutine};
-use super::wake::Wakeups;
 
 /// Which receivers share a leader.
 #[derive(Clone, PartialEq)]

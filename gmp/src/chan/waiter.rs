@@ -14,18 +14,22 @@
 //! No pointer dangles: a queued waiter is pinned, and unless its owner has seen the outcome, its
 //! `Drop` takes the lock and unlinks it. A channel keeps the same [`Queues`] for life.
 
+#![allow(unsafe_code)]
+
+use std::future::poll_fn;
 use std::marker::{PhantomData, PhantomPinned};
 use std::pin::Pin;
 use std::ptr::NonNull;
-use std::task::{Context, Poll};
+use std::task::{self, Context, Poll};
 use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
-use super::lock::{Guard, Lock};
-use super::state::{Selectable, Side, State};
+use super::channel::{Selectable, Side, State};
+use super::choose::Selection;
+use super::limit::{Patience, has_passed};
+use super::lock::{Guard, Lock, Wakeups};
 use super::sync::{AtomicU8, Cell, Ordering, Waker, current_goroutine, now, park_until};
-use super::wake::{Patience, Selection, Wakeups, has_passed};
 
 /// How long a timed receive lets a select that it has woken take to run, even past the timeout.
 /// Without it, a receiver that polls with a tiny timeout would always leave before the select came.
@@ -346,6 +350,17 @@ impl<'a, S: Selectable + ?Sized> Waiter<'a, S> {
         unsafe { state.lists().link(NonNull::from(&self.node), line) }
     }
 
+    /// As [`Self::enqueue`], for an operation on one channel, which has no more use for the lock.
+    #[inline(always)]
+    pub(super) fn enqueue_and_unlock(
+        self: Pin<&Self>,
+        mut state: Guard<S>,
+        line: Line,
+        waker: Waker,
+    ) {
+        self.enqueue(&mut state, line, Some(waker));
+    }
+
     #[inline]
     fn outcome(&self) -> Option<Outcome> {
         // Pairs with the store in `Partner::finish`.
@@ -414,8 +429,12 @@ impl<'a, S: Selectable + ?Sized> Waiter<'a, S> {
         false
     }
 
-    /// The form of [`Self::wait`] for futures.
-    pub(super) fn poll(&self, context: &Context) -> Poll<Outcome> {
+    /// The form of [`Self::wait`] for futures. It takes `&mut`, which keeps the future `Send`.
+    pub(super) fn wait_async(self: Pin<&mut Self>) -> impl Future<Output = Outcome> {
+        poll_fn(move |context| self.poll(context))
+    }
+
+    fn poll(&self, context: &Context) -> Poll<Outcome> {
         if let Some(outcome) = self.outcome() {
             return Poll::Ready(outcome);
         }
@@ -480,6 +499,11 @@ impl<S: Selectable + ?Sized> Drop for Waiter<'_, S> {
             self.abandon();
         }
     }
+}
+
+/// The waker of the task that awaits this.
+pub(super) fn current_task() -> impl Future<Output = task::Waker> {
+    poll_fn(|context| Poll::Ready(context.waker().clone()))
 }
 
 /// A channel with its message type erased.
