@@ -89,10 +89,10 @@ mod sync {
     }
 
     /// No model awaits a timer.
-    pub enum Alarm {}
+    pub enum ScheduledWake {}
 
-    impl Alarm {
-        pub fn set(_: Instant, _: Waker) -> Self {
+    impl ScheduledWake {
+        pub fn new(_: Instant, _: Waker) -> Self {
             unreachable!()
         }
     }

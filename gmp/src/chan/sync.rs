@@ -9,7 +9,7 @@ use std::{hint, thread};
 
 pub(super) use gmp_core::{NoSuspend, RuntimeHandle, Waker, checkpoint, in_goroutine, park_until};
 
-pub(super) use super::alarm::Alarm;
+pub(super) use crate::time::thread::ScheduledWake;
 
 /// An `UnsafeCell` with loom's interface.
 pub(super) struct UnsafeCell<T: ?Sized>(std::cell::UnsafeCell<T>);

@@ -26,7 +26,7 @@ use slab::Slab;
 
 use super::limit::{Patience, has_passed};
 use super::lock::{Lock, Wakeups};
-use super::sync::{Alarm, Waker, checkpoint, current_goroutine, now, park_until};
+use super::sync::{ScheduledWake, Waker, checkpoint, current_goroutine, now, park_until};
 use super::timer_queue::{Origin, Position, Sleeper, TimerQueue};
 
 /// What follows a message.
@@ -57,7 +57,7 @@ struct Schedule {
     /// The newest message that was taken or assigned.
     newest: Option<Instant>,
     /// Has the timer thread look at the due time for the futures in the queue.
-    alarm: Option<Box<Alarm>>,
+    next_wake: Option<Box<ScheduledWake>>,
 }
 
 impl Schedule {
@@ -126,7 +126,7 @@ impl Timer {
                 queue: TimerQueue::default(),
                 assigned: BTreeMap::new(),
                 newest: None,
-                alarm: None,
+                next_wake: None,
             }),
             is_for_all: repeat == Repeat::Always,
             _owner: None,
@@ -192,7 +192,7 @@ impl Timer {
         let mut schedule = self.schedule.lock();
         schedule.serve_queue(now, None, &mut wakeups);
         let due = schedule.due.filter(|_| schedule.queue.has_futures());
-        schedule.alarm = due.map(|due| Box::new(Alarm::set(due, self.waker())));
+        schedule.next_wake = due.map(|due| Box::new(ScheduledWake::new(due, self.waker())));
     }
 
     /// A waker that calls [`Self::lead_futures`]. The timer holds one only while futures wait.
@@ -383,7 +383,7 @@ async fn recv_as_subscriber(timer: &Timer) -> Instant {
         }
         _wakeups_asked_for = Some((
             subscription,
-            timer.due().map(|due| Alarm::set(due, waker())),
+            timer.due().map(|due| ScheduledWake::new(due, waker())),
         ));
         Poll::Pending
     })

@@ -1,27 +1,28 @@
 //! Functions that are spawned later.
 //!
-//! A runtime with any such functions has one *starter*: a goroutine that sleeps until the next is
+//! A runtime with any such functions has one *spawner*: a goroutine that sleeps until the next is
 //! due, and spawns it. So a function costs no stack while it is pending.
 //!
-//! | a starter is | its agenda | until |
+//! | a spawner is | and | until |
 //! |---|---|---|
-//! | open | takes functions | its goroutine finds the agenda empty, or is ended by shutdown |
-//! | closed, for good | is gone, and the next function gets a new starter | |
+//! | open | takes functions | its goroutine finds that it has none, or is ended by shutdown |
+//! | closed, for good | the next function gets a new spawner | |
 //!
 //! No function is overslept. The goroutine notes when it will wake under the lock that it read the
-//! agenda under; whoever makes a function due sooner sees that note, and wakes it.
+//! queue under; whoever makes a function due sooner sees that note, and wakes it.
 
+use std::collections::HashMap;
 use std::panic::Location;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, ptr};
 
 use gmp_core::{GoroutineBuilder, RuntimeHandle, Waker};
 
-use super::agenda::{Agenda, Function, Id};
 use super::from_now;
+use super::queue::{DeadlineQueue, Key};
 use crate::chan::discard::drop_each;
-use crate::util::locked;
+use crate::util::ShortLock;
 
 /// Runs `work` on a new goroutine of the current runtime, once `delay` has passed.
 ///
@@ -32,16 +33,17 @@ use crate::util::locked;
 /// use gmp::time::spawn_after;
 ///
 /// gmp::run(|| {
-///     let (alarm, rang) = gmp::chan::bounded(1);
-///     let delayed = spawn_after(Duration::from_secs(3600), move || alarm.send("now").unwrap());
+///     let (sender, receiver) = gmp::chan::bounded(1);
+///     let delayed = spawn_after(Duration::from_secs(3600), move || sender.send("now").unwrap());
 ///     assert!(delayed.try_reset(Duration::from_millis(1)));
-///     assert_eq!(rang.recv(), Ok("now"));
+///     assert_eq!(receiver.recv(), Ok("now"));
 ///     assert!(!delayed.stop());
 /// });
 /// ```
 ///
 /// # Panics
 /// Outside a goroutine.
+#[doc(alias = "AfterFunc")]
 #[track_caller]
 pub fn spawn_after(delay: Duration, work: impl FnOnce() + Send + 'static) -> Delayed {
     let runtime = RuntimeHandle::current().expect("`spawn_after` is called outside a goroutine");
@@ -50,17 +52,18 @@ pub fn spawn_after(delay: Duration, work: impl FnOnce() + Send + 'static) -> Del
         work: Box::new(work),
         spawned_at: Location::caller(),
     });
+    // The spawner that we find may close before we add the function, and then we look again.
     loop {
-        let (starter, duty) = Starter::of(&runtime);
-        let added = starter.edit(|agenda| Some(agenda.add(due, function.take()?)));
+        let (spawner, task) = Spawner::of(&runtime);
+        let added = spawner.edit(|functions| Some(functions.add(due, function.take()?)));
         // Only now, or it could find nothing to do and close.
-        if let Some(duty) = duty {
+        if let Some(task) = task {
             let builder = GoroutineBuilder::new().name("gmp::time::spawn_after");
-            let spawned = builder.spawn(move || duty.perform());
+            let spawned = builder.spawn(move || task.run());
             spawned.expect("the caller is a goroutine");
         }
         if let Some(id) = added {
-            return Delayed { starter, id };
+            return Delayed { spawner, id };
         }
     }
 }
@@ -69,7 +72,7 @@ pub fn spawn_after(delay: Duration, work: impl FnOnce() + Send + 'static) -> Del
 ///
 /// Dropping it lets a pending function run, and drops a stopped one.
 pub struct Delayed {
-    starter: Arc<Starter>,
+    spawner: Arc<Spawner>,
     id: Id,
 }
 
@@ -89,22 +92,17 @@ impl Delayed {
 
     /// Whether the function was pending, or `None` if it is gone.
     fn move_to(&self, due: Option<Instant>) -> Option<bool> {
-        self.starter.edit(|agenda| {
-            let was_pending = agenda.is_pending(self.id);
-            let function = agenda.remove(self.id)?;
-            agenda.insert(self.id, due, function);
-            Some(was_pending)
-        })
+        self.spawner
+            .edit(|functions| functions.move_to(self.id, due))
     }
 }
 
 impl Drop for Delayed {
     fn drop(&mut self) {
-        let id = self.id;
-        let _stopped = (self.starter).edit(|agenda| match agenda.is_pending(id) {
-            true => None,
-            false => agenda.remove(id),
-        });
+        // Nobody can reset a stopped function any more. It is dropped here, outside the lock.
+        let _stopped = self
+            .spawner
+            .edit(|functions| functions.remove_if_stopped(self.id));
     }
 }
 
@@ -114,44 +112,106 @@ impl fmt::Debug for Delayed {
     }
 }
 
-/// The open starters.
-static STARTERS: Mutex<Vec<(RuntimeHandle, Arc<Starter>)>> = Mutex::new(Vec::new());
-
-struct Starter {
-    /// `None` once closed.
-    open: Mutex<Option<Open>>,
+struct Function {
+    work: Box<dyn FnOnce() + Send>,
+    spawned_at: &'static Location<'static>,
 }
 
-#[derive(Default)]
+/// Names a function of one spawner, and no other after it.
+type Id = u64;
+
+/// The functions of one spawner. Nothing here calls or drops one.
+struct Functions {
+    /// Each with its key in `pending`, unless it is stopped.
+    all: HashMap<Id, (Function, Option<Key>)>,
+    pending: DeadlineQueue<Id>,
+    last_id: Id,
+}
+
+impl Functions {
+    fn new() -> Self {
+        Self {
+            all: HashMap::new(),
+            pending: DeadlineQueue::new(),
+            last_id: 0,
+        }
+    }
+
+    fn add(&mut self, due: Instant, function: Function) -> Id {
+        self.last_id += 1;
+        let key = self.pending.insert(due, self.last_id);
+        self.all.insert(self.last_id, (function, Some(key)));
+        self.last_id
+    }
+
+    /// With no due time, stops the function. Tells whether it was pending, or `None` if it is gone.
+    fn move_to(&mut self, id: Id, due: Option<Instant>) -> Option<bool> {
+        let (_, key) = self.all.get_mut(&id)?;
+        let was_pending = key.and_then(|key| self.pending.remove(key)).is_some();
+        *key = due.map(|due| self.pending.insert(due, id));
+        Some(was_pending)
+    }
+
+    fn remove_if_stopped(&mut self, id: Id) -> Option<Function> {
+        let (_, key) = self.all.get(&id)?;
+        if key.is_some() {
+            return None;
+        }
+        self.remove(id)
+    }
+
+    fn pop_due(&mut self, now: Instant) -> Option<Function> {
+        let id = self.pending.pop_due(now)?;
+        self.remove(id)
+    }
+
+    fn remove(&mut self, id: Id) -> Option<Function> {
+        self.all.remove(&id).map(|(function, _)| function)
+    }
+}
+
+/// The open spawners.
+static SPAWNERS: ShortLock<Vec<(RuntimeHandle, Arc<Spawner>)>> = ShortLock::new(Vec::new());
+
+struct Spawner {
+    /// `None` once closed.
+    open: ShortLock<Option<Open>>,
+}
+
 struct Open {
-    agenda: Agenda,
+    functions: Functions,
     /// The sleeping goroutine, and when it will wake by itself.
     sleeper: Option<(Waker, Option<Instant>)>,
 }
 
-impl Starter {
-    /// The starter of `runtime`. A new one comes with the duty to run it.
-    fn of(runtime: &RuntimeHandle) -> (Arc<Self>, Option<Duty>) {
-        locked(&STARTERS, |starters| {
-            if let Some((_, starter)) = starters.iter().find(|(key, _)| key == runtime) {
-                return (starter.clone(), None);
+impl Spawner {
+    /// The spawner of `runtime`. A new one comes with its task, which the caller must spawn.
+    fn of(runtime: &RuntimeHandle) -> (Arc<Self>, Option<SpawnerTask>) {
+        SPAWNERS.with(|spawners| {
+            if let Some((_, spawner)) = spawners.iter().find(|(key, _)| key == runtime) {
+                return (spawner.clone(), None);
             }
-            let open = Mutex::new(Some(Open::default()));
-            let starter = Arc::new(Self { open });
-            starters.push((runtime.clone(), starter.clone()));
-            (starter.clone(), Some(Duty(starter)))
+            let open = ShortLock::new(Some(Open {
+                functions: Functions::new(),
+                sleeper: None,
+            }));
+            let spawner = Arc::new(Self { open });
+            spawners.push((runtime.clone(), spawner.clone()));
+            (spawner.clone(), Some(SpawnerTask(spawner)))
         })
     }
 
-    /// Changes the agenda, if the starter is open, and wakes the goroutine if it would oversleep.
-    fn edit<R>(&self, change: impl FnOnce(&mut Agenda) -> Option<R>) -> Option<R> {
-        let (result, sleeper) = locked(&self.open, |open| {
-            let Open { agenda, sleeper } = open.as_mut()?;
-            let result = change(agenda);
-            let oversleeps = |(_, alarm): &mut (Waker, Option<Instant>)| match agenda.next_due() {
-                Some(due) => alarm.is_none_or(|alarm| due < alarm),
-                None => agenda.is_empty(),
-            };
+    /// Changes the functions, if the spawner is open, and wakes the goroutine if it would oversleep.
+    fn edit<R>(&self, change: impl FnOnce(&mut Functions) -> Option<R>) -> Option<R> {
+        let (result, sleeper) = self.open.with(|open| {
+            let Open { functions, sleeper } = open.as_mut()?;
+            let result = change(functions);
+            let oversleeps =
+                |(_, wakes_at): &mut (Waker, Option<Instant>)| match functions.pending.next_due() {
+                    Some(due) => wakes_at.is_none_or(|wakes_at| due < wakes_at),
+                    // With no function left, the goroutine should end now.
+                    None => functions.all.is_empty(),
+                };
             Some((result, sleeper.take_if(oversleeps)))
         })?;
         if let Some((waker, _)) = sleeper {
@@ -160,18 +220,18 @@ impl Starter {
         result
     }
 
-    /// Closes if `condition` holds. Under both locks, so that `of` finds only open starters.
+    /// Closes if `condition` holds. Under both locks, so that `of` finds only open spawners.
     fn close_if(&self, condition: impl FnOnce(&mut Open) -> bool) -> Option<Open> {
-        locked(&STARTERS, |starters| {
-            let closed = locked(&self.open, |open| open.take_if(condition))?;
-            starters.retain(|(_, starter)| !ptr::eq(&**starter, self));
+        SPAWNERS.with(|spawners| {
+            let closed = self.open.lock().take_if(condition)?;
+            spawners.retain(|(_, spawner)| !ptr::eq(&**spawner, self));
             Some(closed)
         })
     }
 }
 
-/// The work of a starter's goroutine. However that ends, started or not, the starter closes.
-struct Duty(Arc<Starter>);
+/// The work of a spawner's goroutine. However that ends, started or not, the spawner closes.
+struct SpawnerTask(Arc<Spawner>);
 
 enum Step {
     Spawn(Function),
@@ -179,44 +239,54 @@ enum Step {
     Close,
 }
 
-impl Duty {
-    fn perform(self) {
+impl SpawnerTask {
+    fn run(self) {
         loop {
+            // Each step is chosen under the lock and taken outside it.
             match self.next_step() {
                 Step::Spawn(Function { work, spawned_at }) => {
                     let spawned = GoroutineBuilder::new().spawned_at(spawned_at).spawn(work);
                     spawned.expect("this is a goroutine");
                 }
-                Step::Sleep(alarm) => gmp_core::park_until("delayed functions", alarm),
-                Step::Close if self.0.close_if(|open| open.agenda.is_empty()).is_some() => return,
-                Step::Close => {}
+                Step::Sleep(until) => gmp_core::park_until("delayed functions", until),
+                Step::Close => {
+                    // A function may have been added since the step was chosen.
+                    if self
+                        .0
+                        .close_if(|open| open.functions.all.is_empty())
+                        .is_some()
+                    {
+                        return;
+                    }
+                }
             }
         }
     }
 
     fn next_step(&self) -> Step {
         let now = Instant::now();
-        locked(&self.0.open, |open| {
-            let Open { agenda, sleeper } = open.as_mut().expect("only its duty closes a starter");
+        self.0.open.with(|open| {
+            let Open { functions, sleeper } =
+                open.as_mut().expect("only its task closes a spawner");
             *sleeper = None;
-            if let Some(function) = agenda.pop_due(now) {
+            if let Some(function) = functions.pop_due(now) {
                 return Step::Spawn(function);
             }
-            if agenda.is_empty() {
+            if functions.all.is_empty() {
                 return Step::Close;
             }
-            let alarm = agenda.next_due();
-            *sleeper = Some((Waker::current(), alarm));
-            Step::Sleep(alarm)
+            let until = functions.pending.next_due();
+            *sleeper = Some((Waker::current(), until));
+            Step::Sleep(until)
         })
     }
 }
 
-impl Drop for Duty {
+impl Drop for SpawnerTask {
     fn drop(&mut self) {
         // The functions are dropped here, outside the locks.
         if let Some(open) = self.0.close_if(|_| true) {
-            drop_each(open.agenda.into_functions());
+            drop_each(open.functions.all.into_values());
         }
     }
 }
