@@ -1,8 +1,8 @@
 //! Running a future on a goroutine.
 //!
 //! No wake-up is lost: a waker sets `is_woken` and then wakes the goroutine, which parks only after
-//! it has found the flag clear. The goroutine's own token would not do, since the future may wait
-//! in `poll`, on a lock or a channel, and use it up.
+//! it has found that clear. The goroutine's own notified flag would not do, since the future may
+//! wait in `poll`, on a lock or a channel, and use it up.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -46,27 +46,28 @@ use gmp_core::{Waker, checkpoint, park, yield_now};
 #[track_caller]
 pub fn block_on<F: IntoFuture>(future: F) -> F::Output {
     let mut future = pin!(future.into_future());
-    let alarm = Arc::new(Alarm {
+    let flag = Arc::new(WakeFlag {
         is_woken: AtomicBool::new(false),
         sleeper: Waker::current(),
     });
-    let waker = task::Waker::from(Arc::clone(&alarm));
+    let waker = task::Waker::from(Arc::clone(&flag));
     let mut context = Context::from_waker(&waker);
     checkpoint();
     loop {
         if let Poll::Ready(output) = future.as_mut().poll(&mut context) {
             return output;
         }
-        alarm.wait();
+        flag.wait();
     }
 }
 
-struct Alarm {
+/// What the waker of [`block_on`] points to.
+struct WakeFlag {
     is_woken: AtomicBool,
     sleeper: Waker,
 }
 
-impl Alarm {
+impl WakeFlag {
     #[track_caller]
     fn wait(&self) {
         // Pairs with the swap in `wake_by_ref`.
@@ -81,7 +82,7 @@ impl Alarm {
     }
 }
 
-impl Wake for Alarm {
+impl Wake for WakeFlag {
     fn wake(self: Arc<Self>) {
         self.wake_by_ref();
     }

@@ -1,18 +1,18 @@
 //! Scoped goroutines that fail together: Go's `errgroup`.
 //!
+//! The limit works as a semaphore: each member holds one of its permits.
+//!
 //! | a piece of work is | until |
 //! |---|---|
-//! | in the backlog | a member ends and passes its place on, or finds the context ended and drops it |
-//! | a member, which holds one place | it returns, unwinds, or is dropped unstarted by a shutdown |
+//! | in the backlog | a member ends and passes its permit on, or finds the context ended and drops it |
+//! | a member, which holds one permit | it returns, unwinds, or is dropped unstarted by a shutdown |
 //!
-//! No work is stranded. It joins the backlog only while every place is held, under the lock that a
-//! member gives its place back under, so some member has yet to look at the backlog.
-
-#![forbid(unsafe_code)]
+//! No work is stranded. It joins the backlog only while every permit is held, under the lock that a
+//! member gives its permit back under, so some member has yet to look at the backlog.
 
 use std::collections::VecDeque;
 use std::panic::Location;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::{fmt, iter, mem};
 
 use gmp_core::{GoroutineBuilder, Runtime};
@@ -20,7 +20,7 @@ use gmp_core::{GoroutineBuilder, Runtime};
 use crate::chan::discard::drop_each;
 use crate::chan::{Sender, bounded};
 use crate::context::{Cancelled, Canceller, Context};
-use crate::util::locked;
+use crate::util::ShortLock;
 use crate::{Scope, scope};
 
 /// A [`scope`] with a limit on concurrency, in which the first error cancels the rest.
@@ -62,6 +62,7 @@ use crate::{Scope, scope};
 /// ```
 #[derive(Clone, Debug)]
 #[must_use = "it starts nothing until `run`"]
+#[doc(alias = "errgroup")]
 pub struct Group<'env> {
     parent: Context,
     limit: usize,
@@ -78,7 +79,7 @@ impl<'env> Group<'env> {
         }
     }
 
-    /// The most members that exist at once.
+    /// The most members that exist at once. Each holds one of that many permits.
     ///
     /// # Panics
     /// If `limit` is zero.
@@ -109,25 +110,25 @@ impl<'env> Group<'env> {
         E: From<Cancelled> + Send + 'env,
     {
         let (context, canceller) = self.parent.with_cancel();
-        let verdict = Arc::new(Verdict {
+        let failure = Arc::new(Failure {
             canceller,
-            first_error: Mutex::new(None),
+            first_error: ShortLock::new(None),
         });
         let value = scope(|scope| {
             let shared = Arc::new(Shared {
                 scope,
                 runtime: self.runtime,
                 context,
-                verdict: verdict.clone(),
-                places: Mutex::new(Places {
+                failure: failure.clone(),
+                permits: ShortLock::new(Permits {
                     free: self.limit,
                     backlog: VecDeque::new(),
                 }),
             });
             let is_member = false;
-            verdict.judge(|| body(&GroupScope { shared, is_member }))
+            failure.run_or_cancel(|| body(&GroupScope { shared, is_member }))
         });
-        match locked(&verdict.first_error, Option::take) {
+        match failure.first_error.with(Option::take) {
             Some(error) => Err(error),
             None => Ok(value.expect("the body's error would be on record")),
         }
@@ -148,11 +149,11 @@ impl<'scope, 'env, E: From<Cancelled> + Send + 'env> GroupScope<'scope, 'env, E>
 
     /// Runs `work` on a goroutine of its own, once the limit allows. Work starts in order.
     ///
-    /// At the limit, the group's body waits until `work` has a place. A member does not wait, but
-    /// leaves `work` queued: members that all waited for each other's places would deadlock.
+    /// At the limit, the group's body waits until `work` has a permit. A member does not wait, but
+    /// leaves `work` queued: members that all waited for each other's permits would deadlock.
     ///
     /// # Errors
-    /// The context ended before `work` had a place. It is dropped.
+    /// The context ended before `work` had a permit. It is dropped.
     ///
     /// # Panics
     /// Outside a runtime, unless the group was given one with [`Group::on`].
@@ -163,23 +164,23 @@ impl<'scope, 'env, E: From<Cancelled> + Send + 'env> GroupScope<'scope, 'env, E>
     {
         let shared = &self.shared;
         if let Err(cancelled) = shared.context.check() {
-            shared.verdict.fail(cancelled.clone().into());
+            shared.failure.record(cancelled.clone().into());
             return Err(cancelled);
         }
         let work = Work::new(work);
-        let admitted = locked(&shared.places, |places| {
-            if places.take() {
+        let admitted = shared.permits.with(|permits| {
+            if permits.take() {
                 return Ok(work);
             }
-            let (notice, started) = (!self.is_member).then(|| bounded(1)).unzip();
-            places.backlog.push_back(Queued { work, notice });
+            let (on_start, started) = (!self.is_member).then(|| bounded(1)).unzip();
+            permits.backlog.push_back(Queued { work, on_start });
             Err(started)
         });
         match admitted {
             Ok(work) => shared.start(work),
             Err(None) => {}
             Err(Some(started)) => {
-                // Work that has its place is no error, even if the context has ended since.
+                // Work that has its permit is no error, even if the context has ended since.
                 if shared.context.recv(&started).is_err() && started.is_empty() {
                     shared.context.check()?;
                 }
@@ -188,7 +189,7 @@ impl<'scope, 'env, E: From<Cancelled> + Send + 'env> GroupScope<'scope, 'env, E>
         Ok(())
     }
 
-    /// As [`spawn`](Self::spawn), but only if there is a place now and the context is live. If
+    /// As [`spawn`](Self::spawn), but only if there is a permit now and the context is live. If
     /// not, it drops `work` and returns false, which is no error of the group's.
     #[must_use = "the work may have been dropped"]
     #[track_caller]
@@ -197,11 +198,11 @@ impl<'scope, 'env, E: From<Cancelled> + Send + 'env> GroupScope<'scope, 'env, E>
         F: FnOnce(&Self) -> Result<(), E> + Send + 'scope,
     {
         let shared = &self.shared;
-        let has_place = shared.context.check().is_ok() && locked(&shared.places, Places::take);
-        if has_place {
+        let has_permit = shared.context.check().is_ok() && shared.permits.with(Permits::take);
+        if has_permit {
             shared.start(Work::new(work));
         }
-        has_place
+        has_permit
     }
 }
 
@@ -238,12 +239,12 @@ struct Shared<'scope, 'env: 'scope, E> {
     scope: &'scope Scope<'scope, 'env>,
     runtime: Option<&'env Runtime>,
     context: Context,
-    verdict: Arc<Verdict<E>>,
-    places: Mutex<Places<Work<'scope, 'env, E>>>,
+    failure: Arc<Failure<E>>,
+    permits: ShortLock<Permits<Work<'scope, 'env, E>>>,
 }
 
 impl<'scope, 'env, E: From<Cancelled> + Send + 'env> Shared<'scope, 'env, E> {
-    /// Makes a member of `work`, for which the caller has a place.
+    /// Makes a member of `work`, for which the caller has a permit.
     #[track_caller]
     fn start(self: &Arc<Self>, work: Work<'scope, 'env, E>) {
         let member = Member {
@@ -264,29 +265,29 @@ impl<'scope, 'env, E: From<Cancelled> + Send + 'env> Shared<'scope, 'env, E> {
         }
     }
 
-    fn pass_place_on(self: &Arc<Self>) {
-        let Some(next) = locked(&self.places, Places::pass_on) else {
+    fn pass_permit_on(self: &Arc<Self>) {
+        let Some(next) = self.permits.with(Permits::pass_on) else {
             return;
         };
         match self.context.check() {
             Ok(()) => {
                 self.start(next.work);
                 // Last, because a send may unwind at shutdown. The body may have stopped waiting.
-                if let Some(notice) = next.notice {
-                    let _ = notice.try_send(());
+                if let Some(on_start) = next.on_start {
+                    let _ = on_start.try_send(());
                 }
             }
             Err(cancelled) => {
-                self.verdict.fail(cancelled.into());
+                self.failure.record(cancelled.into());
                 // Now, since a member may be waiting for something that this work holds.
-                let backlog = locked(&self.places, Places::give_up);
+                let backlog = self.permits.with(Permits::give_up);
                 drop_each(iter::once(next).chain(backlog));
             }
         }
     }
 }
 
-/// Holds a place, and passes it on however the work ends.
+/// Holds a permit, and passes it on however the work ends.
 struct Member<'scope, 'env: 'scope, E: From<Cancelled> + Send + 'env> {
     group: GroupScope<'scope, 'env, E>,
     has_run: bool,
@@ -294,7 +295,10 @@ struct Member<'scope, 'env: 'scope, E: From<Cancelled> + Send + 'env> {
 
 impl<'scope, 'env, E: From<Cancelled> + Send + 'env> Member<'scope, 'env, E> {
     fn run(mut self, work: Body<'scope, 'env, E>) {
-        self.group.shared.verdict.judge(|| work(&self.group));
+        self.group
+            .shared
+            .failure
+            .run_or_cancel(|| work(&self.group));
         self.has_run = true;
     }
 }
@@ -303,13 +307,13 @@ impl<'env, E: From<Cancelled> + Send + 'env> Drop for Member<'_, 'env, E> {
     fn drop(&mut self) {
         if !self.has_run {
             // So nothing is spawned from an unwind, or from outside a goroutine.
-            self.group.shared.verdict.cancel();
+            self.group.shared.failure.cancel();
         }
-        self.group.shared.pass_place_on();
+        self.group.shared.pass_permit_on();
     }
 }
 
-struct Places<W> {
+struct Permits<W> {
     /// Zero unless the backlog is empty.
     free: usize,
     backlog: VecDeque<Queued<W>>,
@@ -317,41 +321,41 @@ struct Places<W> {
 
 struct Queued<W> {
     work: W,
-    /// Tells the group's body that the work has a place, or by disconnecting that it was dropped.
-    notice: Option<Sender<()>>,
+    /// Tells the group's body that the work has a permit, or by disconnecting that it was dropped.
+    on_start: Option<Sender<()>>,
 }
 
-impl<W> Places<W> {
+impl<W> Permits<W> {
     fn take(&mut self) -> bool {
         let had_one = self.free > 0;
         self.free -= usize::from(had_one);
         had_one
     }
 
-    /// Gives the caller's place to the oldest in the backlog, or else frees it.
+    /// Gives the caller's permit to the oldest in the backlog, or else frees it.
     fn pass_on(&mut self) -> Option<Queued<W>> {
         let next = self.backlog.pop_front();
         self.free += usize::from(next.is_none());
         next
     }
 
-    /// Frees the caller's place, and empties the backlog.
+    /// Frees the caller's permit, and empties the backlog.
     fn give_up(&mut self) -> VecDeque<Queued<W>> {
         self.free += 1;
         mem::take(&mut self.backlog)
     }
 }
 
-/// What outlives the scope.
-struct Verdict<E> {
+/// The first error, and the means to cancel the rest. It outlives the scope.
+struct Failure<E> {
     canceller: Canceller,
-    first_error: Mutex<Option<E>>,
+    first_error: ShortLock<Option<E>>,
 }
 
-impl<E> Verdict<E> {
+impl<E> Failure<E> {
     /// Runs `work`, and cancels the group if it fails or unwinds.
-    fn judge<T>(&self, work: impl FnOnce() -> Result<T, E>) -> Option<T> {
-        struct CancelOnUnwind<'a, E>(&'a Verdict<E>);
+    fn run_or_cancel<T>(&self, work: impl FnOnce() -> Result<T, E>) -> Option<T> {
+        struct CancelOnUnwind<'a, E>(&'a Failure<E>);
         impl<E> Drop for CancelOnUnwind<'_, E> {
             fn drop(&mut self) {
                 self.0.cancel();
@@ -361,12 +365,12 @@ impl<E> Verdict<E> {
         let guard = CancelOnUnwind(self);
         let result = work();
         mem::forget(guard);
-        result.map_err(|error| self.fail(error)).ok()
+        result.map_err(|error| self.record(error)).ok()
     }
 
     /// The error goes on record first, so that none of those it provokes can get ahead of it.
-    fn fail(&self, error: E) {
-        let _later_error = locked(&self.first_error, |first| match first {
+    fn record(&self, error: E) {
+        let _later_error = self.first_error.with(|first| match first {
             Some(_) => Some(error),
             None => first.replace(error),
         });

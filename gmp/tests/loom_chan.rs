@@ -41,7 +41,7 @@ mod sync {
 
     loom::thread_local! {
         static CLOCK: std::cell::Cell<Instant> = (*START).into();
-        static TOKEN: Arc<Notify> = Arc::default();
+        static NOTIFIED: Arc<Notify> = Arc::default();
     }
 
     #[derive(Clone)]
@@ -49,7 +49,7 @@ mod sync {
 
     impl Waker {
         pub fn current() -> Self {
-            Self(TOKEN.with(Arc::clone))
+            Self(NOTIFIED.with(Arc::clone))
         }
 
         pub fn wake(self) {
@@ -80,7 +80,7 @@ mod sync {
     pub fn park_until(_reason: &'static str, deadline: Option<Instant>) {
         match deadline {
             Some(deadline) => CLOCK.with(|clock| clock.set(deadline)),
-            None => TOKEN.with(Arc::clone).wait(),
+            None => NOTIFIED.with(Arc::clone).wait(),
         }
     }
 
@@ -206,7 +206,7 @@ fn a_select_that_times_out_agrees_with_a_select_that_sends() {
 }
 
 #[test]
-fn a_promised_receiver_outlasts_its_timeout() {
+fn a_paired_receiver_outlasts_its_timeout() {
     check(3, |capacity| {
         let (sender, receiver) = bounded(capacity);
         let producer = spawn(move || select_send(&[&sender], 1, Duration::MAX));

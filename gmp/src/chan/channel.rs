@@ -4,29 +4,30 @@
 //! one, and else uses the buffer. A select learns its message only after it has chosen a case, so
 //! it takes two: it *reserves*, and later commits or releases. Reservations are mere counts:
 //!
-//! - `claimed` messages of the buffer are spoken for. No particular ones: every receiver takes the
-//!   oldest, so order is kept, and a release has nothing to put back.
-//! - `owed` messages are yet to come. Each has room in the buffer or a promised receiver.
+//! - `reserved_recvs` messages of the buffer are set aside. No particular ones: every receiver takes
+//!   the oldest, so order is kept, and a release has nothing to put back.
+//! - `reserved_sends` messages are yet to come. Each has room in the buffer or, if the capacity is
+//!   zero, a receiver that is *paired* with its select and waits for that alone.
 //!
-//! A leaked reservation thus wastes a message or a place, and can do no other harm. Claims lapse
-//! when the last sender goes: whoever asks first then gets what is left. Otherwise a receiver could
-//! be told that the channel is disconnected, and a release could bring a message back afterwards.
+//! A leaked reservation thus wastes a message or a place, and can do no other harm. Reserved
+//! receives lapse when the last sender goes: whoever asks first then gets what is left. Otherwise a
+//! receiver could be told that the channel is disconnected, and a release could bring a message
+//! back later.
 //!
-//! Only a channel of capacity zero promises receivers. One with a buffer lets the select wait for
-//! room instead, so that no receiver there depends on how long a message takes to compute.
+//! A channel with a buffer pairs nobody. It lets the select wait for room instead, so that no
+//! receiver there depends on how long a message takes to compute.
 //!
 //! Every step restores two rules, so nobody waits for what is already there: receivers wait only
-//! while no message is free, and senders only while there is no room. A promised receiver waits for
-//! its select alone. Both queues are in use at once only for a select that names both sides, or
-//! while the whole buffer is reserved for owed messages.
+//! while no message is free, and senders only while there is no room. Senders and receivers wait at
+//! once only for a select that names both sides, or while the whole buffer is reserved for sends.
 
 use std::collections::VecDeque;
 use std::mem;
 
 use super::discard::drop_each;
-use super::lock::{Lock, Wakeups};
+use super::lock::{SpinLock, Wakeups};
 use super::sync::{AtomicUsize, Ordering, fresh_seed};
-use super::waiter::{Line, Lists, Outcome, Packet, Queues, Want, unpack};
+use super::waiter::{Lists, Outcome, Packet, QueueId, Queues, Want, unpack};
 
 /// The capacity of a channel that has no bound.
 const UNBOUNDED: usize = usize::MAX;
@@ -38,27 +39,27 @@ pub(super) enum Side {
 }
 
 impl Side {
-    pub(super) fn line(self) -> Line {
+    pub(super) fn queue(self) -> QueueId {
         match self {
-            Self::Send => Line::Senders,
-            Self::Recv => Line::Receivers,
+            Self::Send => QueueId::Senders,
+            Self::Recv => QueueId::Receivers,
         }
     }
 }
 
 /// Why a step did not go through.
 #[derive(Clone, Copy)]
-pub(super) enum Miss {
+pub(super) enum StepError {
     Blocked,
     Disconnected,
-    /// The receiver was paired with a select, which now owes it a message. It must join
-    /// [`Line::Promised`] before it unlocks.
-    Promised,
+    /// The receiver was paired with a select, which has yet to compute the message. It must join
+    /// [`QueueId::Paired`] before it unlocks.
+    Paired,
 }
 
-/// What the handles of one channel share.
+/// What the handles of one channel share. Go's `hchan`.
 pub(super) struct Channel<T> {
-    pub(super) state: Lock<State<T>>,
+    pub(super) state: SpinLock<State<T>>,
     pub(super) capacity: Option<usize>,
     /// The number of handles on each [`Side`]. The `Arc` around us aborts before one overflows.
     handles: [AtomicUsize; 2],
@@ -68,7 +69,7 @@ impl<T> Channel<T> {
     /// A channel with one handle on each side.
     pub(super) fn new(capacity: Option<usize>) -> Self {
         Self {
-            state: Lock::new(State::new(capacity.unwrap_or(UNBOUNDED))),
+            state: SpinLock::new(State::new(capacity.unwrap_or(UNBOUNDED))),
             capacity,
             handles: [AtomicUsize::new(1), AtomicUsize::new(1)],
         }
@@ -94,11 +95,11 @@ pub(super) struct State<T> {
     buffer: VecDeque<T>,
     queues: Queues<T>,
     capacity: usize,
-    claimed: usize,
-    owed: usize,
-    /// How many owed messages are those of selects that a promised receiver has woken, and that
+    reserved_recvs: usize,
+    reserved_sends: usize,
+    /// How many of `reserved_sends` belong to selects that a paired receiver has woken, and that
     /// have not run since. They have not begun to compute a message, so they can be called off.
-    unconfirmed: usize,
+    unconfirmed_sends: usize,
     /// One side has no handles left. Only the other side can be asking.
     disconnected: bool,
     /// For the selects that lock this channel first; zero until one does.
@@ -111,9 +112,9 @@ impl<T> State<T> {
             buffer: VecDeque::new(),
             queues: Queues::new(),
             capacity,
-            claimed: 0,
-            owed: 0,
-            unconfirmed: 0,
+            reserved_recvs: 0,
+            reserved_sends: 0,
+            unconfirmed_sends: 0,
             disconnected: false,
             seed: 0,
         }
@@ -121,22 +122,28 @@ impl<T> State<T> {
 
     /// The number of messages that are free to take.
     pub(super) fn len(&self) -> usize {
-        self.buffer.len() - self.claimed
+        self.buffer.len() - self.reserved_recvs
     }
 
     pub(super) fn has_room(&self) -> bool {
-        self.len() + self.owed < self.capacity
+        self.len() + self.reserved_sends < self.capacity
     }
 
     /// Sends the message in `packet`, which keeps it on failure.
     #[inline]
-    pub(super) fn send(&mut self, packet: &Packet<T>, wakeups: &mut Wakeups) -> Result<(), Miss> {
+    pub(super) fn send(
+        &mut self,
+        packet: &Packet<T>,
+        wakeups: &mut Wakeups,
+    ) -> Result<(), StepError> {
         if self.disconnected {
-            return Err(Miss::Disconnected);
+            return Err(StepError::Disconnected);
         }
-        if !self.hand_off(Line::Receivers, packet, wakeups) {
+        // A waiting receiver means that the buffer has no free message, so handing ours over
+        // directly overtakes nothing.
+        if !self.hand_off(QueueId::Receivers, packet, wakeups) {
             if !self.has_room() {
-                return Err(Miss::Blocked);
+                return Err(StepError::Blocked);
             }
             push(&mut self.buffer, packet);
         }
@@ -145,63 +152,72 @@ impl<T> State<T> {
 
     /// Receives a message into the empty `packet`.
     #[inline]
-    pub(super) fn recv(&mut self, packet: &Packet<T>, wakeups: &mut Wakeups) -> Result<(), Miss> {
+    pub(super) fn recv(
+        &mut self,
+        packet: &Packet<T>,
+        wakeups: &mut Wakeups,
+    ) -> Result<(), StepError> {
         if self.len() == 0 {
             return self.take_from_sender(packet, wakeups);
         }
         pop(&mut self.buffer, packet);
+        // The room goes to the oldest waiting sender at once. If we only woke it, a newcomer could
+        // take the room first.
         self.admit_sender(wakeups);
         Ok(())
     }
 
-    /// Sends an owed message, unless all receivers have gone. It overfills the buffer if its
-    /// promised receiver has unwound or was a future that is now dropped.
+    /// Completes a reserved send, unless all receivers have gone. It overfills the buffer if its
+    /// paired receiver has unwound or was a future that is now dropped.
     pub(super) fn commit_send(&mut self, packet: &Packet<T>, wakeups: &mut Wakeups) -> bool {
-        self.owed -= 1;
+        self.reserved_sends -= 1;
         if self.disconnected {
             return false;
         }
-        if !self.hand_off(Line::Promised, packet, wakeups) {
+        if !self.hand_off(QueueId::Paired, packet, wakeups) {
             push(&mut self.buffer, packet);
         }
-        self.settle(wakeups);
+        // A message that went into the buffer may be what a receiver waits for.
+        self.serve_waiters(wakeups);
         true
     }
 
-    /// Takes a claimed message. There is none if the claim has lapsed and others have drained the
-    /// channel, which is then disconnected for this receiver too.
+    /// Completes a reserved receive. `None` if the reservation has lapsed and others have drained
+    /// the channel, which is then disconnected for this receiver too.
     pub(super) fn commit_recv(&mut self) -> Option<T> {
-        self.unclaim();
+        self.end_recv_reservation();
         self.buffer.pop_front()
     }
 
-    fn unclaim(&mut self) {
+    fn end_recv_reservation(&mut self) {
         // `disconnect` has set the count to zero, and nothing adds to it afterwards.
         if !self.disconnected {
-            self.claimed -= 1;
+            self.reserved_recvs -= 1;
         }
     }
 
     /// Records that the last handle of a side is gone. Returns the messages that nobody can receive
-    /// any more, to be dropped outside the lock.
+    /// any more, to be dropped outside the lock. Go's `closechan`.
     pub(super) fn disconnect(&mut self, gone: Side, wakeups: &mut Wakeups) -> VecDeque<T> {
         self.disconnected = true;
-        for line in [Line::Senders, Line::Promised, Line::Receivers] {
-            while let Some(waiter) = self.queues.pop(line, wakeups) {
+        // Every waiter looks again and finds the flag. A sender still has its message to return.
+        for queue in [QueueId::Senders, QueueId::Paired, QueueId::Receivers] {
+            while let Some(waiter) = self.queues.pop(queue, wakeups) {
                 waiter.finish(Outcome::Retry, wakeups);
             }
         }
-        self.claimed = 0;
+        self.reserved_recvs = 0;
         if gone == Side::Send {
             return VecDeque::new();
         }
         mem::take(&mut self.buffer)
     }
 
-    /// Gives the message in `packet` to the first receiver in `line`. False if there is none.
+    /// Gives the message in `packet` to the first receiver in `queue`. False if there is none.
+    /// Go's `send`.
     #[inline]
-    fn hand_off(&mut self, line: Line, packet: &Packet<T>, wakeups: &mut Wakeups) -> bool {
-        let Some(receiver) = self.queues.pop(line, wakeups) else {
+    fn hand_off(&mut self, queue: QueueId, packet: &Packet<T>, wakeups: &mut Wakeups) -> bool {
+        let Some(receiver) = self.queues.pop(queue, wakeups) else {
             return false;
         };
         if let Some(theirs) = receiver.packet() {
@@ -209,26 +225,30 @@ impl<T> State<T> {
         } else {
             // A select or a future has no place for the message, and will come and fetch it.
             push(&mut self.buffer, packet);
-            self.claimed += 1;
+            self.reserved_recvs += 1;
         }
         receiver.finish(Outcome::Done, wakeups);
         true
     }
 
     /// For a receiver that has found no free message: moves the first waiting sender's message into
-    /// `packet`.
+    /// `packet`. Go's `recv`.
     #[inline]
-    fn take_from_sender(&mut self, packet: &Packet<T>, wakeups: &mut Wakeups) -> Result<(), Miss> {
+    fn take_from_sender(
+        &mut self,
+        packet: &Packet<T>,
+        wakeups: &mut Wakeups,
+    ) -> Result<(), StepError> {
         // In a channel with a buffer, a select waits here only because the room is reserved for
-        // owed messages. The receiver waits for one of those, in the queue that it may leave.
-        if self.owed > 0 && self.capacity > 0 && self.is_next_sender_a_select() {
-            return Err(Miss::Blocked);
+        // other selects. The receiver waits for their messages, in the queue that it may leave.
+        if self.reserved_sends > 0 && self.capacity > 0 && self.is_next_sender_a_select() {
+            return Err(StepError::Blocked);
         }
-        let Some(sender) = self.queues.pop(Line::Senders, wakeups) else {
+        let Some(sender) = self.queues.pop(QueueId::Senders, wakeups) else {
             return Err(if self.disconnected {
-                Miss::Disconnected
+                StepError::Disconnected
             } else {
-                Miss::Blocked
+                StepError::Blocked
             });
         };
         let result = if let Some(theirs) = sender.packet() {
@@ -236,28 +256,28 @@ impl<T> State<T> {
             Ok(())
         } else {
             // A select has no message yet. It is woken to compute one.
-            self.owed += 1;
-            self.unconfirmed += 1;
-            Err(Miss::Promised)
+            self.reserved_sends += 1;
+            self.unconfirmed_sends += 1;
+            Err(StepError::Paired)
         };
         sender.finish(Outcome::Done, wakeups);
         result
     }
 
     fn is_next_sender_a_select(&self) -> bool {
-        self.queues.peek(Line::Senders) == Some(Want::Reservation)
+        self.queues.peek(QueueId::Senders) == Some(Want::Reservation)
     }
 
     /// Lets the first waiting sender into the buffer, if there is room.
     #[inline]
     fn admit_sender(&mut self, wakeups: &mut Wakeups) -> bool {
         if self.has_room()
-            && let Some(sender) = self.queues.pop(Line::Senders, wakeups)
+            && let Some(sender) = self.queues.pop(QueueId::Senders, wakeups)
         {
             match sender.packet() {
                 Some(packet) => push(&mut self.buffer, packet),
                 // A select has no message yet, so the room is kept for it.
-                None => self.owed += 1,
+                None => self.reserved_sends += 1,
             }
             sender.finish(Outcome::Done, wakeups);
             return true;
@@ -268,11 +288,11 @@ impl<T> State<T> {
     /// Serves the first waiting receiver from the buffer, if a message is free.
     fn serve_receiver(&mut self, wakeups: &mut Wakeups) -> bool {
         if self.len() > 0
-            && let Some(receiver) = self.queues.pop(Line::Receivers, wakeups)
+            && let Some(receiver) = self.queues.pop(QueueId::Receivers, wakeups)
         {
             match receiver.packet() {
                 Some(packet) => pop(&mut self.buffer, packet),
-                None => self.claimed += 1,
+                None => self.reserved_recvs += 1,
             }
             receiver.finish(Outcome::Done, wakeups);
             return true;
@@ -281,27 +301,27 @@ impl<T> State<T> {
     }
 
     /// Restores the two rules after a reservation has ended.
-    fn settle(&mut self, wakeups: &mut Wakeups) {
+    fn serve_waiters(&mut self, wakeups: &mut Wakeups) {
         while self.serve_receiver(wakeups) || self.admit_sender(wakeups) {}
     }
 
-    fn reserve_send(&mut self, wakeups: &mut Wakeups) -> Result<(), Miss> {
+    fn reserve_send(&mut self, wakeups: &mut Wakeups) -> Result<(), StepError> {
         if self.disconnected {
-            return Err(Miss::Disconnected);
+            return Err(StepError::Disconnected);
         }
         if !self.has_room() {
             if self.capacity > 0 {
-                return Err(Miss::Blocked);
+                return Err(StepError::Blocked);
             }
             // With no buffer, the only place for a message is a waiting receiver.
-            let receiver = self.queues.pop(Line::Receivers, wakeups);
-            receiver.ok_or(Miss::Blocked)?.promise();
+            let receiver = self.queues.pop(QueueId::Receivers, wakeups);
+            receiver.ok_or(StepError::Blocked)?.mark_paired();
         }
-        self.owed += 1;
+        self.reserved_sends += 1;
         Ok(())
     }
 
-    fn reserve_recv(&mut self, wakeups: &mut Wakeups) -> Result<(), Miss> {
+    fn reserve_recv(&mut self, wakeups: &mut Wakeups) -> Result<(), StepError> {
         if self.len() == 0 {
             let packet = Packet::new(None);
             self.take_from_sender(&packet, wakeups)?;
@@ -309,7 +329,7 @@ impl<T> State<T> {
             self.buffer.push_front(unpack(&packet));
         }
         if !self.disconnected {
-            self.claimed += 1;
+            self.reserved_recvs += 1;
         }
         self.admit_sender(wakeups);
         Ok(())
@@ -329,7 +349,7 @@ fn pop<T>(buffer: &mut VecDeque<T>, to: &Packet<T>) {
     to.set(buffer.pop_front());
 }
 
-/// Moves a message between packets by way of the buffer, so that it overtakes no claimed message.
+/// Moves a message between packets by way of the buffer, so that it overtakes no reserved message.
 #[inline]
 fn pass_through<T>(buffer: &mut VecDeque<T>, from: &Packet<T>, to: &Packet<T>) {
     if buffer.is_empty() {
@@ -343,7 +363,7 @@ fn pass_through<T>(buffer: &mut VecDeque<T>, from: &Packet<T>, to: &Packet<T>) {
 /// What a select can do to a channel without knowing its message type.
 pub(super) trait Selectable {
     /// Sets aside a message, or a place for one.
-    fn reserve(&mut self, side: Side, wakeups: &mut Wakeups) -> Result<(), Miss>;
+    fn reserve(&mut self, side: Side, wakeups: &mut Wakeups) -> Result<(), StepError>;
 
     /// Undoes a reservation.
     fn release(&mut self, side: Side, wakeups: &mut Wakeups);
@@ -352,11 +372,11 @@ pub(super) trait Selectable {
     /// receiver has left meanwhile, and has taken the reservation with it.
     fn confirm_send(&mut self) -> bool;
 
-    /// Lets a promised receiver off, unless every select that owes a message is computing it.
+    /// Lets a paired receiver off, unless every select that is to send is computing its message.
     fn try_revoke_send(&mut self) -> bool;
 
     /// Whether a receive would now be paired with a select, and have to wait for it.
-    fn would_promise(&self) -> bool;
+    fn would_pair(&self) -> bool;
 
     /// Whether an operation would go through or fail at once.
     fn is_ready(&self, side: Side) -> bool;
@@ -368,7 +388,7 @@ pub(super) trait Selectable {
 }
 
 impl<T> Selectable for State<T> {
-    fn reserve(&mut self, side: Side, wakeups: &mut Wakeups) -> Result<(), Miss> {
+    fn reserve(&mut self, side: Side, wakeups: &mut Wakeups) -> Result<(), StepError> {
         match side {
             Side::Send => self.reserve_send(wakeups),
             Side::Recv => self.reserve_recv(wakeups),
@@ -377,41 +397,42 @@ impl<T> Selectable for State<T> {
 
     fn release(&mut self, side: Side, wakeups: &mut Wakeups) {
         match side {
-            Side::Send => self.owed -= 1,
-            Side::Recv => self.unclaim(),
+            Side::Send => self.reserved_sends -= 1,
+            Side::Recv => self.end_recv_reservation(),
         }
-        if self.queues.len(Line::Promised) > self.owed
-            && let Some(receiver) = self.queues.pop(Line::Promised, wakeups)
+        // If the select had a paired receiver, no message will come for it now, so it starts over.
+        if self.queues.len(QueueId::Paired) > self.reserved_sends
+            && let Some(receiver) = self.queues.pop(QueueId::Paired, wakeups)
         {
             receiver.finish(Outcome::Retry, wakeups);
         }
-        self.settle(wakeups);
+        self.serve_waiters(wakeups);
     }
 
     fn confirm_send(&mut self) -> bool {
         // Room in a buffer is never taken back. Reservations are only counts, so if one of several
         // was revoked, the select that runs last is the one that goes without.
-        self.capacity > 0 || try_decrement(&mut self.unconfirmed)
+        self.capacity > 0 || try_decrement(&mut self.unconfirmed_sends)
     }
 
     fn try_revoke_send(&mut self) -> bool {
-        let is_revoked = try_decrement(&mut self.unconfirmed);
-        self.owed -= usize::from(is_revoked);
+        let is_revoked = try_decrement(&mut self.unconfirmed_sends);
+        self.reserved_sends -= usize::from(is_revoked);
         is_revoked
     }
 
-    fn would_promise(&self) -> bool {
+    fn would_pair(&self) -> bool {
         self.capacity == 0 && self.len() == 0 && self.is_next_sender_a_select()
     }
 
     fn is_ready(&self, side: Side) -> bool {
         self.disconnected
             || match side {
-                Side::Send => self.has_room() || self.queues.peek(Line::Receivers).is_some(),
+                Side::Send => self.has_room() || self.queues.peek(QueueId::Receivers).is_some(),
                 Side::Recv => {
                     self.len() > 0
-                        || self.queues.peek(Line::Senders) == Some(Want::Transfer)
-                        || self.would_promise()
+                        || self.queues.peek(QueueId::Senders) == Some(Want::Transfer)
+                        || self.would_pair()
                 }
             }
     }

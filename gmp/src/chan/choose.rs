@@ -5,21 +5,21 @@
 //! 3. If none is, enqueue a waiter for each, unlock, and park. Partners compete for the select's
 //!    [`Selection`], so exactly one case wins. The other waiters are unlinked as they are dropped.
 //!
-//! No wake-up is lost, since the locks are held from the first try to the last enqueue. For the same
-//! reason a select that finds nothing ready saw all its channels at one moment, and since it has no
-//! waiter queued while it tries, it cannot pair with itself.
+//! No wake-up is lost, since the locks are held from the first try to the last enqueue. For the
+//! same reason a select that finds nothing ready saw all its channels at one moment, and since it
+//! has no waiter queued while it tries, it cannot pair with itself.
 
 use std::pin::pin;
 use std::time::Instant;
 
 use smallvec::SmallVec;
 
-use super::channel::{Miss, Selectable, Side};
-use super::limit::{Patience, has_passed};
-use super::lock::{Guard, Lock, Wakeups};
+use super::channel::{Selectable, Side, StepError};
+use super::limit::{WaitLimit, has_passed};
+use super::lock::{Guard, SpinLock, Wakeups};
 use super::sync::{AtomicUsize, Ordering, Waker, checkpoint, fresh_seed, now, park_until};
 use super::timer::{Timer, TimerWaiter};
-use super::waiter::{AnyChannel, CaseWaiters, Line, Outcome, Waiter, Want};
+use super::waiter::{AnyChannel, CaseWaiters, Outcome, QueueId, Waiter, Want};
 
 /// A list with one item for each case. Most selects are small enough not to allocate. Hot paths
 /// fill one in place, since moving it just after the writes stalls the processor.
@@ -43,7 +43,7 @@ pub(super) enum Source<'a> {
 }
 
 impl<'a> Case<'a> {
-    pub(super) fn channel(&self) -> Option<&'a Lock<Erased<'a>>> {
+    pub(super) fn channel(&self) -> Option<&'a SpinLock<Erased<'a>>> {
         match self.source {
             Source::Channel(channel) => Some(channel.0),
             Source::Timer(_) | Source::Never => None,
@@ -60,59 +60,60 @@ impl<'a> Case<'a> {
 
 /// What the chosen case holds.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Grant {
+pub(super) enum Selected {
     /// A reservation in its channel, which must be committed or released.
     Reservation,
     /// The message of its timer.
     Tick(Instant),
-    /// Nothing: its channel is disconnected, or only notice was wanted.
+    /// Nothing: its channel is disconnected, or only readiness was asked for.
     Nothing,
 }
 
-/// Chooses one of `cases`, or none when `patience` runs out.
+/// Chooses one of `cases`, or none when `limit` runs out.
 #[track_caller]
 pub(super) fn choose<'a>(
     cases: &[Case<'a>],
     biased: bool,
     want: Want,
-    patience: Patience,
-) -> Option<(Case<'a>, Grant)> {
+    limit: WaitLimit,
+) -> Option<(Case<'a>, Selected)> {
     checkpoint();
     // Also the order of enqueueing, which decides between cases on the same channel.
     let mut order = PerCase::new();
     cases.iter().for_each(|case| order.push(case));
     // These outlast a round, so that the select keeps its turn at each timer.
     let mut timers = TimerWaiters::default();
-    let mut may_promise = true;
+    let mut may_pair = true;
     loop {
         // The clock is read before the cases are tried, so that one that was ready in time is never
         // missed, however late this goroutine runs.
-        let is_last_try = patience.is_over();
+        let is_last_try = limit.is_over();
         let mut locked = Locked::default();
         locked.lock_all(cases);
+        // In a fixed order, a case that is always ready would starve those after it.
         if !biased && order.len() > 1 {
             locked.shuffle(&mut order);
         }
         let ready = order
             .iter()
-            .find_map(|&case| Some((*case, locked.try_case(case, want, &timers, may_promise)?)));
+            .find_map(|&case| Some((*case, locked.try_case(case, want, &timers, may_pair)?)));
         match ready {
-            Some((case, Ok(grant))) => return Some((case, grant)),
-            Some((case, Err(Promised(channel)))) => {
-                match wait_for_promise(locked, channel, &order, &mut timers, patience) {
-                    Some(Outcome::Done) => return Some((case, Grant::Reservation)),
+            Some((case, Ok(selected))) => return Some((case, selected)),
+            Some((case, Err(Paired(channel)))) => {
+                match wait_for_paired_select(locked, channel, &order, &mut timers, limit) {
+                    Some(Outcome::Done) => return Some((case, Selected::Reservation)),
                     Some(Outcome::Retry) => {}
                     // A time limit has passed. For one round we pair with no select, or a queue of
                     // slow ones could hold us up one after another.
-                    None => may_promise = false,
+                    None => may_pair = false,
                 }
             }
             None if is_last_try => return None,
             // That round passed over senders, so we must not wait for one without another look.
-            None if !may_promise => may_promise = true,
+            None if !may_pair => may_pair = true,
             None => {
-                if let Some(case) = wait_for_any(locked, &order, want, &mut timers, patience) {
-                    return Some((case, Grant::Reservation));
+                if let Some(case) = wait_for_any(locked, &order, want, &mut timers, limit) {
+                    return Some((case, Selected::Reservation));
                 }
             }
         }
@@ -133,7 +134,7 @@ impl<'a> TimerWaiters<'a> {
         for case in cases {
             let waiter = match (case.timer(), want) {
                 (None, _) => continue,
-                (Some(timer), Want::Notice) => TimerWaiter::Subscribed(timer.subscribe()),
+                (Some(timer), Want::Readiness) => TimerWaiter::Subscribed(timer.subscribe()),
                 (Some(timer), _) => TimerWaiter::receiving(timer),
             };
             self.0.push((case.index, waiter));
@@ -163,7 +164,7 @@ impl<'a> TimerWaiters<'a> {
 }
 
 /// A receive case was paired with another select on this channel, and must wait for the message.
-struct Promised<'a>(&'a Lock<Erased<'a>>);
+struct Paired<'a>(&'a SpinLock<Erased<'a>>);
 
 /// The locks of all the channels of a select.
 #[derive(Default)]
@@ -181,19 +182,20 @@ impl<'a> Locked<'a> {
             channels.push(channel);
         }
         channels.sort_unstable_by_key(|channel| channel.address());
+        // A select may name a channel twice, and must lock it only once.
         for same in channels.chunk_by(|a, b| a.address() == b.address()) {
             self.guards.push(same[0].lock());
         }
     }
 
-    fn position(&self, channel: &Lock<Erased>) -> usize {
+    fn position(&self, channel: &SpinLock<Erased>) -> usize {
         let found = self
             .guards
             .binary_search_by_key(&channel.address(), Guard::address);
         found.expect("every channel of the select is locked")
     }
 
-    fn guard(&mut self, channel: &Lock<Erased>) -> &mut Guard<'a, Erased<'a>> {
+    fn guard(&mut self, channel: &SpinLock<Erased>) -> &mut Guard<'a, Erased<'a>> {
         let position = self.position(channel);
         &mut self.guards[position]
     }
@@ -210,30 +212,30 @@ impl<'a> Locked<'a> {
         case: &Case<'a>,
         want: Want,
         timers: &TimerWaiters,
-        may_promise: bool,
-    ) -> Option<Result<Grant, Promised<'a>>> {
-        let nothing_if = |ready: bool| ready.then_some(Ok(Grant::Nothing));
+        may_pair: bool,
+    ) -> Option<Result<Selected, Paired<'a>>> {
+        let nothing_if = |ready: bool| ready.then_some(Ok(Selected::Nothing));
         match (case.source, want) {
             (Source::Never, _) => None,
-            (Source::Timer(timer), Want::Notice) => nothing_if(timer.due()? <= now()),
+            (Source::Timer(timer), Want::Readiness) => nothing_if(timer.due()? <= now()),
             (Source::Timer(timer), _) => {
                 let fired = timer.take(timers.get(case), &mut self.wakeups)?;
-                Some(Ok(Grant::Tick(fired)))
+                Some(Ok(Selected::Tick(fired)))
             }
-            (Source::Channel(channel), Want::Notice) => {
+            (Source::Channel(channel), Want::Readiness) => {
                 nothing_if(self.guard(channel.0).is_ready(case.side))
             }
             (Source::Channel(channel), _) => {
                 let position = self.position(channel.0);
                 let state = &mut self.guards[position];
-                if !may_promise && case.side == Side::Recv && state.would_promise() {
+                if !may_pair && case.side == Side::Recv && state.would_pair() {
                     return None;
                 }
                 match state.reserve(case.side, &mut self.wakeups) {
-                    Ok(()) => Some(Ok(Grant::Reservation)),
-                    Err(Miss::Disconnected) => Some(Ok(Grant::Nothing)),
-                    Err(Miss::Promised) => Some(Err(Promised(channel.0))),
-                    Err(Miss::Blocked) => None,
+                    Ok(()) => Some(Ok(Selected::Reservation)),
+                    Err(StepError::Disconnected) => Some(Ok(Selected::Nothing)),
+                    Err(StepError::Paired) => Some(Err(Paired(channel.0))),
+                    Err(StepError::Blocked) => None,
                 }
             }
         }
@@ -291,6 +293,7 @@ impl Selection {
                 return Some(winner);
             }
             let deadline = deadline();
+            // Giving up is a decision too. If a partner gets in first, the next round finds it.
             if !has_passed(deadline) {
                 park_until("select", deadline);
             } else if self.try_decide(Self::GAVE_UP) {
@@ -307,7 +310,7 @@ fn wait_for_any<'a>(
     cases: &[&Case<'a>],
     want: Want,
     timers: &mut TimerWaiters<'a>,
-    patience: Patience,
+    limit: WaitLimit,
 ) -> Option<Case<'a>> {
     let on_channels = || {
         cases
@@ -316,20 +319,20 @@ fn wait_for_any<'a>(
     };
     // Every channel is still locked, so none has become ready since we tried it.
     let selection = Selection::new();
-    let homes = on_channels().map(|(case, channel)| (channel, case.side));
-    let waiters = pin!(CaseWaiters::new(&selection, want, homes));
+    let channels = on_channels().map(|(case, channel)| (channel, case.side));
+    let waiters = pin!(CaseWaiters::new(&selection, want, channels));
     let waiters = waiters.as_ref();
     for (number, (case, channel)) in on_channels().enumerate() {
         waiters
             .get(number)
-            .enqueue(locked.guard(channel), case.side.line(), None);
+            .enqueue(locked.guard(channel), case.side.queue(), None);
     }
     drop(locked);
 
     // A timer does not compete for the selection. When one is due we give up, as at a timeout, and
     // the next round takes its message.
     timers.start(cases, want);
-    let winner = selection.wait(|| patience.deadline_or(timers.deadline()))?;
+    let winner = selection.wait(|| limit.deadline_or(timers.deadline()))?;
     timers.stop();
     // The partner that won the selection may not have stored the outcome yet. If it is a select
     // that sends, it has yet to compute the message.
@@ -345,29 +348,29 @@ fn wait_for_any<'a>(
 /// Waits for the message of the select that a receive case was paired with. With [`Outcome::Done`]
 /// it is reserved for us. `None` if the timeout or a timer of `cases` came before that select ran.
 #[track_caller]
-fn wait_for_promise<'a>(
+fn wait_for_paired_select<'a>(
     mut locked: Locked<'a>,
-    channel: &'a Lock<Erased<'a>>,
+    channel: &'a SpinLock<Erased<'a>>,
     cases: &[&Case<'a>],
     timers: &mut TimerWaiters<'a>,
-    patience: Patience,
+    limit: WaitLimit,
 ) -> Option<Outcome> {
     let waiter = pin!(Waiter::reserving(channel, Side::Recv));
     let waker = Some(Waker::current());
     waiter
         .as_ref()
-        .enqueue(locked.guard(channel), Line::Promised, waker);
+        .enqueue(locked.guard(channel), QueueId::Paired, waker);
     // This also wakes the other select.
     drop(locked);
 
     // We may be unable to leave when a timer is due, so we only watch them, and hold no turn.
     timers.stop();
     // A select with a plain `default` waits as `try_recv` does.
-    if !matches!(patience, Patience::None) {
+    if !matches!(limit, WaitLimit::NoWait) {
         let mut watched = TimerWaiters::default();
-        watched.start(cases, Want::Notice);
-        let deadline = || patience.deadline_or(watched.deadline());
-        if waiter.time_out("select", Line::Promised, &deadline) {
+        watched.start(cases, Want::Readiness);
+        let deadline = || limit.deadline_or(watched.deadline());
+        if waiter.time_out("select", QueueId::Paired, &deadline) {
             return None;
         }
     }

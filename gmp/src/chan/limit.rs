@@ -7,15 +7,15 @@ use super::timer::{Subscription, Timer};
 
 /// How long an operation may wait.
 #[derive(Clone, Copy)]
-pub(super) enum Patience<'a> {
-    None,
+pub(super) enum WaitLimit<'a> {
+    NoWait,
     Until(Instant),
     /// Until a context ends. The waiter must [subscribe](Self::subscribe) to hear of that.
     UntilDue(&'a Timer),
     Forever,
 }
 
-impl<'a> Patience<'a> {
+impl<'a> WaitLimit<'a> {
     /// A timeout too long for the clock never passes.
     #[inline]
     pub(super) fn timeout(timeout: Duration) -> Self {
@@ -33,7 +33,7 @@ impl<'a> Patience<'a> {
         match self {
             Self::Until(deadline) => Some(deadline),
             Self::UntilDue(timer) => timer.due(),
-            Self::None | Self::Forever => None,
+            Self::NoWait | Self::Forever => None,
         }
     }
 
@@ -41,12 +41,12 @@ impl<'a> Patience<'a> {
     pub(super) fn subscribe(self) -> Option<Subscription<'a>> {
         match self {
             Self::UntilDue(timer) => Some(timer.subscribe()),
-            Self::None | Self::Until(_) | Self::Forever => None,
+            Self::NoWait | Self::Until(_) | Self::Forever => None,
         }
     }
 
     pub(super) fn is_over(self) -> bool {
-        matches!(self, Self::None) || has_passed(self.deadline())
+        matches!(self, Self::NoWait) || has_passed(self.deadline())
     }
 
     /// The earlier of our deadline and `other`.

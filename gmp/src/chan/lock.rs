@@ -15,15 +15,15 @@ use std::ops::{Deref, DerefMut};
 
 use super::sync::{AtomicBool, NoSuspend, Ordering, UnsafeCell, Waker, back_off};
 
-pub(super) struct Lock<S: ?Sized> {
+pub(super) struct SpinLock<S: ?Sized> {
     taken: AtomicBool,
     state: UnsafeCell<S>,
 }
 
 // SAFETY: the state is reached only through a `Guard`, and there is one at a time.
-unsafe impl<S: ?Sized + Send> Sync for Lock<S> {}
+unsafe impl<S: ?Sized + Send> Sync for SpinLock<S> {}
 
-impl<S> Lock<S> {
+impl<S> SpinLock<S> {
     pub(super) fn new(state: S) -> Self {
         Self {
             taken: AtomicBool::new(false),
@@ -32,7 +32,7 @@ impl<S> Lock<S> {
     }
 }
 
-impl<S: ?Sized> Lock<S> {
+impl<S: ?Sized> SpinLock<S> {
     #[inline]
     pub(super) fn lock(&self) -> Guard<'_, S> {
         let no_suspend = NoSuspend::new();
@@ -73,13 +73,13 @@ fn take_contended(taken: &AtomicBool) {
 }
 
 pub(super) struct Guard<'a, S: ?Sized> {
-    lock: &'a Lock<S>,
+    lock: &'a SpinLock<S>,
     _no_suspend: NoSuspend,
     _borrow: PhantomData<&'a mut S>,
 }
 
 impl<S: ?Sized> Guard<'_, S> {
-    /// The [`Lock::address`] of the lock that is held.
+    /// The [`SpinLock::address`] of the lock that is held.
     pub(super) fn address(&self) -> usize {
         self.lock.address()
     }

@@ -15,8 +15,8 @@
 /// [the receiver is already waiting for it](crate::chan#a-select-that-sends).
 ///
 /// A message may borrow mutably what holds a channel, as in `send(self.jobs, self.next_job())`. So
-/// may the timeout and the other channels, if that channel is named by a variable or its fields: such
-/// a name is looked up last.
+/// may the timeout and the other channels, if that channel is named by a variable or its fields:
+/// such a name is looked up last.
 ///
 /// ```
 /// use std::time::Duration;
@@ -122,7 +122,8 @@ macro_rules! __select {
     (@late $handle:ident $arguments:tt) => { $handle };
 
     (@complete $chosen:ident $handle:ident recv($from:expr $(,)?)) => { $chosen.unwrap().recv($handle) };
-    // A variable borrows nothing, so it can do without the clone of the sender that `__detach` makes.
+    // A variable borrows nothing, so it can do without the clone of the sender that `__detach`
+    // makes.
     (@complete $chosen:ident $handle:ident send($to:expr, $message:ident $(,)?)) => {
         $chosen.unwrap().send($handle, $message)
     };

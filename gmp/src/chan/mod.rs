@@ -13,8 +13,8 @@
 //!
 //! A channel has any number of senders and receivers: goroutines of any runtime, plain threads and
 //! futures. Messages arrive in the order sent, and blocked operations are served in the order in
-//! which they blocked. There is no `close`: a channel is disconnected when the last handle of either
-//! side is dropped. Messages sent before that can still be received.
+//! which they blocked. There is no `close`: a channel is disconnected when the last handle of
+//! either side is dropped. Messages sent before that can still be received.
 //!
 //! | to | use |
 //! |---|---|
@@ -35,9 +35,9 @@
 //! | with a timeout, a deadline, a context or a timer beside it | until that limit, and 10 ms at least | yes |
 //! | `try_recv`, or beside a plain `default` | yes | yes |
 //!
-//! So the message's expression must not block, or take a lock that a receiver may hold. None of this
-//! applies to a channel with a buffer, or to a sender whose message exists already: `send` in all
-//! its forms, and [`Context::send`](crate::context::Context::send).
+//! So the message's expression must not block, or take a lock that a receiver may hold. None of
+//! this applies to a channel with a buffer, or to a sender whose message exists already: `send` in
+//! all its forms, and [`Context::send`](crate::context::Context::send).
 
 // To read the code, start at `channel` (the rules), then `waiter` (how operations wait), `sender`
 // and `receiver` (the loops that put the two together) and `choose` (select).

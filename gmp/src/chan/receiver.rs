@@ -8,13 +8,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, future};
 
-use super::channel::{Channel, Miss, Selectable, Side};
+use super::channel::{Channel, Selectable, Side, StepError};
 use super::error::{RecvError, RecvTimeoutError, TryRecvError};
-use super::limit::{Patience, has_passed};
+use super::limit::{WaitLimit, has_passed};
 use super::lock::Wakeups;
 use super::sync::{Waker, checkpoint, now};
 use super::timer::{self, Repeat, Timer};
-use super::waiter::{Line, Outcome, Packet, Waiter, current_task};
+use super::waiter::{Outcome, Packet, QueueId, Waiter, current_task};
 
 /// Makes a receiver that gets one message after `duration`: the instant at which it was due.
 ///
@@ -73,8 +73,9 @@ impl<T> Receiver<T> {
     /// Waits for a message. Fails once the channel is empty and all senders are gone.
     #[inline]
     #[track_caller]
+    #[doc(alias = "chanrecv")]
     pub fn recv(&self) -> Result<T, RecvError> {
-        self.recv_with(Patience::Forever).map_err(|_| RecvError)
+        self.recv_with(WaitLimit::Forever).map_err(|_| RecvError)
     }
 
     /// Takes a message if there is one or a sender is waiting.
@@ -82,41 +83,43 @@ impl<T> Receiver<T> {
     /// If the capacity is zero and that sender is a select, this
     /// [waits for it](super#a-select-that-sends) to compute its message.
     #[track_caller]
+    #[doc(alias = "selectnbrecv")]
     pub fn try_recv(&self) -> Result<T, TryRecvError> {
-        self.recv_with(Patience::None).map_err(|error| match error {
-            RecvTimeoutError::Timeout => TryRecvError::Empty,
-            RecvTimeoutError::Disconnected => TryRecvError::Disconnected,
-        })
+        self.recv_with(WaitLimit::NoWait)
+            .map_err(|error| match error {
+                RecvTimeoutError::Timeout => TryRecvError::Empty,
+                RecvTimeoutError::Disconnected => TryRecvError::Disconnected,
+            })
     }
 
     /// Like [`recv`](Self::recv), but gives up after `timeout`. That loses no message.
     #[track_caller]
     pub fn recv_timeout(&self, timeout: Duration) -> Result<T, RecvTimeoutError> {
-        self.recv_with(Patience::timeout(timeout))
+        self.recv_with(WaitLimit::timeout(timeout))
     }
 
     /// Like [`recv`](Self::recv), but gives up at `deadline`. That loses no message.
     #[track_caller]
     pub fn recv_deadline(&self, deadline: Instant) -> Result<T, RecvTimeoutError> {
-        self.recv_with(Patience::Until(deadline))
+        self.recv_with(WaitLimit::Until(deadline))
     }
 
-    /// Like [`recv`](Self::recv), but times out when `limit` is due, if there is one.
+    /// Like [`recv`](Self::recv), but times out when `timer` is due, if there is one.
     #[track_caller]
-    pub(crate) fn recv_until_due(&self, limit: Option<&Timer>) -> Result<T, RecvTimeoutError> {
-        self.recv_with(limit.map_or(Patience::Forever, Patience::UntilDue))
+    pub(crate) fn recv_until_due(&self, timer: Option<&Timer>) -> Result<T, RecvTimeoutError> {
+        self.recv_with(timer.map_or(WaitLimit::Forever, WaitLimit::UntilDue))
     }
 
     #[inline]
     #[track_caller]
-    fn recv_with(&self, patience: Patience) -> Result<T, RecvTimeoutError> {
+    fn recv_with(&self, limit: WaitLimit) -> Result<T, RecvTimeoutError> {
         let mut packet = Packet::new(None);
         match &self.0 {
-            Flavor::Channel(channel) => channel.recv(&mut packet, patience)?,
+            Flavor::Channel(channel) => channel.recv(&mut packet, limit)?,
             Flavor::Timer(timer, convert) => {
-                packet.set(timer::recv(Some(timer), patience).map(convert))
+                packet.set(timer::recv(Some(timer), limit).map(convert))
             }
-            Flavor::Never => _ = timer::recv(None, patience),
+            Flavor::Never => _ = timer::recv(None, limit),
         }
         packet.into_inner().ok_or(RecvTimeoutError::Timeout)
     }
@@ -193,31 +196,33 @@ impl<T> Channel<T> {
     /// Receives a message into the empty `packet`. Go's `chanrecv`.
     #[inline]
     #[track_caller]
-    fn recv(&self, packet: &mut Packet<T>, patience: Patience) -> Result<(), RecvTimeoutError> {
+    fn recv(&self, packet: &mut Packet<T>, limit: WaitLimit) -> Result<(), RecvTimeoutError> {
         checkpoint();
         loop {
             let mut wakeups = Wakeups::default();
             let mut state = self.state.lock();
-            let line = match (state.recv(packet, &mut wakeups), patience) {
+            let queue = match (state.recv(packet, &mut wakeups), limit) {
                 (Ok(()), _) => return Ok(()),
-                (Err(Miss::Disconnected), _) => return Err(RecvTimeoutError::Disconnected),
-                (Err(Miss::Promised), _) => Line::Promised,
-                (Err(Miss::Blocked), Patience::None) => return Err(RecvTimeoutError::Timeout),
-                (Err(Miss::Blocked), _) => Line::Receivers,
+                (Err(StepError::Disconnected), _) => return Err(RecvTimeoutError::Disconnected),
+                (Err(StepError::Paired), _) => QueueId::Paired,
+                (Err(StepError::Blocked), WaitLimit::NoWait) => {
+                    return Err(RecvTimeoutError::Timeout);
+                }
+                (Err(StepError::Blocked), _) => QueueId::Receivers,
             };
             // There is no message yet. We join the queue before we unlock, so that the next sender
             // finds us. It puts the message straight into our packet.
             let waiter = pin!(Waiter::transferring(&self.state, Side::Recv, packet));
             waiter
                 .as_ref()
-                .enqueue_and_unlock(state, line, Waker::current());
+                .enqueue_and_unlock(state, queue, Waker::current());
             // If we were paired with a select, it must be woken before we park to wait for it.
             wakeups.flush();
-            match waiter.wait_with("chan receive", line, patience) {
+            match waiter.wait_with("chan receive", queue, limit) {
                 Some(Outcome::Done) => return Ok(()),
                 // The last sender has gone, or our select has dropped its operation.
                 Some(Outcome::Retry) => {}
-                None if line == Line::Promised => break,
+                None if queue == QueueId::Paired => break,
                 None => return Err(RecvTimeoutError::Timeout),
             }
         }
@@ -230,7 +235,7 @@ impl<T> Channel<T> {
     fn recv_without_pairing(&self, packet: &Packet<T>) -> Result<(), RecvTimeoutError> {
         let mut wakeups = Wakeups::default();
         let mut state = self.state.lock();
-        let is_received = !state.would_promise() && state.recv(packet, &mut wakeups).is_ok();
+        let is_received = !state.would_pair() && state.recv(packet, &mut wakeups).is_ok();
         is_received.then_some(()).ok_or(RecvTimeoutError::Timeout)
     }
 
@@ -244,13 +249,15 @@ impl<T> Channel<T> {
                 let packet = Packet::new(None);
                 let mut wakeups = Wakeups::default();
                 let mut state = self.state.lock();
-                let line = match state.recv(&packet, &mut wakeups) {
+                let queue = match state.recv(&packet, &mut wakeups) {
                     Ok(()) => return packet.into_inner().ok_or(RecvError),
-                    Err(Miss::Disconnected) => return Err(RecvError),
-                    Err(Miss::Promised) => Line::Promised,
-                    Err(Miss::Blocked) => Line::Receivers,
+                    Err(StepError::Disconnected) => return Err(RecvError),
+                    Err(StepError::Paired) => QueueId::Paired,
+                    Err(StepError::Blocked) => QueueId::Receivers,
                 };
-                waiter.as_ref().enqueue_and_unlock(state, line, task.into());
+                waiter
+                    .as_ref()
+                    .enqueue_and_unlock(state, queue, task.into());
             }
             if waiter.wait_async().await == Outcome::Done {
                 return self.state.lock().commit_recv().ok_or(RecvError);

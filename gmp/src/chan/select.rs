@@ -4,11 +4,11 @@ use std::time::{Duration, Instant};
 use std::{fmt, mem, ptr};
 
 use super::channel::{Selectable, Side};
-use super::choose::{Case, Grant, Source, choose};
+use super::choose::{Case, Selected, Source, choose};
 use super::error::{
     ReadyTimeoutError, RecvError, SelectTimeoutError, SendError, TryReadyError, TrySelectError,
 };
-use super::limit::Patience;
+use super::limit::WaitLimit;
 use super::lock::Wakeups;
 use super::receiver::{Flavor, Receiver};
 use super::sender::Sender;
@@ -160,16 +160,17 @@ impl<'a> Select<'a> {
     /// # Panics
     /// If there are no cases.
     #[track_caller]
+    #[doc(alias = "selectgo")]
     pub fn select(&mut self) -> SelectedOperation<'a> {
         self.assert_has_cases();
-        self.reserve(Patience::Forever).expect("no deadline")
+        self.reserve(WaitLimit::Forever).expect("no deadline")
     }
 
     /// Reserves a case that is ready now.
     #[track_caller]
     #[inline]
     pub fn try_select(&mut self) -> Result<SelectedOperation<'a>, TrySelectError> {
-        self.reserve(Patience::None).ok_or(TrySelectError)
+        self.reserve(WaitLimit::NoWait).ok_or(TrySelectError)
     }
 
     /// Like [`select`](Self::select), but gives up after `timeout`.
@@ -179,7 +180,7 @@ impl<'a> Select<'a> {
         &mut self,
         timeout: Duration,
     ) -> Result<SelectedOperation<'a>, SelectTimeoutError> {
-        self.reserve(Patience::timeout(timeout))
+        self.reserve(WaitLimit::timeout(timeout))
             .ok_or(SelectTimeoutError)
     }
 
@@ -189,7 +190,7 @@ impl<'a> Select<'a> {
         &mut self,
         deadline: Instant,
     ) -> Result<SelectedOperation<'a>, SelectTimeoutError> {
-        self.reserve(Patience::Until(deadline))
+        self.reserve(WaitLimit::Until(deadline))
             .ok_or(SelectTimeoutError)
     }
 
@@ -200,26 +201,26 @@ impl<'a> Select<'a> {
     #[track_caller]
     pub fn ready(&mut self) -> usize {
         self.assert_has_cases();
-        self.notice(Patience::Forever).expect("no deadline")
+        self.find_ready(WaitLimit::Forever).expect("no deadline")
     }
 
     /// Returns the index of a case that is ready now.
     #[track_caller]
     pub fn try_ready(&mut self) -> Result<usize, TryReadyError> {
-        self.notice(Patience::None).ok_or(TryReadyError)
+        self.find_ready(WaitLimit::NoWait).ok_or(TryReadyError)
     }
 
     /// Like [`ready`](Self::ready), but gives up after `timeout`.
     #[track_caller]
     pub fn ready_timeout(&mut self, timeout: Duration) -> Result<usize, ReadyTimeoutError> {
-        self.notice(Patience::timeout(timeout))
+        self.find_ready(WaitLimit::timeout(timeout))
             .ok_or(ReadyTimeoutError)
     }
 
     /// Like [`ready`](Self::ready), but gives up at `deadline`.
     #[track_caller]
     pub fn ready_deadline(&mut self, deadline: Instant) -> Result<usize, ReadyTimeoutError> {
-        self.notice(Patience::Until(deadline))
+        self.find_ready(WaitLimit::Until(deadline))
             .ok_or(ReadyTimeoutError)
     }
 
@@ -233,19 +234,15 @@ impl<'a> Select<'a> {
 
     #[track_caller]
     #[inline]
-    fn reserve(&self, patience: Patience) -> Option<SelectedOperation<'a>> {
-        let (case, grant) = choose(
-            self.cases.as_slice(),
-            self.biased,
-            Want::Reservation,
-            patience,
-        )?;
-        Some(SelectedOperation { case, grant })
+    fn reserve(&self, limit: WaitLimit) -> Option<SelectedOperation<'a>> {
+        let (case, selected) =
+            choose(self.cases.as_slice(), self.biased, Want::Reservation, limit)?;
+        Some(SelectedOperation { case, selected })
     }
 
     #[track_caller]
-    fn notice(&self, patience: Patience) -> Option<usize> {
-        let (case, _) = choose(self.cases.as_slice(), self.biased, Want::Notice, patience)?;
+    fn find_ready(&self, limit: WaitLimit) -> Option<usize> {
+        let (case, _) = choose(self.cases.as_slice(), self.biased, Want::Readiness, limit)?;
         Some(case.index)
     }
 }
@@ -260,7 +257,7 @@ impl<'a> Select<'a> {
 #[must_use = "complete the operation with `send` or `recv`"]
 pub struct SelectedOperation<'a> {
     case: Case<'a>,
-    grant: Grant,
+    selected: Selected,
 }
 
 impl SelectedOperation<'_> {
@@ -276,7 +273,7 @@ impl SelectedOperation<'_> {
     /// If the chosen case is not a send into the channel of `sender`.
     #[track_caller]
     pub fn send<T>(self, sender: &Sender<T>, message: T) -> Result<(), SendError<T>> {
-        let is_reserved = self.into_grant(Side::Send, sender.source()) == Grant::Reservation;
+        let is_reserved = self.into_selected(Side::Send, sender.source()) == Selected::Reservation;
         commit_send(sender, is_reserved, &Packet::new(Some(message)))
     }
 
@@ -285,31 +282,35 @@ impl SelectedOperation<'_> {
     #[doc(hidden)]
     #[track_caller]
     pub fn __detach<T>(self, sender: &Sender<T>) -> DetachedSend<T> {
-        let is_reserved = self.into_grant(Side::Send, sender.source()) == Grant::Reservation;
+        let is_reserved = self.into_selected(Side::Send, sender.source()) == Selected::Reservation;
         DetachedSend {
             sender: sender.clone(),
             is_reserved,
         }
     }
 
-    /// Completes a receive, without waiting. Fails if the channel is empty and all senders are gone.
+    /// Completes a receive, without waiting. Fails if the channel is empty and all senders are
+    /// gone.
     ///
     /// # Panics
     /// If the chosen case is not a receive from the channel of `receiver`.
     #[track_caller]
     pub fn recv<T>(self, receiver: &Receiver<T>) -> Result<T, RecvError> {
-        match (self.into_grant(Side::Recv, receiver.source()), &receiver.0) {
-            (Grant::Reservation, Flavor::Channel(channel)) => {
+        match (
+            self.into_selected(Side::Recv, receiver.source()),
+            &receiver.0,
+        ) {
+            (Selected::Reservation, Flavor::Channel(channel)) => {
                 channel.state.lock().commit_recv().ok_or(RecvError)
             }
-            (Grant::Tick(fired), Flavor::Timer(_, convert)) => Ok(convert(fired)),
+            (Selected::Tick(fired), Flavor::Timer(_, convert)) => Ok(convert(fired)),
             _ => Err(RecvError),
         }
     }
 
     #[track_caller]
     #[inline]
-    fn into_grant(mut self, side: Side, source: Source) -> Grant {
+    fn into_selected(mut self, side: Side, source: Source) -> Selected {
         let same_source = match (self.case.source, source) {
             (Source::Channel(ours), Source::Channel(theirs)) => ptr::addr_eq(ours.0, theirs.0),
             (Source::Timer(ours), Source::Timer(theirs)) => ptr::eq(ours, theirs),
@@ -320,14 +321,14 @@ impl SelectedOperation<'_> {
             "this is not the operation that was selected, which has index {}",
             self.case.index
         );
-        mem::replace(&mut self.grant, Grant::Nothing)
+        mem::replace(&mut self.selected, Selected::Nothing)
     }
 }
 
 impl Drop for SelectedOperation<'_> {
     #[inline]
     fn drop(&mut self) {
-        if let (Grant::Reservation, Some(channel)) = (self.grant, self.case.channel()) {
+        if let (Selected::Reservation, Some(channel)) = (self.selected, self.case.channel()) {
             let mut wakeups = Wakeups::default();
             channel.lock().release(self.case.side, &mut wakeups);
         }

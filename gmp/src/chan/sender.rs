@@ -6,18 +6,19 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::channel::{Channel, Miss, Side};
+use super::channel::{Channel, Side, StepError};
 use super::error::{SendError, SendTimeoutError, TrySendError};
-use super::limit::Patience;
+use super::limit::WaitLimit;
 use super::lock::Wakeups;
 use super::receiver::{Flavor, Receiver};
 use super::sync::{Waker, checkpoint};
 use super::timer::Timer;
-use super::waiter::{Line, Outcome, Packet, Waiter, current_task, unpack};
+use super::waiter::{Outcome, Packet, QueueId, Waiter, current_task, unpack};
 
 /// Makes a channel that holds up to `capacity` messages, like Go's `make(chan T, capacity)`.
 ///
 /// With a capacity of zero, each send waits for a receive. The buffer is allocated as it fills.
+#[doc(alias = "makechan")]
 pub fn bounded<T>(capacity: usize) -> (Sender<T>, Receiver<T>) {
     pair(Some(capacity))
 }
@@ -46,53 +47,58 @@ impl<T> Sender<T> {
     /// Sends `message`, waiting for room or for a receiver. Fails if all receivers are gone.
     #[inline]
     #[track_caller]
+    #[doc(alias = "chansend")]
     pub fn send(&self, message: T) -> Result<(), SendError<T>> {
         let mut packet = Packet::new(Some(message));
-        let sent = self.0.send(&mut packet, Patience::Forever);
+        let sent = self.0.send(&mut packet, WaitLimit::Forever);
         sent.map_err(|_| SendError(unpack(&packet)))
     }
 
     /// Sends `message` if there is room or a receiver is waiting.
     #[track_caller]
+    #[doc(alias = "selectnbsend")]
     pub fn try_send(&self, message: T) -> Result<(), TrySendError<T>> {
         let mut packet = Packet::new(Some(message));
-        let sent = self.0.send(&mut packet, Patience::None);
+        let sent = self.0.send(&mut packet, WaitLimit::NoWait);
         sent.map_err(|failure| match failure {
-            Failure::Timeout => TrySendError::Full(unpack(&packet)),
-            Failure::Disconnected => TrySendError::Disconnected(unpack(&packet)),
+            SendFailure::Timeout => TrySendError::Full(unpack(&packet)),
+            SendFailure::Disconnected => TrySendError::Disconnected(unpack(&packet)),
         })
     }
 
     /// Like [`send`](Self::send), but gives the message back after `timeout`.
     #[track_caller]
     pub fn send_timeout(&self, message: T, timeout: Duration) -> Result<(), SendTimeoutError<T>> {
-        self.send_with(message, Patience::timeout(timeout))
+        self.send_with(message, WaitLimit::timeout(timeout))
     }
 
     /// Like [`send`](Self::send), but gives the message back at `deadline`.
     #[track_caller]
     pub fn send_deadline(&self, message: T, deadline: Instant) -> Result<(), SendTimeoutError<T>> {
-        self.send_with(message, Patience::Until(deadline))
+        self.send_with(message, WaitLimit::Until(deadline))
     }
 
-    /// Like [`send`](Self::send), but times out when `limit` is due, if there is one.
+    /// Like [`send`](Self::send), but times out when `timer` is due, if there is one.
     #[track_caller]
     pub(crate) fn send_until_due(
         &self,
         message: T,
-        limit: Option<&Timer>,
+        timer: Option<&Timer>,
     ) -> Result<(), SendTimeoutError<T>> {
-        self.send_with(message, limit.map_or(Patience::Forever, Patience::UntilDue))
+        self.send_with(
+            message,
+            timer.map_or(WaitLimit::Forever, WaitLimit::UntilDue),
+        )
     }
 
     #[inline]
     #[track_caller]
-    fn send_with(&self, message: T, patience: Patience) -> Result<(), SendTimeoutError<T>> {
+    fn send_with(&self, message: T, limit: WaitLimit) -> Result<(), SendTimeoutError<T>> {
         let mut packet = Packet::new(Some(message));
-        let sent = self.0.send(&mut packet, patience);
+        let sent = self.0.send(&mut packet, limit);
         sent.map_err(|failure| match failure {
-            Failure::Timeout => SendTimeoutError::Timeout(unpack(&packet)),
-            Failure::Disconnected => SendTimeoutError::Disconnected(unpack(&packet)),
+            SendFailure::Timeout => SendTimeoutError::Timeout(unpack(&packet)),
+            SendFailure::Disconnected => SendTimeoutError::Disconnected(unpack(&packet)),
         })
     }
 
@@ -137,15 +143,15 @@ impl<T> Channel<T> {
     /// Sends the message in `packet`, which keeps it on failure. Go's `chansend`.
     #[inline]
     #[track_caller]
-    fn send(&self, packet: &mut Packet<T>, patience: Patience) -> Result<(), Failure> {
+    fn send(&self, packet: &mut Packet<T>, limit: WaitLimit) -> Result<(), SendFailure> {
         checkpoint();
         loop {
             let mut wakeups = Wakeups::default();
             let mut state = self.state.lock();
-            match (state.send(packet, &mut wakeups), patience) {
+            match (state.send(packet, &mut wakeups), limit) {
                 (Ok(()), _) => return Ok(()),
-                (Err(Miss::Disconnected), _) => return Err(Failure::Disconnected),
-                (Err(_), Patience::None) => return Err(Failure::Timeout),
+                (Err(StepError::Disconnected), _) => return Err(SendFailure::Disconnected),
+                (Err(_), WaitLimit::NoWait) => return Err(SendFailure::Timeout),
                 (Err(_), _) => {}
             }
             // There is no receiver and no room. We join the queue before we unlock, so that the
@@ -153,14 +159,14 @@ impl<T> Channel<T> {
             let waiter = pin!(Waiter::transferring(&self.state, Side::Send, packet));
             waiter
                 .as_ref()
-                .enqueue_and_unlock(state, Line::Senders, Waker::current());
+                .enqueue_and_unlock(state, QueueId::Senders, Waker::current());
             // The step above may have found a `Select::ready` to wake, which must not wait for us.
             wakeups.flush();
-            match waiter.wait_with("chan send", Line::Senders, patience) {
+            match waiter.wait_with("chan send", QueueId::Senders, limit) {
                 Some(Outcome::Done) => return Ok(()),
                 // The last receiver has gone, as the next round finds.
                 Some(Outcome::Retry) => {}
-                None => return Err(Failure::Timeout),
+                None => return Err(SendFailure::Timeout),
             }
         }
     }
@@ -176,12 +182,12 @@ impl<T> Channel<T> {
                 let mut state = self.state.lock();
                 match state.send(packet, &mut wakeups) {
                     Ok(()) => return true,
-                    Err(Miss::Disconnected) => return false,
+                    Err(StepError::Disconnected) => return false,
                     Err(_) => {}
                 }
                 waiter.set(Some(Waiter::transferring(&self.state, Side::Send, packet)));
                 let waiter = waiter.as_ref().as_pin_ref().expect("just set");
-                waiter.enqueue_and_unlock(state, Line::Senders, task.into());
+                waiter.enqueue_and_unlock(state, QueueId::Senders, task.into());
             }
             if waiter.as_pin_mut().expect("just set").wait_async().await == Outcome::Done {
                 return true;
@@ -192,7 +198,7 @@ impl<T> Channel<T> {
 
 /// Why a send failed. The public errors add the message.
 #[derive(Clone, Copy)]
-enum Failure {
+enum SendFailure {
     Timeout,
     Disconnected,
 }

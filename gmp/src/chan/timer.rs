@@ -10,8 +10,9 @@
 //! | assigned a message, and woken | it takes the message; or it leaves and so gives it back; or a stop or a reset withdraws it |
 //! | neither | it next asks how long to sleep, which puts it in the queue at its old position |
 //!
-//! Those who take no message away from others [subscribe](Timer::subscribe) instead, and each sleeps
-//! until the due time: the waiters of a context, whose end is for all of them, and `Select::ready`.
+//! Those who take no message away from others [subscribe](Timer::subscribe) instead, and each
+//! sleeps until the due time: the waiters of a context, whose end is for all of them, and
+//! `Select::ready`.
 //!
 //! Nobody oversleeps a timer that is moved earlier. A waiter queues or subscribes and then reads
 //! the due time; whoever moves it does so under the same lock, and wakes all who sleep until it.
@@ -24,8 +25,8 @@ use std::time::{Duration, Instant};
 
 use slab::Slab;
 
-use super::limit::{Patience, has_passed};
-use super::lock::{Lock, Wakeups};
+use super::limit::{WaitLimit, has_passed};
+use super::lock::{SpinLock, Wakeups};
 use super::sync::{ScheduledWake, Waker, checkpoint, current_goroutine, now, park_until};
 use super::timer_queue::{Origin, Position, Sleeper, TimerQueue};
 
@@ -39,7 +40,7 @@ pub(crate) enum Repeat {
 }
 
 pub(crate) struct Timer {
-    schedule: Lock<Schedule>,
+    schedule: SpinLock<Schedule>,
     /// Whether it repeats [always](Repeat::Always), which never changes.
     is_for_all: bool,
     /// What moves it, and so must live as long as any receiver.
@@ -119,7 +120,7 @@ impl Schedule {
 impl Timer {
     pub(crate) fn new(due: Option<Instant>, repeat: Repeat) -> Self {
         Self {
-            schedule: Lock::new(Schedule {
+            schedule: SpinLock::new(Schedule {
                 due,
                 repeat,
                 subscribers: Slab::new(),
@@ -133,7 +134,7 @@ impl Timer {
         }
     }
 
-    pub(crate) fn keeping(self, owner: Arc<dyn Send + Sync>) -> Self {
+    pub(crate) fn owned_by(self, owner: Arc<dyn Send + Sync>) -> Self {
         Self {
             _owner: Some(owner),
             ..self
@@ -236,12 +237,10 @@ impl<'a> Queued<'a> {
 
 impl Drop for Queued<'_> {
     fn drop(&mut self) {
-        // Both are dropped after the guard, since a future's waker is user code.
         let mut wakeups = Wakeups::default();
-        let _sleeper;
         let mut schedule = self.timer.schedule.lock();
         let is_stopped = schedule.due.is_none();
-        _sleeper = schedule
+        let _sleeper = schedule
             .queue
             .remove(self.position, is_stopped, &mut wakeups);
         // A message that we did not take is due again. If a later tick has gone out since, ours
@@ -250,6 +249,8 @@ impl Drop for Queued<'_> {
         if untaken.is_some() && untaken == schedule.newest {
             schedule.move_to(untaken, &mut wakeups);
         }
+        // Before the sleeper is dropped, since a future's waker is user code.
+        drop(schedule);
     }
 }
 
@@ -318,14 +319,14 @@ fn next_tick(fired: Instant, period: Duration, now: Instant) -> Option<Instant> 
 
 /// Waits for a message from `timer`. With no timer there is never one.
 #[track_caller]
-pub(super) fn recv(timer: Option<&Timer>, patience: Patience) -> Option<Instant> {
+pub(super) fn recv(timer: Option<&Timer>, limit: WaitLimit) -> Option<Instant> {
     checkpoint();
-    let _subscription = patience.subscribe();
+    let _subscription = limit.subscribe();
     // It lasts from the first park to the end, so that a stray wake-up costs us no turn.
     let mut waiter = None;
     loop {
         // Read first, so that a message due before the deadline is never missed.
-        let is_over = patience.is_over();
+        let is_over = limit.is_over();
         let fired = timer.and_then(|timer| timer.take(waiter.as_ref(), &mut Wakeups::default()));
         if fired.is_some() || is_over {
             return fired;
@@ -335,7 +336,7 @@ pub(super) fn recv(timer: Option<&Timer>, patience: Patience) -> Option<Instant>
                 .get_or_insert_with(|| TimerWaiter::receiving(timer))
                 .deadline()
         });
-        let deadline = patience.deadline_or(due);
+        let deadline = limit.deadline_or(due);
         if !has_passed(deadline) {
             park_until("chan receive", deadline);
         }

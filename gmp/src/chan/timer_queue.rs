@@ -5,8 +5,8 @@
 //! oldest receiver, which need not be itself, and a leader that leaves wakes its successor.
 //!
 //! One leader would not be enough: a shutdown can leak a goroutine without notice, and a future may
-//! never be polled again. So receivers are divided by [`Origin`], such that those who share a leader
-//! can stop only together with it.
+//! never be polled again. So receivers are divided by [`Origin`], such that those who share a
+//! leader can stop only together with it.
 
 use std::collections::BTreeMap;
 

@@ -9,7 +9,8 @@
 //!
 //! No wake-up is lost: an operation finds that it must wait and enqueues itself under one hold of
 //! the lock, so any later partner sees it. The partner stores the outcome and then wakes; the owner
-//! reads the outcome and then parks; and a wake-up that comes before the park is kept as a token.
+//! reads the outcome and then parks; and a wake-up that comes before the park sets the
+//! notified flag, which makes the park return at once.
 //!
 //! No pointer dangles: a queued waiter is pinned, and unless its owner has seen the outcome, its
 //! `Drop` takes the lock and unlinks it. A channel keeps the same [`Queues`] for life.
@@ -27,8 +28,8 @@ use smallvec::SmallVec;
 
 use super::channel::{Selectable, Side, State};
 use super::choose::Selection;
-use super::limit::{Patience, has_passed};
-use super::lock::{Guard, Lock, Wakeups};
+use super::limit::{WaitLimit, has_passed};
+use super::lock::{Guard, SpinLock, Wakeups};
 use super::sync::{AtomicU8, Cell, Ordering, Waker, current_goroutine, now, park_until};
 
 /// How long a timed receive lets a select that it has woken take to run, even past the timeout.
@@ -46,12 +47,12 @@ pub(super) fn unpack<T>(packet: &Packet<T>) -> T {
 
 /// The queues of a channel.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Line {
+pub(super) enum QueueId {
     Senders,
     Receivers,
     /// Receivers paired with a select that has yet to name its message. They can leave only
     /// until that select begins to compute it.
-    Promised,
+    Paired,
 }
 
 /// What a waiter wants from its partner.
@@ -62,7 +63,7 @@ pub(super) enum Want {
     /// To have a message, or room for one, set aside in the channel.
     Reservation,
     /// Only to hear that the operation may be ready.
-    Notice,
+    Readiness,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -79,7 +80,7 @@ type Link = Option<NonNull<Node>>;
 struct Node {
     previous: Cell<Link>,
     next: Cell<Link>,
-    line: Cell<Option<Line>>,
+    queue: Cell<Option<QueueId>>,
     want: Want,
     /// Zero, or an [`Outcome`].
     outcome: AtomicU8,
@@ -101,10 +102,10 @@ impl Node {
             .map(|(at, number)| (unsafe { at.as_ref() }, number))
     }
 
-    /// Whether the waiter can do no more than be told to look again: it wants only notice, or it
-    /// would swallow what it was given because a shutdown has leaked its goroutine.
+    /// Whether the waiter can do no more than be told to look again: it asks only for readiness, or
+    /// it would swallow what it was given because a shutdown has leaked its goroutine.
     #[inline]
-    fn takes_nothing(&self, line: Line) -> bool {
+    fn takes_nothing(&self, queue: QueueId) -> bool {
         let is_leaked = |cell: &Cell<Option<Waker>>| {
             let waker = cell.take();
             let is_leaked = waker.as_ref().is_some_and(Waker::is_leaked);
@@ -112,16 +113,16 @@ impl Node {
             is_leaked
         };
         match (self.want, self.case()) {
-            (Want::Notice, _) => true,
+            (Want::Readiness, _) => true,
             // A leaked sender's message is there for the taking, and so is still delivered.
-            (Want::Transfer, _) => line != Line::Senders && is_leaked(&self.waker),
+            (Want::Transfer, _) => queue != QueueId::Senders && is_leaked(&self.waker),
             (Want::Reservation, Some((select, _))) => select.is_leaked(),
             (Want::Reservation, None) => is_leaked(&self.waker) || is_leaked(&self.polled_on),
         }
     }
 }
 
-/// The ends of three doubly linked lists, one for each [`Line`].
+/// The ends of three doubly linked lists, one for each [`QueueId`].
 #[derive(Default)]
 pub(super) struct Lists {
     heads: [Link; 3],
@@ -136,42 +137,42 @@ impl Lists {
     /// # Safety
     /// The node is in no list, and stays valid and in place until it is unlinked.
     #[inline]
-    unsafe fn link(&mut self, at: NonNull<Node>, line: Line) {
-        // SAFETY: the caller's promise.
+    unsafe fn link(&mut self, at: NonNull<Node>, queue: QueueId) {
+        // SAFETY: the caller guarantees it.
         let node = unsafe { at.as_ref() };
-        let tail = self.tails[line as usize].replace(at);
+        let tail = self.tails[queue as usize].replace(at);
         node.previous.set(tail);
         node.next.set(None);
-        node.line.set(Some(line));
+        node.queue.set(Some(queue));
         match tail {
             // SAFETY: linked nodes are valid.
             Some(tail) => unsafe { tail.as_ref() }.next.set(Some(at)),
-            None => self.heads[line as usize] = Some(at),
+            None => self.heads[queue as usize] = Some(at),
         }
     }
 
     /// # Safety
-    /// The node is in this `line` of these lists.
+    /// The node is in this `queue` of these lists.
     #[inline]
-    unsafe fn unlink(&mut self, node: &Node, line: Line) {
+    unsafe fn unlink(&mut self, node: &Node, queue: QueueId) {
         let (previous, next) = (node.previous.get(), node.next.get());
-        node.line.set(None);
+        node.queue.set(None);
         match previous {
             // SAFETY: linked nodes are valid.
             Some(previous) => unsafe { previous.as_ref() }.next.set(next),
-            None => self.heads[line as usize] = next,
+            None => self.heads[queue as usize] = next,
         }
         match next {
             // SAFETY: linked nodes are valid.
             Some(next) => unsafe { next.as_ref() }.previous.set(previous),
-            None => self.tails[line as usize] = previous,
+            None => self.tails[queue as usize] = previous,
         }
     }
 
-    fn iter(&self, line: Line) -> impl Iterator<Item = &Node> {
+    fn iter(&self, queue: QueueId) -> impl Iterator<Item = &Node> {
         // SAFETY: linked nodes are valid, and stay linked while the lists are borrowed.
         let follow = |link: Link| link.map(|at| unsafe { at.as_ref() });
-        std::iter::successors(follow(self.heads[line as usize]), move |node| {
+        std::iter::successors(follow(self.heads[queue as usize]), move |node| {
             follow(node.next.get())
         })
     }
@@ -191,18 +192,18 @@ impl<T> Queues<T> {
         }
     }
 
-    pub(super) fn len(&self, line: Line) -> usize {
-        self.lists.iter(line).count()
+    pub(super) fn len(&self, queue: QueueId) -> usize {
+        self.lists.iter(queue).count()
     }
 
     /// What the waiter wants that [`Self::pop`] would find now.
-    pub(super) fn peek(&self, line: Line) -> Option<Want> {
+    pub(super) fn peek(&self, queue: QueueId) -> Option<Want> {
         let is_undecided =
             |node: &Node| node.case().is_none_or(|(select, _)| select.is_undecided());
-        let mut nodes = self.lists.iter(line);
+        let mut nodes = self.lists.iter(queue);
         Some(
             nodes
-                .find(|node| is_undecided(node) && !node.takes_nothing(line))?
+                .find(|node| is_undecided(node) && !node.takes_nothing(queue))?
                 .want,
         )
     }
@@ -210,19 +211,21 @@ impl<T> Queues<T> {
     /// Takes the first waiter that can be a partner. On the way it discards the cases of selects
     /// that are already decided, and wakes those who [take nothing](Node::takes_nothing).
     #[inline]
-    pub(super) fn pop(&mut self, line: Line, wakeups: &mut Wakeups) -> Option<Partner<'_, T>> {
+    pub(super) fn pop(&mut self, queue: QueueId, wakeups: &mut Wakeups) -> Option<Partner<'_, T>> {
         let node = loop {
-            let at = self.lists.heads[line as usize]?;
+            let at = self.lists.heads[queue as usize]?;
             // SAFETY: the node was linked, and its owner cannot free it while we hold the lock.
             let node = unsafe { at.as_ref() };
-            // SAFETY: it is the head of this line.
-            unsafe { self.lists.unlink(node, line) };
-            // A promised case won its select when it was promised.
+            // SAFETY: it is the head of this queue.
+            unsafe { self.lists.unlink(node, queue) };
+            // A select waits in several channels at once, and only the first partner to decide it
+            // may serve it. If another did, this node is stale, and the select will not miss it.
+            // A paired case won its select when it was paired.
             let lost = |(select, number): (&Selection, _)| !select.try_decide(number);
-            if line != Line::Promised && node.case().is_some_and(lost) {
+            if queue != QueueId::Paired && node.case().is_some_and(lost) {
                 continue;
             }
-            if !node.takes_nothing(line) {
+            if !node.takes_nothing(queue) {
                 break at;
             }
             Partner {
@@ -235,7 +238,7 @@ impl<T> Queues<T> {
     }
 }
 
-/// A popped waiter, which must be finished or promised.
+/// A popped waiter, which must be finished or paired.
 #[must_use]
 pub(super) struct Partner<'a, T> {
     node: NonNull<Node>,
@@ -245,7 +248,8 @@ pub(super) struct Partner<'a, T> {
 impl<T> Partner<'_, T> {
     fn node(&self) -> &Node {
         // SAFETY: the owner frees the node only after it reads the outcome, which `finish` stores
-        // as it consumes `self`, or after it gets the lock, which we hold while `queues` is lent.
+        // as it consumes `self`, or after it gets the lock, which we hold while `queues` is
+        // borrowed.
         unsafe { self.node.as_ref() }
     }
 
@@ -261,6 +265,7 @@ impl<T> Partner<'_, T> {
     #[inline]
     pub(super) fn finish(self, outcome: Outcome, wakeups: &mut Wakeups) {
         let node = self.node();
+        // The waker comes out first: once the outcome is stored, the owner may free the node.
         let waker = match node.case() {
             Some((select, _)) => Some(select.waker()),
             None => node.waker.take(),
@@ -272,20 +277,20 @@ impl<T> Partner<'_, T> {
         }
     }
 
-    /// Moves the waiter to [`Line::Promised`] without waking it.
-    pub(super) fn promise(self) {
+    /// Moves the waiter to [`QueueId::Paired`] without waking it.
+    pub(super) fn mark_paired(self) {
         // SAFETY: it was just unlinked and has no outcome, so its owner's `Drop` will unlink it.
-        unsafe { self.queues.lists.link(self.node, Line::Promised) }
+        unsafe { self.queues.lists.link(self.node, QueueId::Paired) }
     }
 }
 
-/// One blocked operation on the channel `home`. It waits once.
+/// One blocked operation on a channel. It waits once. Go's `sudog`.
 pub(super) struct Waiter<'a, S: Selectable + ?Sized> {
     node: Node,
-    home: &'a Lock<S>,
+    channel: &'a SpinLock<S>,
     side: Side,
     /// Enqueued, and since then neither withdrawn nor seen to be finished. The owner's alone.
-    lent: std::cell::Cell<bool>,
+    is_enqueued: std::cell::Cell<bool>,
 }
 
 // SAFETY: the node's pointers are followed only under the channel's lock, on whichever thread. A
@@ -296,25 +301,25 @@ impl<'a, T> Waiter<'a, State<T>> {
     /// A sender with its message in `packet`, or a receiver with an empty one.
     #[inline]
     pub(super) fn transferring(
-        home: &'a Lock<State<T>>,
+        channel: &'a SpinLock<State<T>>,
         side: Side,
         packet: &'a mut Packet<T>,
     ) -> Self {
-        Self::new(home, side, Want::Transfer, NonNull::from(packet).cast())
+        Self::new(channel, side, Want::Transfer, NonNull::from(packet).cast())
     }
 }
 
 impl<'a, S: Selectable + ?Sized> Waiter<'a, S> {
-    pub(super) fn reserving(home: &'a Lock<S>, side: Side) -> Self {
-        Self::new(home, side, Want::Reservation, NonNull::dangling())
+    pub(super) fn reserving(channel: &'a SpinLock<S>, side: Side) -> Self {
+        Self::new(channel, side, Want::Reservation, NonNull::dangling())
     }
 
     #[inline]
-    fn new(home: &'a Lock<S>, side: Side, want: Want, packet: NonNull<()>) -> Self {
+    fn new(channel: &'a SpinLock<S>, side: Side, want: Want, packet: NonNull<()>) -> Self {
         let node = Node {
             previous: Cell::new(None),
             next: Cell::new(None),
-            line: Cell::new(None),
+            queue: Cell::new(None),
             want,
             outcome: AtomicU8::new(0),
             waker: Cell::new(None),
@@ -325,29 +330,32 @@ impl<'a, S: Selectable + ?Sized> Waiter<'a, S> {
         };
         Self {
             node,
-            home,
+            channel,
             side,
-            lent: false.into(),
+            is_enqueued: false.into(),
         }
     }
 
-    /// Joins `line`. A case of a select needs no waker of its own.
+    /// Joins `queue`. A case of a select needs no waker of its own.
     #[inline(always)]
     pub(super) fn enqueue(
         self: Pin<&Self>,
         state: &mut Guard<S>,
-        line: Line,
+        queue: QueueId,
         waker: Option<Waker>,
     ) {
-        assert!(state.address() == self.home.address(), "the wrong channel");
         assert!(
-            !self.lent.get() && self.outcome().is_none(),
+            state.address() == self.channel.address(),
+            "the wrong channel"
+        );
+        assert!(
+            !self.is_enqueued.get() && self.outcome().is_none(),
             "a used waiter"
         );
         self.node.waker.set(waker);
-        self.lent.set(true);
-        // SAFETY: a waiter that is not lent is in no list. It is pinned, and `Drop` unlinks it.
-        unsafe { state.lists().link(NonNull::from(&self.node), line) }
+        self.is_enqueued.set(true);
+        // SAFETY: a waiter that is not enqueued is in no list. It is pinned, and `Drop` unlinks it.
+        unsafe { state.lists().link(NonNull::from(&self.node), queue) }
     }
 
     /// As [`Self::enqueue`], for an operation on one channel, which has no more use for the lock.
@@ -355,10 +363,10 @@ impl<'a, S: Selectable + ?Sized> Waiter<'a, S> {
     pub(super) fn enqueue_and_unlock(
         self: Pin<&Self>,
         mut state: Guard<S>,
-        line: Line,
+        queue: QueueId,
         waker: Waker,
     ) {
-        self.enqueue(&mut state, line, Some(waker));
+        self.enqueue(&mut state, queue, Some(waker));
     }
 
     #[inline]
@@ -369,7 +377,7 @@ impl<'a, S: Selectable + ?Sized> Waiter<'a, S> {
             done if done == Outcome::Done as u8 => Outcome::Done,
             _ => Outcome::Retry,
         };
-        self.lent.set(false);
+        self.is_enqueued.set(false);
         Some(outcome)
     }
 
@@ -381,25 +389,27 @@ impl<'a, S: Selectable + ?Sized> Waiter<'a, S> {
             if let Some(outcome) = self.outcome() {
                 return outcome;
             }
+            // A park may end for no reason, so only the outcome counts. If it unwinds because the
+            // runtime shuts down, `Drop` takes us out of the queue.
             park_until(why, None);
         }
     }
 
-    /// As [`Self::wait`], for a waiter that was enqueued in `line`. `None` if `patience` ran out and
+    /// As [`Self::wait`], for a waiter that was enqueued in `queue`. `None` if `limit` ran out and
     /// the waiter has left the queue.
     #[inline(always)]
     #[track_caller]
     pub(super) fn wait_with(
         &self,
         why: &'static str,
-        line: Line,
-        patience: Patience,
+        queue: QueueId,
+        limit: WaitLimit,
     ) -> Option<Outcome> {
-        // An operation that must not wait gets here only as a promised receiver. It does wait for
+        // An operation that must not wait gets here only as a paired receiver. It does wait for
         // its select, or no message could ever pass from a select to `try_recv`.
-        if !matches!(patience, Patience::None | Patience::Forever) {
-            let _subscription = patience.subscribe();
-            if self.time_out(why, line, &|| patience.deadline()) {
+        if !matches!(limit, WaitLimit::NoWait | WaitLimit::Forever) {
+            let _subscription = limit.subscribe();
+            if self.time_out(why, queue, &|| limit.deadline()) {
                 return None;
             }
         }
@@ -407,16 +417,17 @@ impl<'a, S: Selectable + ?Sized> Waiter<'a, S> {
     }
 
     /// Parks until the deadline, which may move, and then leaves the queue. False if there is an
-    /// outcome by then, or if it is too late to leave and the caller must [wait](Self::wait) for one.
+    /// outcome by then, or if it is too late to leave and the caller must [wait](Self::wait) for
+    /// one.
     #[inline(never)]
     #[track_caller]
     pub(super) fn time_out(
         &self,
         why: &'static str,
-        line: Line,
+        queue: QueueId,
         deadline: &dyn Fn() -> Option<Instant>,
     ) -> bool {
-        let earliest = (line == Line::Promised).then(|| now() + TIME_TO_CONFIRM);
+        let earliest = (queue == QueueId::Paired).then(|| now() + TIME_TO_CONFIRM);
         // The outcome comes before the clock: a waiter that was served in time but runs late wins.
         while self.outcome().is_none() {
             let deadline =
@@ -438,11 +449,14 @@ impl<'a, S: Selectable + ?Sized> Waiter<'a, S> {
         if let Some(outcome) = self.outcome() {
             return Poll::Ready(outcome);
         }
+        // The task may have a new waker since the last poll. Cloning and dropping one is user code,
+        // so both happen outside the lock.
         let fresh = Waker::from(context.waker().clone());
         let goroutine = current_goroutine();
-        let state = self.home.lock();
+        let state = self.channel.lock();
         let stale = self.node.waker.replace(Some(fresh));
         self.node.polled_on.set(goroutine);
+        // A partner that came since the first look has woken the old waker, so we look again.
         let outcome = self.outcome();
         drop(state);
         drop(stale);
@@ -452,22 +466,23 @@ impl<'a, S: Selectable + ?Sized> Waiter<'a, S> {
     /// Leaves the queue, unless a partner came first.
     #[cold]
     fn try_withdraw(&self) -> bool {
-        let mut state = self.home.lock();
+        let mut state = self.channel.lock();
         // A select that is computing its message has chosen its arm for good, and with no buffer
         // the message has nowhere else to go. So its receiver has to stay.
-        if self.node.line.get() == Some(Line::Promised) && !state.try_revoke_send() {
+        if self.node.queue.get() == Some(QueueId::Paired) && !state.try_revoke_send() {
             return false;
         }
         self.leave(&mut state)
     }
 
     fn leave(&self, state: &mut Guard<S>) -> bool {
-        let Some(line) = self.node.line.get() else {
+        let Some(queue) = self.node.queue.get() else {
             return false;
         };
-        // SAFETY: a waiter is only ever linked into the lists of its home, which both callers lock.
-        unsafe { state.lists().unlink(&self.node, line) };
-        self.lent.set(false);
+        // SAFETY: a waiter is only ever linked into the lists of its own channel, which both
+        // callers lock.
+        unsafe { state.lists().unlink(&self.node, queue) };
+        self.is_enqueued.set(false);
         true
     }
 
@@ -475,8 +490,8 @@ impl<'a, S: Selectable + ?Sized> Waiter<'a, S> {
     #[inline(never)]
     fn abandon(&self) {
         let mut wakeups = Wakeups::default();
-        let mut state = self.home.lock();
-        if self.node.line.get() == Some(Line::Promised) {
+        let mut state = self.channel.lock();
+        if self.node.queue.get() == Some(QueueId::Paired) {
             // We leave in any case. If it is too late to call the select off, its message stays in
             // the channel for the next receiver.
             state.try_revoke_send();
@@ -495,7 +510,7 @@ impl<'a, S: Selectable + ?Sized> Waiter<'a, S> {
 impl<S: Selectable + ?Sized> Drop for Waiter<'_, S> {
     #[inline]
     fn drop(&mut self) {
-        if self.lent.get() {
+        if self.is_enqueued.get() {
             self.abandon();
         }
     }
@@ -508,7 +523,7 @@ pub(super) fn current_task() -> impl Future<Output = task::Waker> {
 
 /// A channel with its message type erased.
 #[derive(Clone, Copy)]
-pub(super) struct AnyChannel<'a>(pub(super) &'a Lock<dyn Selectable + 'a>);
+pub(super) struct AnyChannel<'a>(pub(super) &'a SpinLock<dyn Selectable + 'a>);
 
 // SAFETY: `Selectable` moves messages only within their channel and its waiters, under the lock.
 // It never reads, drops or hands out one, so their type need not be `Send`.
@@ -526,11 +541,11 @@ impl<'a, S: Selectable + ?Sized> CaseWaiters<'a, S> {
     pub(super) fn new(
         selection: &'a Selection,
         want: Want,
-        cases: impl Iterator<Item = (&'a Lock<S>, Side)>,
+        cases: impl Iterator<Item = (&'a SpinLock<S>, Side)>,
     ) -> Self {
         assert!(want != Want::Transfer, "a case has no room for a message");
-        let waiters = cases.enumerate().map(|(number, (home, side))| {
-            let mut waiter = Waiter::new(home, side, want, NonNull::dangling());
+        let waiters = cases.enumerate().map(|(number, (channel, side))| {
+            let mut waiter = Waiter::new(channel, side, want, NonNull::dangling());
             waiter.node.case = Some((selection.into(), number));
             waiter
         });

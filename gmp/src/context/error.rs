@@ -31,9 +31,10 @@ impl Cancelled {
 
 impl fmt::Display for Cancelled {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self.is_timeout {
-            true => "the context's deadline has passed",
-            false => "the context was cancelled",
+        f.write_str(if self.is_timeout {
+            "the context's deadline has passed"
+        } else {
+            "the context was cancelled"
         })
     }
 }
@@ -46,9 +47,10 @@ impl Error for Cancelled {
 
 impl From<Cancelled> for io::Error {
     fn from(cancelled: Cancelled) -> Self {
-        match cancelled.is_timeout {
-            true => io::Error::new(io::ErrorKind::TimedOut, cancelled),
-            false => io::Error::other(cancelled),
+        if cancelled.is_timeout {
+            io::Error::new(io::ErrorKind::TimedOut, cancelled)
+        } else {
+            io::Error::other(cancelled)
         }
     }
 }

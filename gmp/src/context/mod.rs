@@ -29,8 +29,6 @@
 //! A context belongs to no runtime, and works on plain threads too. A pending deadline costs no
 //! goroutine, thread or timer: whoever waits parks until it.
 
-#![forbid(unsafe_code)]
-
 mod error;
 mod tree;
 mod values;
@@ -86,7 +84,7 @@ impl Context {
     /// A child that ends at `deadline` at the latest.
     #[must_use]
     pub fn with_deadline(&self, deadline: Instant) -> Context {
-        self.limited(deadline, None)
+        self.with_earlier_deadline(deadline, None)
     }
 
     /// As [`with_timeout`](Self::with_timeout), with the [cause](Cancelled::cause) to report if
@@ -108,10 +106,10 @@ impl Context {
         deadline: Instant,
         cause: impl Into<Box<dyn Error + Send + Sync>>,
     ) -> Context {
-        self.limited(deadline, Some(cause.into().into()))
+        self.with_earlier_deadline(deadline, Some(cause.into().into()))
     }
 
-    fn limited(&self, at: Instant, cause: Option<Cause>) -> Context {
+    fn with_earlier_deadline(&self, at: Instant, cause: Option<Cause>) -> Context {
         if self.deadline().is_some_and(|ours| ours <= at) {
             return self.clone();
         }
@@ -120,7 +118,11 @@ impl Context {
 
     fn child(&self, deadline: Option<Deadline>) -> Context {
         let (node, done) = Node::new(deadline);
-        if self.node.as_ref().is_some_and(|ours| !ours.adopt(&node)) {
+        if self
+            .node
+            .as_ref()
+            .is_some_and(|ours| !ours.add_child(&node))
+        {
             // We have ended, so a child would be no different from us.
             return self.clone();
         }
@@ -171,6 +173,7 @@ impl Context {
     /// # Errors
     /// The context has ended. The error is the same ever after.
     #[inline]
+    #[doc(alias = "Err")]
     pub fn check(&self) -> Result<(), Cancelled> {
         match self.node.as_ref().and_then(|node| node.reason()) {
             Some(reason) => Err(reason.clone()),
@@ -284,6 +287,7 @@ impl Context {
         reason: &'static str,
         limit: Option<Instant>,
     ) -> Result<(), Cancelled> {
+        // Before the check, so that a cancellation is either seen by it or wakes us.
         let _subscription = self.done.timer().map(Timer::subscribe);
         self.check()?;
         gmp_core::park_until(reason, limit.into_iter().chain(self.deadline()).min());
@@ -327,8 +331,11 @@ impl Canceller {
     }
 
     fn end(&self, cause: Option<Cause>) {
-        let is_timeout = false;
-        (self.0).cancel(&Cancelled { is_timeout, cause }, Instant::now());
+        let reason = Cancelled {
+            is_timeout: false,
+            cause,
+        };
+        self.0.cancel(&reason, Instant::now());
     }
 }
 

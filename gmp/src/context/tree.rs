@@ -15,7 +15,7 @@
 //! One lock is held at a time, and nothing recurses, so a chain may be as deep as memory allows.
 
 use std::panic::{RefUnwindSafe, UnwindSafe};
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Instant;
 
 use slab::Slab;
@@ -23,7 +23,7 @@ use slab::Slab;
 use super::error::{Cancelled, Cause};
 use crate::chan::Receiver;
 use crate::chan::timer::{Repeat, Timer};
-use crate::util::locked;
+use crate::util::ShortLock;
 
 #[derive(Clone)]
 pub(super) struct Deadline {
@@ -38,7 +38,7 @@ pub(super) struct Node {
     timer: Weak<Timer>,
     /// Set under the lock, as the links are taken.
     ended: OnceLock<Cancelled>,
-    links: Mutex<Option<Links>>,
+    links: ShortLock<Option<Links>>,
 }
 
 // No user code runs while a node is half changed.
@@ -47,7 +47,7 @@ impl RefUnwindSafe for Node {}
 
 #[derive(Default)]
 struct Links {
-    /// With our place among its children. It keeps the way from our ancestors to us open.
+    /// With our key among its children. It keeps the way from our ancestors to us open.
     parent: Option<(Arc<Node>, usize)>,
     children: Slab<Weak<Node>>,
 }
@@ -62,26 +62,27 @@ impl Node {
                 deadline,
                 timer: timer.clone(),
                 ended: OnceLock::new(),
-                links: Mutex::new(Some(Links::default())),
+                links: ShortLock::new(Some(Links::default())),
             }));
-            Timer::new(due, Repeat::Always).keeping(node.clone())
+            Timer::new(due, Repeat::Always).owned_by(node.clone())
         });
         (node.expect("just made"), Receiver::from_timer(timer, drop))
     }
 
     /// Makes a new root, whose deadline is no later than ours, our child. False if we have ended.
-    pub(super) fn adopt(self: &Arc<Self>, child: &Arc<Node>) -> bool {
-        let Some(place) = self.edit(|links| links.children.insert(Arc::downgrade(child))) else {
+    pub(super) fn add_child(self: &Arc<Self>, child: &Arc<Node>) -> bool {
+        let Some(key) = self.edit(|links| links.children.insert(Arc::downgrade(child))) else {
             return false;
         };
-        // If this finds the child ended, we have taken our children and need no notice.
-        child.edit(|links| links.parent = Some((self.clone(), place)));
+        // If this finds the child ended, we have taken our children and need not hear when this one
+        // goes.
+        child.edit(|links| links.parent = Some((self.clone(), key)));
         true
     }
 
     /// `None` if the node has ended.
     fn edit<R>(&self, change: impl FnOnce(&mut Links) -> R) -> Option<R> {
-        locked(&self.links, |links| links.as_mut().map(change))
+        self.links.with(|links| links.as_mut().map(change))
     }
 
     /// Why the node has ended, if it has.
@@ -92,7 +93,7 @@ impl Node {
             self.cancel(&self.timeout(now)?, now);
         }
         // Whoever ended it may not have got this far, and `done` must agree with our answer.
-        self.announce();
+        self.fire_done();
         self.ended.get()
     }
 
@@ -119,33 +120,33 @@ impl Node {
     fn end(&self, reason: &Cancelled, now: Instant, pending: &mut Vec<Weak<Node>>) {
         // A deadline that has passed came first, even if nobody has looked since.
         let mut reason = Some(self.timeout(now).unwrap_or_else(|| reason.clone()));
-        let links = locked(&self.links, |links| {
+        let links = self.links.with(|links| {
             self.ended.get_or_init(|| reason.take().expect("set above"));
             links.take()
         });
-        self.announce();
+        self.fire_done();
         if let Some(mut links) = links {
             pending.extend(links.children.drain());
             links.leave_parent();
         }
     }
 
-    fn announce(&self) {
+    fn fire_done(&self) {
         if let Some(timer) = self.timer.upgrade() {
             timer.fire();
         }
     }
 
-    fn take_links(&mut self) -> Option<Links> {
-        self.links.get_mut().ok()?.take()
+    fn take_links(&self) -> Option<Links> {
+        self.links.lock().take()
     }
 }
 
 impl Links {
     /// Returns the parent, for the caller to drop.
     fn leave_parent(self) -> Option<Arc<Node>> {
-        let (parent, place) = self.parent?;
-        parent.edit(|links| links.children.remove(place));
+        let (parent, key) = self.parent?;
+        parent.edit(|links| links.children.remove(key));
         Some(parent)
     }
 }
@@ -155,7 +156,7 @@ impl Drop for Node {
     fn drop(&mut self) {
         let mut links = self.take_links();
         while let Some(parent) = links.and_then(Links::leave_parent) {
-            links = Arc::into_inner(parent).and_then(|mut parent| parent.take_links());
+            links = Arc::into_inner(parent).and_then(|parent| parent.take_links());
         }
     }
 }

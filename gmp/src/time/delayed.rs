@@ -26,7 +26,8 @@ use crate::util::ShortLock;
 
 /// Runs `work` on a new goroutine of the current runtime, once `delay` has passed.
 ///
-/// If the runtime shuts down first, or has no stack or thread left for a goroutine, `work` is dropped.
+/// If the runtime shuts down first, or has no stack or thread left for a goroutine, `work` is
+/// dropped.
 ///
 /// ```
 /// use std::time::Duration;
@@ -201,7 +202,8 @@ impl Spawner {
         })
     }
 
-    /// Changes the functions, if the spawner is open, and wakes the goroutine if it would oversleep.
+    /// Changes the functions, if the spawner is open, and wakes the goroutine if it would
+    /// oversleep.
     fn edit<R>(&self, change: impl FnOnce(&mut Functions) -> Option<R>) -> Option<R> {
         let (result, sleeper) = self.open.with(|open| {
             let Open { functions, sleeper } = open.as_mut()?;

@@ -6,9 +6,9 @@
 //! | `time.NewTicker` | [`Ticker`] | one allocation |
 //! | `time.AfterFunc` | [`spawn_after`] | its closure, and an entry in a tree |
 //!
-//! A goroutine or a thread that waits for a timer parks until it is due. A runtime with functions of
-//! [`spawn_after`] has one goroutine that spawns them. A future cannot park, so while any awaits a
-//! timer, the process has one background thread to wake it.
+//! A goroutine or a thread that waits for a timer parks until it is due. A runtime with functions
+//! of [`spawn_after`] has one goroutine that spawns them. A future cannot park, so while any awaits
+//! a timer, the process has one background thread to wake it.
 //!
 //! If you need no `stop` or `reset`, use [`sleep`](crate::sleep),
 //! [`chan::after`](crate::chan::after) or [`chan::tick`](crate::chan::tick).

@@ -10,16 +10,16 @@ use super::from_now;
 use crate::chan::Receiver;
 use crate::chan::timer::{self, Repeat};
 
-struct Movable {
+struct TimerHandle {
     timer: Arc<timer::Timer>,
     receiver: Receiver<Instant>,
 }
 
 // No user code runs while a timer is half changed.
-impl UnwindSafe for Movable {}
-impl RefUnwindSafe for Movable {}
+impl UnwindSafe for TimerHandle {}
+impl RefUnwindSafe for TimerHandle {}
 
-impl Movable {
+impl TimerHandle {
     fn new(due: Instant, repeat: Repeat) -> Self {
         let timer = Arc::new(timer::Timer::new(Some(due), repeat));
         let receiver = Receiver::from_timer(timer.clone(), identity);
@@ -42,19 +42,19 @@ impl Movable {
 /// let (lines, inbox) = gmp::chan::unbounded();
 /// lines.send("hello").unwrap();
 ///
-/// let patience = Duration::from_millis(10);
-/// let idle = gmp::time::Timer::new(patience);
+/// let timeout = Duration::from_millis(10);
+/// let idle = gmp::time::Timer::new(timeout);
 /// let mut heard = Vec::new();
 /// loop {
 ///     gmp::select_biased! {
 ///         recv(inbox) -> line => heard.push(line.unwrap()),
 ///         recv(idle.receiver()) -> _ => break,
 ///     }
-///     idle.reset(patience);
+///     idle.reset(timeout);
 /// }
 /// assert_eq!(heard, ["hello"]);
 /// ```
-pub struct Timer(Movable);
+pub struct Timer(TimerHandle);
 
 impl Timer {
     /// A timer that is due after `delay`.
@@ -64,7 +64,7 @@ impl Timer {
 
     /// A timer that is due at `when`.
     pub fn at(when: Instant) -> Self {
-        Self(Movable::new(when, Repeat::Never))
+        Self(TimerHandle::new(when, Repeat::Never))
     }
 
     /// Where the message arrives. It never disconnects, and its clones outlive the timer.
@@ -102,7 +102,7 @@ impl Timer {
 /// ticker.stop();
 /// assert!(ticker.receiver().try_recv().is_err());
 /// ```
-pub struct Ticker(Movable);
+pub struct Ticker(TimerHandle);
 
 impl Ticker {
     /// A ticker whose first message is due after one `period`.
@@ -111,7 +111,7 @@ impl Ticker {
     /// If `period` is zero.
     #[track_caller]
     pub fn new(period: Duration) -> Self {
-        Self(Movable::new(from_now(period), every(period)))
+        Self(TimerHandle::new(from_now(period), every(period)))
     }
 
     /// Where the messages arrive. It never disconnects, and its clones outlive the ticker.

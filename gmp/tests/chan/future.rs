@@ -93,7 +93,7 @@ fn a_dropped_receive_passes_its_message_on() {
 }
 
 #[test]
-fn a_receive_dropped_while_a_select_owes_it_a_message_loses_nothing() {
+fn a_receive_dropped_while_a_select_computes_its_message_loses_nothing() {
     let (sender, receiver) = bounded(0);
     let receive = queued(receiver.recv_async());
     gmp::select! {

@@ -13,8 +13,10 @@ use crate::common::{each_setup, watched};
 
 const SHORT: Duration = Duration::from_millis(2);
 
+type Receive = fn(&Receiver<u8>) -> Option<u8>;
+
 /// Each gives up after a short time.
-const TIMED: [fn(&Receiver<u8>) -> Option<u8>; 4] = [
+const TIMED: [Receive; 4] = [
     |receiver| receiver.recv_timeout(SHORT).ok(),
     |receiver| {
         Context::background()

@@ -102,20 +102,26 @@ fn run_with_reservations(seed: u64) {
     let (mut send_case, mut recv_case) = (Select::new(), Select::new());
     send_case.send(&sender);
     recv_case.recv(&receiver);
-    let (mut owed, mut claimed, mut receives) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut reserved_sends, mut reserved_recvs, mut receives) =
+        (Vec::new(), Vec::new(), Vec::new());
     let (mut sent, mut received) = (Vec::new(), Vec::new());
     for n in 0..200 {
         match rng.u8(..10) {
             0 => sent.extend(sender.try_send(n).map(|()| n)),
-            1 => owed.extend(send_case.try_select()),
+            1 => reserved_sends.extend(send_case.try_select()),
             2 => sent.extend(
-                owed.pop()
+                reserved_sends
+                    .pop()
                     .map(|case| case.send(&sender, n).map(|()| n).unwrap()),
             ),
-            3 => drop(owed.pop()),
-            4 => claimed.extend(recv_case.try_select()),
-            5 => received.extend(claimed.pop().map(|case| case.recv(&receiver).unwrap())),
-            6 => drop(claimed.pop()),
+            3 => drop(reserved_sends.pop()),
+            4 => reserved_recvs.extend(recv_case.try_select()),
+            5 => received.extend(
+                reserved_recvs
+                    .pop()
+                    .map(|case| case.recv(&receiver).unwrap()),
+            ),
+            6 => drop(reserved_recvs.pop()),
             7 => receives.push(Box::pin(async { receiver.recv_async().await.unwrap() })),
             8 if !receives.is_empty() => drop(receives.remove(rng.usize(..receives.len()))),
             _ => {
@@ -125,15 +131,15 @@ fn run_with_reservations(seed: u64) {
                         .poll(&mut Context::from_waker(Waker::noop()));
                     poll.map(|message| received.push(message)).is_pending()
                 });
-                // Only a receiver that is owed a message may wait while another lies free.
+                // Only a receiver that is paired with a select may wait while another lies free.
                 assert!(
-                    receives.len() <= owed.len() || receiver.is_empty(),
+                    receives.len() <= reserved_sends.len() || receiver.is_empty(),
                     "seed {seed}, step {n}"
                 );
             }
         }
     }
-    drop((owed, claimed, receives));
+    drop((reserved_sends, reserved_recvs, receives));
     received.extend(receiver.try_iter());
     assert_eq!(received, sent, "seed {seed}");
     let room = (0..).take_while(|&n| sender.try_send(n).is_ok()).count();

@@ -13,21 +13,21 @@ use crate::common::{each_setup, everywhere, everywhere_on, watched};
 use crate::{AGES, BRIEF};
 
 /// The receiver tells when the function ran, or that it was dropped.
-fn alarm(delay: Duration) -> (Delayed, Receiver<Instant>) {
-    let (sender, rang) = bounded(1);
+fn send_after(delay: Duration) -> (Delayed, Receiver<Instant>) {
+    let (sender, received) = bounded(1);
     let delayed = spawn_after(delay, move || _ = sender.send(Instant::now()));
-    (delayed, rang)
+    (delayed, received)
 }
 
 #[test]
 fn a_function_runs_once_after_its_delay_even_without_its_handle() {
     everywhere(|| {
-        let _later = alarm(Duration::MAX);
+        let _later = send_after(Duration::MAX);
         for _ in 0..3 {
             let start = Instant::now();
-            let (_, rang) = alarm(BRIEF);
-            assert!(rang.recv().unwrap() >= start + BRIEF);
-            assert_eq!(rang.recv(), Err(RecvError));
+            let (_, received) = send_after(BRIEF);
+            assert!(received.recv().unwrap() >= start + BRIEF);
+            assert_eq!(received.recv(), Err(RecvError));
         }
     });
 }
@@ -35,18 +35,18 @@ fn a_function_runs_once_after_its_delay_even_without_its_handle() {
 #[test]
 fn a_stopped_function_waits_for_a_reset_or_goes_with_its_handle() {
     everywhere(|| {
-        let (delayed, rang) = alarm(AGES);
+        let (delayed, received) = send_after(AGES);
         assert!(delayed.stop() && !delayed.stop());
         gmp::sleep(BRIEF);
-        assert_eq!(rang.try_recv(), Err(TryRecvError::Empty));
+        assert_eq!(received.try_recv(), Err(TryRecvError::Empty));
         assert!(delayed.try_reset(BRIEF));
-        rang.recv().unwrap();
+        received.recv().unwrap();
         assert!(!delayed.stop() && !delayed.try_reset(BRIEF));
 
-        let (delayed, rang) = alarm(AGES);
+        let (delayed, received) = send_after(AGES);
         delayed.stop();
         drop(delayed);
-        assert_eq!(rang.try_recv(), Err(TryRecvError::Disconnected));
+        assert_eq!(received.try_recv(), Err(TryRecvError::Disconnected));
     });
 }
 
@@ -54,11 +54,11 @@ fn a_stopped_function_waits_for_a_reset_or_goes_with_its_handle() {
 fn stop_tells_whether_the_function_will_run() {
     everywhere(|| {
         for micros in 0..100 {
-            let (delayed, rang) = alarm(Duration::from_micros(micros % 20));
+            let (delayed, received) = send_after(Duration::from_micros(micros % 20));
             (0..micros % 4).for_each(|_| gmp::yield_now());
             let stopped = delayed.stop();
             drop(delayed);
-            assert_eq!(rang.recv().is_err(), stopped);
+            assert_eq!(received.recv().is_err(), stopped);
         }
     });
 }
@@ -92,8 +92,8 @@ fn a_function_is_not_starved_by_goroutines_that_never_rest() {
 fn shutdown_drops_the_functions_of_its_own_runtime_alone() {
     each_setup(|setup| {
         let [first, second] = [(); 2].map(|()| setup.with_procs(1));
-        let (doomed, never_rings) = first.run(|| alarm(AGES));
-        let (survivor, rings) = second.run(|| alarm(AGES));
+        let (doomed, never_rings) = first.run(|| send_after(AGES));
+        let (survivor, rings) = second.run(|| send_after(AGES));
         assert_eq!(first.shutdown(), Some(0));
         assert_eq!(never_rings.try_recv(), Err(TryRecvError::Disconnected));
         assert!(!doomed.try_reset(BRIEF) && survivor.try_reset(BRIEF));
@@ -107,7 +107,7 @@ fn no_goroutine_stays_behind_the_last_function() {
     let builder = gmp::Builder::new().policy(GlobalFifo::new());
     let runtime = builder.procs(1).no_monitor().build().unwrap();
     runtime.run(|| {
-        let (delayed, _) = alarm(AGES);
+        let (delayed, _) = send_after(AGES);
         gmp::yield_now();
         delayed.stop();
         drop(delayed);
@@ -119,7 +119,7 @@ fn no_goroutine_stays_behind_the_last_function() {
 #[test]
 fn it_works_in_a_runtime_without_a_poller() {
     let runtime = gmp_core::Builder::new(Go::new()).build().unwrap();
-    watched("no poller", || runtime.run(|| alarm(BRIEF).1.recv())).unwrap();
+    watched("no poller", || runtime.run(|| send_after(BRIEF).1.recv())).unwrap();
 }
 
 #[test]
@@ -139,5 +139,5 @@ fn many_goroutines_delay_functions_at_once() {
 #[test]
 #[should_panic = "`spawn_after` is called outside a goroutine"]
 fn a_plain_thread_is_refused() {
-    alarm(BRIEF);
+    send_after(BRIEF);
 }
