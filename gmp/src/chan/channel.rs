@@ -27,7 +27,7 @@ use std::mem;
 use super::discard::drop_each;
 use super::lock::{SpinLock, Wakeups};
 use super::sync::{AtomicUsize, Ordering, fresh_seed};
-use super::waiter::{Lists, Outcome, Packet, QueueId, Queues, Want, unpack};
+use super::waiter::{Lists, Outcome, Packet, QueueId, Queues, Want, move_message, unpack};
 
 /// The capacity of a channel that has no bound.
 const UNBOUNDED: usize = usize::MAX;
@@ -353,7 +353,7 @@ fn pop<T>(buffer: &mut VecDeque<T>, to: &Packet<T>) {
 #[inline]
 fn pass_through<T>(buffer: &mut VecDeque<T>, from: &Packet<T>, to: &Packet<T>) {
     if buffer.is_empty() {
-        to.set(from.take());
+        move_message(from, to);
     } else {
         pop(buffer, to);
         push(buffer, from);

@@ -121,42 +121,44 @@ pub(super) fn choose<'a>(
 }
 
 /// The waiters of a select at its timers, each with the index of its case, and sorted by that.
+/// It is `None` until the select waits, so that one which is ready at once has nothing to drop.
 #[derive(Default)]
-struct TimerWaiters<'a>(SmallVec<[(usize, TimerWaiter<'a>); 2]>);
+struct TimerWaiters<'a>(Option<SmallVec<[(usize, TimerWaiter<'a>); 2]>>);
 
 impl<'a> TimerWaiters<'a> {
     /// Starts to wait at each timer of `cases`, unless we do already. Their order decides between
     /// cases on the same timer.
     fn start(&mut self, cases: &[&Case<'a>], want: Want) {
-        if !self.0.is_empty() {
+        if self.0.is_some() {
             return;
         }
+        let waiters = self.0.insert(SmallVec::new());
         for case in cases {
             let waiter = match (case.timer(), want) {
                 (None, _) => continue,
                 (Some(timer), Want::Readiness) => TimerWaiter::Subscribed(timer.subscribe()),
                 (Some(timer), _) => TimerWaiter::receiving(timer),
             };
-            self.0.push((case.index, waiter));
+            waiters.push((case.index, waiter));
         }
-        self.0.sort_unstable_by_key(|(index, _)| *index);
+        waiters.sort_unstable_by_key(|(index, _)| *index);
     }
 
     /// Gives up our turns. A select does so before it waits for anything else, since other
     /// receivers may be relying on it to watch the clock.
     fn stop(&mut self) {
-        self.0.clear();
+        self.0 = None;
     }
 
     fn get(&self, case: &Case) -> Option<&TimerWaiter<'a>> {
-        let found = self
-            .0
-            .binary_search_by_key(&case.index, |(index, _)| *index);
-        Some(&self.0[found.ok()?].1)
+        let waiters = self.0.as_ref()?;
+        let found = waiters.binary_search_by_key(&case.index, |(index, _)| *index);
+        Some(&waiters[found.ok()?].1)
     }
 
     fn deadline(&self) -> Option<Instant> {
-        self.0
+        let waiters = self.0.as_ref()?;
+        waiters
             .iter()
             .filter_map(|(_, waiter)| waiter.deadline())
             .min()

@@ -38,6 +38,7 @@ impl<'a> WaitLimit<'a> {
     }
 
     /// Until the result is dropped, the caller is woken if the deadline moves earlier.
+    #[inline]
     pub(super) fn subscribe(self) -> Option<Subscription<'a>> {
         match self {
             Self::UntilDue(timer) => Some(timer.subscribe()),

@@ -131,7 +131,10 @@ impl Wakeups {
     /// Makes the wake-ups now. Unlike `drop(self)`, this moves nothing.
     #[inline]
     pub(super) fn flush(&mut self) {
-        if let Some(first) = self.first.take() {
+        // The look before the `take` spares a store to the many operations that wake nobody.
+        if self.first.is_some()
+            && let Some(first) = self.first.take()
+        {
             wake(first);
             if self.others.is_some() {
                 self.wake_others();

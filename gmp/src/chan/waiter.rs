@@ -19,6 +19,7 @@
 
 use std::future::poll_fn;
 use std::marker::{PhantomData, PhantomPinned};
+use std::mem;
 use std::pin::Pin;
 use std::ptr::NonNull;
 use std::task::{self, Context, Poll};
@@ -43,6 +44,11 @@ pub(super) type Packet<T> = Cell<Option<T>>;
 #[inline]
 pub(super) fn unpack<T>(packet: &Packet<T>) -> T {
     packet.take().expect("the packet holds a message")
+}
+
+#[inline]
+pub(super) fn move_message<T>(from: &Packet<T>, to: &Packet<T>) {
+    to.set(from.take());
 }
 
 /// The queues of a channel.
@@ -104,7 +110,7 @@ impl Node {
 
     /// Whether the waiter can do no more than be told to look again: it asks only for readiness, or
     /// it would swallow what it was given because a shutdown has leaked its goroutine.
-    #[inline]
+    #[inline(always)]
     fn takes_nothing(&self, queue: QueueId) -> bool {
         let is_leaked = |cell: &Cell<Option<Waker>>| {
             let waker = cell.take();
@@ -210,8 +216,26 @@ impl<T> Queues<T> {
 
     /// Takes the first waiter that can be a partner. On the way it discards the cases of selects
     /// that are already decided, and wakes those who [take nothing](Node::takes_nothing).
-    #[inline]
+    #[inline(always)]
     pub(super) fn pop(&mut self, queue: QueueId, wakeups: &mut Wakeups) -> Option<Partner<'_, T>> {
+        // Nearly always the queue is empty, or a plain send or receive is at its head. Only that
+        // much is inlined into every operation.
+        let at = self.lists.heads[queue as usize]?;
+        // SAFETY: the node is linked, and its owner cannot free it while we hold the lock.
+        let node = unsafe { at.as_ref() };
+        if node.want != Want::Transfer || node.takes_nothing(queue) {
+            return self.pop_any(queue, wakeups);
+        }
+        // SAFETY: it is the head of this queue.
+        unsafe { self.lists.unlink(node, queue) };
+        Some(Partner {
+            node: at,
+            queues: self,
+        })
+    }
+
+    #[inline(never)]
+    fn pop_any(&mut self, queue: QueueId, wakeups: &mut Wakeups) -> Option<Partner<'_, T>> {
         let node = loop {
             let at = self.lists.heads[queue as usize]?;
             // SAFETY: the node was linked, and its owner cannot free it while we hold the lock.
@@ -352,7 +376,8 @@ impl<'a, S: Selectable + ?Sized> Waiter<'a, S> {
             !self.is_enqueued.get() && self.outcome().is_none(),
             "a used waiter"
         );
-        self.node.waker.set(waker);
+        // An unused waiter has no waker, and this keeps the code to drop one out of every wait.
+        mem::forget(self.node.waker.replace(waker));
         self.is_enqueued.set(true);
         // SAFETY: a waiter that is not enqueued is in no list. It is pinned, and `Drop` unlinks it.
         unsafe { state.lists().link(NonNull::from(&self.node), queue) }
@@ -407,9 +432,11 @@ impl<'a, S: Selectable + ?Sized> Waiter<'a, S> {
     ) -> Option<Outcome> {
         // An operation that must not wait gets here only as a paired receiver. It does wait for
         // its select, or no message could ever pass from a select to `try_recv`.
-        if !matches!(limit, WaitLimit::NoWait | WaitLimit::Forever) {
+        let is_timed = !matches!(limit, WaitLimit::NoWait | WaitLimit::Forever);
+        if is_timed {
             let _subscription = limit.subscribe();
-            if self.time_out(why, queue, &|| limit.deadline()) {
+            // The closure gets a copy. If it borrowed `limit`, untimed waits would have to store it.
+            if self.time_out(why, queue, &move || limit.deadline()) {
                 return None;
             }
         }
