@@ -23,7 +23,7 @@ use crate::context::{Cancelled, Canceller, Context};
 use crate::util::ShortLock;
 use crate::{Scope, scope};
 
-/// A [`scope`] with a limit on concurrency, in which the first error cancels the rest.
+/// A [`scope()`] with a limit on concurrency, in which the first error cancels the rest.
 ///
 /// ```
 /// use std::io;
@@ -102,7 +102,7 @@ impl<'env> Group<'env> {
     /// has ended counts as failing with [`Cancelled`], so `Ok` means that all of it was done.
     ///
     /// # Panics
-    /// As [`scope`] does. A panic cancels the rest, as an error does.
+    /// As [`scope()`] does. A panic cancels the rest, as an error does.
     #[track_caller]
     pub fn run<F, T, E>(self, body: F) -> Result<T, E>
     where
