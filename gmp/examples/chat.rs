@@ -104,7 +104,9 @@ fn attend(stream: TcpStream, tell: impl Fn(Event), server: &Context, idle: Durat
     let (outbox, lines) = bounded::<Line>(OUTBOX);
     gmp::scope(|scope| {
         scope.spawn(|| {
-            let _ = (lines.into_iter()).try_for_each(|line| (&stream).write_all(line.as_bytes()));
+            let _ = lines
+                .into_iter()
+                .try_for_each(|line| (&stream).write_all(line.as_bytes()));
             let _ = stream.shutdown(Shutdown::Write);
         });
         tell(Event::Joined(Seat { outbox, _canceller }));

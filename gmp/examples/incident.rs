@@ -51,9 +51,10 @@ fn render_page() {
 
 fn serve_request(arrived: Instant, answers: &Answers) {
     render_page();
-    match arrived.elapsed() <= TIMEOUT {
-        true => answers.in_time.fetch_add(1, Relaxed),
-        false => answers.late.fetch_add(1, Relaxed),
+    if arrived.elapsed() <= TIMEOUT {
+        answers.in_time.fetch_add(1, Relaxed)
+    } else {
+        answers.late.fetch_add(1, Relaxed)
     };
 }
 

@@ -17,6 +17,7 @@
 //! | see inside | [`dump`], [`diag`] |
 //! | change how it schedules | [`policy`], [`monitor`] |
 //! | build a wait of your own | [`wait`] |
+#![deny(unsafe_code)]
 
 mod builder;
 pub mod chan;

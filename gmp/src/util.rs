@@ -52,9 +52,3 @@ impl<T> DerefMut for ShortGuard<'_, T> {
         &mut self.guard
     }
 }
-
-/// [`ShortLock::with`] for a bare mutex. New code uses a [`ShortLock`].
-pub(crate) fn locked<T, R>(mutex: &Mutex<T>, f: impl FnOnce(&mut T) -> R) -> R {
-    let _no_suspend = NoSuspend::new();
-    f(&mut mutex.lock().unwrap_or_else(PoisonError::into_inner))
-}

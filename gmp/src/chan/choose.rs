@@ -338,10 +338,16 @@ fn wait_for_any<'a>(
     timers.stop();
     // The partner that won the selection may not have stored the outcome yet. If it is a select
     // that sends, it has yet to compute the message.
-    if waiters.get(winner).wait("select") == Outcome::Retry {
+    let (waiter, (case, channel)) = (waiters.get(winner), on_channels().nth(winner)?);
+    // That select's message goes to the oldest paired receiver. So we may be left with another
+    // select, one that has not even run yet.
+    if case.side == Side::Recv && !waiter.has_outcome() && gives_up_on_select(&waiter, cases, limit)
+    {
         return None;
     }
-    let (case, channel) = on_channels().nth(winner)?;
+    if waiter.wait("select") == Outcome::Retry {
+        return None;
+    }
     // The receiver that woke us to send may have timed out while we waited to run.
     let is_reserved = case.side == Side::Recv || channel.lock().confirm_send();
     is_reserved.then_some(*case)
@@ -365,16 +371,26 @@ fn wait_for_paired_select<'a>(
     // This also wakes the other select.
     drop(locked);
 
-    // We may be unable to leave when a timer is due, so we only watch them, and hold no turn.
     timers.stop();
     // A select with a plain `default` waits as `try_recv` does.
-    if !matches!(limit, WaitLimit::NoWait) {
-        let mut watched = TimerWaiters::default();
-        watched.start(cases, Want::Readiness);
-        let deadline = || limit.deadline_or(watched.deadline());
-        if waiter.time_out("select", QueueId::Paired, &deadline) {
-            return None;
-        }
+    if !matches!(limit, WaitLimit::NoWait) && gives_up_on_select(&waiter, cases, limit) {
+        return None;
     }
     Some(waiter.wait("select"))
+}
+
+/// Parks a paired receiver until it has an outcome, or the timeout or a timer of `cases` comes.
+/// Returns whether it has then called off a select that had yet to run, and has left the queue.
+#[track_caller]
+fn gives_up_on_select<'a>(
+    waiter: &Waiter<'_, Erased<'a>>,
+    cases: &[&Case<'a>],
+    limit: WaitLimit,
+) -> bool {
+    // We may be unable to leave when a timer is due, so we only watch them, and hold no turn.
+    let mut watched = TimerWaiters::default();
+    watched.start(cases, Want::Readiness);
+    waiter.time_out("select", QueueId::Paired, &|| {
+        limit.deadline_or(watched.deadline())
+    })
 }

@@ -75,8 +75,9 @@ macro_rules! __select {
         [{$wait:ident($($name:ident = $timeout:expr)?)} $otherwise:expr]
     ) => {
         // A `match` keeps the temporaries of the channel expressions alive. Every borrow is moved
-        // away before an arm runs, so that the arm may replace or drop its channel.
-        match ($($crate::__select!(@early $arguments),)* $($timeout,)?) {
+        // away before an arm runs, so that the arm may replace or drop its channel. The timeout
+        // has a `let` of its own, so that its temporaries, such as a lock's guard, end there.
+        match ($($crate::__select!(@early $arguments),)* $({ let $name: ::core::time::Duration = $timeout; $name },)?) {
             ($($handle,)* $($name,)?) => match ($($crate::__select!(@late $handle $arguments),)*) {
                 ($($handle,)*) => {
                     let mut select = $crate::chan::Select::$new();

@@ -35,7 +35,8 @@
 //! | with a timeout, a deadline, a context or a timer beside it | until that limit, and 10 ms at least | yes |
 //! | `try_recv`, or beside a plain `default` | yes | yes |
 //!
-//! So the message's expression must not block, or take a lock that a receiver may hold. None of
+//! So the message's expression must not block, or take a lock that a receiver may hold. And if
+//! a shutdown leaks the select once it is paired, a receive with no limit waits for ever. None of
 //! this applies to a channel with a buffer, or to a sender whose message exists already: `send` in
 //! all its forms, and [`Context::send`](crate::context::Context::send).
 

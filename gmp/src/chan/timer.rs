@@ -94,7 +94,12 @@ impl Schedule {
         {
             // A leaked goroutine would never take the message, so it only loses its place.
             let is_leaked = self.queue.is_leaked(first);
-            if !is_leaked && let Some(fired) = self.pop_due(now) {
+            // Nor may a future that is never polled again keep the only message. It is just woken.
+            let is_only_woken = self.repeat == Repeat::Never && self.queue.is_future(first);
+            if !is_leaked
+                && !is_only_woken
+                && let Some(fired) = self.pop_due(now)
+            {
                 self.assigned.insert(first, fired);
             }
             if let Some(sleeper) = self.queue.remove(first, self.due.is_none(), wakeups) {

@@ -93,6 +93,11 @@ impl TimerQueue {
         Some(self.subqueues[self.find(position)?].first() == position)
     }
 
+    pub(super) fn is_future(&self, position: Position) -> bool {
+        self.find(position)
+            .is_some_and(|index| self.subqueues[index].origin == Origin::Futures)
+    }
+
     /// Whether a shutdown has leaked the goroutine that waits at `position`.
     pub(super) fn is_leaked(&self, position: Position) -> bool {
         let sleeper = self

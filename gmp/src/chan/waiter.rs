@@ -406,6 +406,10 @@ impl<'a, S: Selectable + ?Sized> Waiter<'a, S> {
         Some(outcome)
     }
 
+    pub(super) fn has_outcome(&self) -> bool {
+        self.outcome().is_some()
+    }
+
     /// Parks until there is an outcome.
     #[inline(always)]
     #[track_caller]

@@ -75,7 +75,11 @@ impl TimerThread {
             Some(_) => {}
             None => {
                 let builder = thread::Builder::new().name("gmp-timers".into());
-                self.thread = Some(builder.spawn(run)?.thread().clone());
+                self.thread = Some(
+                    gmp_core::spawn_helper_thread(builder, run)?
+                        .thread()
+                        .clone(),
+                );
             }
         }
         Ok(())

@@ -158,3 +158,48 @@ fn what_happened_in_time_counts_though_the_waiter_runs_after_its_context_has_end
         sleep.unwrap();
     });
 }
+
+#[test]
+fn a_select_that_is_left_with_a_sender_that_never_runs_keeps_its_timeout() {
+    use crate::common::fixtures::until_parked;
+
+    crate::common::each_setup(|setup| {
+        let (stalled, runtime) = (setup.unmonitored(1), setup.with_procs(2));
+        let (sender, receiver) = gmp::chan::bounded(0);
+        let send = |message| {
+            let sender = sender.clone();
+            move || gmp::select! { send(sender, message) -> sent => sent.is_ok() }
+        };
+        let slow = stalled.spawn(send(1));
+        until_parked(&slow);
+        let hog_steps = crate::common::Count::default();
+        let hog = stalled.spawn(hog_steps.lend(|steps| {
+            steps.add();
+            steps.spin_until(2);
+        }));
+        hog_steps.spin_until(1);
+
+        // The first receiver pairs with the slow select, but gets the message of a quick one.
+        let (for_first, for_second) = (receiver.clone(), receiver.clone());
+        let first = runtime.spawn(move || for_first.recv());
+        until_parked(&first);
+        let timer = gmp::time::Timer::new(crate::common::fixtures::HOUR);
+        let timeout = timer.receiver().clone();
+        let second = runtime.spawn(move || {
+            gmp::select! {
+                recv(for_second) -> message => message.ok(),
+                recv(timeout) -> _ => None,
+            }
+        });
+        until_parked(&second);
+        assert!(runtime.run(send(2)));
+        assert_eq!(first.join().unwrap(), Ok(2));
+        timer.reset(std::time::Duration::ZERO);
+        assert_eq!(second.join().unwrap(), None);
+
+        hog_steps.add();
+        hog.join().unwrap();
+        assert_eq!(receiver.recv(), Ok(1));
+        assert!(slow.join().unwrap());
+    });
+}

@@ -124,3 +124,12 @@ fn a_message_of_8_kib_passes_in_every_way_on_the_default_stack() {
         });
     });
 }
+
+#[test]
+fn the_temporaries_of_a_timeout_end_before_an_arm_runs() {
+    let timeout = std::cell::RefCell::new(std::time::Duration::ZERO);
+    gmp::select! {
+        recv(gmp::chan::never::<()>()) -> _ => unreachable!(),
+        default(*timeout.borrow()) => assert!(timeout.try_borrow_mut().is_ok()),
+    }
+}

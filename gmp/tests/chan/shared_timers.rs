@@ -80,13 +80,17 @@ fn a_future_that_is_never_polled_again_holds_up_no_other() {
 
 #[test]
 fn a_message_that_a_future_has_not_taken_is_given_back_or_withdrawn() {
-    let timer = Timer::new(HOUR);
-    let future = queued(timer.receiver().recv_async());
-    let due = Instant::now();
-    timer.reset_at(due);
-    assert_eq!(timer.receiver().try_recv(), Err(TryRecvError::Empty));
+    let ticker = Ticker::new(HOUR);
+    let future = queued(ticker.receiver().recv_async());
+    ticker.reset(100 * MILLISECOND);
+    gmp::sleep(100 * MILLISECOND);
+    // This assigns the tick to the future, unless the timer thread has done so already.
+    let later_tick = ticker.receiver().try_recv();
+    let dropped_at = Instant::now();
     drop(future);
-    assert_eq!(timer.receiver().try_recv(), Ok(due));
+    assert!(later_tick.or_else(|_| ticker.receiver().recv()).unwrap() <= dropped_at);
+
+    let (timer, due) = (Timer::new(HOUR), Instant::now());
 
     let mut future = pin!(timer.receiver().recv_async());
     let mut poll = || {
@@ -99,4 +103,20 @@ fn a_message_that_a_future_has_not_taken_is_given_back_or_withdrawn() {
     assert!(timer.stop() && poll().is_pending());
     timer.reset_at(due);
     assert_eq!(poll(), Poll::Ready(Ok(due)));
+}
+
+#[test]
+fn a_future_that_is_not_polled_again_does_not_keep_the_only_message_of_a_timer() {
+    use std::task::{Context, Waker};
+
+    let timer = gmp::time::Timer::new(crate::common::fixtures::HOUR);
+    let receiver = timer.receiver();
+    let mut idle = std::pin::pin!(receiver.recv_async());
+    assert!(
+        idle.as_mut()
+            .poll(&mut Context::from_waker(Waker::noop()))
+            .is_pending()
+    );
+    timer.reset(std::time::Duration::ZERO);
+    assert!(receiver.recv_timeout(crate::common::PATIENCE).is_ok());
 }

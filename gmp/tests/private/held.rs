@@ -91,7 +91,8 @@ fn a_panic_in_flight() {
             for _ in 0..5 {
                 change_thread();
                 let bystander = gmp::spawn(thread::panicking).join().unwrap();
-                (self.0).fetch_add(usize::from(thread::panicking() && !bystander), SeqCst);
+                self.0
+                    .fetch_add(usize::from(thread::panicking() && !bystander), SeqCst);
             }
         }
     }
