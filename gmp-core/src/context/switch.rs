@@ -236,7 +236,13 @@ impl Context {
     pub(crate) fn count_no_suspend(&self, change: i32) {
         // The fences pair with a signal handler on this thread.
         compiler_fence(SeqCst);
-        let count = self.no_suspend.load(Relaxed).saturating_add_signed(change);
+        let count = self.no_suspend.load(Relaxed);
+        // A guard may have been left in a thread-local by an earlier G, whose count is gone.
+        let count = if change > 0 {
+            count.wrapping_add(1)
+        } else {
+            count.saturating_sub(1)
+        };
         self.no_suspend.store(count, Relaxed);
         compiler_fence(SeqCst);
     }

@@ -198,35 +198,61 @@ impl<T> Channel<T> {
     #[track_caller]
     fn recv(&self, packet: &mut Packet<T>, limit: WaitLimit) -> Result<(), RecvTimeoutError> {
         checkpoint();
+        match self.recv_once(packet, limit) {
+            Some(result) => result,
+            None => self.recv_again(packet, limit),
+        }
+    }
+
+    /// The loop is apart, because the compiler would prepare for its second round in every receive.
+    #[cold]
+    #[inline(never)]
+    #[track_caller]
+    fn recv_again(&self, packet: &mut Packet<T>, limit: WaitLimit) -> Result<(), RecvTimeoutError> {
         loop {
-            let mut wakeups = Wakeups::default();
-            let mut state = self.state.lock();
-            let queue = match (state.recv(packet, &mut wakeups), limit) {
-                (Ok(()), _) => return Ok(()),
-                (Err(StepError::Disconnected), _) => return Err(RecvTimeoutError::Disconnected),
-                (Err(StepError::Paired), _) => QueueId::Paired,
-                (Err(StepError::Blocked), WaitLimit::NoWait) => {
-                    return Err(RecvTimeoutError::Timeout);
-                }
-                (Err(StepError::Blocked), _) => QueueId::Receivers,
-            };
-            // There is no message yet. We join the queue before we unlock, so that the next sender
-            // finds us. It puts the message straight into our packet.
+            if let Some(result) = self.recv_once(packet, limit) {
+                return result;
+            }
+        }
+    }
+
+    /// Takes a message, or waits for one once. `None` if the wait ended with nothing decided.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[track_caller]
+    fn recv_once(
+        &self,
+        packet: &mut Packet<T>,
+        limit: WaitLimit,
+    ) -> Option<Result<(), RecvTimeoutError>> {
+        let mut wakeups = Wakeups::default();
+        let mut state = self.state.lock();
+        let queue = match (state.recv(packet, &mut wakeups), limit) {
+            (Ok(()), _) => return Some(Ok(())),
+            (Err(StepError::Disconnected), _) => return Some(Err(RecvTimeoutError::Disconnected)),
+            (Err(StepError::Paired), _) => QueueId::Paired,
+            (Err(StepError::Blocked), WaitLimit::NoWait) => {
+                return Some(Err(RecvTimeoutError::Timeout));
+            }
+            (Err(StepError::Blocked), _) => QueueId::Receivers,
+        };
+        // There is no message yet. We join the queue before we unlock, so that the next sender
+        // finds us. It puts the message straight into our packet.
+        let outcome = {
             let waiter = pin!(Waiter::transferring(&self.state, Side::Recv, packet));
             waiter
                 .as_ref()
                 .enqueue_and_unlock(state, queue, Waker::current());
             // If we were paired with a select, it must be woken before we park to wait for it.
             wakeups.flush();
-            match waiter.wait_with("chan receive", queue, limit) {
-                Some(Outcome::Done) => return Ok(()),
-                // The last sender has gone, or our select has dropped its operation.
-                Some(Outcome::Retry) => {}
-                None if queue == QueueId::Paired => break,
-                None => return Err(RecvTimeoutError::Timeout),
-            }
+            waiter.wait_with("chan receive", queue, limit)
+        };
+        match outcome {
+            Some(Outcome::Done) => Some(Ok(())),
+            // The last sender has gone, or our select has dropped its operation.
+            Some(Outcome::Retry) => None,
+            None if queue == QueueId::Paired => Some(self.recv_without_pairing(packet)),
+            None => Some(Err(RecvTimeoutError::Timeout)),
         }
-        self.recv_without_pairing(packet)
     }
 
     /// The last look of a receiver that has given up on its select. Senders could not find it in

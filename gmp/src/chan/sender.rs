@@ -145,29 +145,27 @@ impl<T> Channel<T> {
     #[track_caller]
     fn send(&self, packet: &mut Packet<T>, limit: WaitLimit) -> Result<(), SendFailure> {
         checkpoint();
-        loop {
-            let mut wakeups = Wakeups::default();
-            let mut state = self.state.lock();
-            match (state.send(packet, &mut wakeups), limit) {
-                (Ok(()), _) => return Ok(()),
-                (Err(StepError::Disconnected), _) => return Err(SendFailure::Disconnected),
-                (Err(_), WaitLimit::NoWait) => return Err(SendFailure::Timeout),
-                (Err(_), _) => {}
-            }
-            // There is no receiver and no room. We join the queue before we unlock, so that the
-            // next receiver finds us. It takes the message straight from our packet.
-            let waiter = pin!(Waiter::transferring(&self.state, Side::Send, packet));
-            waiter
-                .as_ref()
-                .enqueue_and_unlock(state, QueueId::Senders, Waker::current());
-            // The step above may have found a `Select::ready` to wake, which must not wait for us.
-            wakeups.flush();
-            match waiter.wait_with("chan send", QueueId::Senders, limit) {
-                Some(Outcome::Done) => return Ok(()),
-                // The last receiver has gone, as the next round finds.
-                Some(Outcome::Retry) => {}
-                None => return Err(SendFailure::Timeout),
-            }
+        let mut wakeups = Wakeups::default();
+        let mut state = self.state.lock();
+        match (state.send(packet, &mut wakeups), limit) {
+            (Ok(()), _) => return Ok(()),
+            (Err(StepError::Disconnected), _) => return Err(SendFailure::Disconnected),
+            (Err(_), WaitLimit::NoWait) => return Err(SendFailure::Timeout),
+            (Err(_), _) => {}
+        }
+        // There is no receiver and no room. We join the queue before we unlock, so that the
+        // next receiver finds us. It takes the message straight from our packet.
+        let waiter = pin!(Waiter::transferring(&self.state, Side::Send, packet));
+        waiter
+            .as_ref()
+            .enqueue_and_unlock(state, QueueId::Senders, Waker::current());
+        // The step above may have found a `Select::ready` to wake, which must not wait for us.
+        wakeups.flush();
+        match waiter.wait_with("chan send", QueueId::Senders, limit) {
+            Some(Outcome::Done) => Ok(()),
+            // A sender that has its message with it is turned away only when the last receiver goes.
+            Some(Outcome::Retry) => Err(SendFailure::Disconnected),
+            None => Err(SendFailure::Timeout),
         }
     }
 
