@@ -99,6 +99,7 @@
 //! | whether a spawn or a wake-up uses runnext, and whether `join` runs its child | [`Policy::uses_run_next`], [`Policy::join_runs_child`] |
 //! | whether queueing a G wakes an idle P | the [`Wake`](policy::Wake) that `enqueue` returns. A G that goes to runnext always does (`put_run_next` in [machine/calls.rs]). |
 //! | the length of a time slice | [`Policy::time_slice`] |
+//! | which Gs inherit a time slice | both ways to the next G: `claim_direct` in [machine/schedule.rs], and `search` in [machine/search.rs] |
 //! | how soon a hog or a blocked thread loses its P | your [`Monitor`], or gmp-sysmon's `Config` |
 //! | whether an announced call keeps its P at first | [`blocking`] in place of [`syscall`]; for all calls, the monitor's [`Duty`](monitor::Duty) |
 //! | whether a hog is suspended by signal | gmp-sysmon's `RuntimeMonitor::without_suspension` |

@@ -25,7 +25,8 @@
 //! | `Detached` | the thread uses CPU | signals it, to suspend it |
 //! | `Detached` | the thread is asleep | leaves it alone |
 //!
-//! A monitor need not do it all: the core does whatever [`Duty`] the monitor does not take.
+//! A monitor need not do it all. For each [`Duty`] that it does not take, the core has a slower way of
+//! its own. But only a monitor ever asks, retakes from a running goroutine, or suspends.
 
 use std::any::Any;
 use std::fmt;
@@ -242,8 +243,10 @@ impl Worker {
     /// Takes its P and hands that to another M: Go's `retake`, which calls `handoffp`. Returns false if
     /// it has none, or is running scheduler code just now.
     ///
-    /// A goroutine that was [asked to yield](Self::ask_to_yield) first comes back to the policy as
-    /// [`Preempted`](crate::policy::Reason::Preempted). Any other is taken to have blocked, and comes as [`Syscall`](crate::policy::Reason::Syscall).
+    /// If the goroutine then finds no P, the policy gets it as
+    /// [`Preempted`](crate::policy::Reason::Preempted) if it was [asked to yield](Self::ask_to_yield)
+    /// in this time slice. Otherwise, and always after an announced call, it is taken to have
+    /// blocked, and comes as [`Syscall`](crate::policy::Reason::Syscall).
     #[doc(alias = "handoffp")]
     pub fn retake(&self) -> bool {
         self.scheduler.call(|s| s.retake(&self.machine)) == Some(true)

@@ -95,8 +95,8 @@ pub trait P {
     /// How many Ps there are.
     fn count(&self) -> usize;
 
-    /// How many time slices it has begun: Go's `schedtick`. A G from runnext inherits
-    /// the slice before it and does not count.
+    /// How many time slices it has begun: Go's `schedtick`. A G from runnext inherits the current
+    /// slice and does not count, unless that slice is over.
     #[doc(alias = "schedtick")]
     fn tick(&self) -> u64;
 
@@ -204,7 +204,7 @@ pub enum Event {
 pub enum Wake {
     /// An idle P, unless a spinner is searching. Any P must be able to find it.
     Any,
-    /// The P with this number, if it is idle.
+    /// The P with this number, if it is idle. If it is busy, as [`Any`](Self::Any).
     Processor(usize),
     /// Nobody: the P that queued it will get to it. Without such a P, this
     /// means [`Any`](Self::Any).

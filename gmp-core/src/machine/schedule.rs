@@ -128,7 +128,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     fn after_retake(&self, pinned: &mut Option<PinnedP<'s, Pol>>, stopped: &RunState) -> Next {
         match (self.try_get_p(), stopped.reason.get()) {
             (Some(p), SwitchReason::Checkpoint | SwitchReason::ExitSyscall) => {
-                // Even a hog goes on, in a new slice: this P had nothing else to run just now.
+                // Even a hog goes on, in a new slice, since the P was idle or its holder was blocked.
                 self.unpin_p(p);
                 Next::Same
             }

@@ -211,9 +211,9 @@ impl<'s, Pol: Policy<Runnable>> Search<'_, 's, Pol> {
         }
     }
 
-    /// At the thread limit, a pending P may wait for an M that never runs out of work. So a busy M
-    /// releases its P, which lines up behind that one. An M that has just changed Ps is a spinner,
-    /// and stays, so that it runs something in between.
+    /// At the thread limit, a pending P would starve if no M ever ran out of work. So now and then a
+    /// busy M releases its own P, and takes the one that has been pending longest. Spinners are exempt,
+    /// so that an M which has just swapped Ps runs something first.
     #[cold]
     fn another_p_needs_this_machine(&self) -> bool {
         let machine = self.machine;
@@ -370,8 +370,8 @@ impl<Pol: Policy<Runnable>> P for Search<'_, '_, Pol> {
         self.peer_versions
             .update(|sum| sum.wrapping_add(peer.run_next.version()));
         let g = peer.peek_run_next()?;
-        // The G that woke this one is usually about to wait, and its M runs this one then. Each look
-        // takes a cache line from that M, so the usual grace passes without one.
+        // The G that woke `g` is usually about to wait, and its M then runs `g`. We do not read `g`
+        // during the usual grace, because each read would take a cache line from that M.
         spin_while(grace.min(RUN_NEXT_GRACE), || true);
         if grace > RUN_NEXT_GRACE {
             spin_while(grace - RUN_NEXT_GRACE, || !g.is_stale());

@@ -189,7 +189,7 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
     }
 
     /// Go's `handoffp`, for a P that no M holds any more. If it would find work, another M is woken
-    /// or created for it. If not, it stays on the idle list.
+    /// or created for it. If not, it goes idle, though an M may still be woken to poll.
     pub(crate) fn hand_off(&self, p: &Processor<Pol>, releaser: Releaser) {
         self.idle.release(p.id, releaser, || self.has_work(p));
     }
@@ -205,7 +205,8 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
                 .has_work(&p.remote, peers.map(|peer| &*peer.remote))
     }
 
-    /// Ask it after creating a G. If it says no, shutdown will see that G.
+    /// Whether shutdown has begun. Call it after creating a G: if it returns false, shutdown is sure to
+    /// find that G.
     #[inline]
     pub(crate) fn is_closing(&self) -> bool {
         barrier::light(); // Pairs with `shut_down`.
