@@ -260,9 +260,13 @@ fn a_directive_for_a_span_enables_the_events_in_it_but_not_the_spans() {
     both_ways(|| {
         let (log, filter) = (Log::default(), EnvFilter::new("info,[request{id=1}]=debug"));
         Subscriber::new(registry().with(filter).with(log.layer(FmtSpan::NONE))).init();
-        runtime().run(|| {
-            together(3, |id| {
-                let _request = info_span!("request", id).entered();
+        let request = |id: usize| info_span!("request", id);
+        // While one thread registers a callsite, tracing lets others make its span, which
+        // `EnvFilter` then never matches. So register it before there are other threads.
+        drop(request(0));
+        runtime().run(move || {
+            together(3, move |id| {
+                let _request = request(id).entered();
                 change_thread();
                 debug!("step");
                 assert_eq!(
