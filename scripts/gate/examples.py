@@ -40,6 +40,8 @@ def add_examples(workspace, release, package):
     if is_library:
         folder /= "examples"
         targets = [target for target in targets if Path(target["src_path"]).is_relative_to(folder)]
+    elif folder.parent.name != "examples":
+        return None  # It only serves the project's own tests.
     if not targets:
         return None
 

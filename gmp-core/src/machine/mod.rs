@@ -142,7 +142,8 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         }
         let mut has_children = false;
         loop {
-            // One M for each P stays for good, and one more for the poller or a blocking call.
+            // One M for each P stays for good, and one more for the poller or a blocking call. A
+            // spare M that goes to the poller has no timeout there, so it can stay as well.
             let kept = self.scheduler.procs() + 1;
             let timeout = threads.spare_timeout(kept, has_children);
             let p = match idle.stop_machine(&self.parker, self.is_waking.take(), timeout) {

@@ -43,13 +43,14 @@ fn a_spare_thread_outlives_the_children_that_it_started() {
                 }))
             };
             let children = Vec::from_iter(join_all((0..12).map(start)).into_iter().flatten());
-            // The threads without a child end. Up to three have no timeout: the two that a runtime
-            // with one P keeps, and the one that is in the poller.
-            until(|| machines() <= children.len() + 3);
+            // Up to three threads have no timeout: the two that a runtime with one P keeps, and one
+            // that entered the poller after those had gone to sleep.
+            let kept = 3;
+            until(|| machines() <= children.len() + kept);
             for mut child in children {
                 assert!(child.wait().unwrap().success(), "killed in {mode} mode");
             }
-            until(|| machines() <= 2);
+            until(|| machines() <= kept);
         }
     });
 }
