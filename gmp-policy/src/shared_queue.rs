@@ -25,7 +25,7 @@ pub(crate) enum Discipline {
     Lifo,
 }
 
-#[expect(clippy::large_enum_variant, reason = "there is one for each P")]
+#[allow(clippy::large_enum_variant, reason = "there is one for each P")]
 pub(crate) enum SharedQueue<T> {
     Fifo(Injector<T>),
     /// An `Injector` cannot give out its newest entry, so this one takes a lock.
