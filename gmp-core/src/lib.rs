@@ -81,8 +81,9 @@
 //! one, an idle one, or a turn in the global queue (`after_retake` in [machine/schedule.rs]).
 //!
 //! **It hogs the CPU.** After a time slice the [monitor] asks it to yield, which it does at its next
-//! *checkpoint*: a wait, a spawn, an announced call, or a call of [`checkpoint`]. If it does not, the monitor retakes its P as above. If it goes on computing
-//! even so, a signal puts its thread to sleep until a P picks the G again ([machine/suspend.rs]).
+//! *checkpoint*: a wait, a spawn, an announced call, or a call of [`checkpoint`]. If it does not, the
+//! monitor retakes its P as above. If it goes on computing even so, a signal puts its thread to sleep
+//! until a P picks the G again ([machine/suspend.rs]).
 //!
 //! **It ends.** It stores its result and switches to the loop for the last time (`run_goroutine` in
 //! [goroutine/task.rs]). The M keeps its stack for the next G, and switches straight to the G that

@@ -1,9 +1,9 @@
 //! The seam for a monitor: Go's `sysmon`.
 //!
-//! Without one, a goroutine keeps its P until it waits, yields or announces a call. A monitor is a thread without a
-//! P that looks at each M, as a [`Worker`], many times in each time slice. Go's compiler plants
-//! preemption checks, and its library announces each system call. Rust does neither, so a P is taken
-//! back in up to three steps:
+//! Without one, a goroutine keeps its P until it waits, yields or announces a call. A monitor is a
+//! thread without a P that looks at each M, as a [`Worker`], many times in each time slice. Go's
+//! compiler plants preemption checks, and its library announces each system call. Rust does neither,
+//! so a P is taken back in up to three steps:
 //!
 //! 1. **[Ask](Worker::ask_to_yield).** A goroutine that has used its time slice is flagged. It
 //!    yields at its next *checkpoint*: a wait, a spawn, an announced call, or a call of

@@ -292,8 +292,8 @@ pub trait Policy<T: G>: Send + Sync + 'static {
     /// Whether a G that is runnable for this reason goes to its P's
     /// runnext. The G that was there comes to [`enqueue`](Self::enqueue).
     ///
-    /// The answer for [`Reason::Woken`] also says whether a G that ends switches straight to its joiner.
-    /// It is asked once, when the runtime is built.
+    /// The answer for [`Reason::Woken`] also says whether a G that ends switches straight to its
+    /// joiner. It is asked once, when the runtime is built.
     fn uses_run_next(&self, _reason: Reason) -> bool {
         false
     }

@@ -168,9 +168,9 @@ impl Runtime {
         Ok(())
     }
 
-    /// Changes the number of Ps, as Go's `GOMAXPROCS` does, but without stopping the others. A surplus P
-    /// passes on its goroutines and timers when its current goroutine next
-    /// comes to the scheduler.
+    /// Changes the number of Ps, as Go's `GOMAXPROCS` does, but without stopping the others. A
+    /// surplus P passes on its goroutines and timers when its current goroutine next comes to the
+    /// scheduler.
     ///
     /// # Errors
     /// The number is out of range.

@@ -90,8 +90,8 @@ where
 pub(crate) enum SwitchReason {
     /// It called `yield_now`: `gosched_m`.
     Yield,
-    /// At a checkpoint, it found its M's `preempt` flag set: `gopreempt_m`. Either it was asked to yield, or the monitor
-    /// has retaken its P, be that for hogging or for blocking unannounced.
+    /// At a checkpoint, it found its M's `preempt` flag set: `gopreempt_m`. Either it was asked to
+    /// yield, or the monitor has retaken its P, be that for hogging or for blocking unannounced.
     Checkpoint,
     /// It has left an announced call, and its P is gone: `exitsyscallNoP`.
     ExitSyscall,

@@ -317,8 +317,9 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         }
     }
 
-    /// Returns the child of a `join` if the policy lets it run out of turn. That keeps few stacks alive,
-    /// as a depth-first walk does. It may leave a stale entry in a queue, so it counts toward a sweep.
+    /// Returns the child of a `join` if the policy lets it run out of turn. That keeps few stacks
+    /// alive, as a depth-first walk does. It may leave a stale entry in a queue, so it counts toward
+    /// a sweep.
     #[inline(always)]
     fn run_child_early(&self, p: &mut PinnedP<'s, Pol>, child: GRef) -> Option<GRef> {
         if !self.scheduler.settings.join_runs_child || !self.scheduler.owns(&child) {

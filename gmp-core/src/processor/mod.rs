@@ -125,8 +125,8 @@ impl<Pol: Policy<Runnable>> DerefMut for PinnedP<'_, Pol> {
 /// A P's time slice: Go's `schedtick` and `inheritTime`.
 ///
 /// A G that the policy takes from a queue begins a new slice. A G from runnext, or from the other
-/// side of a `join`, *inherits* the slice of the G before it, unless that is over. So two Gs that keep waking each other
-/// share one slice, and cannot starve the queue.
+/// side of a `join`, *inherits* the slice of the G before it, unless that is over. So two Gs that
+/// keep waking each other share one slice, and cannot starve the queue.
 ///
 /// Two clocks can end a slice:
 ///

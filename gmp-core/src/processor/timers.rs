@@ -64,7 +64,8 @@ impl Timers {
         is_earliest
     }
 
-    /// Go's `timers.run`. Makes the Gs that are due runnable, and leaves it to the caller to queue them.
+    /// Go's `timers.run`. Makes the Gs that are due runnable, and leaves it to the caller to queue
+    /// them.
     pub(crate) fn fire(&self, now: u64, woken: &mut Vec<GRef>) {
         let mut heap = lock(&self.heap);
         while heap.timers.peek().is_some_and(|t| t.deadline <= now) {

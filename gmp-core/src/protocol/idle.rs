@@ -248,8 +248,8 @@ impl<S: MachineSource> IdleLists<S> {
         self.wake_any();
     }
 
-    /// The body of a hand-off, and of the end of Go's `findRunnable`. Makes `p` idle, and then looks once more
-    /// for work that `p` could take.
+    /// The body of a hand-off, and of the end of Go's `findRunnable`. Makes `p` idle, and then looks
+    /// once more for work that `p` could take.
     pub(crate) fn release(&self, p: usize, releaser: Releaser, has_work: impl FnOnce() -> bool) {
         let mut lists = self.lock();
         lists.waking += usize::from(releaser.is_free);

@@ -21,7 +21,8 @@
 //! On aarch64 the first two change places, and the thread pointer is between them.
 //!
 //! 1. **Make.** `pthread_create` builds the block in the region. The new thread saves its registers
-//!    and ends its kernel thread behind glibc's back. To glibc this *exited thread* is only slow to run.
+//!    and ends its kernel thread behind glibc's back. To glibc this *exited thread* is only slow to
+//!    run.
 //! 2. **Install.** Any kernel thread points its register at the block and runs as that thread.
 //! 3. **Retire.** A new kernel thread picks up the saved registers and returns into glibc, which
 //!    runs the destructors as for any thread. `pthread_join` frees the rest.

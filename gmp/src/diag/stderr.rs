@@ -7,7 +7,8 @@ use std::os::fd::AsFd;
 pub(super) struct Stderr(File);
 
 impl Stderr {
-    /// Duplicates the descriptor. Call this early, since a process in trouble may have no descriptor left.
+    /// Duplicates the descriptor. Call this early, since a process in trouble may have no descriptor
+    /// left.
     pub(super) fn open() -> io::Result<Self> {
         Ok(Self(io::stderr().as_fd().try_clone_to_owned()?.into()))
     }

@@ -47,7 +47,8 @@ fn a_committed_park_lasts_until_its_deadline() {
                 park_with("a deadline", Some(deadline), || true);
                 parks += 1;
             }
-            // A park may return for no reason, but one that did not wait would do so thousands of times.
+            // A park may return for no reason, but one that did not wait would do so thousands of
+            // times.
             assert!(parks < 10, "{parks} parks");
         });
     });

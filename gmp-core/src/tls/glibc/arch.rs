@@ -152,8 +152,8 @@ mod x86_64 {
         )
     }
 
-    /// Starts a kernel thread on the block at `pointer` that returns from [`save_and_exit`]. When it has
-    /// ended, the kernel clears `exit_word`.
+    /// Starts a kernel thread on the block at `pointer` that returns from [`save_and_exit`]. When it
+    /// has ended, the kernel clears `exit_word`.
     ///
     /// # Safety
     ///
@@ -165,7 +165,8 @@ mod x86_64 {
     ) -> io::Result<()> {
         let result: i64;
         // SAFETY: to this thread it is a plain system call. The new one starts on the saved frame,
-        // undoes the pushes of `save_and_exit` and returns null to glibc; it never comes back to Rust here.
+        // undoes the pushes of `save_and_exit` and returns null to glibc; it never comes back to Rust
+        // here.
         unsafe {
             asm!(
                 "syscall",
@@ -312,8 +313,8 @@ mod aarch64 {
         )
     }
 
-    /// Starts a kernel thread on the block at `pointer` that returns from [`save_and_exit`]. When it has
-    /// ended, the kernel clears `exit_word`.
+    /// Starts a kernel thread on the block at `pointer` that returns from [`save_and_exit`]. When it
+    /// has ended, the kernel clears `exit_word`.
     ///
     /// # Safety
     ///
@@ -325,7 +326,8 @@ mod aarch64 {
     ) -> io::Result<()> {
         let result: i64;
         // SAFETY: to this thread it is a plain system call. The new one starts on the saved frame,
-        // undoes the stores of `save_and_exit` and returns null to glibc; it never comes back to Rust here.
+        // undoes the stores of `save_and_exit` and returns null to glibc; it never comes back to Rust
+        // here.
         unsafe {
             asm!(
                 "svc #0",
