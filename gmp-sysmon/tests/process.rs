@@ -45,22 +45,11 @@ fn on_a_monitor_thread<T: Send + 'static>(job: fn() -> T) -> T {
 
 #[test]
 fn a_seccomp_filter_that_kills_on_resource_calls_does_not_end_the_process() {
-    // systemd's `@resources`, less the calls that only some architectures have.
-    const RESOURCES: [libc::c_long; 10] = [
-        libc::SYS_ioprio_set,
-        libc::SYS_mbind,
-        libc::SYS_migrate_pages,
-        libc::SYS_move_pages,
-        libc::SYS_sched_setaffinity,
-        libc::SYS_sched_setattr,
-        libc::SYS_sched_setparam,
-        libc::SYS_sched_setscheduler,
-        libc::SYS_set_mempolicy,
-        libc::SYS_setpriority,
-    ];
     let outcome = run_in_child(|| {
         let filter = SeccompFilter::new(
-            RESOURCES.map(|call| (call, Vec::new())).into(),
+            gmp_test_support::RESOURCE_CALLS
+                .map(|call| (call, Vec::new()))
+                .into(),
             SeccompAction::Allow,
             SeccompAction::KillProcess,
             std::env::consts::ARCH.try_into().unwrap(),

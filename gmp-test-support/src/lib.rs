@@ -7,3 +7,18 @@ mod child;
 pub mod glibc;
 
 pub use child::{ChildTest, current_case};
+
+/// The system calls of systemd's set `@resources` that change scheduling or where memory lies.
+#[cfg(target_os = "linux")]
+pub const RESOURCE_CALLS: [libc::c_long; 10] = [
+    libc::SYS_ioprio_set,
+    libc::SYS_mbind,
+    libc::SYS_migrate_pages,
+    libc::SYS_move_pages,
+    libc::SYS_sched_setaffinity,
+    libc::SYS_sched_setattr,
+    libc::SYS_sched_setparam,
+    libc::SYS_sched_setscheduler,
+    libc::SYS_set_mempolicy,
+    libc::SYS_setpriority,
+];

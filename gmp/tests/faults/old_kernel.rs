@@ -83,17 +83,7 @@ fn a_sandbox_that_forbids_membarrier_later_is_named() {
 /// The list is what those two sets hold in systemd 252 for both x86-64 and aarch64, less the calls
 /// that only administer the machine.
 fn enter_hardened_service() {
-    let calls = [
-        libc::SYS_ioprio_set,
-        libc::SYS_mbind,
-        libc::SYS_migrate_pages,
-        libc::SYS_move_pages,
-        libc::SYS_sched_setaffinity,
-        libc::SYS_sched_setattr,
-        libc::SYS_sched_setparam,
-        libc::SYS_sched_setscheduler,
-        libc::SYS_set_mempolicy,
-        libc::SYS_setpriority,
+    let others = [
         libc::SYS_setrlimit,
         libc::SYS_bpf,
         libc::SYS_capset,
@@ -106,7 +96,8 @@ fn enter_hardened_service() {
         libc::SYS_setreuid,
         libc::SYS_setuid,
     ];
-    kill_on_system_calls(&calls.map(|call| (call, None)));
+    let calls = gmp_test_support::RESOURCE_CALLS.into_iter().chain(others);
+    kill_on_system_calls(&Vec::from_iter(calls.map(|call| (call, None))));
 }
 
 /// Also makes new stacks, since more goroutines are alive at once than ever before.
