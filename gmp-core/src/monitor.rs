@@ -253,8 +253,10 @@ impl Worker {
     }
 
     pub(crate) fn observe(&self, processor: Option<usize>, step: PreemptStep) {
-        self.scheduler
-            .call(|s| s.observer().preempt(processor, self.machine.id, step));
+        self.scheduler.call(|s| {
+            s.observer()
+                .preempt(processor, self.machine.id, step, false)
+        });
     }
 }
 

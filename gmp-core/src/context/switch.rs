@@ -13,6 +13,7 @@
 use std::cell::Cell;
 use std::convert::Infallible;
 use std::marker::PhantomData;
+use std::mem::offset_of;
 use std::ops::{Deref, Range};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
@@ -459,6 +460,22 @@ pub(crate) struct ContextFinder {
 }
 
 impl ContextFinder {
+    /// The kernel's id of the M's thread, on Linux.
+    pub(crate) fn thread(&self) -> usize {
+        self.thread.load(Relaxed)
+    }
+
+    /// The address of the record of the G that the M runs, for a dump on another thread. That
+    /// thread owns nothing on the way there, so `read_word` must cope with an address that is gone.
+    pub(crate) fn peek_goroutine(
+        &self,
+        read_word: impl Fn(usize) -> Option<usize>,
+    ) -> Option<usize> {
+        let follow = |address| read_word(address).filter(|&word| word != 0);
+        let context = follow(self.current.load(Relaxed).addr())?;
+        follow(context.checked_add(offset_of!(Context, state) + RunState::GOROUTINE_OFFSET)?)
+    }
+
     /// As [`with_context`], but finds none on any thread other than this M's. Async-signal-safe.
     pub(crate) fn with_context<R>(&self, work: impl FnOnce(Option<&Context>) -> R) -> R {
         if self.thread.load(Relaxed) != kernel_thread_id() {

@@ -6,6 +6,8 @@ use std::panic::Location;
 use std::thread;
 use std::time::Duration;
 
+use super::blocked::{Blocked, BlockedGoroutines};
+use super::source::users_frame;
 use super::symbols::{Frame, Symbols};
 use crate::context::{Unwinder, on_machine_tls, with_context};
 use crate::goroutine::{WeakG, goroutines_of};
@@ -62,6 +64,13 @@ pub struct GoroutineGroup {
     pub spawned_at: &'static Location<'static>,
     /// Why and where they are parked, if they are.
     pub wait: Option<Wait>,
+    /// The program's own call that led to the wait, where [`Wait::place`] lies in std, in gmp or in
+    /// a library. It is one of `backtrace`.
+    pub caller: Option<Frame>,
+    /// The call in which their threads sleep in the kernel, if they do. Their state is then
+    /// [`Syscall`](State::Syscall) if they announced it, and [`Running`](State::Running) if not.
+    /// Only Linux tells, and only to a process that is dumpable or runs as root.
+    pub blocked: Option<Blocked>,
     /// Their stack, innermost call first, if they are parked and the feature `backtrace` is on.
     pub backtrace: Vec<Frame>,
     /// The goroutines, by id.
@@ -74,7 +83,8 @@ pub struct GoroutineGroup {
 pub struct Wait {
     /// What was given to [`park`](crate::park), such as "sleep".
     pub reason: &'static str,
-    /// The call that waits.
+    /// The call that waits. If that is not in the program's own code, see
+    /// [`GoroutineGroup::caller`].
     pub place: &'static Location<'static>,
 }
 
@@ -89,6 +99,10 @@ pub struct Member {
     /// How long it has been parked, if it is. This may be too long by a
     /// monitor's period, or without a monitor by a few hundred time slices.
     pub waited: Option<Duration>,
+    /// How long it has been [blocked](GoroutineGroup::blocked), if it is: since it announced the
+    /// call, or else since the monitor took its P, and `None` until then. Calls that follow each
+    /// other with no call to gmp between them count as one. The clock is that of `waited`.
+    pub blocked_for: Option<Duration>,
     /// The P that ran it last, or runs it now.
     pub last_processor: Option<usize>,
 }
@@ -101,6 +115,7 @@ struct GroupKey {
     has_started: bool,
     spawned_at: &'static Location<'static>,
     wait: Option<Wait>,
+    blocked: Option<Blocked>,
     stack: Vec<usize>,
 }
 
@@ -111,17 +126,29 @@ impl Dump {
     }
 
     pub(crate) fn of(runtimes: &[&dyn DynScheduler]) -> Self {
+        let asker = with_context(|context| {
+            let state = &context?.state;
+            state.has_goroutine().then(|| state.goroutine().id())
+        });
         on_a_large_stack(|| {
-            let (runtimes, groups) = on_machine_tls(|| collect(runtimes));
+            let (runtimes, groups) = on_machine_tls(|| collect(runtimes, asker));
             let mut symbols = Symbols::default();
-            let group = |(key, members): (GroupKey, _)| GoroutineGroup {
-                runtime: key.runtime,
-                state: key.state,
-                has_started: key.has_started,
-                spawned_at: key.spawned_at,
-                wait: key.wait,
-                backtrace: symbols.backtrace(&key.stack),
-                members,
+            let group = |(key, members): (GroupKey, _)| {
+                let backtrace = symbols.backtrace(&key.stack);
+                let caller = key
+                    .wait
+                    .and_then(|wait| users_frame(wait.place, &backtrace));
+                GoroutineGroup {
+                    runtime: key.runtime,
+                    state: key.state,
+                    has_started: key.has_started,
+                    spawned_at: key.spawned_at,
+                    wait: key.wait,
+                    caller: caller.cloned(),
+                    blocked: key.blocked,
+                    backtrace,
+                    members,
+                }
             };
             let groups = groups.into_iter().map(group).collect();
             Self { runtimes, groups }
@@ -129,13 +156,26 @@ impl Dump {
     }
 }
 
-fn collect(runtimes: &[&dyn DynScheduler]) -> (Vec<Metrics>, Vec<(GroupKey, Vec<Member>)>) {
+/// `asker` is the G that wants the dump, if one does.
+fn collect(
+    runtimes: &[&dyn DynScheduler],
+    asker: Option<u64>,
+) -> (Vec<Metrics>, Vec<(GroupKey, Vec<Member>)>) {
     let metrics = runtimes.iter().map(|runtime| runtime.metrics()).collect();
     let mut groups: HashMap<_, Vec<_>> = HashMap::new();
     let mut unwinder = Unwinder::default();
-    for runtime in runtimes.iter().map(|runtime| runtime.id()) {
-        for g in goroutines_of(runtime) {
-            if let Some((key, member)) = examine(g, runtime, &mut unwinder) {
+    for &runtime in runtimes {
+        let goroutines = goroutines_of(runtime.id());
+        let blocked = BlockedGoroutines::of(runtime);
+        for g in goroutines {
+            if let Some((mut key, mut member)) = examine(g, runtime.id(), &mut unwinder) {
+                // The asker's thread sleeps only because it waits for this dump.
+                if matches!(key.state, State::Running | State::Syscall)
+                    && asker != Some(g.id())
+                    && let Some((call, time)) = blocked.get(g)
+                {
+                    (key.blocked, member.blocked_for) = (Some(call), time);
+                }
                 groups.entry(key).or_default().push(member);
             }
         }
@@ -170,12 +210,14 @@ fn examine(g: WeakG, runtime: u64, unwinder: &mut Unwinder) -> Option<(GroupKey,
         has_started: last_processor.is_some(),
         spawned_at,
         wait,
+        blocked: None,
         stack,
     };
     let member = Member {
         id: g.id(),
         name,
         waited,
+        blocked_for: None,
         last_processor,
     };
     // This is asked last: until then, what was read may be a later G's.

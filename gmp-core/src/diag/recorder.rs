@@ -106,8 +106,12 @@ fn log(event: Event) {
         EventKind::HandOff { thread } => {
             debug!(target: "gmp::syscall", at_us, p, thread, "hand-off");
         }
-        EventKind::Preempt { thread, step } => {
-            debug!(target: "gmp::preempt", at_us, p, thread, ?step, "preempt");
+        EventKind::Preempt {
+            thread,
+            step,
+            is_blocked,
+        } => {
+            debug!(target: "gmp::preempt", at_us, p, thread, ?step, is_blocked, "preempt");
         }
     }
 }

@@ -5,7 +5,8 @@ use std::fmt::{self, Display, Formatter};
 use std::time::Duration;
 
 use super::{
-    Dump, GoroutineGroup, Member, Metrics, ProcessorInfo, ProcessorState, ThreadInfo, ThreadState,
+    Dump, Frame, GoroutineGroup, Member, Metrics, ProcessorInfo, ProcessorState, ThreadInfo,
+    ThreadState,
 };
 use crate::protocol::g_status::State;
 
@@ -19,7 +20,12 @@ impl Display for Dump {
                 writeln!(f)?;
             }
             metrics.summarise(f)?;
-            for group in self.groups.iter().filter(|g| g.runtime == metrics.runtime) {
+            let groups = || self.groups.iter().filter(|g| g.runtime == metrics.runtime);
+            let blocked = groups().filter(|group| group.blocked.is_some());
+            if let count @ 1.. = blocked.map(|group| group.members.len()).sum::<usize>() {
+                writeln!(f, "{count} of them blocked in the kernel")?;
+            }
+            for group in groups() {
                 writeln!(f)?;
                 group.fmt(f)?;
             }
@@ -112,15 +118,32 @@ impl Display for ThreadInfo {
 impl Display for GoroutineGroup {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "{} ", counted(self.members.len(), "goroutine"))?;
-        match (self.wait, self.state) {
-            (Some(wait), _) => {
-                let (reason, waited) = (wait.reason.escape_debug(), Waited(&self.members));
-                writeln!(f, "waiting [{reason}] {waited}\n  waits at {}", wait.place)?;
+        let waited = Waited(&self.members);
+        match (self.wait, self.blocked, self.state) {
+            (Some(wait), ..) => {
+                writeln!(f, "waiting [{}]{waited}", wait.reason.escape_debug())?;
+                match &self.caller {
+                    Some(Frame {
+                        source: Some((file, line)),
+                        ..
+                    }) => writeln!(f, "  waits at {}:{line}", file.display())?,
+                    Some(function) => writeln!(f, "  waits at {function}")?,
+                    None => writeln!(f, "  waits at {}", wait.place)?,
+                }
             }
-            (None, State::Runnable) if !self.has_started => writeln!(f, "runnable, not started")?,
-            (None, State::Runnable) => writeln!(f, "runnable")?,
-            (None, State::Syscall) => writeln!(f, "in a system call")?,
-            (None, _) => writeln!(f, "running")?,
+            (_, Some(call), State::Syscall) => {
+                writeln!(
+                    f,
+                    "in a system call, blocked in the kernel [{call}]{waited}"
+                )?;
+            }
+            (_, Some(call), _) => {
+                writeln!(f, "blocked in the kernel [{call}]{waited}, unannounced")?;
+            }
+            (.., State::Runnable) if !self.has_started => writeln!(f, "runnable, not started")?,
+            (.., State::Runnable) => writeln!(f, "runnable")?,
+            (.., State::Syscall) => writeln!(f, "in a system call")?,
+            _ => writeln!(f, "running")?,
         }
         writeln!(f, "  spawned at {}", self.spawned_at)?;
         self.backtrace
@@ -151,6 +174,7 @@ impl Display for Member {
             .iter()
             .try_for_each(|name| write!(f, " {name:?}"))?;
         self.waited
+            .or(self.blocked_for)
             .iter()
             .try_for_each(|&time| write!(f, " for {}", seconds(time)))?;
         self.last_processor
@@ -159,17 +183,16 @@ impl Display for Member {
     }
 }
 
-/// The shortest and the longest wait in a group.
+/// The shortest and the longest wait in a group, after a space; or nothing if none is known.
 struct Waited<'a>(&'a [Member]);
 
 impl Display for Waited<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let waits = || self.0.iter().filter_map(|member| member.waited);
-        let [least, most] = [waits().min(), waits().max()].map(|w| seconds(w.unwrap_or_default()));
-        if least == most {
-            write!(f, "for {most}")
-        } else {
-            write!(f, "for {least} to {most}")
+        let waits = || self.0.iter().filter_map(|g| g.waited.or(g.blocked_for));
+        match [waits().min(), waits().max()].map(|wait| wait.map(seconds)) {
+            [Some(least), Some(most)] if least != most => write!(f, " for {least} to {most}"),
+            [_, Some(most)] => write!(f, " for {most}"),
+            _ => Ok(()),
         }
     }
 }

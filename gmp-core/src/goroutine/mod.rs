@@ -23,6 +23,7 @@
 //! | [`task`] | the start and the end: the closure, its run, and its result |
 //! | [`waker`] | from waiting to runnable |
 //! | [`cache`] | free records |
+//! | [`times`] | where its time has gone, for diagnostics |
 
 mod cache;
 #[allow(unsafe_code)]
@@ -30,6 +31,7 @@ mod record;
 mod runnable;
 #[allow(unsafe_code)]
 mod task;
+mod times;
 mod waker;
 mod weak;
 
@@ -49,6 +51,8 @@ pub(crate) use self::record::{
 pub use self::runnable::Runnable;
 pub use self::task::Aborted;
 pub(crate) use self::task::{Joiner, RunState, SwitchReason, create, finish};
+pub use self::times::Times;
+pub(crate) use self::times::{Account, AccountKey, Reading};
 pub use self::waker::Waker;
 pub(crate) use self::weak::{WeakG, goroutines_of};
 use crate::util::drop_despite_panics;

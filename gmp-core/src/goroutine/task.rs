@@ -16,7 +16,7 @@ use std::{fmt, ptr, thread};
 
 use super::cache::{self, GCache, NewG};
 use super::record::{ClaimedG, FreeRecord, GRef, Goroutine, StackLocation};
-use super::{Locals, Options, Waker, WeakG};
+use super::{Account, Locals, Options, Waker, WeakG};
 use crate::context::{Context, GStack, with_goroutine};
 use crate::machine::MachineShared;
 use crate::protocol::g_status::{RunToken, State};
@@ -128,9 +128,14 @@ pub(crate) struct RunState {
     /// Shutdown may not unwind it: it has done so once, or only destructors are left to run.
     pub(crate) no_unwind: Cell<bool>,
     pub(crate) locals: Locals,
+    /// Its times, or an earlier G's. It is boxed, since few programs turn that accounting on.
+    pub(crate) account: Cell<Option<Box<Account>>>,
 }
 
 impl RunState {
+    /// Where in it the address of the G's record is, for a dump.
+    pub(crate) const GOROUTINE_OFFSET: usize = mem::offset_of!(Self, goroutine);
+
     pub(crate) fn has_goroutine(&self) -> bool {
         self.goroutine.get().is_some()
     }

@@ -33,6 +33,11 @@ impl WeakG {
         self.id
     }
 
+    /// The address of its record.
+    pub(crate) fn address(self) -> usize {
+        std::ptr::from_ref(self.record).addr()
+    }
+
     // The next four may tell of a later G, unless `is_alive` holds after them.
 
     pub(crate) fn name(self) -> Option<String> {

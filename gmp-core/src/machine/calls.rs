@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Machine;
 use crate::context::on_machine_tls;
-use crate::goroutine::{GRef, Goroutine, Runnable};
+use crate::goroutine::{GRef, Goroutine, RunState, Runnable, Times};
 use crate::monitor::Duty;
 use crate::policy::{Policy, Reason, Wake};
 use crate::processor::PinnedP;
@@ -35,6 +35,8 @@ pub(crate) trait DynMachine {
     fn exit_syscall(&self) -> bool;
     /// Go's `dolockOSThread`. Reserves this M for the current G.
     fn lock_thread(&self) -> Result<(), ThreadShortage>;
+    /// Where the time of the current G has gone, if that is accounted for.
+    fn times(&self, state: &RunState) -> Option<Times>;
 }
 
 impl<Pol: Policy<Runnable>> DynMachine for Machine<'_, Pol> {
@@ -52,6 +54,7 @@ impl<Pol: Policy<Runnable>> DynMachine for Machine<'_, Pol> {
     }
 
     fn enter_syscall(&self, known_to_block: bool) {
+        self.shared.notes.begin_call();
         self.shared.count_syscall_boundary();
         self.observe_syscall();
         // If the P has been retaken already, there is nothing to let go of.
@@ -84,6 +87,10 @@ impl<Pol: Policy<Runnable>> DynMachine for Machine<'_, Pol> {
             self.shared.is_locked.store(true, Relaxed);
         }
         Ok(())
+    }
+
+    fn times(&self, state: &RunState) -> Option<Times> {
+        self.times_so_far(state)
     }
 }
 

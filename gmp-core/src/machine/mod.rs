@@ -44,7 +44,7 @@ use crate::processor::{PinnedP, Processor};
 use crate::protocol::idle::{Assignment, Parker, Releaser};
 use crate::protocol::p_status::LocalHolder;
 use crate::sched::Scheduler;
-use crate::stats::{Role, RoleGuard};
+use crate::stats::{Role, RoleGuard, ThreadClock};
 use crate::util::jitter::jitter;
 use crate::util::{clock, os};
 
@@ -77,6 +77,7 @@ struct Machine<'s, Pol: Policy<Runnable>> {
     deferred_wake: Cell<DeferredWake>,
     /// Whether the current G's run was reported to the observer, so that its stop must be too.
     is_observed: Cell<bool>,
+    thread_clock: ThreadClock,
     /// A digest of other Ps' runnext from its last failed search. See `SearchResult::PeerIsBusy`.
     peer_versions: Cell<u64>,
     random: Cell<fastrand::Rng>,
@@ -111,6 +112,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             must_exit: Cell::new(false),
             deferred_wake: Cell::default(),
             is_observed: Cell::new(false),
+            thread_clock: ThreadClock::new(),
             peer_versions: Cell::new(0),
             random: Cell::default(),
             woken: Cell::default(),

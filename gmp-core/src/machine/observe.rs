@@ -1,11 +1,16 @@
-//! What an M tells the observer, while somebody records events or measures latency.
+//! What an M tells the observer, while somebody records events, or measures latency or times.
 //!
 //! Nothing here changes what the scheduler does.
 
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
 use super::Machine;
 use super::schedule::Next;
-use crate::context::with_context;
-use crate::goroutine::{Goroutine, Options, RunState, Runnable, SwitchReason};
+use crate::context::{on_machine_tls, with_context};
+use crate::goroutine::{
+    Account, Goroutine, Options, Reading, RunState, Runnable, SwitchReason, Times,
+};
 use crate::policy::{Policy, Reason};
 use crate::processor::PinnedP;
 use crate::stats::EventKind;
@@ -40,21 +45,30 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             self.current_p(),
             state.goroutine(),
         );
-        observer.end_delay(g, &p.latency);
+        let ready_at = observer.end_delay(g, &p.latency);
+        self.begin_turn(state, ready_at);
         let name = || state.options().and_then(Options::short_name);
         observer.record(Some(p.id), || EventKind::run(g, name()));
     }
 
     fn observe_stop(&self, state: &RunState) {
         let (observer, g) = (&self.scheduler.observer, state.goroutine());
+        self.with_account(state, |account| {
+            account.end_turn(self.read_thread_clock(), state);
+        });
         let why = match state.reason.get() {
             SwitchReason::Yield => {
                 observer.begin_delay(g);
                 "yield"
             }
-            SwitchReason::Checkpoint | SwitchReason::ExitSyscall => {
+            reason @ (SwitchReason::Checkpoint | SwitchReason::ExitSyscall) => {
                 observer.begin_delay(g);
-                "preempted"
+                let slice = self.shared.slice.load(Relaxed);
+                if reason == SwitchReason::ExitSyscall || self.shared.notes.has_blocked(slice) {
+                    "blocked"
+                } else {
+                    "preempted"
+                }
             }
             SwitchReason::Park | SwitchReason::ParkUntil => {
                 state.wait.get().map_or("park", |wait| wait.0)
@@ -72,6 +86,51 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             goroutine,
             why,
         });
+    }
+
+    /// Opens the account of a G that is about to run, or adds to it the time since its last turn.
+    fn begin_turn(&self, state: &RunState, ready_at: Option<Instant>) {
+        let Some(key) = self.scheduler.observer.account_key(state.goroutine()) else {
+            return;
+        };
+        // What the thread has lost up to now, as by sleeping without work, is no G's loss.
+        let now = self.read_thread_clock().at;
+        let new = Account::new(key, ready_at.unwrap_or(now));
+        let mut account = match state.account.take() {
+            Some(account) if account.key == key => account,
+            Some(mut outdated) => {
+                *outdated = new;
+                outdated
+            }
+            None => on_machine_tls(|| Box::new(new)),
+        };
+        account.begin_turn(ready_at, now);
+        state.account.set(Some(account));
+    }
+
+    /// The times of the G that this M is running.
+    pub(super) fn times_so_far(&self, state: &RunState) -> Option<Times> {
+        // Just after the accounting is turned on, an M may not have noticed that yet.
+        if !self.is_observed.get() {
+            return None;
+        }
+        self.with_account(state, |account| {
+            account.count_turn(self.read_thread_clock());
+            account.times
+        })
+    }
+
+    /// Calls `work` if the accounting is on, and was when the G's turn began.
+    fn with_account<R>(&self, state: &RunState, work: impl FnOnce(&mut Account) -> R) -> Option<R> {
+        let key = self.scheduler.observer.account_key(state.goroutine())?;
+        let mut account = state.account.take()?;
+        let result = (account.key == key).then(|| work(&mut account));
+        state.account.set(Some(account));
+        result
+    }
+
+    fn read_thread_clock(&self) -> Reading {
+        self.thread_clock.read(&self.shared.notes.suspended)
     }
 
     /// This M, or the G on it, has made `g` runnable.

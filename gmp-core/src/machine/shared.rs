@@ -7,6 +7,7 @@ use std::sync::{Condvar, Mutex, PoisonError};
 use super::suspend::Suspension;
 use crate::context::ContextFinder;
 use crate::protocol::p_status::Holder;
+use crate::stats::ThreadNotes;
 use crate::util::lock;
 
 /// The monitor samples the flags and counts here, so they order no other memory. The M writes them
@@ -30,6 +31,7 @@ pub(crate) struct MachineShared {
     pub(crate) id: u64,
     pub(super) suspension: Suspension,
     pub(crate) context_finder: ContextFinder,
+    pub(crate) notes: ThreadNotes,
     /// The P that another M has sent to this locked one: Go's `m.nextp`. It is set under the lock
     /// that the wait checks it under, so no wake-up is lost.
     next_p: Mutex<Option<usize>>,
@@ -49,6 +51,7 @@ impl MachineShared {
             id,
             suspension: Suspension::default(),
             context_finder: ContextFinder::default(),
+            notes: ThreadNotes::default(),
             next_p: Mutex::new(None),
             next_p_set: Condvar::new(),
         }
@@ -72,7 +75,7 @@ impl MachineShared {
     }
 
     /// Whether the monitor has found that the current slice ran out.
-    pub(super) fn was_asked_to_yield(&self) -> bool {
+    pub(crate) fn was_asked_to_yield(&self) -> bool {
         self.asked_in_slice.load(Relaxed) == self.slice.load(Relaxed)
     }
 

@@ -68,6 +68,7 @@ impl Worker {
             if machine.processor().is_some() || unqueued.is_some() {
                 return false;
             }
+            machine.notes.suspended.start();
             // SAFETY: the caller keeps the thread in the handler until the token is claimed.
             let run_token = unsafe { context.state.suspend(machine) };
             machine.suspension.run_token.store(run_token.0, Relaxed);
@@ -105,6 +106,9 @@ impl Worker {
         let run_token = RunToken(suspension.run_token.load(Relaxed));
         let woken = context_finder
             .with_context(|context| context.is_some_and(|c| c.state.claim_suspended(run_token)));
+        if woken {
+            self.machine.notes.suspended.stop();
+        }
         // If the lock is held, the monitor is taking the G out itself.
         if woken && let Ok(mut unqueued) = suspension.unqueued.try_lock() {
             *unqueued = None;
@@ -128,6 +132,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
                 .observer
                 .resumption(p.processor.id, &p.processor.latency, g.goroutine());
         g.return_to_suspended(p.processor.id);
+        machine.notes.suspended.stop();
         machine.begin_slice();
         self.holder.transfer(p.guard, &machine.holder);
         jitter();

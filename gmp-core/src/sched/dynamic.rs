@@ -47,6 +47,7 @@ pub(crate) trait DynScheduler: Send + Sync {
     fn follow_cpu_count(&self);
 
     // For diagnostics.
+    fn machines(&self) -> Vec<Arc<MachineShared>>;
     fn counters(&self) -> Counters;
     fn metrics(&self) -> Metrics;
     fn expects_nothing(&self) -> bool;
@@ -104,6 +105,10 @@ impl<Pol: Policy<Runnable>> DynScheduler for Scheduler<Pol> {
     fn follow_cpu_count(&self) {
         Scheduler::follow_cpu_count(self);
     }
+    fn machines(&self) -> Vec<Arc<MachineShared>> {
+        self.threads.machines()
+    }
+
     fn counters(&self) -> Counters {
         Scheduler::counters(self)
     }

@@ -10,10 +10,10 @@ use crate::machine::MachineShared;
 use crate::policy::Policy;
 use crate::processor::Processor;
 use crate::stats::{
-    Counters, GoroutineCounts, Histogram, Metrics, ProcessorInfo, ProcessorState, ThreadInfo,
-    ThreadState,
+    Counters, GoroutineCounts, Histogram, Metrics, PreemptStep, ProcessorInfo, ProcessorState,
+    ThreadInfo, ThreadState,
 };
-use crate::util::lock;
+use crate::util::{clock, lock, os};
 
 impl<Pol: Policy<Runnable>> Scheduler<Pol> {
     pub(super) fn counters(&self) -> Counters {
@@ -45,6 +45,24 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
             counters: self.counters(),
             latency,
         }
+    }
+
+    /// Notes that `machine` has lost the P numbered `processor`, and why.
+    pub(super) fn observe_retake(&self, processor: usize, machine: &MachineShared) {
+        if machine.syscall().is_some() {
+            return self.observer.hand_off(processor, machine.id);
+        }
+        clock::advance();
+        machine.notes.begin_call();
+        // While no other work waits, a blocked thread is asked to yield just as a hog is. Then only
+        // the kernel can tell the two apart.
+        let is_blocked = self.observer.is_recording()
+            && (!machine.was_asked_to_yield() || os::is_asleep(machine.context_finder.thread()));
+        if is_blocked {
+            machine.notes.note_blocked(machine.slice.load(Relaxed));
+        }
+        self.observer
+            .preempt(Some(processor), machine.id, PreemptStep::Retake, is_blocked);
     }
 
     /// Whether nothing in the runtime itself is going to wake a G.

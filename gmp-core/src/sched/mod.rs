@@ -44,7 +44,7 @@ use crate::policy::{Policy, Reason, Wake};
 use crate::poller::Poller;
 use crate::processor::{Processor, Table, Timer};
 use crate::protocol::idle::{IdleLists, MachineSource, NEVER, Releaser};
-use crate::stats::{Observer, PreemptStep};
+use crate::stats::Observer;
 use crate::util::jitter::jitter;
 use crate::util::{barrier, lock, reserve_ids};
 
@@ -170,15 +170,10 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
         let Some(id) = machine.holder.retake(|id| &self.processor(id).status) else {
             return false;
         };
+        self.observe_retake(id, machine);
         // The G goes on without a P, and does not know it. This makes it switch to its M at its next
         // checkpoint, where `Machine::after_retake` looks for another P.
         machine.preempt.store(true, Relaxed);
-        match machine.syscall() {
-            Some(_) => self.observer.hand_off(id, machine.id),
-            None => self
-                .observer
-                .preempt(Some(id), machine.id, PreemptStep::Retake),
-        }
         // The monitor will not run the P itself.
         let releaser = Releaser {
             spinning: false,

@@ -53,7 +53,8 @@ pub enum EventKind {
     Stop {
         /// The goroutine.
         goroutine: u64,
-        /// "yield", "preempted", "exit", or the reason that it gave to `park`.
+        /// "yield", "preempted", "exit", or the reason that it gave to `park`; or "blocked", if it
+        /// has come back from the kernel to find its P gone.
         why: &'static str,
     },
     /// The P took goroutines from another.
@@ -87,6 +88,8 @@ pub enum EventKind {
         thread: u64,
         /// How.
         step: PreemptStep,
+        /// The step is a retake from a thread that is blocked in the kernel, not from a hog.
+        is_blocked: bool,
     },
 }
 

@@ -8,6 +8,8 @@ mod event;
 mod histogram;
 mod metrics;
 mod observer;
+mod thread_clock;
+mod thread_notes;
 mod thread_roles;
 
 pub use self::counters::Counters;
@@ -20,5 +22,7 @@ pub use self::metrics::{
     GoroutineCounts, Metrics, ProcessorInfo, ProcessorState, ThreadInfo, ThreadState,
 };
 pub(crate) use self::observer::Observer;
+pub(crate) use self::thread_clock::ThreadClock;
+pub(crate) use self::thread_notes::ThreadNotes;
 pub use self::thread_roles::ignore_this_thread;
 pub(crate) use self::thread_roles::{Role, RoleGuard, note_monitor_thread, thread_roles};

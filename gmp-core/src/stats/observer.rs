@@ -3,23 +3,25 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
 use crossbeam_utils::sync::ShardedLock;
 
 use super::{AtomicHistogram, Counters, EventBuffers, EventKind, PreemptStep};
 use crate::context::on_machine_tls;
-use crate::goroutine::Goroutine;
+use crate::goroutine::{AccountKey, Goroutine};
 use crate::policy::Reason;
 
 pub(crate) struct Observer {
-    /// Whether either of the next two is set.
+    /// Whether any of the next three is set.
     is_on: AtomicBool,
     is_recording: AtomicBool,
     /// When the measuring of latency began, by `micros`; 0 while it is off.
     measuring_since: AtomicU64,
-    /// Its write lock also guards changes to the three above.
+    /// The same for the accounting of each G's times.
+    accounting_since: AtomicU64,
+    /// Its write lock also guards changes to the four above.
     recorders: ShardedLock<Vec<Arc<EventBuffers>>>,
     epoch: Instant,
     counts: CachePadded<Counts>,
@@ -40,6 +42,7 @@ impl Observer {
             is_on: AtomicBool::new(false),
             is_recording: AtomicBool::new(false),
             measuring_since: AtomicU64::new(0),
+            accounting_since: AtomicU64::new(0),
             recorders: ShardedLock::default(),
             epoch: Instant::now(),
             counts: CachePadded::default(),
@@ -56,6 +59,10 @@ impl Observer {
         if self.is_recording.load(Relaxed) {
             self.write(Instant::now(), processor, kind());
         }
+    }
+
+    pub(crate) fn is_recording(&self) -> bool {
+        self.is_recording.load(Relaxed)
     }
 
     /// The sharded lock registers each set of thread-locals that reads it, so this uses the M's.
@@ -118,14 +125,24 @@ impl Observer {
         self.record(Some(processor), || EventKind::HandOff { thread });
     }
 
-    pub(crate) fn preempt(&self, processor: Option<usize>, thread: u64, step: PreemptStep) {
+    pub(crate) fn preempt(
+        &self,
+        processor: Option<usize>,
+        thread: u64,
+        step: PreemptStep,
+        is_blocked: bool,
+    ) {
         let count = match step {
             PreemptStep::Ask => &self.counts.asks,
             PreemptStep::Retake => &self.counts.retakes,
             PreemptStep::Suspend => &self.counts.suspensions,
         };
         count.fetch_add(1, Relaxed);
-        self.record(processor, || EventKind::Preempt { thread, step });
+        self.record(processor, || EventKind::Preempt {
+            thread,
+            step,
+            is_blocked,
+        });
     }
 
     pub(crate) fn add_to(&self, total: &mut Counters) {
@@ -137,37 +154,65 @@ impl Observer {
 
     /// Call it before `g` is queued.
     pub(crate) fn begin_delay(&self, g: &Goroutine) {
-        if self.measuring_since.load(Relaxed) != 0 {
-            g.status.ready_at.store(self.micros() as u32, Relaxed);
+        if self.is_timing() {
+            let now = self.micros(Instant::now());
+            g.status.ready_at.store(now as u32, Relaxed);
         }
     }
 
-    /// Call it when `g` is about to run. A delay of over 71 minutes wraps round.
-    pub(crate) fn end_delay(&self, g: &Goroutine, histogram: &AtomicHistogram) {
-        let (since, ready_at) = (self.measuring_since.load(Relaxed), &g.status.ready_at);
-        if let began @ 1.. = ready_at.load(Relaxed)
-            && since != 0
-        {
-            ready_at.store(0, Relaxed);
-            let now = self.micros();
-            let delay = (now as u32).wrapping_sub(began);
-            // An older note was left when measuring was last turned off.
-            if u64::from(delay) <= now.saturating_sub(since) {
-                histogram.add(delay);
-            }
+    /// Call it when `g` is about to run. Returns when it became runnable, if the accounting has
+    /// seen that. A delay of over 71 minutes wraps round.
+    pub(crate) fn end_delay(&self, g: &Goroutine, histogram: &AtomicHistogram) -> Option<Instant> {
+        let began = g.status.ready_at.load(Relaxed);
+        if began == 0 || !self.is_timing() {
+            return None;
         }
+        g.status.ready_at.store(0, Relaxed);
+        let now = Instant::now();
+        let micros = self.micros(now);
+        let delay = (micros as u32).wrapping_sub(began);
+        // An older note was left when the switch was last turned off.
+        let is_covered_by = |since: &AtomicU64| match since.load(Relaxed) {
+            0 => false,
+            since => u64::from(delay) <= micros.saturating_sub(since),
+        };
+        if is_covered_by(&self.measuring_since) {
+            histogram.add(delay);
+        }
+        is_covered_by(&self.accounting_since).then(|| now - Duration::from_micros(delay.into()))
+    }
+
+    fn is_timing(&self) -> bool {
+        self.measuring_since.load(Relaxed) != 0 || self.accounting_since.load(Relaxed) != 0
+    }
+
+    /// The key that the account of `g` must have. `None` while the accounting is off.
+    pub(crate) fn account_key(&self, g: &Goroutine) -> Option<AccountKey> {
+        let period = self.accounting_since.load(Relaxed);
+        (period != 0).then(|| AccountKey {
+            goroutine: g.id(),
+            period,
+        })
     }
 
     /// Microseconds from the start, plus one, so that 0 can mean "none".
-    fn micros(&self) -> u64 {
-        self.epoch.elapsed().as_micros() as u64 + 1
+    fn micros(&self, now: Instant) -> u64 {
+        (now - self.epoch).as_micros() as u64 + 1
     }
 
     pub(crate) fn measure_latency(&self, on: bool) {
-        self.change(|_| match (on, self.measuring_since.load(Relaxed)) {
-            (true, 0) => self.measuring_since.store(self.micros(), Relaxed),
+        self.switch(&self.measuring_since, on);
+    }
+
+    pub(crate) fn measure_times(&self, on: bool) {
+        self.switch(&self.accounting_since, on);
+    }
+
+    fn switch(&self, since: &AtomicU64, on: bool) {
+        self.change(|_| match (on, since.load(Relaxed)) {
+            (true, 0) => since.store(self.micros(Instant::now()), Relaxed),
             (true, _) => {}
-            (false, _) => self.measuring_since.store(0, Relaxed),
+            (false, _) => since.store(0, Relaxed),
         });
     }
 
@@ -185,9 +230,8 @@ impl Observer {
             .write()
             .unwrap_or_else(PoisonError::into_inner);
         change(&mut recorders);
-        let is_measuring = self.measuring_since.load(Relaxed) != 0;
         self.is_recording.store(!recorders.is_empty(), Relaxed);
         self.is_on
-            .store(is_measuring || !recorders.is_empty(), Relaxed);
+            .store(self.is_timing() || !recorders.is_empty(), Relaxed);
     }
 }

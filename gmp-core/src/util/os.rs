@@ -1,6 +1,11 @@
 //! Small questions and requests to the kernel.
 
+use std::fs::File;
+use std::io::Read;
 use std::sync::LazyLock;
+use std::time::Duration;
+
+use nix::time::{ClockId, clock_gettime};
 
 /// Runs a timed wait of the scheduler, which Linux would otherwise let run 50 µs late.
 ///
@@ -36,6 +41,35 @@ pub(crate) fn has_child_processes() -> bool {
 #[cfg(not(target_os = "linux"))]
 pub(crate) fn has_child_processes() -> bool {
     false
+}
+
+/// The CPU time that the calling kernel thread has used.
+pub(crate) fn thread_cpu_time() -> Option<Duration> {
+    let time = clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID);
+    time.ok().map(Duration::from)
+}
+
+/// How long the calling kernel thread has waited for a CPU in all. Only Linux tells.
+pub(crate) fn thread_run_delay() -> Option<Duration> {
+    let mut buffer = [0; 64];
+    let line = read_start("/proc/thread-self/schedstat", &mut buffer)?;
+    let nanos = str::from_utf8(line).ok()?.split(' ').nth(1)?.parse().ok()?;
+    Some(Duration::from_nanos(nanos))
+}
+
+/// Whether this process's thread with the kernel id `thread` is known to sleep in the kernel.
+pub(crate) fn is_asleep(thread: usize) -> bool {
+    let mut buffer = [0; 64];
+    let line = read_start(&format!("/proc/self/task/{thread}/stat"), &mut buffer);
+    // The state follows the thread's name, which is in brackets and may contain some.
+    let rest = line.and_then(|line| line.rsplit(|&byte| byte == b')').next());
+    matches!(rest, Some([b' ', b'S' | b'D', ..]))
+}
+
+/// As much of a file in `/proc` as fits in `buffer`.
+fn read_start<'a>(path: &str, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+    let length = File::open(path).ok()?.read(buffer).ok()?;
+    Some(&buffer[..length])
 }
 
 /// The size of a page of memory.

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | What is each goroutine waiting for? | [`dump`] |
 //! | How loaded is it? | [`Metrics`], or a [line](Diagnostics::schedtrace) each period |
+//! | Why was this request slow? | [`times`] |
 //! | What ran when, and why? | [`write_timeline`], or [events](Diagnostics::events) for `tracing` |
 //! | Did a test leave goroutines behind? | [`assert_no_leaks`] |
 

@@ -74,9 +74,10 @@ impl Display for Detail<'_> {
             }
         }
         for group in &self.0.groups {
-            let state = match group.wait {
-                Some(wait) => format!("waiting [{}]", wait.reason.escape_debug()),
-                None => format!("{:?}", group.state).to_lowercase(),
+            let state = match (group.wait, group.blocked) {
+                (Some(wait), _) => format!("waiting [{}]", wait.reason.escape_debug()),
+                (None, Some(call)) => format!("blocked [{call}]"),
+                (None, None) => format!("{:?}", group.state).to_lowercase(),
             };
             for g in &group.members {
                 writeln!(f, "  {g}: {state}")?;

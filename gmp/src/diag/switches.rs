@@ -7,7 +7,7 @@ use gmp_core::Runtime;
 
 use super::{hooks, schedtrace};
 
-const KEYS: &str = "deadlock, events, latency, panicnames, scheddetail, schedtrace, sigquit";
+const KEYS: &str = "deadlock, events, latency, panicnames, scheddetail, schedtrace, sigquit, times";
 
 /// What a runtime reports without being asked. See
 /// [`Builder::diagnostics`](crate::Builder::diagnostics).
@@ -32,6 +32,7 @@ pub struct Diagnostics {
     scheddetail: Option<bool>,
     schedtrace: Option<Duration>,
     sigquit: Option<bool>,
+    times: Option<bool>,
 }
 
 impl Diagnostics {
@@ -92,6 +93,13 @@ impl Diagnostics {
         self
     }
 
+    /// `times`: accounts for each goroutine's time from the start, so that
+    /// [`times`](super::times) can tell where it went.
+    pub fn times(mut self, on: bool) -> Self {
+        self.times = Some(on);
+        self
+    }
+
     /// Sets what is still unset from the text of `GMP_DEBUG`.
     pub(crate) fn or_parse(self, text: &str) -> Result<Self, String> {
         let (mut all, text) = (self, text.to_lowercase());
@@ -106,6 +114,7 @@ impl Diagnostics {
                 "panicnames" => &mut all.panic_names,
                 "scheddetail" => &mut all.scheddetail,
                 "sigquit" => &mut all.sigquit,
+                "times" => &mut all.times,
                 "schedtrace" => {
                     let wrong = |_| format!("{key} takes whole milliseconds, as in {key}=1000");
                     let period = Duration::from_millis(value.parse().map_err(wrong)?);
@@ -137,6 +146,9 @@ impl Diagnostics {
         }
         if self.latency == Some(true) {
             inspector.measure_latency(true);
+        }
+        if self.times == Some(true) {
+            inspector.measure_times(true);
         }
         if self.events == Some(true) {
             runtime.trace_events()?;

@@ -10,8 +10,9 @@ use super::Recording;
 /// Writes a recording as JSON for <https://ui.perfetto.dev>.
 ///
 /// Each P has a track, with a slice for each run of a goroutine, and marks for
-/// steals, system calls and preemptions. An arrow leads from each goroutine that
-/// spawns or wakes another to that one's next run. The title says how many
+/// steals, system calls and preemptions. Each slice says why it ended: "blocked" if
+/// its thread lost the P while in the kernel, announced or not. An arrow leads from each
+/// goroutine that spawns or wakes another to that one's next run. The title says how many
 /// events were dropped, and no arrow is drawn after the first of them.
 ///
 /// ```

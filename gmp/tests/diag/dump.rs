@@ -1,6 +1,7 @@
 //! What a dump shows, and that taking one disturbs nothing.
 
 use std::hint::black_box;
+use std::io::{self, BufRead, BufReader, Read};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -10,6 +11,7 @@ use std::time::{Duration, Instant};
 use gmp::chan::{Receiver, bounded};
 use gmp::context::{Cancelled, Context};
 use gmp::diag::{Dump, GoroutineGroup, ProcessorState, ThreadState, assert_no_leaks};
+use gmp::net::UnixStream;
 use gmp::policy::{M, P, Policy, Reason, Runnable, Wake};
 use gmp::{Builder, GoroutineBuilder, State};
 
@@ -62,6 +64,7 @@ fn like_goroutines_are_grouped_with_their_places_and_backtraces() {
                 (State::Waiting, spawned_at)
             );
             assert_eq!((wait.place.file(), wait.place.line()), (file!(), AWAITS_AT));
+            assert_eq!(group.caller, None);
             assert_eq!(calls_of(group, "await_order"), 1, "{dump}");
             assert_eq!(calls_of(group, "descend"), depth + 1, "{dump}");
         }
@@ -77,6 +80,27 @@ fn like_goroutines_are_grouped_with_their_places_and_backtraces() {
             &[&format!("G{} \"clerk\" for ", ids[2])],
         );
     });
+}
+
+#[test]
+fn a_wait_that_std_makes_is_placed_in_the_callers_own_code() {
+    const FIRST: u32 = line!() + 2;
+    let reads: [fn(UnixStream); 4] = [
+        |mut stream| _ = black_box(stream.read_exact(&mut [0; 4])),
+        |stream| _ = black_box(BufReader::new(stream).read_line(&mut String::new())),
+        |mut stream| _ = black_box(io::copy(&mut stream, &mut io::sink())),
+        |stream| _ = black_box(stream.take(1).read_to_end(&mut Vec::new())),
+    ];
+    for (read, line) in reads.into_iter().zip(FIRST..) {
+        let runtime = runtime(1);
+        let (stream, _silent_peer) = UnixStream::pair().unwrap();
+        runtime.spawn(move || read(stream));
+        until(|| runtime.metrics().goroutines.waiting == 1);
+        let text = runtime.dump().to_string();
+        let place = text.lines().find(|line| line.starts_with("  waits at "));
+        let expected = format!("{}:{line}", file!());
+        assert!(place.unwrap().ends_with(&expected), "{text}");
+    }
 }
 
 #[test]

@@ -4,11 +4,14 @@
 mod common;
 
 #[cfg(target_os = "linux")]
+mod blocked;
+#[cfg(target_os = "linux")]
 mod deadlock;
 mod dump;
 mod metrics;
 mod reports;
 mod timeline;
+mod times;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;

@@ -91,6 +91,15 @@ fn nothing_is_printed_unless_asked_for_and_the_code_wins_key_by_key() {
 }
 
 #[test]
+fn the_key_times_turns_the_accounting_on() {
+    for (debug, is_on) in [("latency=1", false), (" Times = ON ", true)] {
+        output_under(debug, || {
+            assert_eq!(gmp::run(gmp::diag::times).is_some(), is_on)
+        });
+    }
+}
+
+#[test]
 fn a_bad_gmp_debug_is_an_error_that_names_the_variable_and_the_value() {
     for (debug, hint) in [
         ("Schedtrace=1s", "whole milliseconds"),

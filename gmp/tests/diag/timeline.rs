@@ -177,3 +177,22 @@ fn preemptions_are_marked_and_end_their_slices() {
     assert!(trace.slices.iter().filter(|s| s.end == "retaken").count() >= 3);
     assert!(trace.slices.iter().all(|s| s.name.ends_with(" hog")));
 }
+
+#[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "it reads /proc")]
+fn a_slice_that_ends_in_the_kernel_is_blocked_and_not_preempted() {
+    let runtime = runtime(1);
+    let recorder = runtime.inspector().record(1000);
+    let (sender, receiver) = std::sync::mpsc::channel::<()>();
+    let blocked = runtime.spawn(move || receiver.recv());
+    until(|| runtime.metrics().counters.retakes > 0);
+    drop(sender);
+    blocked.join().unwrap().unwrap_err();
+    drop(runtime);
+    let trace = Trace::of(&recorder.take());
+    assert_eq!(trace.slices[0].end, "blocked");
+    assert_eq!(
+        (trace.marks("blocked"), trace.marks("preempt: retake")),
+        (1, 0)
+    );
+}

@@ -132,7 +132,15 @@ impl<'a, W: Write> Timeline<'a, W> {
             }
             EventKind::HandOff { thread, .. } => {
                 self.mark(here, "hand-off", &[("thread", &thread)])?;
-                self.end_run(here, "hand-off")
+                self.end_run(here, "blocked")
+            }
+            EventKind::Preempt {
+                thread,
+                is_blocked: true,
+                ..
+            } => {
+                self.mark(here, "blocked", &[("thread", &thread)])?;
+                self.end_run(here, "blocked")
             }
             EventKind::Preempt { thread, step, .. } => {
                 let name = format!("preempt: {step:?}").to_lowercase();
@@ -148,7 +156,7 @@ impl<'a, W: Write> Timeline<'a, W> {
 
     fn begin_run(&mut self, here: Point, id: u64, spawned_at: &Location<'_>) -> io::Result<()> {
         // A thread that comes back from a call may take the P of one that is still in its own.
-        self.end_run(here, "hand-off")?;
+        self.end_run(here, "blocked")?;
         self.runs.insert(here.0, id);
         let name = match self.names.get(&id) {
             Some(name) => format!("G{id} {name}"),

@@ -1,0 +1,128 @@
+//! How long an M's thread has been off its CPU, and why.
+//!
+//! The time off the CPU is the wall clock less the thread's CPU clock. Of that, the kernel tells
+//! how much the thread spent waiting for a CPU, and we know how much it spent suspended. In the
+//! rest it was blocked.
+
+use std::cell::Cell;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use crate::context::on_machine_tls;
+use crate::goroutine::Reading;
+use crate::util::os;
+
+/// The CPU clock takes a system call, so it is read at most this often. The wait for a CPU takes
+/// three, so that is read only once the thread has lost this much time.
+const RESOLUTION: Duration = Duration::from_micros(50);
+
+/// Belongs to one thread.
+pub(crate) struct ThreadClock {
+    /// When the CPU clock was last read.
+    checked_at: Cell<Instant>,
+    /// The clocks at the last reading that reported a loss.
+    reported: Cell<Clocks>,
+}
+
+#[derive(Clone, Copy)]
+struct Clocks {
+    wall: Instant,
+    cpu: Duration,
+    run_delay: Duration,
+    suspended: Duration,
+}
+
+impl ThreadClock {
+    /// Call it as the thread starts, while the kernel's clocks for it are close to zero.
+    pub(crate) fn new() -> Self {
+        let wall = Instant::now();
+        Self {
+            checked_at: Cell::new(wall),
+            reported: Cell::new(Clocks {
+                wall,
+                cpu: Duration::ZERO,
+                run_delay: Duration::ZERO,
+                suspended: Duration::ZERO,
+            }),
+        }
+    }
+
+    /// A loss below the resolution is left for a later reading.
+    pub(crate) fn read(&self, suspended: &Stopwatch) -> Reading {
+        let no_loss = |at| Reading {
+            at,
+            runnable: Duration::ZERO,
+            blocked: Duration::ZERO,
+        };
+        let now = Instant::now();
+        if now - self.checked_at.get() < RESOLUTION {
+            return no_loss(now);
+        }
+        let Some(cpu) = os::thread_cpu_time() else {
+            return no_loss(now);
+        };
+        // The kernel often preempts a thread as it returns from that call. Reading the wall clock
+        // again puts that loss in the same reading as its cause.
+        let (wall, before) = (Instant::now(), self.reported.get());
+        self.checked_at.set(wall);
+        let lost = (wall - before.wall).saturating_sub(cpu.saturating_sub(before.cpu));
+        if lost < RESOLUTION {
+            return no_loss(wall);
+        }
+        let clocks = Clocks {
+            wall,
+            cpu,
+            // Where the kernel does not tell, the wait for a CPU counts as blocked. That failure
+            // must not set the G's `errno`.
+            run_delay: on_machine_tls(os::thread_run_delay).unwrap_or(before.run_delay),
+            suspended: suspended.total(),
+        };
+        self.reported.set(clocks);
+        let run_delay = clocks.run_delay.saturating_sub(before.run_delay);
+        let runnable = (run_delay + (clocks.suspended - before.suspended)).min(lost);
+        Reading {
+            at: wall,
+            runnable,
+            blocked: lost - runnable,
+        }
+    }
+}
+
+/// Adds up the times for which a thread is suspended. Starting and stopping are async-signal-safe,
+/// and are ordered by the run token of the suspended G.
+pub(crate) struct Stopwatch {
+    origin: Instant,
+    /// In nanoseconds, as is `total`.
+    started_at: AtomicU64,
+    total: AtomicU64,
+}
+
+impl Default for Stopwatch {
+    fn default() -> Self {
+        Self {
+            origin: Instant::now(),
+            started_at: AtomicU64::new(0),
+            total: AtomicU64::new(0),
+        }
+    }
+}
+
+impl Stopwatch {
+    pub(crate) fn start(&self) {
+        self.started_at.store(self.now(), Relaxed);
+    }
+
+    pub(crate) fn stop(&self) {
+        let lap = self.now().saturating_sub(self.started_at.load(Relaxed));
+        self.total.fetch_add(lap, Relaxed);
+    }
+
+    fn total(&self) -> Duration {
+        Duration::from_nanos(self.total.load(Relaxed))
+    }
+
+    fn now(&self) -> u64 {
+        self.origin.elapsed().as_nanos() as u64
+    }
+}
