@@ -151,7 +151,7 @@
 //! | `stackalloc`, `stackfree` | `StackCache` | [context/pool.rs] |
 //! | `schedule` | `schedule` | [machine/schedule.rs] |
 //! | `findRunnable` | `find_runnable` | [machine/search.rs] |
-//! | `runqget`, `runqsteal`, `stealWork` | `next` | [policy.rs] |
+//! | `runqget`, `runqsteal`, `stealWork` | `next` | [policy/mod.rs] |
 //! | `execute` | `execute` | [machine/execute.rs] |
 //! | `runnext` | `RunNext` | [goroutine/record.rs] |
 //! | `schedtick`, `inheritTime` | `TimeSlice` | [processor/mod.rs] |
@@ -210,7 +210,7 @@
 //! [machine/spawner.rs]: ../src/gmp_core/machine/spawner.rs.html
 //! [machine/suspend.rs]: ../src/gmp_core/machine/suspend.rs.html
 //! [monitor.rs]: ../src/gmp_core/monitor.rs.html
-//! [policy.rs]: ../src/gmp_core/policy.rs.html
+//! [policy/mod.rs]: ../src/gmp_core/policy/mod.rs.html
 //! [processor/mod.rs]: ../src/gmp_core/processor/mod.rs.html
 //! [processor/timers.rs]: ../src/gmp_core/processor/timers.rs.html
 //! [protocol/g_status.rs]: ../src/gmp_core/protocol/g_status.rs.html

@@ -20,6 +20,5 @@ pub use composed::Composed;
 pub use custom::{CustomStep, CustomSteps, Position, Search};
 pub use global_fifo::GlobalFifo;
 pub use go::Go;
-#[doc(hidden)]
 pub use local_queue::{LocalQueue, Thief};
 pub use spec::{Key, Preset, Spec, SpecError, Step};

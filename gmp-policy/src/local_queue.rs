@@ -1,6 +1,7 @@
 //! A P's own run queue, Go's `runq`: one handle for the M that holds the P, and one for thieves.
 //!
-//! Only the holder adds Gs. The holder and any number of thieves take them.
+//! In the policies of this crate only the holder adds Gs. The holder and any number of thieves take
+//! them.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -12,12 +13,62 @@ use crate::global_queue::GlobalQueue;
 use crate::shared_queue::{Discipline, SharedQueue};
 use crate::stall::{Heartbeat, StallCheck};
 
-/// The holder's end of a P's queue.
+/// The holder's end of a P's queue, which takes no lock.
+///
+/// Keep it in a policy's `Local`, and its [`Thief`] in the `Remote`. A policy with several levels or
+/// groups keeps one for each.
+///
+/// ```
+/// use gmp_core::policy::{G, M, P, Policy, Reason, Wake};
+/// use gmp_policy::{LocalQueue, Thief};
+///
+/// /// A queue for each P, and one for the Gs that come from a thread without a P.
+/// struct Stealing<T>(Thief<T>);
+///
+/// impl<T: G> Policy<T> for Stealing<T> {
+///     type Local = LocalQueue<T>;
+///     type Remote = Thief<T>;
+///
+///     fn add_processor(&self, _id: usize) -> (LocalQueue<T>, Thief<T>) {
+///         LocalQueue::unbounded()
+///     }
+///     fn enqueue(&self, local: Option<&mut LocalQueue<T>>, g: T, _: Reason) -> Wake {
+///         match local {
+///             Some(local) => local.push_back(g),
+///             None => self.0.push_back(g),
+///         }
+///         Wake::Any
+///     }
+///     fn next(
+///         &self,
+///         local: &mut LocalQueue<T>,
+///         p: &impl P<G = T, Remote = Thief<T>>,
+///         m: &impl M,
+///     ) -> Option<T> {
+///         self.0.pop().into_iter().for_each(|g| local.push_back(g));
+///         local.pop().or_else(|| {
+///             m.start_spinning();
+///             p.peers().find_map(|peer| p.remote(peer).steal(32, local))
+///         })
+///     }
+///     fn has_work<'a>(&self, own: &Thief<T>, mut peers: impl Iterator<Item = &'a Thief<T>>) -> bool {
+///         !self.0.is_empty() || !own.is_empty() || peers.any(|peer| !peer.is_empty())
+///     }
+///     fn evict(&self, local: &mut LocalQueue<T>) -> Vec<T> {
+///         local.drain()
+///     }
+/// }
+///
+/// let runtime = gmp_core::Builder::new(Stealing(LocalQueue::unbounded().1)).build()?;
+/// assert_eq!(runtime.run(|| gmp_core::spawn(|| 6 * 7).join().unwrap()), 42);
+/// # Ok::<(), gmp_core::BuildError>(())
+/// ```
 pub struct LocalQueue<T> {
     shared: Arc<Shared<T>>,
     capacity: usize,
     /// Never less than the queue's length, since it counts all but what thieves take. It spares a
-    /// push the cost of reading the true length until the queue may be full.
+    /// push the cost of reading the true length until the queue may be full. It wraps if Gs are added
+    /// through a [`Thief`], which only makes the next push read that length.
     len_at_most: Cell<usize>,
     /// How many searches this P has made. Counted only where it stands in for the P's tick.
     searches: Cell<u64>,
@@ -26,7 +77,7 @@ pub struct LocalQueue<T> {
     pub(crate) stall_check: StallCheck,
 }
 
-/// The thieves' end of a P's queue.
+/// The end of a [`LocalQueue`] that any thread may use. A clone leads to the same queue.
 pub struct Thief<T> {
     shared: Arc<Shared<T>>,
 }
@@ -37,6 +88,11 @@ struct Shared<T> {
 }
 
 impl<T: G> LocalQueue<T> {
+    /// Both ends of an empty queue that gives out its oldest G first, and grows as needed.
+    pub fn unbounded() -> (Self, Thief<T>) {
+        Self::new(usize::MAX - 1, Discipline::Fifo)
+    }
+
     pub(crate) fn new(capacity: usize, discipline: Discipline) -> (Self, Thief<T>) {
         let shared = Arc::new(Shared {
             entries: SharedQueue::new(discipline),
@@ -79,9 +135,21 @@ impl<T: G> LocalQueue<T> {
         is_due
     }
 
+    /// Whether it holds no entry, stale or not.
     #[inline]
-    pub(crate) fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.shared.entries.is_empty()
+    }
+
+    /// How many entries it holds, the stale ones too.
+    pub fn len(&self) -> usize {
+        self.shared.entries.len()
+    }
+
+    /// Adds `g` behind the others.
+    #[inline]
+    pub fn push_back(&self, g: T) {
+        self.push_within_room(g);
     }
 
     /// How many more Gs fit. Thieves can only make this grow.
@@ -105,9 +173,9 @@ impl<T: G> LocalQueue<T> {
 
     /// Takes the holder's next G. Go's `runqget`, apart from runnext, which the core keeps.
     #[inline]
-    pub(crate) fn pop(&self) -> Option<T> {
+    pub fn pop(&self) -> Option<T> {
         let g = self.shared.entries.pop()?;
-        self.len_at_most.update(|len| len - 1);
+        self.len_at_most.update(|len| len.wrapping_sub(1));
         Some(g)
     }
 
@@ -124,7 +192,7 @@ impl<T: G> LocalQueue<T> {
     /// Adds a G for which the caller has seen room.
     #[inline]
     pub(crate) fn push_within_room(&self, g: T) {
-        self.len_at_most.update(|len| len + 1);
+        self.len_at_most.update(|len| len.wrapping_add(1));
         self.shared.entries.push(g);
     }
 
@@ -142,12 +210,13 @@ impl<T: G> LocalQueue<T> {
 
     /// Drops the stale entries, and returns how many others there are. The queue cannot remove
     /// from its middle, so each live entry is taken from the front and put at the back.
-    pub(crate) fn sweep(&self) -> usize {
+    pub fn sweep(&self) -> usize {
         let live = self.take_live(self.shared.entries.len());
         live.map(|g| self.push_within_room(g)).count()
     }
 
-    pub(crate) fn drain(&self) -> Vec<T> {
+    /// Empties it, and returns the entries that are not stale, oldest first.
+    pub fn drain(&self) -> Vec<T> {
         self.take_live(usize::MAX).collect()
     }
 
@@ -155,7 +224,7 @@ impl<T: G> LocalQueue<T> {
     fn take_live(&self, most: usize) -> impl Iterator<Item = T> {
         iter::from_fn(|| self.shared.entries.pop_oldest())
             .take(most)
-            .inspect(|_| self.len_at_most.update(|len| len - 1))
+            .inspect(|_| self.len_at_most.update(|len| len.wrapping_sub(1)))
             .filter(|g| !g.is_stale())
     }
 }
@@ -165,17 +234,35 @@ impl<T: G> Thief<T> {
         &self.shared.heartbeat
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    /// Whether the queue holds no entry, stale or not.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
         self.shared.entries.is_empty()
     }
 
-    pub(crate) fn len(&self) -> usize {
+    /// How many entries the queue holds, the stale ones too.
+    pub fn len(&self) -> usize {
         self.shared.entries.len()
+    }
+
+    /// Adds `g` behind the others, from any thread.
+    #[inline]
+    pub fn push_back(&self, g: T) {
+        self.shared.entries.push(g);
+    }
+
+    /// Takes the oldest G.
+    #[inline]
+    pub fn pop(&self) -> Option<T> {
+        // A look at an empty queue costs two loads, where a take also fences.
+        (!self.is_empty()).then(|| self.shared.entries.pop_oldest())?
     }
 
     /// Takes the older half, rounded up, but `most` at most. Returns the G that its discipline runs
     /// first, and puts the rest into `own`, the thief's queue. Go's `runqsteal` and `runqgrab`.
-    pub(crate) fn steal(&self, most: usize, own: &LocalQueue<T>) -> Option<T> {
+    ///
+    /// The M should be a spinner, since Gs on their way between two queues are seen in neither.
+    pub fn steal(&self, most: usize, own: &LocalQueue<T>) -> Option<T> {
         // Most attempts find nothing. A look costs two loads, where a take also fences.
         if self.is_empty() {
             return None;
@@ -191,6 +278,14 @@ impl<T: G> Thief<T> {
             own.push_within_room(newer);
         }
         Some(first_to_run)
+    }
+}
+
+impl<T> Clone for Thief<T> {
+    fn clone(&self) -> Self {
+        Self {
+            shared: Arc::clone(&self.shared),
+        }
     }
 }
 

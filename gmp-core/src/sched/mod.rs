@@ -159,7 +159,7 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
     pub(crate) fn wake(&self, wake: Wake) {
         match wake {
             Wake::Any => self.idle.wake_any(),
-            Wake::Processor(p) => self.idle.wake(p),
+            Wake::Processor(p) | Wake::Preempt(p) => self.idle.wake(p),
             Wake::Nobody => {}
         }
     }

@@ -20,8 +20,56 @@
 //! A policy cannot be unsound. It can be slow or unfair, and it can strand a G: by keeping it for
 //! ever, or by a wrong answer from `has_work`. It runs where there is no current goroutine, and a
 //! panic in it aborts the process.
+//!
+//! # Policies that control time
+//!
+//! The rest of the seam is for fair shares and real priorities. All of it is optional, and costs a
+//! policy nothing unless it uses it. It follows Linux's sched_ext:
+//!
+//! | to | use | in sched_ext |
+//! |---|---|---|
+//! | see each run start and stop | [`tracking`](Policy::tracking), [`running`](Policy::running), [`stopping`](Policy::stopping) | `ops.running`, `ops.stopping` |
+//! | see a G end | [`ended`](Policy::ended) | `ops.exit_task` |
+//! | give a run its slice | what `running` returns | `p->scx.slice` |
+//! | keep a number with each G | [`G::value`] | `p->scx.dsq_vtime`, task storage |
+//! | share the CPU between groups | [`G::group`], [`charge`](Policy::charge) | cgroups |
+//! | keep a G from jumping the queue | [`may_follow`](Policy::may_follow) | `ops.select_cpu` |
+//! | see the time, and what each P runs | [`enqueue_with`](Policy::enqueue_with), [`Processors`] | `scx_bpf_now`, `scx_bpf_cpu_rq` |
+//! | preempt | [`Wake::Preempt`], [`preempts`](Policy::preempts) | `SCX_KICK_PREEMPT` |
+//! | hold Gs back until a time | [`held_until`](Policy::held_until) | a BPF timer |
+//!
+//! A *run* is a time during which one G holds one P. On each P, `running` and `stopping` take turns,
+//! and so they do for each G. Between two runs the calls come in this order:
+//!
+//! ```text
+//! charge      the group of the G that stops, if the P reads the clock now
+//! stopping    that G
+//! ended       that G, if it has
+//! then either   may_follow            for a direct switch, to runnext or across a `join`
+//!          or   enqueue_with, next    the G if it is still runnable; the search
+//! charge      the same group, if the next G is of another, for runs that were not timed yet
+//! running     the next G
+//! ```
+//!
+//! A G that blocks its thread, or computes without a checkpoint, is still on that thread when its P
+//! is taken. Its run stops there and then, on the thread that takes the P. It comes to
+//! `enqueue_with` later, with no P; or it finds a free P by itself, and starts a run as
+//! [`Regained`](StartReason::Regained).
+//!
+//! So that a switch stays cheap, `running`, `stopping`, `charge`, `ended` and `may_follow` may be
+//! called with some goroutine's thread-locals installed. They should not use any.
+
+mod group;
+mod peer_order;
+mod run;
+mod view;
 
 use std::time::{Duration, Instant};
+
+pub use self::group::{DEFAULT_WEIGHT, GroupInfo, MAX_WEIGHT};
+pub use self::peer_order::PeerOrder;
+pub use self::run::{Start, StartReason, Stop, StopReason, Tracking};
+pub use self::view::{G, M, P, Processors};
 
 /// Go's time slice (`forcePreemptNS`), and the default of [`Policy::time_slice`].
 pub const DEFAULT_TIME_SLICE: Duration = Duration::from_millis(10);
@@ -46,118 +94,10 @@ pub mod tuning {
     pub const SPINNER_SLEEP: Duration = Duration::from_micros(50);
     /// The longest that a P busy-waits in one call, since it fires no timers meanwhile.
     pub const LONGEST_PAUSE: Duration = Duration::from_millis(1);
-}
-
-/// A runnable goroutine, as a policy holds it.
-///
-/// Dropping one does not lose the goroutine: the core takes it back and runs it.
-pub trait G: Send + 'static {
-    /// A number that no other goroutine of this process has.
-    fn id(&self) -> u64;
-
-    /// The priority it was spawned with. Higher is more urgent; 0 is normal.
-    fn priority(&self) -> i32 {
-        0
-    }
-
-    /// The deadline it was spawned with.
-    fn deadline(&self) -> Option<Instant> {
-        None
-    }
-
-    /// The P that ran it last.
-    fn last_processor(&self) -> Option<usize> {
-        None
-    }
-
-    /// Whether it has run before, and so holds a stack.
-    fn has_started(&self) -> bool;
-
-    /// Whether the goroutine was run by other means, such as a `join`, while
-    /// this entry was queued. A stale entry stays stale. Drop it, or return it
-    /// from [`Policy::next`] and the core will. Its other answers may by now be
-    /// those of another goroutine, so read a sort key once, when it is queued.
-    fn is_stale(&self) -> bool {
-        false
-    }
-}
-
-/// The processor that is searching for a G.
-pub trait P {
-    /// The goroutines that it schedules.
-    type G: G;
-    /// The policy's [`Policy::Remote`].
-    type Remote;
-
-    /// Its number, from 0.
-    fn id(&self) -> usize;
-
-    /// How many Ps there are.
-    fn count(&self) -> usize;
-
-    /// How many time slices it has begun: Go's `schedtick`. A G from runnext inherits the current
-    /// slice and does not count, unless that slice is over.
-    #[doc(alias = "schedtick")]
-    fn tick(&self) -> u64;
-
-    /// The number of every other P, once each, in a new random order.
-    fn peers(&self) -> impl Iterator<Item = usize>;
-
-    /// Whether no M holds that P.
-    fn is_idle(&self, peer: usize) -> bool;
-
-    /// The shared half of that P's queues.
-    fn remote(&self, peer: usize) -> &Self::Remote;
-
-    /// Empties its own runnext.
-    #[doc(alias = "runnext")]
-    fn take_next(&self) -> Option<Self::G>;
-
-    /// Takes the G in a peer's runnext, if it is still there after
-    /// `grace`. The peer is usually about to run it, with a warm cache. A
-    /// grace of over 1 ms counts as 1 ms.
-    fn steal_next(&self, peer: usize, grace: Duration) -> Option<Self::G>;
-
-    /// Fires the due timers of the P numbered `owner`. Each G that they wake
-    /// goes to this P's runnext or to `enqueue`. True if there were any.
-    fn fire_timers(&self, owner: usize, enqueue: impl FnMut(Self::G, Reason) -> Wake) -> bool;
-
-    /// Polls the network without blocking, unless another M is at it. Each
-    /// ready G goes as in [`fire_timers`](Self::fire_timers).
-    fn poll_network(&self, enqueue: impl FnMut(Self::G, Reason) -> Wake) -> bool;
-
-    /// Asks for a wake-up on behalf of Gs that were moved between queues, and
-    /// that an M going to sleep may have missed meanwhile.
-    fn announce(&self, wake: Wake);
-
-    /// Reports what the policy did, for counters and traces.
-    fn note(&self, _event: Event) {}
-
-    /// The time: the real one, or in a simulator the simulated one.
-    fn now(&self) -> Instant;
-
-    /// Busy-waits for a short while: `duration`, but no more than 1 ms.
-    fn pause(&self, duration: Duration);
-}
-
-/// The thread that is searching for a G.
-///
-/// While a *spinner* searches, new work wakes no other thread. An M should
-/// become one before it looks into other Ps' queues.
-pub trait M {
-    /// Whether it is a spinner.
-    fn is_spinning(&self) -> bool;
-
-    /// Makes it a spinner until its search ends.
-    #[doc(alias = "becomeSpinning")]
-    fn start_spinning(&self);
-
-    /// How many spinners there are.
-    #[doc(alias = "nmspinning")]
-    fn spinners(&self) -> usize;
-
-    /// How many Ps are not idle.
-    fn busy_processors(&self) -> usize;
+    /// Under `Tracking::Sampled`, a P times each run while its runs average this long or longer.
+    pub const SHORTEST_TIMED_RUN: Duration = Duration::from_micros(2);
+    /// Otherwise it times this many together. A prime is unlikely to be the period of a workload.
+    pub const RUNS_PER_SAMPLE: u32 = 61;
 }
 
 /// Why a G is runnable.
@@ -170,7 +110,8 @@ pub enum Reason {
     Woken,
     /// It called `yield_now`.
     Yielded,
-    /// It used up its time slice, whether it then yielded or lost its P.
+    /// It used up its time slice or was [preempted](Wake::Preempt), whether it then yielded or lost
+    /// its P.
     Preempted,
     /// The poller found its descriptor ready.
     Io,
@@ -209,6 +150,13 @@ pub enum Wake {
     /// Nobody: the P that queued it will get to it. Without such a P, this
     /// means [`Any`](Self::Any).
     Nobody,
+    /// As [`Processor`](Self::Processor), and if that P is busy, it stops its G and searches. Its
+    /// search must be able to find the G that was queued.
+    ///
+    /// The G stops at its next checkpoint, or else when the monitor takes its P. If the P is between
+    /// two runs and has picked a G already, it is that G which stops. See also
+    /// [`Policy::preempts`].
+    Preempt(usize),
 }
 
 /// Run queues, and the order in which they are searched.
@@ -263,6 +211,19 @@ pub trait Policy<T: G>: Send + Sync + 'static {
     #[doc(alias = "runqput", alias = "globrunqput", alias = "injectglist")]
     fn enqueue(&self, local: Option<&mut Self::Local>, g: T, reason: Reason) -> Wake;
 
+    /// As [`enqueue`](Self::enqueue), with a view of the time and of all Ps. This is the one that the
+    /// core calls, so a policy that wraps another must forward it.
+    #[inline(always)]
+    fn enqueue_with(
+        &self,
+        local: Option<&mut Self::Local>,
+        g: T,
+        reason: Reason,
+        _processors: &impl Processors<G = T, Remote = Self::Remote>,
+    ) -> Wake {
+        self.enqueue(local, g, reason)
+    }
+
     /// Picks the G that runs next on `p`: Go's `findRunnable`, with its `runqget` and `runqsteal`.
     ///
     /// After `None` the core checks once more timers, the network and every
@@ -312,6 +273,9 @@ pub trait Policy<T: G>: Send + Sync + 'static {
 
     /// How long a G, or a chain of runnext Gs, may keep a P. It is asked once, when the runtime
     /// is built.
+    ///
+    /// If [`running`](Self::running) gives slices of its own, this should be the shortest of them,
+    /// since a monitor goes by it in how often it looks.
     #[doc(alias = "forcePreemptNS")]
     fn time_slice(&self) -> Duration {
         DEFAULT_TIME_SLICE
@@ -335,56 +299,79 @@ pub trait Policy<T: G>: Send + Sync + 'static {
     }
 
     /// The number of Ps is now `procs`. Those from `procs` up will be evicted.
+    ///
+    /// A policy that puts Gs in other Ps' queues must keep them from one that has been evicted. It
+    /// can close that queue in [`evict`](Self::evict), under the queue's own lock.
     fn resized(&self, _procs: usize) {}
-}
 
-/// Every P but one, in the order that Go's thieves use: from a random start, by
-/// a random stride that is coprime to their number.
-#[derive(Clone, Debug)]
-#[doc(alias = "randomOrder", alias = "stealOrder")]
-pub struct PeerOrder {
-    own: usize,
-    count: usize,
-    position: usize,
-    stride: usize,
-    left: usize,
-}
-
-impl PeerOrder {
-    /// The numbers below `count` other than `own`, in an order that `random` picks.
-    pub fn new(own: usize, count: usize, random: u64) -> Self {
-        let modulus = count.max(1);
-        let mut stride = (random >> 32) as usize % modulus + 1;
-        while greatest_common_divisor(stride, modulus) != 1 {
-            stride += 1;
-        }
-        Self {
-            own,
-            count,
-            position: random as u32 as usize % modulus,
-            stride,
-            left: count,
-        }
+    /// Whether the core calls [`running`](Self::running), [`stopping`](Self::stopping),
+    /// [`charge`](Self::charge), [`ended`](Self::ended) and [`may_follow`](Self::may_follow). It is
+    /// asked once, when the runtime is built.
+    fn tracking(&self) -> Tracking {
+        Tracking::Off
     }
-}
 
-impl Iterator for PeerOrder {
-    type Item = usize;
-
-    fn next(&mut self) -> Option<usize> {
-        loop {
-            self.left = self.left.checked_sub(1)?;
-            self.position = (self.position + self.stride) % self.count;
-            if self.position != self.own {
-                return Some(self.position);
-            }
-        }
+    /// `g` starts a run on the P that owns `local`. Returns the length of its time slice.
+    ///
+    /// With `None` that is [`time_slice`](Self::time_slice), which a monitor may let a G overrun
+    /// while no other wants the P. A slice that is given here ends in any case, and one of zero ends
+    /// at the first checkpoint. The answer is ignored for a G that has
+    /// [inherited](StartReason::Inherited) a slice.
+    fn running(&self, _local: &mut Self::Local, _g: &T, _start: Start) -> Option<Duration> {
+        None
     }
-}
 
-fn greatest_common_divisor(mut a: usize, mut b: usize) -> usize {
-    while b != 0 {
-        (a, b) = (b, a % b);
+    /// The run of `g` on the P that owns `local` is over. The G is in no queue yet, and cannot start
+    /// another run before this returns. The monitor's thread may call it, so it must not block for
+    /// long.
+    fn stopping(&self, _local: &mut Self::Local, _g: &T, _stop: Stop) {}
+
+    /// Gs of `group` have held the P that owns `local` for `ran` more: Linux's `update_curr`.
+    ///
+    /// It is called each time that the P reads the clock, which with short runs is far less often
+    /// than [`stopping`](Self::stopping). The group is the one that they started their runs in.
+    #[doc(alias = "update_curr")]
+    fn charge(&self, _local: &mut Self::Local, _group: &GroupInfo, _ran: Duration) {}
+
+    /// `g` has ended, with a P or without one, and its last run has stopped. It is called once for
+    /// each G, but for those that shutdown cancels or leaks.
+    fn ended(&self, _g: &T) {}
+
+    /// Whether `g` may run straight after `current`, in the same time slice and ahead of the queues.
+    /// It narrows [`uses_run_next`](Self::uses_run_next) and
+    /// [`join_runs_child`](Self::join_runs_child), say to Gs of one group or one priority.
+    ///
+    /// It is asked when `current` spawns or wakes `g`, which goes to
+    /// [`enqueue_with`](Self::enqueue_with) if refused. It is asked again before each direct switch,
+    /// and then the P searches instead, with `g` left in its queue or in runnext.
+    fn may_follow(&self, _local: &mut Self::Local, _current: &T, _g: &T) -> bool {
+        true
     }
-    a
+
+    /// Whether a G that a timer or the network wakes may [preempt](Wake::Preempt) another. It is
+    /// asked once, when the runtime is built.
+    ///
+    /// A P looks at those only between two runs. With `true` the monitor does so too while every P
+    /// is busy, and their Gs come to [`enqueue_with`](Self::enqueue_with) with no P.
+    fn preempts(&self) -> bool {
+        false
+    }
+
+    /// The earliest time at which a search on the P that owns `own` would find a G that the policy
+    /// is holding back, as it does with a group that has reached its [cap](GroupInfo::cap).
+    ///
+    /// It is asked whenever [`has_work`](Self::has_work) says no, which that should for such Gs. The
+    /// P then goes idle, and searches again at this time. So every queued G must be covered by one of
+    /// the two answers. A time that has passed counts as work.
+    fn held_until<'a>(
+        &self,
+        _own: &Self::Remote,
+        _peers: impl Iterator<Item = &'a Self::Remote>,
+    ) -> Option<Instant> {
+        None
+    }
+
+    /// The runtime is shutting down, so hold no G back any longer: each must run once more to
+    /// unwind, and one that does not within the grace is leaked. Every idle P searches after this.
+    fn shutting_down(&self) {}
 }
