@@ -111,6 +111,9 @@ impl<Pol: Policy<Runnable>> Builder<Pol> {
 
     /// The most threads that run goroutines, 10,000 by default. At the limit
     /// work waits, and a goroutine that needs a thread to itself fails.
+    ///
+    /// Announced calls leave a thread for each P, or an eighth of the limit if
+    /// that is fewer. A call that would take one of those waits, parked.
     #[doc(alias = "SetMaxThreads")]
     pub fn max_threads(mut self, threads: usize) -> Self {
         self.settings.max_threads = threads;

@@ -272,7 +272,7 @@ fn is_panicking() -> bool {
 }
 
 #[inline(always)]
-fn unwind_if_interrupted(context: &Context) {
+pub(super) fn unwind_if_interrupted(context: &Context) {
     if context.state.goroutine().status.is_interrupted() {
         unwind_once(context);
     }

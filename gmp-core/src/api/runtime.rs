@@ -205,6 +205,8 @@ impl Runtime {
         if runtime_of_this_thread() != Some(scheduler.id()) {
             // The caller may be a G of another runtime. `blocking` would not do for that, because
             // its checkpoint could unwind out of a destructor.
+            // The guard keeps it out of the queue for threads, where it might stay for good.
+            let _guard = super::park::NoSuspend::new();
             return Some(announce(true, || {
                 on_machine_tls(|| scheduler.shut_down(grace))
             }));

@@ -14,11 +14,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Machine;
 use crate::context::on_machine_tls;
-use crate::goroutine::{GRef, Goroutine, RunState, Runnable, Times};
+use crate::goroutine::{GRef, Goroutine, RunState, Runnable, Times, Waker};
 use crate::monitor::Duty;
 use crate::policy::{Policy, Reason, Wake};
 use crate::processor::PinnedP;
-use crate::sched::ThreadShortage;
+use crate::sched::{QueuedCall, ThreadShortage};
 use crate::util::jitter::jitter;
 use crate::util::{abort_on_panic, barrier};
 
@@ -28,6 +28,13 @@ pub(crate) trait DynMachine {
     fn spawn(&self, g: GRef) -> Option<GRef>;
     /// Go's `ready`. Queues a G that was woken. It may belong to any runtime.
     fn ready(&self, g: GRef);
+    /// Whether this M may make an announced call as it is. A locked one always may, since its G
+    /// occupies it in any case.
+    fn may_call(&self) -> bool;
+    /// Gets this M a permit for a call, or else queues the G of `waker` for one.
+    fn take_call_permit(&self, waker: Waker) -> Result<(), QueuedCall>;
+    /// Takes over the permit of a G that was queued, if that G has been given it yet.
+    fn claim_call_permit(&self, call: QueuedCall) -> bool;
     /// Go's `entersyscall`, or `entersyscallblock` if the call is known to block.
     fn enter_syscall(&self, known_to_block: bool);
     /// The fast path of Go's `exitsyscall`. Returns false if the P is gone, and the G must switch to
@@ -51,6 +58,26 @@ impl<Pol: Policy<Runnable>> DynMachine for Machine<'_, Pol> {
 
     fn ready(&self, g: GRef) {
         self.queue_and_wake(g, Reason::Woken);
+    }
+
+    fn may_call(&self) -> bool {
+        self.has_call_permit.get() || self.is_locked()
+    }
+
+    fn take_call_permit(&self, waker: Waker) -> Result<(), QueuedCall> {
+        on_machine_tls(|| self.scheduler.take_call_permit(waker))?;
+        self.has_call_permit.set(true);
+        Ok(())
+    }
+
+    fn claim_call_permit(&self, call: QueuedCall) -> bool {
+        let is_admitted = self.scheduler.call_permits.is_admitted(call);
+        if is_admitted {
+            // An M needs only one.
+            self.return_call_permit();
+            self.has_call_permit.set(true);
+        }
+        is_admitted
     }
 
     fn enter_syscall(&self, known_to_block: bool) {
@@ -78,6 +105,9 @@ impl<Pol: Policy<Runnable>> DynMachine for Machine<'_, Pol> {
     fn exit_syscall(&self) -> bool {
         self.shared.count_syscall_boundary();
         self.observe_syscall();
+        if self.scheduler.call_permits.are_scarce() {
+            self.return_call_permit();
+        }
         self.holder.exit_syscall(&self.last_p.get().status)
     }
 
@@ -110,6 +140,14 @@ impl DeferredWake {
 }
 
 impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
+    /// Gives back its permit for announced calls, if it has one.
+    #[cold]
+    pub(super) fn return_call_permit(&self) {
+        if self.has_call_permit.take() {
+            on_machine_tls(|| self.scheduler.return_call_permit());
+        }
+    }
+
     /// Queues a G that the current G has spawned or woken.
     #[inline(always)]
     fn queue_and_wake(&self, g: GRef, reason: Reason) {

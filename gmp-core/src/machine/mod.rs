@@ -74,6 +74,8 @@ struct Machine<'s, Pol: Policy<Runnable>> {
     /// It must run no more Gs: one has ended while locked to it, and may have changed the thread; or
     /// the system has no thread to spare for making a stack.
     must_exit: Cell<bool>,
+    /// It may make an announced call. See `sched/call_permits.rs`.
+    has_call_permit: Cell<bool>,
     deferred_wake: Cell<DeferredWake>,
     /// Whether the current G's run was reported to the observer, so that its stop must be too.
     is_observed: Cell<bool>,
@@ -110,6 +112,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             spinning: Cell::new(false),
             is_waking: Cell::new(true),
             must_exit: Cell::new(false),
+            has_call_permit: Cell::new(false),
             deferred_wake: Cell::default(),
             is_observed: Cell::new(false),
             thread_clock: ThreadClock::new(),
@@ -133,6 +136,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     /// thread.
     fn wait_for_p(&self) -> Option<PinnedP<'s, Pol>> {
         let Scheduler { idle, threads, .. } = self.scheduler;
+        self.return_call_permit();
         if self.must_exit.get() {
             threads.remove_when_childless(&self.shared);
             return None;

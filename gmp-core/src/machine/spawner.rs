@@ -50,6 +50,7 @@ fn serve_requests<Pol: Policy<Runnable>>(scheduler: &Arc<Scheduler<Pol>>) {
             // The M that waits to be locked reports a failure itself.
             SpawnRequest::ForThreadLock => _ = new_machine(scheduler, true),
             SpawnRequest::Helper(job) => job(),
+            SpawnRequest::CheckCallQueue => scheduler.check_call_queue(),
         }
     }
 }

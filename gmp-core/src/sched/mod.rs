@@ -9,10 +9,12 @@
 //! | [`dynamic`] | finding and calling a scheduler from any thread | |
 //! | [`netpoll`] | calling the poller | `netpoll` |
 //! | [`threads`] | the list of Ms, and their limit | `allm`, `checkmcount` |
+//! | [`call_permits`] | keeping threads in reserve for the Ps | |
 //! | [`resize`] | changing the number of Ps | `procresize` |
 //! | [`shutdown`] | ending all Gs and Ms | |
 //! | [`metrics`] | reading all this for diagnostics | `schedtrace` |
 
+mod call_permits;
 mod dynamic;
 mod metrics;
 mod netpoll;
@@ -29,6 +31,8 @@ use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
 
+use self::call_permits::CallPermits;
+pub(crate) use self::call_permits::QueuedCall;
 pub(crate) use self::dynamic::{
     DynScheduler, WeakScheduler, all_schedulers, current_scheduler, spawn_from_outside,
     with_scheduler,
@@ -81,6 +85,7 @@ pub(crate) struct Scheduler<Pol: Policy<Runnable>> {
     follows_cpus: Mutex<bool>,
     pub(crate) idle: CachePadded<IdleLists<PollerOrSpawner>>,
     pub(crate) threads: Arc<ThreadPool>,
+    pub(crate) call_permits: CachePadded<CallPermits>,
     netpoll: CachePadded<NetpollState>,
     /// Runnable Gs that the policy has dropped. The core runs them, so that none is lost.
     dropped: Mutex<VecDeque<GRef>>,
@@ -133,6 +138,7 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
             follows_cpus: Mutex::new(components.procs.is_none()),
             idle: IdleLists::new(procs, source).into(),
             threads,
+            call_permits: CachePadded::default(),
             netpoll: CachePadded::default(),
             dropped: Mutex::default(),
             has_dropped: AtomicBool::new(false),

@@ -30,6 +30,8 @@ const RETRY_AFTER: Duration = Duration::from_millis(10);
 const SPARE_TIMEOUT_AT_LIMIT: Duration = Duration::from_millis(100);
 /// How often an M that has to outlive its child processes looks whether they have ended.
 const CHILD_CHECK_PERIOD: Duration = Duration::from_secs(1);
+/// How often the spawner looks whether the queue of announced calls still moves.
+const CALL_CHECK_PERIOD: Duration = Duration::from_secs(1);
 /// How long a G waits for the thread that makes its stack, while no thread at all can be had.
 const STACK_TIMEOUT: Duration = Duration::from_secs(1);
 /// The kernel counts a thread for a moment after it has ended. So each M that ends for the sake of a
@@ -47,7 +49,7 @@ pub(crate) enum ThreadShortage {
     System(String),
 }
 
-/// A thread that the spawner should create.
+/// What the spawner should do, which is mostly to create a thread.
 pub(crate) enum SpawnRequest {
     /// An M, if a pending P still has none. The stack must be made first, while a thread is free.
     ForPendingP { stack: Option<StackKind> },
@@ -55,6 +57,8 @@ pub(crate) enum SpawnRequest {
     ForThreadLock,
     /// Some other thread, on behalf of a locked M.
     Helper(Job),
+    /// No thread, but a look at the queue of announced calls.
+    CheckCallQueue,
 }
 
 /// What an M does when the system refuses the thread that makes a G's stack.
@@ -89,6 +93,8 @@ struct State {
     /// How many Ms wait for another to start, so that they can be locked.
     wanted_for_locks: usize,
     helpers: Vec<Job>,
+    /// When to look at the queue of announced calls next.
+    call_check: Option<Instant>,
     /// How many times the system has refused an M, and its last reason.
     refusals: (u64, String),
     /// When the system last refused a thread, for an M or for a stack.
@@ -126,6 +132,22 @@ impl ThreadPool {
         state.machines.values().map(|m| Arc::clone(&m.0)).collect()
     }
 
+    /// How many unlocked Ms there can be.
+    pub(super) fn capacity(&self) -> usize {
+        let state = lock(&self.state);
+        let locked = (state.machines.len()).saturating_sub(state.starting + state.unlocked);
+        self.max_threads.saturating_sub(locked)
+    }
+
+    /// Has the spawner look at the queue of announced calls in a while, unless it is going to.
+    pub(super) fn watch_call_queue(&self) {
+        let mut state = lock(&self.state);
+        if state.call_check.is_none() {
+            state.call_check = Some(Instant::now() + CALL_CHECK_PERIOD);
+            self.requested.notify_one();
+        }
+    }
+
     /// Asks for an M, because a pending P has found none asleep.
     pub(super) fn request_thread(&self) {
         if !std::mem::replace(&mut lock(&self.state).wanted_for_p, true) {
@@ -148,7 +170,7 @@ impl ThreadPool {
         lock(&self.state).spawner = Some(spawner);
     }
 
-    /// Blocks the spawner until it should create a thread. `None` at shutdown.
+    /// Blocks the spawner until it has something to do. `None` at shutdown.
     pub(crate) fn wait_for_request(&self) -> Option<SpawnRequest> {
         let mut state = lock(&self.state);
         loop {
@@ -171,6 +193,13 @@ impl ThreadPool {
                     state.wanted_for_p = false;
                     let stack = state.wanted_stack.take();
                     return Some(SpawnRequest::ForPendingP { stack });
+                }
+            }
+            if let Some(due) = state.call_check {
+                timeout = timeout.min(due.saturating_duration_since(Instant::now()));
+                if timeout.is_zero() {
+                    state.call_check = None;
+                    return Some(SpawnRequest::CheckCallQueue);
                 }
             }
             let woken = self.requested.wait_timeout(state, timeout);

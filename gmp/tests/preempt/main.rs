@@ -10,6 +10,7 @@ mod duties;
 mod locks;
 mod monitors;
 mod reasons;
+mod reserve;
 mod retake;
 mod suspend;
 mod threads;
