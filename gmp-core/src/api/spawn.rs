@@ -5,9 +5,9 @@ use std::panic::Location;
 use std::pin::Pin;
 use std::task::{self, Poll};
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use super::park::{park_for, yield_if_preempted};
+use super::park::{checkpoint, park_for, park_until, yield_if_preempted};
 use super::runtime::Runtime;
 use crate::config::{MAX_STACK_SIZE, MIN_STACK_SIZE};
 use crate::context::{Code, Context, current_goroutine, with_context, with_goroutine};
@@ -91,6 +91,56 @@ impl<T> JoinHandle<T> {
             }
         }
         self.take_result()
+    }
+
+    /// Like [`join`](Self::join), but gives up after `timeout`. A goroutine that has ended is joined,
+    /// however late the caller gets to run.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// gmp::run(|| {
+    ///     let mut worker = gmp::spawn(|| gmp::sleep(Duration::from_millis(5)));
+    ///     while let Err(unfinished) = worker.try_join_for(Duration::from_millis(1)) {
+    ///         println!("still waiting");
+    ///         worker = unfinished;
+    ///     }
+    /// });
+    /// ```
+    ///
+    /// # Errors
+    /// The handle, if the goroutine has not ended.
+    #[doc(alias = "join_timeout")]
+    #[track_caller]
+    pub fn try_join_for(self, timeout: Duration) -> Result<thread::Result<T>, Self> {
+        match Instant::now().checked_add(timeout) {
+            Some(deadline) => self.try_join_until(deadline),
+            None => Ok(self.join()),
+        }
+    }
+
+    /// Like [`try_join_for`](Self::try_join_for), but gives up at `deadline`.
+    ///
+    /// # Errors
+    /// The handle, if the goroutine has not ended.
+    #[track_caller]
+    pub fn try_join_until(mut self, deadline: Instant) -> Result<thread::Result<T>, Self> {
+        checkpoint();
+        self.wake_at_end(Waker::current());
+        while !self.is_finished() && Instant::now() < deadline {
+            park_until("join", Some(deadline));
+        }
+        if self.is_finished() {
+            Ok(self.take_result())
+        } else {
+            Err(self)
+        }
+    }
+
+    /// Has `waker` woken when the goroutine ends, in place of any earlier one, for a wait of your
+    /// own. It may have ended already, so ask [`is_finished`](Self::is_finished) before each park.
+    pub fn wake_at_end(&mut self, waker: Waker) {
+        self.0.set_waiter(waker);
     }
 
     /// Whether `join` would return at once.

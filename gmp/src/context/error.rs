@@ -113,3 +113,60 @@ impl<T> Error for SendError<T> {
         }
     }
 }
+
+/// The error of [`Context::join`](super::Context::join): the context ended before the goroutine did.
+/// It holds the handle, which can be joined again.
+pub struct JoinError<H> {
+    handle: H,
+    cancelled: Cancelled,
+}
+
+impl<H> JoinError<H> {
+    pub(super) fn new(handle: H, cancelled: Cancelled) -> Self {
+        Self { handle, cancelled }
+    }
+
+    /// Why the context ended.
+    pub fn cancelled(&self) -> &Cancelled {
+        &self.cancelled
+    }
+
+    /// The handle.
+    pub fn into_inner(self) -> H {
+        self.handle
+    }
+}
+
+impl<H> fmt::Debug for JoinError<H> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("JoinError")
+            .field("cancelled", &self.cancelled)
+            .finish_non_exhaustive()
+    }
+}
+
+impl<H> fmt::Display for JoinError<H> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.cancelled.fmt(f)
+    }
+}
+
+impl<H> Error for JoinError<H> {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        self.cancelled.source()
+    }
+}
+
+/// Drops the handle, which lets the goroutine run on.
+impl<H> From<JoinError<H>> for Cancelled {
+    fn from(error: JoinError<H>) -> Self {
+        error.cancelled
+    }
+}
+
+/// Drops the handle, which lets the goroutine run on.
+impl<H> From<JoinError<H>> for io::Error {
+    fn from(error: JoinError<H>) -> Self {
+        error.cancelled.into()
+    }
+}

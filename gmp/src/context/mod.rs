@@ -22,6 +22,9 @@
 //! |---|---|
 //! | a `select!` | the case `recv(context.done()) -> _` |
 //! | a sleep, a send, a receive | [`Context::sleep`], [`Context::send`], [`Context::recv`] |
+//! | a lock, a permit | [`Context::lock`], [`Context::read`], [`Context::write`], [`Context::acquire`] |
+//! | a condition, a count | [`Context::wait_while`], [`Context::wait_group`] |
+//! | a goroutine's result | [`Context::join`], [`Context::join_scoped`] |
 //! | a socket call | [`socket.with_context(&context)`](crate::net::Cancellable), [`connect_with_context`](crate::net::TcpStream::connect_with_context) |
 //! | several goroutines, when one fails | a [`Group`](crate::Group) |
 //! | a computation | [`Context::check`] |
@@ -32,6 +35,7 @@
 mod error;
 mod tree;
 mod values;
+mod waits;
 
 use std::any::Any;
 use std::error::Error;
@@ -40,7 +44,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use self::error::Cause;
-pub use self::error::{Cancelled, RecvError, SendError};
+pub use self::error::{Cancelled, JoinError, RecvError, SendError};
 use self::tree::{Deadline, Node};
 use self::values::Values;
 use crate::chan::timer::Timer;

@@ -18,9 +18,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread;
 
-use gmp_core::JoinHandle;
+use gmp_core::{JoinHandle, Waker, checkpoint};
 
-use crate::sync::WaitGroup;
+use crate::sync::{Limit, WaitGroup};
 use crate::util::ShortLock;
 
 pub(super) type Payload = Box<dyn Any + Send>;
@@ -149,6 +149,19 @@ impl<T> Child<T> {
         result.ok_or_else(|| Box::new("the scope has already dropped this result") as Payload)
     }
 
+    /// Waits until `join` would return at once. False if the limit came first.
+    #[track_caller]
+    pub(super) fn wait_for_end(&self, limit: impl Limit) -> bool {
+        // We may not park under the lock. The scope does not miss the goroutine meanwhile: it looks
+        // for that only once the handle is gone, or no child is running.
+        let Some(mut goroutine) = self.0.with(|shared| shared.goroutine.take()) else {
+            return true;
+        };
+        let has_ended = wait_for_end(&mut goroutine, limit);
+        self.set_goroutine(goroutine);
+        has_ended
+    }
+
     pub(super) fn is_finished(&self) -> bool {
         let shared = self.0.lock();
         shared
@@ -165,6 +178,17 @@ impl<T> Child<T> {
         drop(shared);
         drop(result);
     }
+}
+
+/// Waits until `goroutine` can be joined at once. False if the limit came first.
+#[track_caller]
+pub(crate) fn wait_for_end<T>(goroutine: &mut JoinHandle<T>, limit: impl Limit) -> bool {
+    checkpoint();
+    goroutine.wake_at_end(Waker::current());
+    while !goroutine.is_finished() && !limit.has_passed() {
+        limit.park("join");
+    }
+    goroutine.is_finished()
 }
 
 /// A [`Child`] of any type.

@@ -8,12 +8,14 @@ mod children;
 use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 use std::{fmt, mem, thread};
 
 use gmp_core::{Aborted, GoroutineBuilder, JoinHandle, Runtime, SpawnError, park};
 
+pub(crate) use self::children::wait_for_end;
 use self::children::{AnyChild, Child, Children, Payload};
-use crate::sync::Counted;
+use crate::sync::{Counted, Limit, deadline_after};
 
 /// Runs `body`, which may spawn goroutines that borrow from the caller, and waits for them all.
 ///
@@ -277,6 +279,34 @@ impl<T> ScopedJoinHandle<'_, T> {
     #[track_caller]
     pub fn join(self) -> thread::Result<T> {
         self.child.join()
+    }
+
+    /// Like [`join`](Self::join), but gives up after `timeout`. The scope still waits for the
+    /// goroutine.
+    ///
+    /// # Errors
+    /// The handle, if the goroutine has not ended.
+    #[track_caller]
+    pub fn try_join_for(self, timeout: Duration) -> Result<thread::Result<T>, Self> {
+        self.join_within(deadline_after(timeout))
+    }
+
+    /// Like [`try_join_for`](Self::try_join_for), but gives up at `deadline`.
+    ///
+    /// # Errors
+    /// The handle, if the goroutine has not ended.
+    #[track_caller]
+    pub fn try_join_until(self, deadline: Instant) -> Result<thread::Result<T>, Self> {
+        self.join_within(Some(deadline))
+    }
+
+    #[track_caller]
+    pub(crate) fn join_within(self, limit: impl Limit) -> Result<thread::Result<T>, Self> {
+        if self.child.wait_for_end(limit) {
+            Ok(self.join())
+        } else {
+            Err(self)
+        }
     }
 
     /// Whether `join` would return at once.

@@ -10,9 +10,10 @@ use std::{fmt, ptr};
 
 use scopeguard::{ScopeGuard, guard};
 
+use super::limit::Limit;
 use super::mutex::MutexGuard;
 use super::raw_mutex::Fairness;
-use super::wait_list::{Served, WaitList, deadline_after, has_passed};
+use super::wait_list::{Served, WaitList, deadline_after};
 
 /// Lets goroutines wait until the value in a [`Mutex`](super::Mutex) changes.
 ///
@@ -146,7 +147,7 @@ impl Condvar {
     ) -> WaitTimeoutResult {
         while condition(guard) {
             // The wait's own result is not enough: steady notifications would keep it false.
-            if has_passed(deadline) || self.wait_with(guard, deadline).timed_out() {
+            if deadline.has_passed() || self.wait_with(guard, deadline).timed_out() {
                 return WaitTimeoutResult(true);
             }
         }
@@ -154,10 +155,10 @@ impl Condvar {
     }
 
     #[track_caller]
-    fn wait_with<T: ?Sized>(
+    pub(crate) fn wait_with<T: ?Sized>(
         &self,
         held: &mut MutexGuard<'_, T>,
-        deadline: Option<Instant>,
+        limit: impl Limit,
     ) -> WaitTimeoutResult {
         // SAFETY: we borrow the guard exclusively, and lock again on each way out.
         let mutex = unsafe { lock_api::MutexGuard::mutex(&held.0).raw() };
@@ -183,7 +184,7 @@ impl Condvar {
             }
             mutex.acquire("mutex", None);
         });
-        *on_unwind = waiter.wait_unless_served("condvar", deadline);
+        *on_unwind = waiter.wait_unless_served("condvar", limit);
         mutex.acquire("mutex", None);
         WaitTimeoutResult(!ScopeGuard::into_inner(on_unwind))
     }

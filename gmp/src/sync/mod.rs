@@ -11,7 +11,8 @@
 //!
 //! Each can be shared by goroutines of any runtime and by plain threads, which it blocks, and each
 //! can be a `static`. Unlocking and notifying never wait, switch or unwind. A timed call that can
-//! have what it waits for takes that, even if it gets to run only after its deadline.
+//! have what it waits for takes that, even if it gets to run only after its deadline. A
+//! [`Context`](crate::context::Context) has forms of these waits that give up when it ends.
 //!
 //! A wait that a shutdown unwinds leaves its lock in order for the others. A waiter that a shutdown
 //! [leaks](crate::Runtime::shutdown_leaking) takes nothing: the next use of the lock passes over it.
@@ -29,6 +30,7 @@ mod arc_guards;
 mod barrier;
 mod condvar;
 mod forward;
+mod limit;
 mod mutex;
 mod once;
 mod platform;
@@ -50,6 +52,7 @@ pub use self::arc_guards::{
 };
 pub use self::barrier::{Barrier, BarrierWaitResult};
 pub use self::condvar::{Condvar, WaitTimeoutResult};
+pub(crate) use self::limit::Limit;
 pub use self::mutex::{
     FairMutex, FairMutexGuard, MappedFairMutexGuard, MappedMutexGuard, Mutex, MutexGuard,
     const_fair_mutex, const_mutex,
@@ -68,3 +71,4 @@ pub use self::rw_lock::{
 pub use self::semaphore::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 pub(crate) use self::wait_group::Counted;
 pub use self::wait_group::WaitGroup;
+pub(crate) use self::wait_list::deadline_after;

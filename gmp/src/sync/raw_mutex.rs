@@ -21,6 +21,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::{Duration, Instant};
 use std::{fmt, mem};
 
+use super::limit::Limit;
 use super::platform::{AtomicU64, SPINS, now, pause};
 use super::wait_list::{Served, WaitList, WaitListGuard};
 
@@ -81,21 +82,17 @@ impl RawMutex {
         self.word.fetch_or(LOCKED, Acquire) & LOCKED == 0
     }
 
-    /// False if the deadline came first. If it unwinds, the lock is not held.
+    /// False if the limit came first. If it unwinds, the lock is not held.
     #[inline]
     #[track_caller]
-    pub(super) fn acquire(&self, reason: &'static str, deadline: Option<Instant>) -> bool {
-        self.try_acquire() || self.acquire_contended(reason, deadline)
+    pub(super) fn acquire(&self, reason: &'static str, limit: impl Limit) -> bool {
+        self.try_acquire() || self.acquire_contended(reason, limit)
     }
 
     /// Go's `lockSlow`.
     #[cold]
     #[track_caller]
-    pub(super) fn acquire_contended(
-        &self,
-        reason: &'static str,
-        deadline: Option<Instant>,
-    ) -> bool {
+    pub(super) fn acquire_contended(&self, reason: &'static str, limit: impl Limit) -> bool {
         // Most locks are held for less time than a park and a wake-up take.
         if self.spin() {
             return true;
@@ -112,10 +109,10 @@ impl RawMutex {
             return true;
         }
         let waiter = waiters.enqueue(state, |waiters, served| self.give_up(waiters, served));
-        if waiter.wait_or_serve_self(reason, deadline, |me, others| self.compete(me, others)) {
+        if waiter.wait_or_serve_self(reason, limit, |me, others| self.compete(me, others)) {
             return true;
         }
-        // The time is up, but the lock may have been free for long: an unlock wakes only the first
+        // The limit has passed, but the lock may have been free for long: an unlock wakes only the first
         // waiter, and that one may not have run yet.
         self.try_acquire()
     }

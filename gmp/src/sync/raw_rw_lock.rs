@@ -24,10 +24,10 @@
 
 use std::fmt;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::time::Instant;
 
 use scopeguard::{ScopeGuard, guard};
 
+use super::limit::Limit;
 use super::platform::{AtomicU64, SPINS, pause};
 use super::raw_mutex::{FIRST_FREE_BIT, Fairness, LOCKED, RawMutex};
 use super::wait_list::{Served, WaitList};
@@ -109,16 +109,16 @@ impl RawRwLock {
         self.enter(reader) || self.pass_over_leaked_writer() && self.enter(reader)
     }
 
-    /// False if the deadline came first. If it unwinds, the lock is not held.
+    /// False if the limit came first. If it unwinds, the lock is not held.
     #[inline]
     #[track_caller]
-    pub(super) fn read(&self, reader: Reader, deadline: impl FnOnce() -> Option<Instant>) -> bool {
-        self.enter(reader) || self.read_contended(reader, deadline())
+    pub(super) fn read<L: Limit>(&self, reader: Reader, limit: impl FnOnce() -> L) -> bool {
+        self.enter(reader) || self.read_contended(reader, limit())
     }
 
     #[cold]
     #[track_caller]
-    fn read_contended(&self, reader: Reader, deadline: Option<Instant>) -> bool {
+    fn read_contended(&self, reader: Reader, limit: impl Limit) -> bool {
         // Spin, unless other readers have given that up and parked.
         for _ in (0..SPINS).take_while(|_| self.word().load(Relaxed) & READERS_WAIT == 0) {
             pause();
@@ -148,7 +148,7 @@ impl RawRwLock {
                 self.end_read();
             }
         });
-        waiter.wait("rwlock read", deadline)
+        waiter.wait("rwlock read", limit)
     }
 
     #[inline]
@@ -185,10 +185,10 @@ impl RawRwLock {
         self.mutex.try_acquire() || self.pass_over_leaked_writer() && self.mutex.try_acquire()
     }
 
-    /// False if the deadline came first. If it unwinds, the lock is not held.
+    /// False if the limit came first. If it unwinds, the lock is not held.
     #[track_caller]
-    pub(super) fn upgradable_read(&self, deadline: impl FnOnce() -> Option<Instant>) -> bool {
-        self.try_upgradable_read() || self.mutex.acquire_contended("rwlock read", deadline())
+    pub(super) fn upgradable_read<L: Limit>(&self, limit: impl FnOnce() -> L) -> bool {
+        self.try_upgradable_read() || self.mutex.acquire_contended("rwlock read", limit())
     }
 
     /// Counts the holder of the mutex as a reader, so that it can give up the mutex and read on.
@@ -205,18 +205,17 @@ impl RawRwLock {
         before.is_ok()
     }
 
-    /// False if the deadline came first. If it unwinds, the lock is not held.
+    /// False if the limit came first. If it unwinds, the lock is not held.
     #[inline]
     #[track_caller]
-    pub(super) fn write(&self, deadline: impl FnOnce() -> Option<Instant>) -> bool {
-        self.try_write() || self.write_contended(deadline())
+    pub(super) fn write<L: Limit>(&self, limit: impl FnOnce() -> L) -> bool {
+        self.try_write() || self.write_contended(limit())
     }
 
     #[cold]
     #[track_caller]
-    fn write_contended(&self, deadline: Option<Instant>) -> bool {
-        self.mutex.acquire("rwlock write", deadline)
-            && self.exclude_readers(Writer::Plain, deadline)
+    fn write_contended(&self, limit: impl Limit) -> bool {
+        self.mutex.acquire("rwlock write", limit) && self.exclude_readers(Writer::Plain, limit)
     }
 
     #[inline]
@@ -239,7 +238,7 @@ impl RawRwLock {
     /// Stops new readers and waits for the others. The caller holds the mutex. If this returns
     /// false or unwinds, it has [cancelled](Self::cancel_write) the write.
     #[track_caller]
-    pub(super) fn exclude_readers(&self, writer: Writer, deadline: Option<Instant>) -> bool {
+    pub(super) fn exclude_readers(&self, writer: Writer, limit: impl Limit) -> bool {
         self.word().fetch_or(WRITING, Relaxed);
         let cancel = guard(writer, |writer| self.cancel_write(writer));
         let has_readers = || self.word().load(Acquire) & READERS != 0;
@@ -257,7 +256,7 @@ impl RawRwLock {
             let list = self.writer.lock();
             if has_readers() {
                 let waiter = list.enqueue(writer, |_, _| ());
-                is_late = !waiter.wait("rwlock write", deadline);
+                is_late = !waiter.wait("rwlock write", limit);
             }
         }
         ScopeGuard::into_inner(cancel);

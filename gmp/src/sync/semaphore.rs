@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::time::{Duration, Instant};
 
+use super::limit::Limit;
 use super::platform::{AtomicU64, checkpoint};
 use super::wait_list::{Served, WaitList, WaitListGuard, deadline_after};
 
@@ -144,6 +145,24 @@ impl Semaphore {
         self.try_acquire_many_until(1, deadline)
     }
 
+    /// Like [`acquire_owned`](Self::acquire_owned), but gives up after `timeout`.
+    #[track_caller]
+    pub fn try_acquire_owned_for(
+        self: Arc<Self>,
+        timeout: Duration,
+    ) -> Option<OwnedSemaphorePermit> {
+        self.acquire_owned_within(1, deadline_after(timeout))
+    }
+
+    /// Like [`acquire_owned`](Self::acquire_owned), but gives up at `deadline`.
+    #[track_caller]
+    pub fn try_acquire_owned_until(
+        self: Arc<Self>,
+        deadline: Instant,
+    ) -> Option<OwnedSemaphorePermit> {
+        self.acquire_owned_within(1, Some(deadline))
+    }
+
     /// Like [`acquire_many`](Self::acquire_many), but gives up after `timeout`.
     #[track_caller]
     pub fn try_acquire_many_for(
@@ -165,21 +184,31 @@ impl Semaphore {
     }
 
     #[track_caller]
-    fn acquire_with(
+    pub(crate) fn acquire_owned_within(
+        self: Arc<Self>,
+        count: usize,
+        limit: impl Limit,
+    ) -> Option<OwnedSemaphorePermit> {
+        let count = self.acquire_with(count, || limit)?.into_count();
+        Some(OwnedSemaphorePermit(self, count))
+    }
+
+    #[track_caller]
+    pub(crate) fn acquire_with<L: Limit>(
         &self,
         count: usize,
-        deadline: impl FnOnce() -> Option<Instant>,
+        limit: impl FnOnce() -> L,
     ) -> Option<SemaphorePermit<'_>> {
         if let Some(permit) = self.try_acquire_many(count) {
             return Some(permit);
         }
         let count = count as u64;
-        let is_taken = self.wait(count, deadline());
+        let is_taken = self.wait(count, limit());
         is_taken.then(|| SemaphorePermit(self, count))
     }
 
     #[track_caller]
-    fn wait(&self, count: u64, deadline: Option<Instant>) -> bool {
+    fn wait(&self, count: u64, limit: impl Limit) -> bool {
         // The list stays locked from before `WAITING` is set until we are in it. A release that
         // sees the bit therefore finds us there.
         let waiters = self.waiters.lock();
@@ -192,7 +221,7 @@ impl Semaphore {
             // Even with nothing to give back, our leaving may let in smaller requests behind us.
             self.release_to_waiters(waiters, if served == Served::Yes { count } else { 0 });
         });
-        waiter.wait("semaphore", deadline)
+        waiter.wait("semaphore", limit)
     }
 
     /// Makes `count` new permits.

@@ -1,15 +1,17 @@
 //! The methods of the locks that need `unsafe`: those whose caller vouches for the state of the
-//! lock, and the casts between our locks and the `lock_api` locks inside them.
+//! lock, those that wait in a way that `lock_api` has no method for, and the casts between our
+//! locks and the `lock_api` locks inside them.
 
 #![allow(unsafe_code)]
 
 use std::ptr;
 use std::sync::Arc;
 
+use super::raw_rw_lock::Reader;
 use super::{
-    FairMutex, FairMutexGuard, Mutex, MutexGuard, RawFairMutex, RawMutex, RawRwLock, RawThreadId,
-    ReentrantMutex, ReentrantMutexGuard, RwLock, RwLockReadGuard, RwLockUpgradableReadGuard,
-    RwLockWriteGuard,
+    FairMutex, FairMutexGuard, Limit, Mutex, MutexGuard, RawFairMutex, RawMutex, RawRwLock,
+    RawThreadId, ReentrantMutex, ReentrantMutexGuard, RwLock, RwLockReadGuard,
+    RwLockUpgradableReadGuard, RwLockWriteGuard,
 };
 
 impl<T: ?Sized> Mutex<T> {
@@ -47,6 +49,16 @@ impl<T: ?Sized> Mutex<T> {
     pub unsafe fn raw(&self) -> &RawMutex {
         // SAFETY: the caller's promise.
         unsafe { self.0.raw() }
+    }
+
+    #[track_caller]
+    pub(crate) fn lock_within(&self, limit: impl Limit) -> Option<MutexGuard<'_, T>> {
+        // SAFETY: this only takes the lock, and the guard is made only for a hold that it took.
+        unsafe {
+            self.raw()
+                .acquire("mutex", limit)
+                .then(|| self.make_guard_unchecked())
+        }
     }
 
     /// The same allocation, as lock_api's `Arc` methods want it.
@@ -96,6 +108,17 @@ impl<T: ?Sized> FairMutex<T> {
     pub unsafe fn raw(&self) -> &RawFairMutex {
         // SAFETY: the caller's promise.
         unsafe { self.0.raw() }
+    }
+
+    #[track_caller]
+    pub(crate) fn lock_within(&self, limit: impl Limit) -> Option<FairMutexGuard<'_, T>> {
+        // SAFETY: this only takes the lock, and the guard is made only for a hold that it took.
+        unsafe {
+            self.raw()
+                .0
+                .acquire("mutex", limit)
+                .then(|| self.make_guard_unchecked())
+        }
     }
 
     /// The same allocation, as lock_api's `Arc` methods want it.
@@ -232,6 +255,39 @@ impl<T: ?Sized> RwLock<T> {
     pub unsafe fn raw(&self) -> &RawRwLock {
         // SAFETY: the caller's promise.
         unsafe { self.0.raw() }
+    }
+
+    #[track_caller]
+    pub(crate) fn read_within(&self, limit: impl Limit) -> Option<RwLockReadGuard<'_, T>> {
+        // SAFETY: this only takes the lock, and the guard is made only for a hold that it took.
+        unsafe {
+            self.raw()
+                .read(Reader::Plain, || limit)
+                .then(|| self.make_read_guard_unchecked())
+        }
+    }
+
+    #[track_caller]
+    pub(crate) fn write_within(&self, limit: impl Limit) -> Option<RwLockWriteGuard<'_, T>> {
+        // SAFETY: this only takes the lock, and the guard is made only for a hold that it took.
+        unsafe {
+            self.raw()
+                .write(|| limit)
+                .then(|| self.make_write_guard_unchecked())
+        }
+    }
+
+    #[track_caller]
+    pub(crate) fn upgradable_read_within(
+        &self,
+        limit: impl Limit,
+    ) -> Option<RwLockUpgradableReadGuard<'_, T>> {
+        // SAFETY: this only takes the lock, and the guard is made only for a hold that it took.
+        unsafe {
+            self.raw()
+                .upgradable_read(|| limit)
+                .then(|| self.make_upgradable_guard_unchecked())
+        }
     }
 
     /// The same allocation, as lock_api's `Arc` methods want it.

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use gmp_core::JoinHandle;
 
+use super::limit::Limit;
 use super::platform::{AtomicU64, checkpoint};
 use super::wait_list::{WaitList, deadline_after};
 
@@ -135,7 +136,7 @@ impl WaitGroup {
     }
 
     #[track_caller]
-    fn wait_with(&self, deadline: Option<Instant>) -> bool {
+    pub(crate) fn wait_with(&self, limit: impl Limit) -> bool {
         checkpoint();
         if self.count() == 0 {
             return true;
@@ -156,7 +157,7 @@ impl WaitGroup {
                 self.word.fetch_and(!WAITING, Relaxed);
             }
         });
-        waiter.wait("wait group", deadline)
+        waiter.wait("wait group", limit)
     }
 
     /// The count a moment ago.

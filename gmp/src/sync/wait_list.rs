@@ -3,7 +3,7 @@
 //!
 //! | a waiter is | its entry is | it moves on when |
 //! |---|---|---|
-//! | waiting | in the list | someone serves it, or it gives up at a deadline or an unwind |
+//! | waiting | in the list | someone serves it, or it gives up at its limit or an unwind |
 //! | served | gone, and what it asked for is its own | it sees that, under the list's lock |
 //! | passed over, because a shutdown leaked it | gone, and it was given nothing | never |
 //!
@@ -21,7 +21,8 @@ use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
-use super::platform::{NoSuspend, ShortGuard, ShortLock, Waker, now, park_for_ever, park_until};
+use super::limit::Limit;
+use super::platform::{NoSuspend, ShortGuard, ShortLock, Waker, now, park_for_ever};
 
 /// Waiters that each ask for an `R`. Until the first comes, it is two words and no allocation.
 pub(super) struct WaitList<R = ()>(OnceLock<Box<ShortLock<Queue<R>>>>);
@@ -171,23 +172,19 @@ pub(super) struct Waiter<'a, R, U: FnOnce(WaitListGuard<'a, R>, Served)> {
 }
 
 impl<'a, R, U: FnOnce(WaitListGuard<'a, R>, Served)> Waiter<'a, R, U> {
-    /// Parks until the caller is served. False if it is still unserved after the deadline.
+    /// Parks until the caller is served. False if it is still unserved after the limit.
     #[track_caller]
-    pub(super) fn wait(self, reason: &'static str, deadline: Option<Instant>) -> bool {
-        self.wait_or_serve_self(reason, deadline, |_, _| false)
+    pub(super) fn wait(self, reason: &'static str, limit: impl Limit) -> bool {
+        self.wait_or_serve_self(reason, limit, |_, _| false)
     }
 
     /// As [`Self::wait`], for a caller that has done more since it enqueued itself, and so may
     /// have parked and used up its wake-up.
     #[track_caller]
-    pub(super) fn wait_unless_served(
-        mut self,
-        reason: &'static str,
-        deadline: Option<Instant>,
-    ) -> bool {
+    pub(super) fn wait_unless_served(mut self, reason: &'static str, limit: impl Limit) -> bool {
         let is_waiting = self.lock_list().queue.entries.contains_key(&self.key);
         if is_waiting {
-            return self.wait(reason, deadline);
+            return self.wait(reason, limit);
         }
         self.undo = None;
         true
@@ -199,12 +196,12 @@ impl<'a, R, U: FnOnce(WaitListGuard<'a, R>, Served)> Waiter<'a, R, U> {
     pub(super) fn wait_or_serve_self(
         mut self,
         reason: &'static str,
-        deadline: Option<Instant>,
+        limit: impl Limit,
         mut try_self: impl FnMut(&mut R, usize) -> bool,
     ) -> bool {
         loop {
-            park_until(reason, deadline);
-            let is_late = has_passed(deadline);
+            limit.park(reason);
+            let is_late = limit.has_passed();
             let mut list = self.lock_list();
             let others = list.len().saturating_sub(1);
             // The result counts before the clock: on a busy runtime, a waiter that was served in
@@ -259,13 +256,9 @@ pub(super) const NO_TIMEOUT: Duration = Duration::MAX;
 
 /// A timeout too long for the clock never passes.
 #[inline]
-pub(super) fn deadline_after(timeout: Duration) -> Option<Instant> {
+pub(crate) fn deadline_after(timeout: Duration) -> Option<Instant> {
     if timeout == NO_TIMEOUT {
         return None;
     }
     now().checked_add(timeout)
-}
-
-pub(super) fn has_passed(deadline: Option<Instant>) -> bool {
-    deadline.is_some_and(|deadline| now() >= deadline)
 }

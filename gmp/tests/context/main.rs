@@ -4,6 +4,8 @@
 mod common;
 mod delayed;
 mod group;
+mod join;
+mod locks;
 mod memory;
 mod timers;
 mod tree;

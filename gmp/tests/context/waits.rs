@@ -1,10 +1,12 @@
 //! The waits that a context interrupts.
 
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use gmp::chan::{bounded, unbounded};
 use gmp::context::{Cancelled, Context, RecvError, SendError};
+use gmp::sync::{Condvar, FairMutex, Mutex, RwLock, Semaphore, WaitGroup};
 use gmp::wait::Waker;
 use gmp::{Aborted, State, select};
 
@@ -12,7 +14,7 @@ use crate::common::{each_setup, everywhere, until, watched};
 use crate::{AGES, BRIEF, waiting};
 
 /// Each waits until its context ends.
-const WAITS: [fn(&Context) -> Cancelled; 6] = [
+const WAITS: [fn(&Context) -> Cancelled; 16] = [
     Context::wait,
     |context| context.sleep(Duration::MAX).unwrap_err(),
     |context| {
@@ -33,6 +35,54 @@ const WAITS: [fn(&Context) -> Cancelled; 6] = [
     |context| match context.send(&bounded(0).0, 7) {
         Err(SendError::Cancelled(7, cancelled)) => cancelled,
         other => panic!("{other:?}"),
+    },
+    |context| {
+        let mutex = Mutex::new(());
+        let _held = mutex.lock();
+        context.lock(&mutex).unwrap_err()
+    },
+    |context| {
+        let mutex = FairMutex::new(());
+        let _held = mutex.lock();
+        context.lock_fair(&mutex).unwrap_err()
+    },
+    |context| {
+        let lock = RwLock::new(());
+        let _held = lock.write();
+        context.read(&lock).unwrap_err()
+    },
+    |context| {
+        let lock = RwLock::new(());
+        let _held = lock.read();
+        context.write(&lock).unwrap_err()
+    },
+    |context| {
+        let lock = RwLock::new(());
+        let _held = lock.write();
+        context.upgradable_read(&lock).unwrap_err()
+    },
+    |context| context.acquire_many(&Semaphore::new(1), 2).unwrap_err(),
+    |context| {
+        context
+            .acquire_owned(Arc::new(Semaphore::new(0)))
+            .unwrap_err()
+    },
+    |context| {
+        let group = WaitGroup::new();
+        group.add(1);
+        context.wait_group(&group).unwrap_err()
+    },
+    |context| {
+        let (mutex, condvar) = (Mutex::new(()), Condvar::new());
+        context
+            .wait_notified(&condvar, &mut mutex.lock())
+            .unwrap_err()
+    },
+    |context| {
+        let (mutex, condvar) = (Mutex::new(()), Condvar::new());
+        context
+            .wait_while(&condvar, &mut mutex.lock(), |_| true)
+            .unwrap_err()
     },
 ];
 
@@ -76,8 +126,8 @@ fn a_goroutine_cancels_threads_and_the_goroutines_of_another_runtime() {
         let threads = WAITS.map(|wait| thread::spawn(job(wait)));
         thread::sleep(BRIEF);
         here.run(move || canceller.cancel());
-        assert_eq!(goroutines.map(|g| g.join().unwrap()), [false; 6]);
-        assert_eq!(threads.map(|t| t.join().unwrap()), [false; 6]);
+        assert_eq!(goroutines.map(|g| g.join().unwrap()), [false; WAITS.len()]);
+        assert_eq!(threads.map(|t| t.join().unwrap()), [false; WAITS.len()]);
     });
 }
 

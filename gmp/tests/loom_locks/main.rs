@@ -9,6 +9,8 @@
 mod condvar;
 #[path = "../../src/sync/forward.rs"]
 mod forward;
+#[path = "../../src/sync/limit.rs"]
+mod limit;
 #[path = "../../src/sync/mutex.rs"]
 mod mutex;
 #[path = "../../src/sync/raw_mutex.rs"]
@@ -33,9 +35,12 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use condvar::Condvar;
+use limit::Limit;
 use loom::cell::Cell;
 use loom::thread::JoinHandle;
 use mutex::{FairMutex, Mutex, MutexGuard};
+use platform::Waker;
+use raw_mutex::{Fairness, RawMutex};
 use rw_lock::{RwLock, RwLockUpgradableReadGuard, RwLockWriteGuard};
 use semaphore::Semaphore;
 use wait_group::WaitGroup;
@@ -251,5 +256,71 @@ fn a_wait_group_shows_its_waiter_all_the_work() {
             shared.0.wait();
         }
         assert_eq!((shared.1.get(), shared.2.get()), (1, 1));
+    });
+}
+
+/// Stands for a context: another thread ends it, and wakes whoever waits under it.
+#[derive(Default)]
+struct Cancel(loom::sync::Mutex<(bool, Option<Waker>)>);
+
+impl Cancel {
+    fn cancel(&self) {
+        let (_, waker) = std::mem::replace(&mut *self.0.lock().unwrap(), (true, None));
+        waker.into_iter().for_each(Waker::wake);
+    }
+}
+
+impl Limit for &Cancel {
+    fn park(self, reason: &'static str) {
+        let mut state = self.0.lock().unwrap();
+        if !state.0 {
+            state.1 = Some(Waker::current());
+            drop(state);
+            platform::park_until(reason, None);
+        }
+    }
+
+    fn has_passed(self) -> bool {
+        self.0.lock().unwrap().0
+    }
+}
+
+/// The cancellation and the unlock wake the same waiter, and may share one wake-up.
+#[test]
+fn a_cancelled_waiter_takes_no_wake_up_of_a_mutex_with_it() {
+    check(2, STILL, || {
+        let shared = Rc::new((RawMutex::new(), Cancel::default()));
+        assert!(shared.0.try_acquire());
+        let cancelled = fork(&shared, |(mutex, cancel)| {
+            if mutex.acquire("mutex", cancel) {
+                mutex.release(Fairness::Eventual);
+            }
+        });
+        let patient = fork(&shared, |(mutex, _)| {
+            assert!(mutex.acquire("mutex", None));
+            mutex.release(Fairness::Eventual);
+        });
+        shared.1.cancel();
+        shared.0.release(Fairness::Eventual);
+        cancelled.join().unwrap();
+        patient.join().unwrap();
+        assert!(shared.0.try_acquire());
+    });
+}
+
+#[test]
+fn a_cancelled_waiter_swallows_no_permit() {
+    check(2, STILL, || {
+        let shared = Rc::new((Semaphore::new(1), Cancel::default()));
+        let held = shared.0.acquire();
+        let cancelled = fork(&shared, |(all, cancel)| {
+            drop(all.acquire_with(1, || cancel))
+        });
+        let patient = fork(&shared, |(all, _)| drop(all.acquire()));
+        shared.1.cancel();
+        drop(held);
+        cancelled.join().unwrap();
+        patient.join().unwrap();
+        assert_eq!(shared.0.available_permits(), 1);
     });
 }
