@@ -243,6 +243,7 @@ mod tls;
 mod util;
 
 pub use api::builder::Builder;
+pub use api::intercept;
 pub use api::park::{
     NoSuspend, checkpoint, park, park_until, park_with, sleep, sleep_until, yield_now,
 };

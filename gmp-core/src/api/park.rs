@@ -92,7 +92,7 @@ fn is_woken_already(context: &Context) -> bool {
 }
 
 #[inline(always)]
-fn park_reason(context: &Context, deadline: Option<Instant>) -> SwitchReason {
+pub(super) fn park_reason(context: &Context, deadline: Option<Instant>) -> SwitchReason {
     if deadline.is_none() {
         return SwitchReason::Park;
     }
@@ -251,8 +251,14 @@ pub(super) fn switch(
     commit: Option<&mut dyn FnMut() -> bool>,
 ) {
     context.state.reason.set(reason);
-    if context.shares_thread_locals() && is_panicking() {
-        return switch_while_panicking(context, commit);
+    if !context.is_resumed_on_own_tls() {
+        if !context.shares_thread_locals() {
+            // This is an intercepted call, and those have no `commit`.
+            return context.switch_off_own_tls();
+        }
+        if is_panicking() {
+            return switch_while_panicking(context, commit);
+        }
     }
     context.switch_to_machine(commit);
 }
@@ -267,7 +273,7 @@ fn switch_while_panicking(context: &Context, commit: Option<&mut dyn FnMut() -> 
 
 /// It is out of line, so that no caller keeps a thread-local's address across a switch.
 #[inline(never)]
-fn is_panicking() -> bool {
+pub(super) fn is_panicking() -> bool {
     thread::panicking()
 }
 

@@ -266,6 +266,19 @@ impl Drop for InstalledSignalStack {
     }
 }
 
+/// The signals that the calling thread blocks, a bit for each.
+pub(super) fn blocked_signals() -> u64 {
+    // SAFETY: all zeroes is a valid set, and with no new mask the call only fills it.
+    let mask = unsafe {
+        let mut mask = mem::zeroed();
+        libc::pthread_sigmask(libc::SIG_BLOCK, ptr::null(), &mut mask);
+        mask
+    };
+    // SAFETY: the set is valid, and a number that is no signal only makes the call fail.
+    let is_blocked = |bit: &c_int| unsafe { libc::sigismember(&mask, bit + 1) } == 1;
+    (0..64).filter(is_blocked).map(|bit| 1 << bit).sum()
+}
+
 fn install_handler() {
     static INSTALLED: Once = Once::new();
     INSTALLED.call_once(|| {

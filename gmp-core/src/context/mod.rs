@@ -37,7 +37,7 @@ pub(crate) use self::helper_thread::{Job, set_template_thread};
 pub(crate) use self::pool::{StackCache, trim_all};
 pub(crate) use self::stack::{GStack, StackKind, stack_count};
 pub(crate) use self::switch::{
-    Code, Context, ContextFinder, MachineContext, Switcher, current_goroutine, on_machine_tls,
-    with_context, with_goroutine,
+    Code, Context, ContextFinder, CurrentG, MachineContext, Switcher, current_goroutine,
+    on_machine_tls, with_context, with_goroutine,
 };
 pub(crate) use self::unwind::{ParkedStack, Unwinder};

@@ -123,8 +123,9 @@ impl GStack {
             unsafe { header.as_ref() }.context.run_goroutines(yielder)
         };
         let frames = FrameArea(memory.guard().start..address);
+        let tls = tls_block.as_ref().map(TlsBlock::pointer);
         let contents = Header {
-            context: Context::new(kind, memory.guard()),
+            context: Context::new(kind, memory.guard(), tls),
             coroutine: UnsafeCell::new(Coroutine::with_stack(frames, main)),
             current_at: Cell::new(ptr::null()),
             tls_block,
@@ -185,11 +186,6 @@ impl GStack {
     #[inline]
     pub(super) fn context(&self) -> &Context {
         &self.header().context
-    }
-
-    #[inline]
-    pub(super) fn tls_block(&self) -> Option<&TlsBlock> {
-        self.header().tls_block.as_ref()
     }
 
     /// Fetches all that resuming the G will touch. After a long wait none of it is cached, and the

@@ -22,7 +22,7 @@ use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicU32, AtomicUsize, compiler_fe
 
 use corosensei::Yielder;
 
-use super::guard::{InstalledSignalStack, SignalStack};
+use super::guard::{InstalledSignalStack, SignalStack, blocked_signals};
 use super::stack::{GStack, ParkSite, StackKind};
 use crate::goroutine::{GCache, RunState};
 use crate::machine::{DynMachine, MachineShared};
@@ -60,6 +60,9 @@ pub(crate) struct Context {
     machine: Cell<*const MachineContext>,
     yielder: Cell<*const Yielder<(), ()>>,
     commit: Cell<Option<NonNull<ParkCommit<'static>>>>,
+    /// The thread-locals that the M installs before it resumes the G. It is `None` if the G has
+    /// none of its own, and while it [keeps them from the M](Self::keep_tls_from_machine).
+    tls: Cell<Option<ThreadPointer>>,
     pub(super) kind: StackKind,
     pub(crate) state: RunState,
     pub(crate) park_site: ParkSite,
@@ -136,13 +139,14 @@ pub(super) fn call_opaque(work: &mut dyn FnMut()) {
 }
 
 impl Context {
-    pub(super) fn new(kind: StackKind, guard: Range<usize>) -> Self {
+    pub(super) fn new(kind: StackKind, guard: Range<usize>, tls: Option<ThreadPointer>) -> Self {
         Self {
             code: AtomicU8::new(Code::Scheduler as u8),
             no_suspend: AtomicU32::new(0),
             machine: Cell::new(ptr::null()),
             yielder: Cell::new(ptr::null()),
             commit: Cell::new(None),
+            tls: Cell::new(tls),
             kind,
             state: RunState::default(),
             park_site: ParkSite::default(),
@@ -190,6 +194,37 @@ impl Context {
         self.set_code(Code::User as u8);
     }
 
+    /// Runs `work`, whose switches leave the G's thread-locals untouched.
+    ///
+    /// Between two Gs the M usually runs on the thread-locals of one or the other, and may allocate
+    /// there. That is wrong for a G that has stopped in the middle of its allocator. So `work` must
+    /// switch through [`switch_off_own_tls`](Self::switch_off_own_tls), and run no user code but
+    /// inside an announced call.
+    pub(crate) fn keep_tls_from_machine<R>(&self, work: impl FnOnce() -> R) -> R {
+        struct Restore<'a>(&'a Context, Option<ThreadPointer>);
+        impl Drop for Restore<'_> {
+            fn drop(&mut self) {
+                self.0.tls.set(self.1);
+            }
+        }
+        let _restore = Restore(self, self.tls.take());
+        work()
+    }
+
+    /// As `switch_to_machine`, inside `keep_tls_from_machine`. The G leaves its thread-locals before
+    /// the switch, and installs them again itself afterwards.
+    #[inline(never)]
+    pub(crate) fn switch_off_own_tls(&self) {
+        assert!(self.runs(Code::User) && !self.is_resumed_on_own_tls());
+        let tls = self.kind.private.expect("only such a G keeps any");
+        let own = tls.current();
+        self.machine().install_own_tls();
+        call_opaque(&mut || self.switch_to_machine(None));
+        // SAFETY: they are this stack's, which we run on, and nobody has installed them since we
+        // left them. This function touches no thread-local itself.
+        unsafe { tls.install(own) };
+    }
+
     /// Calls the M without a switch, still on the G's stack and thread-locals. `work` counts as
     /// `code`, so it cannot switch, and the M stays the same throughout.
     #[inline(always)]
@@ -218,6 +253,27 @@ impl Context {
     #[inline]
     pub(crate) fn shares_thread_locals(&self) -> bool {
         self.kind.private.is_none()
+    }
+
+    /// Whether the M installs thread-locals of the G's own when it resumes it.
+    #[inline]
+    pub(crate) fn is_resumed_on_own_tls(&self) -> bool {
+        self.tls.get().is_some()
+    }
+
+    /// Whether the caller's frame is on the G's stack, and not on the thread's signal stack or on
+    /// that of a coroutine of the user's.
+    #[inline]
+    pub(crate) fn is_on_own_stack(&self) -> bool {
+        // The address of a local would not do, since AddressSanitizer moves those off the stack.
+        let here = ParkSite::default();
+        here.record();
+        (self.guard.end..ptr::from_ref(self).addr()).contains(&here.get().registers.sp)
+    }
+
+    /// Whether the thread blocks a signal that it did not block when it became an M.
+    pub(crate) fn has_blocked_signals(&self) -> bool {
+        blocked_signals() & !self.machine().blocked_signals != 0
     }
 
     /// Whether the G should switch to the scheduler: it was asked to yield, or has lost its P.
@@ -294,6 +350,7 @@ pub(crate) struct MachineContext {
     machine: Cell<Option<NonNull<dyn DynMachine>>>,
     shared: Arc<MachineShared>,
     pub(crate) g_cache: GCache,
+    blocked_signals: u64,
     _signal_stack: InstalledSignalStack,
 }
 
@@ -322,6 +379,7 @@ impl MachineContext {
             machine: Cell::new(None),
             shared,
             g_cache,
+            blocked_signals: blocked_signals(),
             _signal_stack: signal_stack.install(),
         }
     }
@@ -391,11 +449,11 @@ impl<'m> Switcher<'m> {
     pub(crate) fn enter(&mut self, stack: GStack) -> Option<GStack> {
         stack.context().machine.set(self.context);
         self.context.set_current(stack.context());
-        match (stack.tls_block(), self.context.tls) {
+        match (stack.context().tls.get(), self.context.tls) {
             // SAFETY: we own the stack, so no other thread has its thread-locals installed, and our
             // caller touches no thread-local itself.
-            (Some(block), Some((tls, _))) => unsafe {
-                tls.install(block.pointer());
+            (Some(pointer), Some((tls, _))) => unsafe {
+                tls.install(pointer);
                 stack.init_current();
             },
             (Some(_), None) => unreachable!("a private stack in a runtime of another mode"),
@@ -438,7 +496,7 @@ impl<'m> Switcher<'m> {
     fn has_private_tls_installed(&self) -> bool {
         self.stack
             .as_ref()
-            .is_some_and(|stack| stack.tls_block().is_some())
+            .is_some_and(|stack| stack.context().is_resumed_on_own_tls())
     }
 }
 

@@ -26,6 +26,12 @@ impl<'a> ParkedStack<'a> {
         self.0.state().wait.get()
     }
 
+    /// Whether the G waits inside a libc call that was [intercepted](crate::intercept).
+    pub(crate) fn is_intercepted(&self) -> bool {
+        let context = self.0.context();
+        !context.shares_thread_locals() && !context.is_resumed_on_own_tls()
+    }
+
     /// How long the G has been parked.
     pub(crate) fn waited(&self) -> Duration {
         clock::since(self.0.context().park_site.get().millis)

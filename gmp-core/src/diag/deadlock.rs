@@ -17,7 +17,8 @@
 //! The thread of a user's monitor is a case between. Most only look at Ms, but one may also wake a
 //! G, say to end a program that has been idle for a minute. A panic could then be false. So if such
 //! a thread is all that could help, and it has not called `ignore_this_thread`, the report goes to
-//! standard error and `run` goes on waiting.
+//! standard error and `run` goes on waiting. The same holds while a G waits in an intercepted futex
+//! call, since a signal handler may wake that.
 
 use std::time::{Duration, Instant};
 use std::{fs, thread};
@@ -25,7 +26,6 @@ use std::{fs, thread};
 use super::dump;
 use crate::context::with_context;
 use crate::goroutine::{Joiner, Waker, goroutines_of};
-use crate::protocol::g_status::State;
 use crate::sched::all_schedulers;
 use crate::stats::{Role, RoleGuard, thread_roles};
 use crate::util::{abort_on_panic, report};
@@ -35,8 +35,12 @@ const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// The time between the two snapshots.
 const SECOND_LOOK: Duration = Duration::from_millis(20);
-/// How long a monitor's thread has to wake a G before the wait for it is reported.
-const MONITOR_GRACE: Duration = Duration::from_secs(1);
+/// How long a monitor's thread or a signal has to wake a G before the wait for it is reported.
+const DOUBT_GRACE: Duration = Duration::from_secs(1);
+
+const MONITOR_MAY_WAKE: &str = "only a monitor's thread could wake one. If that thread never does, \
+                                call `ignore_this_thread` on it, and `run` will panic here.";
+const SIGNAL_MAY_WAKE: &str = "only a signal handler could wake one.";
 
 /// Blocks a plain thread until `g` has ended. In a G it returns at once, since
 /// the thread in that G's own `run` is looking.
@@ -49,7 +53,7 @@ pub(crate) fn wait_or_report_deadlock<T>(g: &mut Joiner<T>) {
         return;
     }
     let (mut pause, mut role) = (FIRST_PAUSE, None);
-    // The snapshot that has stayed the same while only a monitor could help, and since when.
+    // The snapshot that has stayed the same while there was a doubt, and since when.
     let mut stuck: Option<(ThreadSnapshot, Instant)> = None;
     let mut has_warned = false;
     while !g.is_finished() {
@@ -62,20 +66,18 @@ pub(crate) fn wait_or_report_deadlock<T>(g: &mut Joiner<T>) {
         let Some(snapshot) = abort_on_panic(snapshot_if_stuck).filter(|_| !g.is_finished()) else {
             continue;
         };
-        if !snapshot.has_monitor_thread {
+        let Some(doubt) = snapshot.doubt else {
             let dump = dump();
             // The panic's hook and unwinding may wake the Gs of another `run`.
             drop(role);
             panic!("deadlock: every goroutine waits, and nothing can wake one\n\n{dump}");
-        }
+        };
         stuck.take_if(|(earlier, _)| *earlier != snapshot);
         let (_, since) = stuck.get_or_insert((snapshot, Instant::now()));
-        if !has_warned && since.elapsed() >= MONITOR_GRACE {
+        if !has_warned && since.elapsed() >= DOUBT_GRACE {
             has_warned = true;
             report(format_args!(
-                "probable deadlock: every goroutine waits, and only a monitor's thread could wake \
-                 one. If that thread never does, call `ignore_this_thread` on it, and `run` will \
-                 panic here.\n\n{}",
+                "probable deadlock: every goroutine waits, and {doubt}\n\n{}",
                 dump()
             ));
         }
@@ -92,24 +94,25 @@ fn snapshot_if_stuck() -> Option<ThreadSnapshot> {
     // This comes first, since it is cheap and rules out most programs.
     let before = are_all_idle().then(ThreadSnapshot::take)??;
     thread::sleep(SECOND_LOOK);
-    let all_wait = |id| {
-        goroutines_of(id)
-            .iter()
-            .all(|g| g.state() == State::Waiting)
-    };
-    let is_stuck = are_all_idle()
-        && all_schedulers()
-            .iter()
-            .all(|runtime| all_wait(runtime.id()));
-    (is_stuck && ThreadSnapshot::take()? == before).then_some(before)
+    if !are_all_idle() {
+        return None;
+    }
+    let mut doubt = before.doubt;
+    for g in all_schedulers().iter().flat_map(|s| goroutines_of(s.id())) {
+        // This finds nothing unless the G is waiting.
+        if g.inspect(|stack| stack.is_intercepted())? {
+            doubt = Some(SIGNAL_MAY_WAKE);
+        }
+    }
+    (ThreadSnapshot::take()? == before).then_some(ThreadSnapshot { doubt, ..before })
 }
 
 /// What each thread is stuck at. Two equal ones mean that none has moved between them.
 #[derive(PartialEq, Eq)]
 struct ThreadSnapshot {
     threads: Vec<(i32, u64)>,
-    /// One of them is a [`Role::Monitor`], which might yet wake a G.
-    has_monitor_thread: bool,
+    /// What might yet wake a G, as the end of a sentence.
+    doubt: Option<&'static str>,
 }
 
 impl ThreadSnapshot {
@@ -123,8 +126,9 @@ impl ThreadSnapshot {
             return None;
         }
         let stuck = |(thread, role)| Some((thread, stuck_at(thread, role)?));
+        let has_monitor = roles.values().any(|role| matches!(role, Role::Monitor));
         Some(Self {
-            has_monitor_thread: roles.values().any(|role| matches!(role, Role::Monitor)),
+            doubt: has_monitor.then_some(MONITOR_MAY_WAKE),
             threads: roles.into_iter().map(stuck).collect::<Option<_>>()?,
         })
     }

@@ -17,7 +17,7 @@ use std::{fmt, ptr, thread};
 use super::cache::{self, GCache, NewG};
 use super::record::{ClaimedG, FreeRecord, GRef, Goroutine, StackLocation};
 use super::{Account, Locals, Options, Waker, WeakG};
-use crate::context::{Context, GStack, with_goroutine};
+use crate::context::{Context, GStack, on_machine_tls, with_goroutine};
 use crate::machine::MachineShared;
 use crate::protocol::g_status::{RunToken, State};
 use crate::protocol::join_state::Completion;
@@ -451,11 +451,15 @@ impl Goroutine {
     #[inline(never)]
     unsafe fn free_options(&self) {
         let options = self.options.swap(ptr::null_mut(), SeqCst);
-        while OPTIONS_BEING_READ.load(SeqCst) == options {
-            thread::yield_now();
-        }
-        // SAFETY: `create` made it from a box, and no reader can reach it now.
-        drop(unsafe { Box::from_raw(options) });
+        // Our caller borrows its M's cache, so neither the yield nor the allocator may switch the G
+        // away, as they could if libc's calls are intercepted.
+        on_machine_tls(|| {
+            while OPTIONS_BEING_READ.load(SeqCst) == options {
+                thread::yield_now();
+            }
+            // SAFETY: `create` made it from a box, and no reader can reach it now.
+            drop(unsafe { Box::from_raw(options) });
+        });
     }
 
     fn describe(&self, options: Option<&Options>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
