@@ -10,7 +10,11 @@ mod runtime;
 mod sync;
 mod sys;
 mod table;
+#[cfg(target_os = "linux")]
+mod watch;
 
 pub use poller::Poller;
 pub use readiness::Mark;
 pub use registration::{Direction, Registration, Wait};
+#[cfg(target_os = "linux")]
+pub use watch::Watch;

@@ -1,6 +1,6 @@
 //! The poller: fetches events from the kernel and turns them into released waiters.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::{Duration, Instant};
@@ -71,12 +71,15 @@ impl<W> Poller<W> {
             if self.is_shutdown() {
                 return Err(self.closed_error());
             }
-            table.insert()
+            table.insert(io.as_fd().as_raw_fd())
         };
         jitter_point();
         // The table comes first, because the kernel reports present readiness at once. Another thread
         // may fetch that event, and would drop it for good if it did not find the token.
-        if let Err(errno) = self.0.backend.add(io.as_fd(), desc.token) {
+        let added = self.0.backend.add(io.as_fd(), desc.token);
+        #[cfg(target_os = "linux")]
+        let added = added.or_else(|errno| self.take_from_watch(io.as_fd(), desc.token, errno));
+        if let Err(errno) = added {
             self.table_mut().remove(&desc);
             return Err(errno.into());
         }
@@ -205,14 +208,14 @@ impl<W> Poller<W> {
             jitter_point();
             // The descriptor may have been deregistered since the fetch. The table's lock is free
             // again after this line, since `ready` may register or drop descriptors.
-            let Some(desc) = self.table().get(event.token) else {
-                continue;
-            };
-            if event.readable {
-                desc.read.edge(event.exceptional, waiting, &mut ready);
-            }
-            if event.writable {
-                desc.write.edge(event.exceptional, waiting, &mut ready);
+            let descs = self.table().get(event.token);
+            for desc in descs.iter().flatten() {
+                if event.readable {
+                    desc.read.edge(event.exceptional, waiting, &mut ready);
+                }
+                if event.writable {
+                    desc.write.edge(event.exceptional, waiting, &mut ready);
+                }
             }
         }
         released
@@ -230,6 +233,8 @@ impl<W> Poller<W> {
             tracing::warn!(?fd, %errno, "could not stop watching a descriptor");
         }
         jitter_point();
+        #[cfg(target_os = "linux")]
+        self.return_to_watch(fd);
         self.table_mut().remove(desc);
         // Only a leaked `Wait` can have left a waiter behind.
         self.close(desc, drop);
@@ -247,11 +252,16 @@ impl<W> Poller<W> {
         }
     }
 
-    fn table(&self) -> ShortGuard<RwLockReadGuard<'_, Table<W>>> {
+    #[cfg(target_os = "linux")]
+    pub(crate) fn backend(&self) -> &Backend {
+        &self.0.backend
+    }
+
+    pub(crate) fn table(&self) -> ShortGuard<RwLockReadGuard<'_, Table<W>>> {
         short_lock(|| self.0.table.read())
     }
 
-    fn table_mut(&self) -> ShortGuard<RwLockWriteGuard<'_, Table<W>>> {
+    pub(crate) fn table_mut(&self) -> ShortGuard<RwLockWriteGuard<'_, Table<W>>> {
         short_lock(|| self.0.table.write())
     }
 }

@@ -14,6 +14,9 @@
 //! effect. A later one changes the count under the lock that `enqueue` compares it under: either
 //! `enqueue` sees the new count, or the edge sees the waiter. Go keeps a "ready" flag instead, which
 //! one waiter consumes; a count is never consumed, so any number may wait.
+//!
+//! A waiter may be *exclusive*, as in Linux's wait queues: an edge releases only the oldest of
+//! those. That one must [release the next](Readiness::release_next) if it leaves something behind.
 
 use std::collections::VecDeque;
 
@@ -53,8 +56,23 @@ pub(crate) enum Enqueued {
 
 struct Queue<W> {
     waiters: VecDeque<(WaiterId, W)>,
+    exclusive: VecDeque<(WaiterId, W)>,
     next_id: WaiterId,
     closed: bool,
+}
+
+impl<W> Queue<W> {
+    /// Moves the oldest `count` exclusive waiters to those that the next release hands out.
+    #[inline]
+    fn include_exclusive(&mut self, count: usize) {
+        for _ in 0..count {
+            let Some(waiter) = self.exclusive.pop_front() else {
+                return;
+            };
+            let index = self.waiters.partition_point(|w| w.0 < waiter.0);
+            self.waiters.insert(index, waiter);
+        }
+    }
 }
 
 /// The methods that change the queue keep `waiting`, the poller's total of waiters, in step.
@@ -73,6 +91,7 @@ impl<W> Readiness<W> {
             drained_at: AtomicU64::new(u64::MAX),
             queue: Mutex::new(Queue {
                 waiters: VecDeque::new(),
+                exclusive: VecDeque::new(),
                 next_id: WaiterId(0),
                 closed: false,
             }),
@@ -93,7 +112,13 @@ impl<W> Readiness<W> {
         !mark.is_exceptional() && self.drained_at.load(Ordering::Relaxed) == mark.0
     }
 
-    pub(crate) fn enqueue(&self, mark: Mark, waiter: W, waiting: &AtomicUsize) -> Enqueued {
+    pub(crate) fn enqueue(
+        &self,
+        mark: Mark,
+        waiter: W,
+        is_exclusive: bool,
+        waiting: &AtomicUsize,
+    ) -> Enqueued {
         jitter_point();
         let mut queue = self.lock();
         if queue.closed {
@@ -106,28 +131,75 @@ impl<W> Readiness<W> {
         }
         let id = queue.next_id;
         queue.next_id.0 += 1;
-        queue.waiters.push_back((id, waiter));
+        if is_exclusive {
+            queue.exclusive.push_back((id, waiter));
+        } else {
+            queue.waiters.push_back((id, waiter));
+        }
         waiting.fetch_add(1, Ordering::Relaxed);
         Enqueued::Waiting(id)
+    }
+
+    pub(crate) fn is_queued(&self, id: WaiterId) -> bool {
+        let queue = self.lock();
+        [&queue.waiters, &queue.exclusive]
+            .iter()
+            .any(|waiters| waiters.binary_search_by_key(&id, |w| w.0).is_ok())
     }
 
     /// Takes a waiter back, unless it has been released.
     pub(crate) fn withdraw(&self, id: WaiterId, waiting: &AtomicUsize) -> Option<W> {
         jitter_point();
+        let remove = |waiters: &mut VecDeque<(WaiterId, W)>| {
+            waiters.remove(waiters.binary_search_by_key(&id, |w| w.0).ok()?)
+        };
         let mut queue = self.lock();
-        let index = queue.waiters.binary_search_by_key(&id, |w| w.0).ok()?;
+        let (_, waiter) = remove(&mut queue.waiters).or_else(|| remove(&mut queue.exclusive))?;
         waiting.fetch_sub(1, Ordering::Relaxed);
-        queue.waiters.remove(index).map(|(_, waiter)| waiter)
+        Some(waiter)
     }
 
     /// Counts an edge and releases the queue. Go's twin is `netpollunblock`.
     pub(crate) fn edge(&self, exceptional: bool, waiting: &AtomicUsize, ready: impl FnMut(W)) {
-        let queue = self.lock();
+        let mut queue = self.lock();
         let edges = self.edges.load(Ordering::Relaxed) + ONE_EDGE;
         let flag = if exceptional { EXCEPTIONAL } else { 0 };
         // Pairs with the load in `mark`.
         self.edges.store(edges | flag, Ordering::Release);
+        queue.include_exclusive(1);
         self.release(queue, waiting, ready);
+    }
+
+    /// Counts an edge because the descriptor's number names another file, and releases everybody.
+    /// That file has had no exceptional edge, unless one has come since `mark`.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn restart(&self, mark: Mark, waiting: &AtomicUsize, ready: impl FnMut(W)) {
+        let mut queue = self.lock();
+        let edges = self.edges.load(Ordering::Relaxed);
+        let cleared = if edges == mark.0 { EXCEPTIONAL } else { 0 };
+        // Pairs with the load in `mark`.
+        self.edges
+            .store((edges & !cleared) + ONE_EDGE, Ordering::Release);
+        queue.include_exclusive(usize::MAX);
+        self.release(queue, waiting, ready);
+    }
+
+    /// Releases the oldest exclusive waiter, if there is one and `is_ready` returns true.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn release_next(
+        &self,
+        is_ready: impl FnOnce() -> bool,
+        waiting: &AtomicUsize,
+        ready: impl FnOnce(W),
+    ) {
+        if self.lock().exclusive.is_empty() || !is_ready() {
+            return;
+        }
+        let next = self.lock().exclusive.pop_front();
+        if let Some((_, waiter)) = next {
+            waiting.fetch_sub(1, Ordering::Relaxed);
+            ready(waiter);
+        }
     }
 
     pub(crate) fn wake(&self, waiting: &AtomicUsize, ready: impl FnMut(W)) {
@@ -137,6 +209,7 @@ impl<W> Readiness<W> {
     pub(crate) fn close(&self, waiting: &AtomicUsize, ready: impl FnMut(W)) {
         let mut queue = self.lock();
         queue.closed = true;
+        queue.include_exclusive(usize::MAX);
         self.release(queue, waiting, ready);
     }
 

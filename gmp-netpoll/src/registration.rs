@@ -11,7 +11,7 @@ use crate::table::PollDesc;
 use crate::{Mark, Poller, sys};
 
 /// Short enough that the delay goes unnoticed, and long enough to cost next to nothing.
-const RECHECK_INTERVAL: Duration = Duration::from_millis(100);
+pub(crate) const RECHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Reading or writing. Each direction of a descriptor has its own edges and waiters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,16 +74,8 @@ impl<W, T: AsFd> Registration<W, T> {
         mark: Mark,
         waiter: W,
     ) -> io::Result<Option<Wait<'_, W>>> {
-        let (readiness, waiting) = (self.desc.readiness(direction), self.poller.waiting());
-        match readiness.enqueue(mark, waiter, waiting) {
-            Enqueued::Waiting(id) => Ok(Some(Wait {
-                readiness,
-                waiting,
-                id: Some(id),
-            })),
-            Enqueued::MissedEdge => Ok(None),
-            Enqueued::Closed => Err(self.poller.closed_error()),
-        }
+        let readiness = self.desc.readiness(direction);
+        Wait::begin(&self.poller, readiness, mark, waiter, false)
     }
 
     /// How often a waiter of `direction` should try its call again without an edge. This is `None`
@@ -161,7 +153,31 @@ pub struct Wait<'a, W> {
     id: Option<WaiterId>,
 }
 
-impl<W> Wait<'_, W> {
+impl<'a, W> Wait<'a, W> {
+    pub(crate) fn begin(
+        poller: &'a Poller<W>,
+        readiness: &'a Readiness<W>,
+        mark: Mark,
+        waiter: W,
+        is_exclusive: bool,
+    ) -> io::Result<Option<Self>> {
+        let waiting = poller.waiting();
+        match readiness.enqueue(mark, waiter, is_exclusive, waiting) {
+            Enqueued::Waiting(id) => Ok(Some(Wait {
+                readiness,
+                waiting,
+                id: Some(id),
+            })),
+            Enqueued::MissedEdge => Ok(None),
+            Enqueued::Closed => Err(poller.closed_error()),
+        }
+    }
+
+    /// Whether the waiter has been handed to a callback, or is about to be.
+    pub fn is_released(&self) -> bool {
+        self.id.is_none_or(|id| !self.readiness.is_queued(id))
+    }
+
     /// Takes the waiter back. `None` means that a callback has it, or is about to.
     pub fn withdraw(mut self) -> Option<W> {
         self.take()

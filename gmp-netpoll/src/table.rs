@@ -4,6 +4,8 @@
 //! number and its index here are reused. A token therefore holds a generation beside the index, and
 //! an event of an earlier generation finds nothing.
 
+use std::collections::BTreeMap;
+use std::os::fd::RawFd;
 use std::sync::{Arc, OnceLock};
 
 use slab::Slab;
@@ -14,10 +16,14 @@ use crate::readiness::Readiness;
 /// What the poller keeps for one descriptor. Go calls it `pollDesc`.
 pub(crate) struct PollDesc<W> {
     pub(crate) token: u64,
+    pub(crate) fd: RawFd,
     pub(crate) read: Readiness<W>,
     pub(crate) write: Readiness<W>,
     /// By direction. Found out at the first wait, since most descriptors never wait to write.
     may_end_without_edge: [OnceLock<bool>; 2],
+    /// For a `Watch`: how many files it has been armed for.
+    #[cfg(target_os = "linux")]
+    pub(crate) files: crate::sync::Mutex<u64>,
 }
 
 impl<W> PollDesc<W> {
@@ -41,6 +47,8 @@ impl<W> PollDesc<W> {
 pub(crate) struct Table<W> {
     descs: Slab<Arc<PollDesc<W>>>,
     generation: u32,
+    /// Those of `descs` that belong to a `Watch`, by descriptor number. They are never removed.
+    watched: BTreeMap<RawFd, Arc<PollDesc<W>>>,
 }
 
 /// There are fewer than 2^31 descriptors, so the low half of a token holds any index, and no token
@@ -54,17 +62,21 @@ impl<W> Table<W> {
         Table {
             descs: Slab::new(),
             generation: 0,
+            watched: BTreeMap::new(),
         }
     }
 
-    pub(crate) fn insert(&mut self) -> Arc<PollDesc<W>> {
+    pub(crate) fn insert(&mut self, fd: RawFd) -> Arc<PollDesc<W>> {
         self.generation = self.generation.wrapping_add(1);
         let vacant = self.descs.vacant_entry();
         let desc = PollDesc {
             token: u64::from(self.generation) << 32 | vacant.key() as u64,
+            fd,
             read: Readiness::new(),
             write: Readiness::new(),
             may_end_without_edge: Default::default(),
+            #[cfg(target_os = "linux")]
+            files: Default::default(),
         };
         vacant.insert(Arc::new(desc)).clone()
     }
@@ -73,9 +85,26 @@ impl<W> Table<W> {
         self.descs.remove(index(desc.token));
     }
 
-    pub(crate) fn get(&self, token: u64) -> Option<Arc<PollDesc<W>>> {
-        let desc = self.descs.get(index(token))?;
-        (desc.token == token).then(|| desc.clone())
+    /// Whom an event is for. The kernel holds one token for a descriptor, so the events of a
+    /// registration are for the watch of its number too.
+    pub(crate) fn get(&self, token: u64) -> [Option<Arc<PollDesc<W>>>; 2] {
+        let desc = self.descs.get(index(token)).filter(|d| d.token == token);
+        let watch = desc.and_then(|desc| self.watched.get(&desc.fd));
+        [desc.cloned(), watch.filter(|w| w.token != token).cloned()]
+    }
+
+    #[cfg(target_os = "linux")]
+    pub(crate) fn find_watch(&self, fd: RawFd) -> Option<Arc<PollDesc<W>>> {
+        self.watched.get(&fd).cloned()
+    }
+
+    #[cfg(target_os = "linux")]
+    pub(crate) fn find_or_insert_watch(&mut self, fd: RawFd) -> Arc<PollDesc<W>> {
+        self.find_watch(fd).unwrap_or_else(|| {
+            let desc = self.insert(fd);
+            self.watched.insert(fd, desc.clone());
+            desc
+        })
     }
 
     pub(crate) fn all(&self) -> Vec<Arc<PollDesc<W>>> {

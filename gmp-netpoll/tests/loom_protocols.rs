@@ -67,7 +67,10 @@ impl Socket {
                 }
                 self.readiness.set_drained(mark);
             }
-            match self.readiness.enqueue(mark, waiter.clone(), &self.waiting) {
+            match self
+                .readiness
+                .enqueue(mark, waiter.clone(), false, &self.waiting)
+            {
                 Enqueued::Waiting(id) => {
                     waiter.wait();
                     self.readiness.withdraw(id, &self.waiting);
@@ -136,7 +139,7 @@ fn a_waiter_is_released_or_withdrawn_but_not_both() {
         let enqueue = || {
             socket
                 .readiness
-                .enqueue(Mark::START, Waiter::default(), &socket.waiting)
+                .enqueue(Mark::START, Waiter::default(), false, &socket.waiting)
         };
         let (_, Enqueued::Waiting(second)) = (enqueue(), enqueue()) else {
             panic!("there has been no edge");

@@ -18,6 +18,7 @@ const BROKEN: Flags = Flags::EPOLLHUP.union(Flags::EPOLLERR);
 const EXCEPTIONAL: Flags = BROKEN.union(Flags::EPOLLRDHUP).union(Flags::EPOLLPRI);
 const READABLE: Flags = EXCEPTIONAL.union(Flags::EPOLLIN);
 const WRITABLE: Flags = BROKEN.union(Flags::EPOLLOUT);
+const INTEREST: Flags = READABLE.union(WRITABLE).union(Flags::EPOLLET);
 
 pub(crate) struct Backend {
     epoll: Epoll,
@@ -41,8 +42,12 @@ impl Backend {
     }
 
     pub(crate) fn add(&self, fd: BorrowedFd<'_>, token: u64) -> nix::Result<()> {
-        let flags = READABLE | WRITABLE | Flags::EPOLLET;
-        self.epoll.add(fd, EpollEvent::new(flags, token))
+        self.epoll.add(fd, EpollEvent::new(INTEREST, token))
+    }
+
+    /// Gives a descriptor that has been added another token. Present readiness is reported anew.
+    pub(crate) fn modify(&self, fd: BorrowedFd<'_>, token: u64) -> nix::Result<()> {
+        self.epoll.modify(fd, &mut EpollEvent::new(INTEREST, token))
     }
 
     pub(crate) fn delete(&self, fd: BorrowedFd<'_>) -> nix::Result<()> {
