@@ -96,6 +96,7 @@ impl<'env> Group<'env> {
     }
 
     /// Runs `body`, waits for all the members that it and they spawn, and ends the group's context.
+    /// That context is [bound](Context::bind) in `body` and in each member.
     ///
     /// # Errors
     /// The first error of `body` or a member. Work that is refused or dropped because the context
@@ -118,7 +119,7 @@ impl<'env> Group<'env> {
             let shared = Arc::new(Shared {
                 scope,
                 runtime: self.runtime,
-                context,
+                context: context.clone(),
                 failure: failure.clone(),
                 permits: ShortLock::new(Permits {
                     free: self.limit,
@@ -126,7 +127,7 @@ impl<'env> Group<'env> {
                 }),
             });
             let is_member = false;
-            failure.run_or_cancel(|| body(&GroupScope { shared, is_member }))
+            failure.run_or_cancel(|| context.bind(|| body(&GroupScope { shared, is_member })))
         });
         match failure.first_error.with(Option::take) {
             Some(error) => Err(error),
@@ -295,10 +296,9 @@ struct Member<'scope, 'env: 'scope, E: From<Cancelled> + Send + 'env> {
 
 impl<'scope, 'env, E: From<Cancelled> + Send + 'env> Member<'scope, 'env, E> {
     fn run(mut self, work: Body<'scope, 'env, E>) {
-        self.group
-            .shared
-            .failure
-            .run_or_cancel(|| work(&self.group));
+        let shared = &self.group.shared;
+        let work = || shared.context.bind(|| work(&self.group));
+        shared.failure.run_or_cancel(work);
         self.has_run = true;
     }
 }

@@ -26,12 +26,14 @@
 //! | a condition, a count | [`Context::wait_while`], [`Context::wait_group`] |
 //! | a goroutine's result | [`Context::join`], [`Context::join_scoped`] |
 //! | a socket call | [`socket.with_context(&context)`](crate::net::Cancellable), [`connect_with_context`](crate::net::TcpStream::connect_with_context) |
+//! | a socket call inside another crate, with `gmp-intercept` | [`Context::bind`] |
 //! | several goroutines, when one fails | a [`Group`](crate::Group) |
 //! | a computation | [`Context::check`] |
 //!
 //! A context belongs to no runtime, and works on plain threads too. A pending deadline costs no
 //! goroutine, thread or timer: whoever waits parks until it.
 
+mod bind;
 mod error;
 mod tree;
 mod values;
@@ -43,6 +45,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use self::bind::Subscription;
 use self::error::Cause;
 pub use self::error::{Cancelled, JoinError, RecvError, SendError};
 use self::tree::{Deadline, Node};
@@ -292,7 +295,7 @@ impl Context {
         limit: Option<Instant>,
     ) -> Result<(), Cancelled> {
         // Before the check, so that a cancellation is either seen by it or wakes us.
-        let _subscription = self.done.timer().map(Timer::subscribe);
+        let _subscription = self.subscribe();
         self.check()?;
         gmp_core::park_until(reason, limit.into_iter().chain(self.deadline()).min());
         Ok(())
