@@ -1,0 +1,113 @@
+//! Whether a call may park its goroutine, and the way in and out of one that does.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU8};
+use std::sync::{Mutex, PoisonError};
+use std::{process, thread};
+
+use gmp_core::intercept;
+use nix::errno::Errno;
+use scopeguard::ScopeGuard;
+
+use crate::{futex, real, signals};
+
+const OFF: u8 = 0;
+const ON: u8 = 1;
+/// The child of a `fork` has none of the threads that would wake a goroutine.
+const FORKED: u8 = 2;
+
+static STATE: AtomicU8 = AtomicU8::new(OFF);
+/// Whether our `sched_yield` has ever been called, which shows that the linker has chosen it.
+static IS_LINKED: AtomicBool = AtomicBool::new(false);
+
+pub(crate) fn enable() -> Result<(), String> {
+    static ENABLING: Mutex<()> = Mutex::new(());
+    if STATE.load(Relaxed) == FORKED {
+        return Err("this process was forked from one in which they were".into());
+    }
+    let _enabling = ENABLING.lock().unwrap_or_else(PoisonError::into_inner);
+    if is_enabled() {
+        return Ok(());
+    }
+    if let Some(reason) = intercept::unsupported_reason() {
+        return Err(format!("private mode is not available: {reason}"));
+    }
+    thread::yield_now();
+    if !IS_LINKED.load(Relaxed) {
+        return Err("std calls libc directly, as it does in a library that `dlopen` loads".into());
+    }
+    signals::note_installed_handlers();
+    real::call_in_forked_child(note_fork).map_err(|errno| format!("pthread_atfork: {errno}"))?;
+    futex::start_waker_thread().map_err(|error| format!("cannot start a thread: {error}"))?;
+    STATE.store(ON, Release);
+    Ok(())
+}
+
+pub(crate) extern "C" fn note_fork() {
+    let _ = STATE.compare_exchange(ON, FORKED, Relaxed, Relaxed);
+}
+
+pub(crate) fn note_linked() {
+    if !IS_LINKED.load(Relaxed) {
+        IS_LINKED.store(true, Relaxed);
+    }
+}
+
+#[inline]
+pub(crate) fn is_enabled() -> bool {
+    // Pairs with `enable`, so that the signal handlers which it has found are known.
+    STATE.load(Acquire) == ON
+}
+
+/// Whether the caller is a goroutine's own code, or a signal handler that has interrupted that.
+#[inline]
+pub(crate) fn is_in_goroutine() -> bool {
+    is_enabled() && intercept::may_switch()
+}
+
+/// Makes a call of the usual kind, which fails by returning -1 and setting `errno`. A goroutine makes
+/// it through `parking`, and anybody else through `real`.
+///
+/// `parking` must ask [`signals::may_switch`] before it parks, allocates or takes a lock. That is
+/// left to it because it may cost a system call, and many calls need none of the three.
+#[inline(always)]
+pub(crate) fn intercept<R: From<i8>>(
+    real: impl FnOnce() -> R,
+    parking: impl FnOnce() -> nix::Result<R>,
+) -> R {
+    if !is_in_goroutine() {
+        return real();
+    }
+    protect(parking).unwrap_or_else(|errno| {
+        errno.set();
+        R::from(-1)
+    })
+}
+
+/// Runs our code inside one of libc's calls. The caller sees neither the `errno` of our own system
+/// calls, nor an unwind, which C code and the compiler both take to be impossible there.
+#[inline(never)]
+pub(crate) fn protect<R>(work: impl FnOnce() -> R) -> R {
+    let errno = Errno::last_raw();
+    let abort = scopeguard::guard((), |()| process::abort());
+    let result = work();
+    ScopeGuard::into_inner(abort);
+    Errno::set_raw(errno);
+    result
+}
+
+/// Makes a call that cannot park, and tells the scheduler that it may block.
+pub(crate) fn announce<R>(call: impl FnOnce() -> R) -> R {
+    if !is_in_goroutine() || !signals::may_switch() {
+        return call();
+    }
+    let before = Errno::last_raw();
+    let (result, errno) = protect(|| {
+        intercept::syscall(|| {
+            Errno::set_raw(before);
+            (call(), Errno::last_raw())
+        })
+    });
+    Errno::set_raw(errno);
+    result
+}
