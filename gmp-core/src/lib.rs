@@ -76,7 +76,7 @@
 //!
 //! **It blocks its thread.** With [`syscall`] it *announces* the call, and the M keeps its P in a state
 //! from which anybody may take it (`enter_syscall` in [machine/calls.rs]). If the call lasts, the
-//! monitor takes the P and hands it to another M (`retake` in [sched/mod.rs]). It does the same to a
+//! monitor takes the P and hands it to another M (`retake` in [sched/preempt.rs]). It does the same to a
 //! thread that blocks unannounced ([protocol/p_status.rs]). Afterwards the G needs a P again: its old
 //! one, an idle one, or a turn in the global queue (`after_retake` in [machine/schedule.rs]).
 //!
@@ -176,7 +176,7 @@
 //! | `exitsyscall` | `exit_syscall` | [machine/calls.rs] |
 //! | `exitsyscallTryGetP` | `try_get_p` | [machine/mod.rs] |
 //! | `sysmon` | `Monitor` | [monitor.rs] |
-//! | `retake` | `retake` | [sched/mod.rs] |
+//! | `retake` | `retake` | [sched/preempt.rs] |
 //! | `preemptone` | `ask_to_yield` | [monitor.rs] |
 //! | `doSigPreempt` | `try_suspend` | [machine/suspend.rs] |
 //! | `LockOSThread` | `lock_os_thread` | [api/thread.rs] |
@@ -218,6 +218,7 @@
 //! [protocol/p_status.rs]: ../src/gmp_core/protocol/p_status.rs.html
 //! [sched/mod.rs]: ../src/gmp_core/sched/mod.rs.html
 //! [sched/netpoll.rs]: ../src/gmp_core/sched/netpoll.rs.html
+//! [sched/preempt.rs]: ../src/gmp_core/sched/preempt.rs.html
 //! [sched/resize.rs]: ../src/gmp_core/sched/resize.rs.html
 
 #![deny(unsafe_code)]
@@ -243,6 +244,9 @@ mod tls;
 mod util;
 
 pub use api::builder::Builder;
+pub use api::group::{
+    SchedGroup, SchedGroupError, current_priority, set_priority, set_sched_group,
+};
 pub use api::intercept;
 pub use api::park::{
     NoSuspend, checkpoint, park, park_until, park_with, sleep, sleep_until, yield_now,
@@ -257,7 +261,7 @@ pub use api::thread::{
 };
 pub use config::{BuildError, MAX_PROCS, MAX_STACK_SIZE, MIN_STACK_SIZE, Mode};
 pub use context::spawn_helper_thread;
-pub use goroutine::{Aborted, Runnable, Waker};
+pub use goroutine::{Aborted, MAX_SCHED_GROUPS, Runnable, Waker};
 pub use monitor::Monitor;
 pub use policy::Policy;
 pub use poller::Poller;

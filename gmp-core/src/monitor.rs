@@ -25,6 +25,15 @@
 //! | `Detached` | the thread uses CPU | signals it, to suspend it |
 //! | `Detached` | the thread is asleep | leaves it alone |
 //!
+//! A [policy that controls time](crate::policy#policies-that-control-time) needs more of it:
+//!
+//! | the policy | the monitor |
+//! |---|---|
+//! | gives a run a slice of its own | goes by [`Worker::time_slice`] |
+//! | preempts a goroutine | is [told](Monitor::preempt_requested), and retakes if that does not answer |
+//! | [preempts](Watched::preempts) for timers and the network | [fires timers](Watched::fire_timers) and polls while every P is busy |
+//! | ranks its goroutines | [keeps the P](Worker::retake_and_hold) from searching until a hog is queued |
+//!
 //! A monitor need not do it all. For each [`Duty`] that it does not take, the core has a slower way of
 //! its own. But only a monitor ever asks, retakes from a running goroutine, or suspends.
 
@@ -34,7 +43,7 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::machine::MachineShared;
 use crate::sched::WeakScheduler;
@@ -91,6 +100,10 @@ pub trait Monitor: Send + Sync + 'static {
 
     /// The runtime has ended.
     fn stop(&self);
+
+    /// The policy has [asked for a busy P](Worker::is_preempt_requested), and a `SeqCst` fence has
+    /// followed. Any thread may call it, the monitor's own too, and it may do so very often.
+    fn preempt_requested(&self) {}
 }
 
 /// Work that the core does itself, unless the monitor [takes it over](Watched::take_duty).
@@ -126,6 +139,7 @@ impl Duties {
 pub struct Watched {
     pub(crate) scheduler: WeakScheduler,
     pub(crate) time_slice: Duration,
+    pub(crate) preempts: bool,
 }
 
 impl Watched {
@@ -138,6 +152,30 @@ impl Watched {
     /// The policy's time slice.
     pub fn time_slice(&self) -> Duration {
         self.time_slice
+    }
+
+    /// Whether a goroutine that a timer or the network wakes may preempt another. If so, the monitor
+    /// should [fire timers](Self::fire_timers) and [poll](Self::poll_if_neglected) soon while there
+    /// is no [spare](Self::has_spare) P, since a P does neither in the middle of a run.
+    pub fn preempts(&self) -> bool {
+        self.preempts
+    }
+
+    /// When the earliest timer of any P is due.
+    pub fn next_timer(&self) -> Option<Instant> {
+        self.scheduler.call(|s| s.next_timer())?
+    }
+
+    /// Fires the due timers of every P, queues their goroutines, and returns
+    /// [`next_timer`](Self::next_timer). A P that is about to search does this more cheaply itself.
+    pub fn fire_timers(&self) -> Option<Instant> {
+        self.scheduler.call(|s| s.fire_timers());
+        self.next_timer()
+    }
+
+    /// Whether any goroutine waits for the network.
+    pub fn awaits_network(&self) -> bool {
+        self.scheduler.call(|s| s.poller().has_waiters()) == Some(true)
     }
 
     /// Whether every P is idle.
@@ -206,6 +244,15 @@ impl Worker {
     /// What it was doing a moment ago.
     pub fn activity(&self) -> Activity {
         note_monitor_thread();
+        let activity = self.read_activity();
+        // The goroutine may have moved on just before its P was put aside for it.
+        if activity != Activity::Detached {
+            self.hand_off();
+        }
+        activity
+    }
+
+    fn read_activity(&self) -> Activity {
         let machine = &self.machine;
         if !machine.runs_goroutine.load(Relaxed) {
             return Activity::Idle;
@@ -232,6 +279,20 @@ impl Worker {
         self.machine.processor().is_some_and(has_work)
     }
 
+    /// The length that the policy has given to its current slice. Such a slice should be ended even
+    /// if no [work waits](Self::work_waits). `None` means [`Watched::time_slice`].
+    pub fn time_slice(&self) -> Option<Duration> {
+        let processor = self.machine.processor()?;
+        self.scheduler.call(|s| s.slice_of(processor))?
+    }
+
+    /// Whether the policy [wants its P](crate::policy::Wake::Preempt) for another goroutine. The core
+    /// has asked the present one to yield already. It is true until that P next searches.
+    pub fn is_preempt_requested(&self) -> bool {
+        let is_requested = |p| self.scheduler.call(|s| s.is_preempt_requested(p)) == Some(true);
+        self.machine.processor().is_some_and(is_requested)
+    }
+
     /// Makes its goroutine yield at the next [checkpoint](self): Go's `preemptone`.
     #[doc(alias = "preemptone")]
     pub fn ask_to_yield(&self) {
@@ -249,7 +310,24 @@ impl Worker {
     /// blocked, and comes as [`Syscall`](crate::policy::Reason::Syscall).
     #[doc(alias = "handoffp")]
     pub fn retake(&self) -> bool {
-        self.scheduler.call(|s| s.retake(&self.machine)) == Some(true)
+        self.scheduler.call(|s| s.retake(&self.machine, false)) == Some(true)
+    }
+
+    /// As [`retake`](Self::retake), for a goroutine that the monitor is about to suspend. The P runs
+    /// nothing until that goroutine is queued, so that the policy can pick it again if it is still the
+    /// most urgent.
+    ///
+    /// The core passes the P on in [`queue_suspended`](Self::queue_suspended), or when the goroutine
+    /// comes to a checkpoint. If neither happens soon, call [`hand_off`](Self::hand_off).
+    pub fn retake_and_hold(&self) -> bool {
+        self.scheduler.call(|s| s.retake(&self.machine, true)) == Some(true)
+    }
+
+    /// Hands off the P of [`retake_and_hold`](Self::retake_and_hold), if that is still held.
+    pub fn hand_off(&self) {
+        if self.machine.has_withheld() {
+            self.scheduler.call(|s| s.hand_off_withheld(&self.machine));
+        }
     }
 
     pub(crate) fn observe(&self, processor: Option<usize>, step: PreemptStep) {

@@ -49,10 +49,10 @@ const EXCEPTIONS: [Exception; 6] = [
         named_by: &["context"],
     },
     // An M runs Gs and calls the scheduler, and these point back to it: a G to the M that runs it or
-    // that it is locked to, and the scheduler and its monitor to every M.
+    // that it is locked to, a P to its holder, and the scheduler and its monitor to every M.
     Exception {
         item: "machine::MachineShared",
-        named_by: &["context", "goroutine", "monitor", "sched"],
+        named_by: &["context", "goroutine", "monitor", "processor", "sched"],
     },
     // The scheduler holds Gs, and a G that any thread wakes must find its scheduler.
     Exception {

@@ -2,6 +2,7 @@
 
 #[allow(unsafe_code)]
 pub(crate) mod builder;
+pub(crate) mod group;
 pub mod intercept;
 pub(crate) mod park;
 pub(crate) mod runtime;

@@ -7,13 +7,14 @@ use std::task::{self, Poll};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use super::group::SchedGroup;
 use super::park::{checkpoint, park_for, park_until, yield_if_preempted};
 use super::runtime::Runtime;
 use crate::config::{MAX_STACK_SIZE, MIN_STACK_SIZE};
 use crate::context::{Code, Context, current_goroutine, with_context, with_goroutine};
-use crate::goroutine::{self, Aborted, Joiner, Options, Waker};
+use crate::goroutine::{self, Aborted, GroupRef, Joiner, Options, Waker};
 use crate::protocol::g_status::State;
-use crate::sched::{current_scheduler, spawn_from_outside};
+use crate::sched::{current_scheduler, spawn_from_outside, use_group};
 
 /// Runs `work` on a new goroutine of the current runtime: Go's `go` statement, which
 /// calls `newproc`.
@@ -54,8 +55,12 @@ where
     };
     // A G that does nothing but spawn must be preemptible too.
     yield_if_preempted(&context);
-    let (g, joiner) =
-        goroutine::create(context.g_cache().take(), options, Location::caller(), work);
+    let parent = context.state.goroutine();
+    if let Some(group) = options.as_ref().and_then(|options| options.group.as_ref()) {
+        use_group(parent.runtime_id(), group);
+    }
+    let new = context.g_cache().take(parent.group());
+    let (g, joiner) = goroutine::create(new, options, Location::caller(), work);
     // The M queues the child on its P, and wakes an idle P. The parent goes on running.
     if let Some(refused) = context.call_machine(Code::Scheduler, |machine| machine.spawn(g)) {
         refused.cancel(Aborted::Shutdown);
@@ -241,6 +246,19 @@ impl GoroutineBuilder {
     /// A hint for policies that know priorities. Higher is more urgent.
     pub fn priority(mut self, priority: i32) -> Self {
         self.0.priority = priority;
+        self
+    }
+
+    /// Puts it in `group`, in place of its parent's.
+    pub fn sched_group(mut self, group: &SchedGroup) -> Self {
+        self.0.group = Some(group.0.clone());
+        self
+    }
+
+    /// Puts it in no [`SchedGroup`], whichever its parent is in. This is for a goroutine that serves
+    /// all tenants, and that one of them just happens to start.
+    pub fn no_sched_group(mut self) -> Self {
+        self.0.group = Some(GroupRef::ROOT);
         self
     }
 

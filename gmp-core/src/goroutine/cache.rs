@@ -9,6 +9,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
+use super::group::{GroupIndex, GroupRef, SpareReferences};
 use super::record::{Chunk, ColdChunk, FreeRecord, Goroutine};
 use super::task::ExitingRecord;
 use crate::context::on_machine_tls;
@@ -25,6 +26,8 @@ pub(crate) struct NewG {
     pub(super) record: FreeRecord,
     pub(super) id: u64,
     pub(super) runtime_id: u64,
+    /// The group that it inherits, to which it has a reference already.
+    pub(super) group: GroupIndex,
 }
 
 /// One M's free records and unused ids, with which a spawn touches no shared memory.
@@ -33,6 +36,7 @@ pub(crate) struct GCache {
     /// The next id, and the end of the range that is reserved: Go's `p.goidcache`.
     ids: Cell<(u64, u64)>,
     records: RefCell<Vec<FreeRecord>>,
+    references: SpareReferences,
 }
 
 impl GCache {
@@ -41,12 +45,16 @@ impl GCache {
             runtime_id,
             ids: Cell::new((0, 0)),
             records: RefCell::default(),
+            references: SpareReferences::new(),
         }
     }
 
-    /// Go's `gfget`.
+    /// Go's `gfget`. `group` is that of the caller, which is a G.
     #[inline]
-    pub(crate) fn take(&self) -> NewG {
+    pub(crate) fn take(&self, group: GroupIndex) -> NewG {
+        if group != GroupIndex::ROOT {
+            self.references.take(group);
+        }
         let (mut id, mut end) = self.ids.get();
         if id == end {
             let ids = reserve_ids(BATCH as u64);
@@ -58,16 +66,31 @@ impl GCache {
             record: cached.unwrap_or_else(|| self.refill()),
             id,
             runtime_id: self.runtime_id,
+            group,
         }
     }
 
     /// As `take`, for a thread that is not an M of that runtime.
-    pub(crate) fn take_uncached(runtime_id: u64) -> NewG {
+    pub(crate) fn take_uncached(runtime_id: u64, group: GroupRef) -> NewG {
         NewG {
             record: with_pool(|pool| pool.take(1).remove(0)),
             id: reserve_ids(1).start,
             runtime_id,
+            group: group.into_index(),
         }
+    }
+
+    /// Takes over the reference to its group of a G that has ended.
+    #[inline]
+    pub(super) fn leave_group(&self, group: GroupIndex) {
+        if group != GroupIndex::ROOT {
+            self.references.put(group);
+        }
+    }
+
+    /// Lets a group end that only this M keeps alive.
+    pub(crate) fn release_group(&self) {
+        self.references.flush();
     }
 
     #[cold]
@@ -99,6 +122,7 @@ fn make_room(records: &mut Vec<FreeRecord>) {
 
 impl Drop for GCache {
     fn drop(&mut self) {
+        self.release_group();
         with_pool(|pool| self.records.take().into_iter().for_each(|g| pool.put(g)));
     }
 }

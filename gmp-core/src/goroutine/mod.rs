@@ -23,9 +23,11 @@
 //! | [`task`] | the start and the end: the closure, its run, and its result |
 //! | [`waker`] | from waiting to runnable |
 //! | [`cache`] | free records |
+//! | [`group`] | the groups that share the CPU |
 //! | [`times`] | where its time has gone, for diagnostics |
 
 mod cache;
+mod group;
 #[allow(unsafe_code)]
 mod record;
 mod runnable;
@@ -41,12 +43,14 @@ use std::panic::Location;
 use std::rc::Rc;
 use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicI32, AtomicU16, AtomicU64};
 use std::time::{Duration, Instant};
 
 pub(crate) use self::cache::GCache;
+pub use self::group::MAX_SCHED_GROUPS;
+pub(crate) use self::group::{GroupIndex, GroupRef};
 pub(crate) use self::record::{
-    BoundTo, ClaimedG, GRef, Goroutine, Prepared, RunNext, park, requeue,
+    BoundTo, ClaimedG, GRef, Goroutine, GoroutineCell, Prepared, RunNext, park, requeue,
 };
 pub use self::runnable::Runnable;
 pub use self::task::Aborted;
@@ -64,6 +68,8 @@ pub(crate) struct Options {
     pub(crate) stack_size: Option<usize>,
     pub(crate) priority: i32,
     pub(crate) deadline: Option<Instant>,
+    /// `None` inherits the group. The G takes the reference out when it is made.
+    pub(crate) group: Option<GroupRef>,
     pub(crate) own_thread: bool,
     pub(crate) spawned_at: Option<&'static Location<'static>>,
 }
@@ -80,22 +86,27 @@ impl Options {
 /// What a policy may read of a G. They are atomic, because it may read through a stale reference.
 struct Hints {
     priority: AtomicI32,
-    /// One more than the P's number, or 0 before the G has run.
-    last_processor: AtomicU32,
+    /// One more than the P's number, or 0 before the G has run. It also holds `SUSPENDED`.
+    last_processor: AtomicU16,
+    /// A [`GroupIndex`]. The G has a reference to that group until it ends.
+    group: AtomicU16,
     /// Nanoseconds from `ORIGIN`, plus `AT_ORIGIN`; 0 for none.
     deadline: AtomicU64,
 }
 
 static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
 const AT_ORIGIN: u64 = 1 << 63;
+/// The G's thread is asleep in a signal handler. The numbers of Ps stay far below this bit.
+const SUSPENDED: u16 = 1 << 15;
 
 impl Hints {
     #[inline]
-    fn begin(&self, options: Option<&Options>) {
+    fn begin(&self, options: Option<&Options>, group: GroupIndex) {
         let deadline = options.and_then(|options| options.deadline);
         self.priority
             .store(options.map_or(0, |options| options.priority), Relaxed);
         self.last_processor.store(0, Relaxed);
+        self.group.store(group.0, Relaxed);
         self.deadline.store(deadline.map_or(0, encode), Relaxed);
     }
 
@@ -114,12 +125,51 @@ impl Hints {
 
     #[inline]
     fn last_processor(&self) -> Option<usize> {
-        (self.last_processor.load(Relaxed) as usize).checked_sub(1)
+        usize::from(self.last_processor.load(Relaxed) & !SUSPENDED).checked_sub(1)
     }
 
     #[inline]
     fn ran_on(&self, processor: usize) {
-        self.last_processor.store(processor as u32 + 1, Relaxed);
+        self.last_processor.store(processor as u16 + 1, Relaxed);
+    }
+
+    #[inline]
+    fn is_suspended(&self) -> bool {
+        self.last_processor.load(Relaxed) & SUSPENDED != 0
+    }
+
+    /// Only the G's owner may call it. `ran_on` clears the mark too.
+    fn set_suspended(&self, is_suspended: bool) {
+        let unmarked = self.last_processor.load(Relaxed) & !SUSPENDED;
+        let mark = if is_suspended { SUSPENDED } else { 0 };
+        self.last_processor.store(unmarked | mark, Relaxed);
+    }
+}
+
+impl Goroutine {
+    #[inline]
+    pub(crate) fn group(&self) -> GroupIndex {
+        GroupIndex(self.hints.group.load(Relaxed))
+    }
+
+    /// Moves it to `group`. Only the G itself may call this.
+    pub(crate) fn set_group(&self, group: GroupRef) {
+        let before = self.hints.group.swap(group.into_index().0, Relaxed);
+        GroupIndex(before).release(1);
+    }
+
+    /// Its own priority, without its group's.
+    pub(crate) fn priority(&self) -> i32 {
+        self.hints.priority()
+    }
+
+    pub(crate) fn set_priority(&self, priority: i32) {
+        self.hints.priority.store(priority, Relaxed);
+    }
+
+    /// Notes the P that a running G has found for itself.
+    pub(crate) fn regained(&self, processor: usize) {
+        self.hints.ran_on(processor);
     }
 }
 

@@ -49,6 +49,17 @@ const _: () = assert!(size_of::<Goroutine>() == 128);
 // closures and results that are `Send`.
 unsafe impl Sync for Goroutine {}
 
+/// What a G has only under some policies, and its record has no room for. Each lies a whole
+/// [`Chunk`] above its record, in memory that costs nothing until it is written.
+#[repr(C, align(128))]
+pub(super) struct Extension {
+    /// The id of the G whose `value` this is, so that a new G need not clear that.
+    pub(super) owner: AtomicU64,
+    pub(super) value: AtomicU64,
+}
+
+const _: () = assert!(size_of::<Extension>() == size_of::<Goroutine>());
+
 /// Where a G's stack is.
 #[repr(usize)]
 pub(super) enum StackLocation {
@@ -83,6 +94,14 @@ impl Goroutine {
 
     pub(crate) fn last_processor(&self) -> Option<usize> {
         self.hints.last_processor()
+    }
+
+    #[inline]
+    pub(super) fn extension(&self) -> &Extension {
+        let address = ptr::from_ref(self).addr() + size_of::<Chunk>();
+        // SAFETY: every record is in the first half of a mapping from `ColdChunk::map`, which exposes
+        // the whole. The second half is never unmapped, and is used only as these atomics.
+        unsafe { &*ptr::with_exposed_provenance(address) }
     }
 
     pub(crate) fn spawned_at(&self) -> Option<&'static Location<'static>> {
@@ -172,6 +191,12 @@ impl GRef {
         self.token == RunToken::UNIQUE
     }
 
+    /// Whether the monitor has put the G's thread to sleep, and it has not woken yet.
+    #[inline]
+    pub(crate) fn is_suspended(&self) -> bool {
+        self.goroutine.hints.is_suspended() && !self.is_stale()
+    }
+
     /// Makes the G ours, unless this reference is stale.
     #[inline(always)]
     pub(crate) fn claim(self) -> Option<ClaimedG> {
@@ -198,6 +223,25 @@ impl GRef {
     }
 }
 
+/// Points to a G's record or to none, for any thread to read.
+#[derive(Default)]
+pub(crate) struct GoroutineCell(AtomicPtr<Goroutine>);
+
+impl GoroutineCell {
+    #[inline]
+    pub(crate) fn get(&self) -> Option<&'static Goroutine> {
+        // SAFETY: it is null, or was made from a `'static` reference.
+        unsafe { self.0.load(Acquire).as_ref() }
+    }
+
+    /// Whoever gets the new value also sees what the caller has written so far.
+    #[inline]
+    pub(crate) fn set(&self, goroutine: Option<&'static Goroutine>) {
+        let pointer = goroutine.map_or(ptr::null(), ptr::from_ref);
+        self.0.store(pointer.cast_mut(), Release);
+    }
+}
+
 /// Go's `p.runnext`: a place for one G, which the P runs before those in its queue.
 ///
 /// Only the P's holder writes it, with plain stores. A thief does not take the G out: it claims a
@@ -208,7 +252,7 @@ impl GRef {
 /// address it comes out as a token that is stale.
 #[derive(Default)]
 pub(crate) struct RunNext {
-    goroutine: AtomicPtr<Goroutine>,
+    goroutine: GoroutineCell,
     /// Always a copyable token. It stays when the G is taken out.
     token: AtomicU64,
 }
@@ -217,16 +261,20 @@ impl RunNext {
     /// A copy of the reference, which may be stale.
     #[inline]
     pub(crate) fn get(&self) -> Option<GRef> {
-        // SAFETY: it is null, or was made from a `'static` reference.
-        let goroutine = unsafe { self.goroutine.load(Acquire).as_ref() }?;
+        let goroutine = self.goroutine.get()?;
         let token = RunToken(self.token.load(Relaxed) ^ address_hash(goroutine));
         Some(GRef { goroutine, token })
     }
 
     #[inline]
     pub(crate) fn take(&self) -> Option<GRef> {
-        let g = self.get()?;
-        self.goroutine.store(ptr::null_mut(), Relaxed);
+        self.take_if(|_| true)
+    }
+
+    #[inline(always)]
+    pub(crate) fn take_if(&self, is_wanted: impl FnOnce(&GRef) -> bool) -> Option<GRef> {
+        let g = self.get().filter(is_wanted)?;
+        self.goroutine.set(None);
         Some(g)
     }
 
@@ -241,8 +289,7 @@ impl RunNext {
         let before = self.get();
         self.token.store(token.0 ^ address_hash(goroutine), Relaxed);
         // Pairs with `get`, so that no reader sees the token with which the cell was made.
-        self.goroutine
-            .store(ptr::from_ref(goroutine).cast_mut(), Release);
+        self.goroutine.set(Some(goroutine));
         before
     }
 
@@ -443,6 +490,7 @@ impl RunState {
         let location = StackLocation::Suspended(Arc::clone(machine));
         // SAFETY: the G is running, so the cell is ours. It holds nothing to drop.
         unsafe { self.goroutine().stack.get().write(location) };
+        self.goroutine().hints.set_suspended(true);
         self.goroutine().status.requeue_copyable()
     }
 
@@ -453,6 +501,7 @@ impl RunState {
         if claimed {
             // SAFETY: we own the G again, so the cell is ours.
             unsafe { *self.goroutine().stack.get() = StackLocation::InUse };
+            self.goroutine().hints.set_suspended(false);
         }
         claimed
     }
@@ -478,19 +527,26 @@ impl FreeRecord {
 /// The records that are mapped together. It is a whole number of pages, whatever their size.
 pub(super) type Chunk = [Goroutine; (64 << 10) / size_of::<Goroutine>()];
 
+/// A chunk, and then the [`Extension`] of each of its records.
+const CHUNK_MAPPING: usize = 2 * size_of::<Chunk>();
+
 /// Owns a chunk that uses no memory, and reads as dead Gs.
 pub(super) struct ColdChunk(&'static Chunk);
 
 impl ColdChunk {
     pub(super) fn map() -> Self {
-        let length = NonZeroUsize::new(size_of::<Chunk>()).expect("a chunk holds records");
+        let length = NonZeroUsize::new(CHUNK_MAPPING).expect("a chunk holds records");
         let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
         // SAFETY: a new mapping, where the kernel chooses, disturbs nothing.
-        match unsafe { mman::mmap_anonymous(None, length, access, MapFlags::MAP_PRIVATE) } {
-            // SAFETY: it is aligned, it is zeroed, which is valid, and it is never unmapped.
-            Ok(mapping) => Self(unsafe { mapping.cast().as_ref() }),
-            Err(_) => handle_alloc_error(Layout::new::<Chunk>()),
-        }
+        let mapping = unsafe { mman::mmap_anonymous(None, length, access, MapFlags::MAP_PRIVATE) }
+            .unwrap_or_else(|_| handle_alloc_error(Layout::new::<Chunk>()));
+        // A huge page would make the extensions take memory although nobody has written them.
+        #[cfg(target_os = "linux")]
+        // SAFETY: this advice changes no contents.
+        let _ = unsafe { mman::madvise(mapping, CHUNK_MAPPING, MmapAdvise::MADV_NOHUGEPAGE) };
+        mapping.expose_provenance();
+        // SAFETY: it is aligned, it is zeroed, which is valid, and it is never unmapped.
+        Self(unsafe { mapping.cast().as_ref() })
     }
 
     /// Gives a chunk's memory back to the system. `records` must be all of its records.
@@ -502,7 +558,7 @@ impl ColdChunk {
         let start = NonNull::from(chunk).cast();
         // SAFETY: every field is an atomic or a cell, and may become zero. The cells of a free
         // record own nothing, and nobody looks at them.
-        let _ = unsafe { mman::madvise(start, size_of::<Chunk>(), MmapAdvise::MADV_DONTNEED) };
+        let _ = unsafe { mman::madvise(start, CHUNK_MAPPING, MmapAdvise::MADV_DONTNEED) };
         Self(chunk)
     }
 

@@ -42,7 +42,7 @@ pub enum Aborted {
 #[inline]
 pub(crate) fn create<F, T>(
     new: NewG,
-    options: Option<Box<Options>>,
+    mut options: Option<Box<Options>>,
     spawned_at: &'static Location<'static>,
     closure: F,
 ) -> (GRef, Joiner<T>)
@@ -55,7 +55,10 @@ where
         .as_ref()
         .and_then(|o| o.spawned_at)
         .unwrap_or(spawned_at);
-    goroutine.hints.begin(options.as_deref());
+    goroutine.hints.begin(options.as_deref(), new.group);
+    if let Some(group) = options.as_mut().and_then(|options| options.group.take()) {
+        goroutine.set_group(group);
+    }
     // SAFETY: a free record is ours until `status.begin`, and its cells hold nothing to drop.
     unsafe {
         goroutine.join.begin(new.id);
@@ -199,6 +202,7 @@ impl RunState {
 pub(crate) fn finish(stack: &mut GStack, cache: &GCache) {
     let state = stack.state();
     let goroutine = state.goroutine.take().expect("the stack has a G");
+    cache.leave_group(goroutine.group());
     goroutine.status.finish();
     if state.handle_dropped.take() {
         // SAFETY: its joiner was done first, and the stack no longer points to it.
@@ -255,6 +259,7 @@ unsafe fn run_closure<F: FnOnce() -> T, T>(
 pub(super) unsafe fn cancel(g: &'static Goroutine, body: Body, why: Aborted) {
     // SAFETY: the caller's promise.
     let completion = unsafe { body(g, Action::Cancel(&why)) };
+    g.group().release(1);
     g.status.finish();
     if completion.handle_dropped {
         // SAFETY: the joiner was done first.

@@ -18,7 +18,7 @@ use crate::goroutine::{GRef, Goroutine, RunState, Runnable, Times, Waker};
 use crate::monitor::Duty;
 use crate::policy::{Policy, Reason, Wake};
 use crate::processor::PinnedP;
-use crate::sched::{QueuedCall, ThreadShortage};
+use crate::sched::{QueuedCall, ThreadShortage, View};
 use crate::util::jitter::jitter;
 use crate::util::{abort_on_panic, barrier};
 
@@ -84,9 +84,9 @@ impl<Pol: Policy<Runnable>> DynMachine for Machine<'_, Pol> {
         self.shared.notes.begin_call();
         self.shared.count_syscall_boundary();
         self.observe_syscall();
-        // If the P has been retaken already, there is nothing to let go of.
+        // If the P has been retaken already, it only must not wait for this G.
         let Some(p) = self.pin_p() else {
-            return;
+            return on_machine_tls(|| self.scheduler.hand_off_withheld(&self.shared));
         };
         if known_to_block || !self.scheduler.duties.has(Duty::RetakeSyscalls) {
             // Hand the P off now, so that its other Gs run while this thread blocks.
@@ -174,9 +174,12 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     /// Go's `runqput`. Queues a runnable G of any runtime, and defers the wake-up.
     #[inline(always)]
     fn queue(&self, p: &mut PinnedP<'s, Pol>, g: GRef, reason: Reason) {
+        let settings = &self.scheduler.settings;
         if !self.scheduler.owns(&g) {
             g.inject(reason);
-        } else if self.scheduler.settings.uses_run_next(reason) {
+        } else if settings.uses_run_next_unasked(reason)
+            || settings.uses_run_next(reason) && self.may_follow_current(p, &g)
+        {
             self.put_run_next(p, g, reason);
         } else {
             self.enqueue_from_any_tls(p, g, reason);
@@ -217,11 +220,23 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     #[inline(always)]
     pub(super) fn enqueue(&self, queues: &mut Pol::Local, g: GRef, reason: Reason) {
         let goroutine = g.goroutine();
-        let wake = self
-            .scheduler
-            .policy
-            .enqueue(Some(queues), Runnable::new(g), reason);
+        let wake = self.call_enqueue(queues, Runnable::new(g), reason);
         self.defer_wake(goroutine, wake);
+    }
+
+    /// Only the call itself. `queues` are those of the P that this M has pinned.
+    #[inline(always)]
+    pub(super) fn call_enqueue(
+        &self,
+        queues: &mut Pol::Local,
+        g: Runnable,
+        reason: Reason,
+    ) -> Wake {
+        let scheduler = self.scheduler;
+        let view = View::new(scheduler, Some(self.last_p.get()));
+        scheduler
+            .policy
+            .enqueue_with(Some(queues), g, reason, &view)
     }
 
     /// Notes that `g` was queued, and whom the policy wants woken for it.
@@ -230,8 +245,20 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         match (wake, self.deferred_wake.get()) {
             (Wake::Any, DeferredWake::NONE) => self.deferred_wake.set(DeferredWake::one(g)),
             (Wake::Any, _) => self.deferred_wake.set(DeferredWake::SEVERAL),
-            // A G that is meant for another P will not be picked by this one.
-            _ => self.scheduler.wake(wake),
+            _ => self.wake_now(wake),
+        }
+    }
+
+    /// For a G that is meant for a certain P, which this one will not as a rule be.
+    #[inline]
+    pub(super) fn wake_now(&self, wake: Wake) {
+        let is_between_runs = || !self.shared.runs_goroutine.load(Relaxed);
+        match wake {
+            // This P is about to search in any case.
+            Wake::Preempt(id) if id == self.last_p.get().id && is_between_runs() => {
+                self.deferred_wake.set(DeferredWake::SEVERAL);
+            }
+            wake => self.scheduler.wake(wake),
         }
     }
 
@@ -262,6 +289,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     #[cold]
     fn stop_spinning(&self) {
         self.spinning.set(false);
+        self.has_spun.set(true);
         self.scheduler.idle.stop_spinning();
     }
 }

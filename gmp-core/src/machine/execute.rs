@@ -33,7 +33,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             g.prepare(p.processor.id)
         };
         // The search is over, so each arm first wakes an M for any other work that it came across.
-        let (p, stack) = match prepared {
+        let (mut p, stack) = match prepared {
             Prepared::Ready(stack) => {
                 self.flush_wake(picked);
                 (p, stack)
@@ -44,6 +44,9 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             }
             Prepared::Bound(g) => self.execute_bound(p, g)?,
         };
+        if self.scheduler.is_timing_runs() {
+            self.start_picked_run(&mut p, stack.state().goroutine());
+        }
         // From here on the monitor times the G, and may take the P.
         self.unpin_p(p);
         self.shared.runs_goroutine.store(true, Relaxed);
@@ -89,7 +92,9 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         let id = p.processor.id;
         p.reserved = Some(g);
         // The monitor times threads, so it cannot see a slice that moves between them.
-        p.slice.read_clock(self.scheduler.settings.time_slice);
+        let length = self.scheduler.slice_length(p.processor);
+        p.slice.read_clock(length);
+        self.scheduler.pause_clock(p.processor, &mut p);
         self.holder.release(p.guard);
         match machine {
             Some(machine) => machine.set_next_p(id),
@@ -186,6 +191,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
                 if scheduler.is_closing() {
                     return g.cancel(Aborted::Shutdown);
                 }
+                scheduler.report_end(g.goroutine());
                 // A G whose handle was dropped fails unseen by any `join`, so say it once at least.
                 static WARNED: Once = Once::new();
                 WARNED.call_once(|| warn(format_args!("{g} could not start: {error}")));

@@ -11,6 +11,7 @@
 //! | [`search`] | finding the next G | `findRunnable` |
 //! | [`execute`] | getting that G ready to run | `execute`, `startlockedm` |
 //! | [`calls`] | what the M does for a G that keeps running | `newproc`, `ready`, `entersyscall` |
+//! | [`runs`] | when a run starts and stops, for a policy or a group that times them | |
 //! | [`suspend`] | stopping a hog's thread, and resuming it | `doSigPreempt` |
 //! | [`shared`] | the half of an M that other threads see | |
 //! | [`spawner`] | creating Ms | `newm`, `templateThread` |
@@ -19,6 +20,7 @@
 mod calls;
 mod execute;
 mod observe;
+mod runs;
 mod schedule;
 mod search;
 mod shared;
@@ -39,7 +41,7 @@ use crate::config::Mode;
 use crate::context::{MachineContext, SignalStack, on_machine_tls, set_template_thread};
 use crate::goroutine::{GCache, GRef, Runnable};
 use crate::monitor::Worker;
-use crate::policy::{Policy, Reason};
+use crate::policy::{Policy, Reason, StopReason};
 use crate::processor::{PinnedP, Processor};
 use crate::protocol::idle::{Assignment, Parker, Releaser};
 use crate::protocol::p_status::LocalHolder;
@@ -68,6 +70,8 @@ struct Machine<'s, Pol: Policy<Runnable>> {
     /// The P that it holds, or held last: Go's `m.p` and `m.oldp`.
     last_p: Cell<&'s Processor<Pol>>,
     spinning: Cell<bool>,
+    /// It has been a spinner since the last run that was timed.
+    has_spun: Cell<bool>,
     /// True while the idle lists count on this M to ask for a P soon: just after it was created, and
     /// after it has run out of work. If a P gets work meanwhile, they need not wake a second M.
     is_waking: Cell<bool>,
@@ -110,6 +114,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             parker: Arc::default(),
             last_p: Cell::new(scheduler.processor(0)),
             spinning: Cell::new(false),
+            has_spun: Cell::new(false),
             is_waking: Cell::new(true),
             must_exit: Cell::new(false),
             has_call_permit: Cell::new(false),
@@ -129,7 +134,9 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
 
         while let Some(p) = machine.wait_for_p() {
             machine.schedule(p);
+            machine.context.g_cache.release_group();
         }
+        scheduler.hand_off_withheld(shared);
     }
 
     /// Go's `stopm`. Sleeps, or blocks in the poller, until there is a P to run. `None` ends the
@@ -208,12 +215,12 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         // This is the coarse clock by which a dump times waits. It stood still if all Ps were idle.
         clock::advance();
         self.last_p.set(processor);
-        self.shared.begin_slice();
+        processor.preemption.set_holder(&self.shared);
         if p.reserved.is_none() {
             // Whatever the P runs first on this M begins a new slice.
             p.slice.end();
         } else if p.slice.is_over() && self.scheduler.monitor.is_some() {
-            // The reserved G inherits the P's slice, which is over. But `begin_slice` has just reset
+            // The reserved G inherits the P's slice, which is over. But `set_holder` has just reset
             // the monitor's timing, so the monitor would not ask the G to yield. We do that for it.
             self.shared.preempt.store(true, Relaxed);
         }
@@ -273,12 +280,21 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             self.scheduler.idle.take(last.id)?
         };
         jitter();
-        Some(on_machine_tls(|| self.acquire(id)))
+        Some(on_machine_tls(|| {
+            let mut p = self.acquire(id);
+            // If we have taken it from a system call, that G's run is still open.
+            self.scheduler
+                .leave_run(p.processor, &mut p, StopReason::Blocked);
+            p
+        }))
     }
 
     /// Go's `releasep`, followed by a hand-off. The P goes to another M if it has work, and to the idle
     /// list if not. `is_free` says that this M goes on to wait for any P, and so can be counted on.
-    fn release(&self, p: PinnedP<'s, Pol>, is_free: bool) {
+    fn release(&self, mut p: PinnedP<'s, Pol>, is_free: bool) {
+        // A run is open only if its G is about to block in a call.
+        self.scheduler
+            .leave_run(p.processor, &mut p, StopReason::Blocked);
         jitter();
         let releaser = Releaser {
             spinning: self.spinning.take(),

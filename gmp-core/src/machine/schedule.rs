@@ -27,7 +27,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::{DeferredWake, Machine};
 use crate::context::{GStack, StackCache, Switcher, on_machine_tls};
 use crate::goroutine::{self, ClaimedG, GRef, Prepared, RunState, Runnable, SwitchReason};
-use crate::policy::{Policy, Reason};
+use crate::policy::{Policy, Reason, StartReason};
 use crate::processor::{PinnedP, Timer};
 
 /// How the loop gets to the next G.
@@ -116,7 +116,10 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         let Some(mut p) = self.pin_p() else {
             return self.after_retake(pinned, stopped);
         };
-        let next = self.claim_direct(&mut p, stopped);
+        if p.processor.run.goroutine.get().is_some() {
+            return self.choose_next_timed(pinned.insert(p), stopped);
+        }
+        let next = self.claim_direct(&mut p, stopped, |_, _| true);
         let stack = next.and_then(|g| self.prepare_direct(&mut p, g));
         *pinned = Some(p);
         stack.map_or(Next::Search, Next::Direct)
@@ -126,9 +129,29 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     /// blocking call or to preemption.
     #[cold]
     fn after_retake(&self, pinned: &mut Option<PinnedP<'s, Pol>>, stopped: &RunState) -> Next {
+        let (scheduler, g) = (self.scheduler, stopped.goroutine());
+        if scheduler.is_timing_runs() {
+            self.wait_for_stop(g);
+            if stopped.reason.get() == SwitchReason::Exit {
+                scheduler.report_end(g);
+            }
+            if scheduler.settings.tracks_runs() {
+                // With no run to follow, the child of a `join` must wait for its turn.
+                stopped.child.take();
+            }
+        }
+        // If the monitor has kept our P waiting for this G, it is as though the G had yielded.
+        if let Some(id) = self.shared.replace_withheld(None) {
+            *pinned = Some(on_machine_tls(|| self.acquire(id)));
+            return Next::Search;
+        }
         match (self.try_get_p(), stopped.reason.get()) {
-            (Some(p), SwitchReason::Checkpoint | SwitchReason::ExitSyscall) => {
+            (Some(mut p), SwitchReason::Checkpoint | SwitchReason::ExitSyscall) => {
                 // Even a hog goes on, in a new slice, since the P was idle or its holder was blocked.
+                g.regained(p.processor.id);
+                if scheduler.is_timing_runs() {
+                    self.start_run(&mut p, g, StartReason::Regained);
+                }
                 self.unpin_p(p);
                 Next::Same
             }
@@ -142,7 +165,12 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
 
     /// Claims the G that may follow `stopped` without a search. It inherits the time slice.
     #[inline(always)]
-    fn claim_direct(&self, p: &mut PinnedP<'s, Pol>, stopped: &RunState) -> Option<ClaimedG> {
+    pub(super) fn claim_direct(
+        &self,
+        p: &mut PinnedP<'s, Pol>,
+        stopped: &RunState,
+        may_follow: impl Fn(&mut PinnedP<'s, Pol>, &GRef) -> bool,
+    ) -> Option<ClaimedG> {
         let (settings, reason) = (&self.scheduler.settings, stopped.reason.get());
         // A G that yields wants the queue to have its turn, and so does a slice that is over. A
         // locked M may not run another G at all, nor may one whose G has outlived the runtime.
@@ -160,7 +188,11 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             match stopped.woken_joiner.take() {
                 // Switch straight to the joiner only if it is ours, and the policy puts woken Gs in
                 // runnext. Otherwise leave it for `finish` to queue.
-                Some(g) if !settings.uses_run_next(Reason::Woken) || !self.scheduler.owns(&g) => {
+                Some(g)
+                    if !settings.uses_run_next(Reason::Woken)
+                        || !self.scheduler.owns(&g)
+                        || !may_follow(p, &g) =>
+                {
                     stopped.woken_joiner.set(Some(g));
                     return None;
                 }
@@ -173,7 +205,10 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
                 .and_then(|child| self.run_child_early(p, child))
         };
         // The G in runnext is usually the one that `stopped` has just spawned or woken.
-        let g = partner.or_else(|| p.processor.run_next.take())?;
+        let g = partner.or_else(|| {
+            let run_next = &p.processor.run_next;
+            run_next.take_if(|g| may_follow(p, g))
+        })?;
         p.slice.inherit();
         // This fails if a thief has been quicker.
         g.claim()
@@ -182,7 +217,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     /// The stack to switch to, if `g` needs nothing that takes the M's own thread-locals: neither a
     /// new stack nor a particular thread. Otherwise `g` is reserved, and `execute` deals with it.
     #[inline(always)]
-    fn prepare_direct(&self, p: &mut PinnedP<'s, Pol>, g: ClaimedG) -> Option<GStack> {
+    pub(super) fn prepare_direct(&self, p: &mut PinnedP<'s, Pol>, g: ClaimedG) -> Option<GStack> {
         let g = match g.prepare(p.processor.id) {
             Prepared::Ready(stack) => return Some(stack),
             Prepared::Unstarted(g) if g.options().is_none() && !self.is_in_threads_mode() => {

@@ -18,10 +18,10 @@ use crate::monitor::Duty;
 use crate::policy::tuning::{
     BACKSTOP_TICKS, LONGEST_PAUSE, MIN_STALE, NETPOLL_PERIOD, SPINNER_SLEEP,
 };
-use crate::policy::{Event, M, P, PeerOrder, Policy, RUN_NEXT_GRACE, Reason, Wake};
-use crate::processor::{PinnedP, Private, Processor, TableGuard, Timers};
+use crate::policy::{Event, M, P, PeerOrder, Policy, Processors, RUN_NEXT_GRACE, Reason, Wake};
+use crate::processor::{PinnedP, Private, Processor, TableGuard};
 use crate::protocol::idle::NEVER;
-use crate::sched::Scheduler;
+use crate::sched::{Scheduler, View};
 use crate::stats::EventKind;
 use crate::util::{clock, os};
 
@@ -59,6 +59,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
                 // If we went idle, the peer would wake us again at its next G, and pay a system call
                 // each time. While we nap as a spinner, it wakes nobody.
                 SearchResult::PeerIsBusy if !self.is_locked() => {
+                    self.scheduler.pause_clock(p.processor, &mut p);
                     os::with_precise_timers(|| std::thread::sleep(SPINNER_SLEEP));
                 }
                 SearchResult::PeerIsBusy | SearchResult::Nothing => break,
@@ -106,16 +107,21 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         }
         // The claim fails if a `join` or a thief has run the G while it was queued.
         let ran_recently = g.ran_recently();
-        let Some(g) = g.claim() else {
+        let claimed = if !ran_recently && g.is_suspended() {
+            self.claim_suspended(p, g)
+        } else {
+            g.claim()
+        };
+        let Some(g) = claimed else {
             return SearchResult::Stale;
         };
         if !ran_recently {
             g.prefetch();
         }
         // The monitor learns of a new slice from the M's count, and starts its clock anew.
-        if slice.begin_or_inherit(from_run_next) {
-            self.shared.begin_slice();
-            p.processor.counters.set_slices(slice.tick());
+        if p.slice.begin_or_inherit(from_run_next) {
+            p.processor.counters.set_slices(p.slice.tick());
+            p.processor.preemption.begin_slice(&self.shared);
         }
         SearchResult::Found(g)
     }
@@ -128,8 +134,11 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             policy, settings, ..
         } = scheduler;
         // A slice ends by our own clock, or by the monitor's.
-        p.slice.check(settings.streak, settings.time_slice);
+        let processor = p.processor;
+        p.slice
+            .check(settings.streak, || scheduler.slice_length(processor));
         if self.shared.preempt.load(Relaxed) {
+            processor.preemption.end_request();
             p.slice.end();
         }
         // Without a monitor that polls, a busy P must. `backstop` does, but only once in 256 slices,
@@ -199,7 +208,7 @@ impl<'s, Pol: Policy<Runnable>> Search<'_, 's, Pol> {
     fn backstop(&self, queues: &mut Pol::Local) {
         clock::advance();
         let scheduler = self.machine.scheduler;
-        let mut enqueue = |g, reason| scheduler.policy.enqueue(Some(queues), g, reason);
+        let mut enqueue = |g, reason| self.machine.call_enqueue(queues, g, reason);
         self.fire_timers(self.p.id, &mut enqueue);
         // A peer whose G never stops fires no timers, and while we have work no spinner does it
         // either. One peer at random keeps the cost from growing with their number.
@@ -225,7 +234,7 @@ impl<'s, Pol: Policy<Runnable>> Search<'_, 's, Pol> {
     fn last_check(&self, queues: &mut Pol::Local) -> Option<Runnable> {
         let scheduler = self.machine.scheduler;
         let policy = &scheduler.policy;
-        let mut enqueue = |g, reason| policy.enqueue(Some(queues), g, reason);
+        let mut enqueue = |g, reason| self.machine.call_enqueue(queues, g, reason);
         let mut woke_any = self.fire_timers(self.p.id, &mut enqueue);
         // The polling M may have been woken for any P's timer, and comes here as a spinner.
         if self.is_spinning() {
@@ -272,10 +281,20 @@ impl<'s, Pol: Policy<Runnable>> Search<'_, 's, Pol> {
     }
 
     #[inline(never)]
-    fn fire_due(&self, timers: &Timers, enqueue: impl FnMut(Runnable, Reason) -> Wake) -> bool {
-        let now = self.machine.scheduler.now();
-        timers.earliest() <= now
-            && self.queue_woken(|woken| timers.fire(now, woken), Reason::Timer, enqueue)
+    fn fire_due(
+        &self,
+        owner: &Processor<Pol>,
+        enqueue: impl FnMut(Runnable, Reason) -> Wake,
+    ) -> bool {
+        let scheduler = self.machine.scheduler;
+        let now = scheduler.now();
+        let fire = |woken: &mut Vec<GRef>| {
+            if owner.timers.fire(now, woken) {
+                // The policy has held a G back until now.
+                scheduler.idle.wake(owner.id);
+            }
+        };
+        owner.timers.earliest() <= now && self.queue_woken(fire, Reason::Timer, enqueue)
     }
 
     /// Go's `injectglist` for an M with a P. Queues the Gs that `wake` collects, and returns whether
@@ -386,8 +405,8 @@ impl<Pol: Policy<Runnable>> P for Search<'_, '_, Pol> {
     #[inline]
     fn fire_timers(&self, owner: usize, enqueue: impl FnMut(Runnable, Reason) -> Wake) -> bool {
         // A P without timers does not even read the clock.
-        let timers = &self.processor(owner).timers;
-        timers.earliest() != NEVER && self.fire_due(timers, enqueue)
+        let owner = self.processor(owner);
+        owner.timers.earliest() != NEVER && self.fire_due(owner, enqueue)
     }
 
     fn poll_network(&self, enqueue: impl FnMut(Runnable, Reason) -> Wake) -> bool {
@@ -399,7 +418,7 @@ impl<Pol: Policy<Runnable>> P for Search<'_, '_, Pol> {
     fn announce(&self, wake: Wake) {
         match wake {
             Wake::Any => self.machine.deferred_wake.set(DeferredWake::SEVERAL),
-            wake => self.machine.scheduler.wake(wake),
+            wake => self.machine.wake_now(wake),
         }
     }
 
@@ -418,6 +437,11 @@ impl<Pol: Policy<Runnable>> P for Search<'_, '_, Pol> {
 
     fn pause(&self, duration: Duration) {
         spin_while(duration, || true);
+    }
+
+    #[inline]
+    fn processors(&self) -> impl Processors<G = Runnable, Remote = Pol::Remote> {
+        View::new(self.machine.scheduler, Some(self.p))
     }
 }
 

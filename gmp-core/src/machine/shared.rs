@@ -1,7 +1,7 @@
 //! The half of an M that other threads see.
 
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Condvar, Mutex, PoisonError};
 
 use super::suspend::Suspension;
@@ -28,6 +28,9 @@ pub(crate) struct MachineShared {
     syscall_tick: AtomicU64,
     /// Which P it holds, and whether that may be retaken just now.
     pub(crate) holder: Holder,
+    /// One more than the number of a P that was retaken from it, and that waits for its G to be
+    /// queued; or 0. See `sched/preempt.rs`.
+    withheld: AtomicUsize,
     pub(crate) id: u64,
     pub(super) suspension: Suspension,
     pub(crate) context_finder: ContextFinder,
@@ -48,6 +51,7 @@ impl MachineShared {
             asked_in_slice: AtomicU64::new(0),
             syscall_tick: AtomicU64::new(0),
             holder: Holder::new(),
+            withheld: AtomicUsize::new(0),
             id,
             suspension: Suspension::default(),
             context_finder: ContextFinder::default(),
@@ -63,9 +67,19 @@ impl MachineShared {
     }
 
     #[inline]
-    pub(super) fn begin_slice(&self) {
+    pub(crate) fn count_slice(&self) {
         self.slice.store(self.slice.load(Relaxed) + 1, Relaxed);
-        self.preempt.store(false, Relaxed);
+    }
+
+    pub(crate) fn has_withheld(&self) -> bool {
+        self.withheld.load(Relaxed) != 0
+    }
+
+    /// The caller must pass on the P that this returns.
+    pub(crate) fn replace_withheld(&self, processor: Option<usize>) -> Option<usize> {
+        // It pairs with itself, so that whoever gets the P sees that it has no holder.
+        let before = self.withheld.swap(processor.map_or(0, |id| id + 1), AcqRel);
+        before.checked_sub(1)
     }
 
     /// Makes its G yield at the next checkpoint: Go's `preemptone`.
@@ -74,7 +88,7 @@ impl MachineShared {
         self.preempt.store(true, Relaxed);
     }
 
-    /// Whether the monitor has found that the current slice ran out.
+    /// Whether the current slice was found to have run out, or a policy has cut it short.
     pub(crate) fn was_asked_to_yield(&self) -> bool {
         self.asked_in_slice.load(Relaxed) == self.slice.load(Relaxed)
     }

@@ -20,9 +20,10 @@
 //! token. If the picking M wins, it wakes the thread without taking any lock that the thread can
 //! hold. If the thread wins, the queue is left with a stale entry.
 
-use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use super::{Machine, MachineShared};
 use crate::goroutine::{ClaimedG, GRef, Runnable};
@@ -90,6 +91,7 @@ impl Worker {
         let _unused = lock(&suspension.resume).replace(resume);
         self.observe(g.goroutine().last_processor(), PreemptStep::Suspend);
         g.inject(Reason::Preempted);
+        self.hand_off();
     }
 
     /// Ends a suspension without a P, and makes its queue entry stale. Returns false if an M has
@@ -122,7 +124,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     /// so that M can no longer wake itself. It may hold any lock, so nothing may block until it runs.
     pub(super) fn resume_suspended(
         &self,
-        machine: &MachineShared,
+        machine: &Arc<MachineShared>,
         p: PinnedP<'s, Pol>,
         g: ClaimedG,
     ) {
@@ -133,7 +135,10 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
                 .resumption(p.processor.id, &p.processor.latency, g.goroutine());
         g.return_to_suspended(p.processor.id);
         machine.notes.suspended.stop();
-        machine.begin_slice();
+        let _last_holder = p.processor.preemption.set_holder(machine);
+        if p.processor.run.slice() == Some(Duration::ZERO) {
+            machine.ask_to_yield();
+        }
         self.holder.transfer(p.guard, &machine.holder);
         jitter();
         resume.expect("set before the G was queued")();

@@ -92,6 +92,18 @@ impl GroupInfo {
         (bits != 0).then(|| f64::from_bits(bits))
     }
 
+    /// Makes these the settings of a new group, which takes over the index.
+    pub(crate) fn begin(&self, id: u64, weight: u32) {
+        self.id.store(id, Relaxed);
+        self.set_weight(weight);
+        self.set_priority(0);
+        self.set_cap(None);
+    }
+
+    pub(crate) fn set_weight(&self, weight: u32) {
+        self.weight.store(weight, Relaxed);
+    }
+
     pub(crate) fn set_priority(&self, priority: i32) {
         self.priority.store(priority, Relaxed);
     }

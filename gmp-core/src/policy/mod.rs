@@ -154,8 +154,8 @@ pub enum Wake {
     /// search must be able to find the G that was queued.
     ///
     /// The G stops at its next checkpoint, or else when the monitor takes its P. If the P is between
-    /// two runs and has picked a G already, it is that G which stops. See also
-    /// [`Policy::preempts`].
+    /// two runs and has picked a G already, it is that G which stops. A P that names itself between
+    /// two runs is about to search, so that means [`Any`](Self::Any). See also [`Policy::preempts`].
     Preempt(usize),
 }
 
@@ -372,6 +372,7 @@ pub trait Policy<T: G>: Send + Sync + 'static {
     }
 
     /// The runtime is shutting down, so hold no G back any longer: each must run once more to
-    /// unwind, and one that does not within the grace is leaked. Every idle P searches after this.
+    /// unwind, and one that does not within the grace is leaked. The Ps that wait for
+    /// [such Gs](Self::held_until) then search at once.
     fn shutting_down(&self) {}
 }

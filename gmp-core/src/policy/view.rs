@@ -33,7 +33,7 @@ pub trait G: Send + 'static {
     }
 
     /// Sets the [`value`](Self::value). Through a [stale](Self::is_stale) entry it does nothing.
-    /// In the live runtime, a goroutine whose value is set takes 64 bytes more.
+    /// In the live runtime, a goroutine whose value is set takes 128 bytes more.
     fn set_value(&self, _value: u64) {}
 
     /// The P that ran it last.

@@ -8,6 +8,8 @@
 //! the M that holds it reaches its [`Private`] half, through a [`PinnedP`]. The run queue is the
 //! policy's, and is split in the same way.
 
+mod preemption;
+mod run;
 #[allow(unsafe_code)]
 mod table;
 mod timers;
@@ -18,6 +20,8 @@ use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
 
+use self::preemption::Preemption;
+use self::run::{CurrentRun, RunClock};
 pub(crate) use self::table::{Table, TableGuard};
 pub(crate) use self::timers::{Timer, Timers};
 use crate::context::{StackCache, StackKind};
@@ -33,6 +37,8 @@ pub(crate) struct Processor<Pol: Policy<Runnable>> {
     pub(crate) status: PStatus<Private<Pol>>,
     /// It is in the core and not in the policy, so that a wake-up need not call the policy at all.
     pub(crate) run_next: RunNext,
+    pub(crate) run: CurrentRun,
+    pub(crate) preemption: Preemption,
     pub(crate) counters: ProcessorCounters,
     pub(crate) latency: Box<AtomicHistogram>,
     /// The thieves' end of the run queue.
@@ -47,6 +53,7 @@ pub(crate) struct Private<Pol: Policy<Runnable>> {
     /// Why the G in runnext is runnable, for the policy to know if that G is displaced.
     pub(crate) run_next_reason: Cell<Reason>,
     pub(crate) slice: TimeSlice,
+    pub(crate) clock: RunClock,
     pub(crate) stacks: StackCache,
     /// A G that has been picked and claimed for this P, but that could not be run on the spot.
     /// Whichever M next looks for a G on this P takes it first.
@@ -63,6 +70,7 @@ impl<Pol: Policy<Runnable>> Processor<Pol> {
             queues,
             run_next_reason: Cell::new(Reason::Woken),
             slice: TimeSlice::default(),
+            clock: RunClock::new(),
             stacks: StackCache::new(stacks),
             reserved: None,
             stale_until_sweep: MIN_STALE,
@@ -71,6 +79,8 @@ impl<Pol: Policy<Runnable>> Processor<Pol> {
             id,
             status: PStatus::new(id, private),
             run_next: RunNext::default(),
+            run: CurrentRun::default(),
+            preemption: Preemption::default(),
             counters: ProcessorCounters::default(),
             latency: AtomicHistogram::new(),
             remote: remote.into(),
@@ -164,6 +174,12 @@ impl TimeSlice {
         self.streak += 1;
     }
 
+    /// Whether the G that was picked last has inherited the slice.
+    #[inline]
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.streak != 0
+    }
+
     pub(crate) fn is_over(&self) -> bool {
         self.is_over
     }
@@ -180,10 +196,10 @@ impl TimeSlice {
 
     /// Reads the clock if a whole streak has passed.
     #[inline]
-    pub(crate) fn check(&mut self, max_streak: u32, length: Duration) {
+    pub(crate) fn check(&mut self, max_streak: u32, length: impl FnOnce() -> Duration) {
         if self.streak >= max_streak.max(1) {
             self.streak = 0;
-            self.read_clock(length);
+            self.read_clock(length());
         }
     }
 

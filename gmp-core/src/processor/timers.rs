@@ -3,6 +3,9 @@
 //! A timer is never cancelled. It names one wait of one G, and does nothing if
 //! that wait is over. Such dead entries are purged whenever the heap has doubled.
 //!
+//! Beside them a P has one *alarm*: the time at which it must search again, because the policy holds
+//! a G back until then. To everything that waits for timers, it is one more of those.
+//!
 //! Any M may fire any P's timers. `protocol::idle` says why one always does.
 
 use std::cmp::Ordering;
@@ -26,7 +29,7 @@ pub(crate) struct Timer {
 }
 
 pub(crate) struct Timers {
-    /// The top of the heap, for readers without the lock.
+    /// The top of the heap or the alarm, for readers without the lock.
     earliest: AtomicU64,
     heap: Mutex<Heap>,
 }
@@ -36,6 +39,7 @@ struct Heap {
     timers: BinaryHeap<Timer>,
     /// The length at which dead entries are next removed.
     purge_at: usize,
+    alarm: Option<u64>,
 }
 
 impl Timers {
@@ -64,10 +68,28 @@ impl Timers {
         is_earliest
     }
 
-    /// Go's `timers.run`. Makes the Gs that are due runnable, and leaves it to the caller to queue
-    /// them.
-    pub(crate) fn fire(&self, now: u64, woken: &mut Vec<GRef>) {
+    /// Sets the alarm, unless it is set for an earlier time. Returns what `add` does.
+    pub(crate) fn set_alarm(&self, deadline: u64) -> bool {
         let mut heap = lock(&self.heap);
+        let is_earliest = deadline < self.earliest();
+        heap.alarm = Some(deadline.min(heap.alarm.unwrap_or(NEVER)));
+        self.publish(&heap);
+        is_earliest
+    }
+
+    pub(crate) fn take_alarm(&self) -> Option<u64> {
+        let mut heap = lock(&self.heap);
+        let alarm = heap.alarm.take();
+        self.publish(&heap);
+        alarm
+    }
+
+    /// Go's `timers.run`. Makes the Gs that are due runnable, and leaves it to the caller to queue
+    /// them. Returns whether the alarm was due, and then the caller must wake the P.
+    #[must_use]
+    pub(crate) fn fire(&self, now: u64, woken: &mut Vec<GRef>) -> bool {
+        let mut heap = lock(&self.heap);
+        let alarm = heap.alarm.take_if(|alarm| *alarm <= now);
         while heap.timers.peek().is_some_and(|t| t.deadline <= now) {
             let timer = heap.timers.pop().expect("just seen");
             woken.extend(GRef::end_wait(timer.goroutine, timer.wait));
@@ -79,6 +101,7 @@ impl Timers {
             heap.purge_at = heap.purge_at.min(keep);
         }
         self.publish(&heap);
+        alarm.is_some()
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -102,7 +125,8 @@ impl Timers {
 
     fn publish(&self, heap: &Heap) {
         let earliest = heap.timers.peek().map_or(NEVER, |timer| timer.deadline);
-        self.earliest.store(earliest, Relaxed);
+        self.earliest
+            .store(earliest.min(heap.alarm.unwrap_or(NEVER)), Relaxed);
     }
 }
 

@@ -3,17 +3,19 @@
 use std::collections::BTreeMap;
 use std::panic::Location;
 use std::sync::{Arc, PoisonError, RwLock, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::{PollerOrSpawner, Scheduler};
 use crate::config::Config;
-use crate::context::{on_machine_tls, with_context};
-use crate::goroutine::{self, Aborted, GCache, GRef, Joiner, Options, Runnable};
+use crate::context::{Code, on_machine_tls, with_context};
+use crate::goroutine::{
+    self, Aborted, GCache, GRef, GroupIndex, GroupRef, Joiner, Options, Runnable,
+};
 use crate::machine::MachineShared;
 use crate::monitor::Duties;
 use crate::policy::{Policy, Reason};
 use crate::poller::Poller;
-use crate::protocol::idle::IdleLists;
+use crate::protocol::idle::{IdleLists, NEVER};
 use crate::protocol::p_status::PToken;
 use crate::stats::{Counters, Metrics, Observer};
 
@@ -32,6 +34,10 @@ pub(crate) trait DynScheduler: Send + Sync {
     fn inject(&self, g: GRef, reason: Reason);
     fn requeue_dropped(&self, g: GRef);
 
+    // For groups.
+    fn begin_timing_runs(&self);
+    fn uncharged(&self, group: GroupIndex) -> u64;
+
     // For the owner of the runtime.
     fn set_procs(&self, procs: usize);
     fn shut_down(&self, grace: Option<Duration>) -> usize;
@@ -42,7 +48,13 @@ pub(crate) trait DynScheduler: Send + Sync {
     fn is_valid(&self, token: PToken) -> bool;
     /// Whether a G or a due timer could use the P numbered `processor`.
     fn has_work_for(&self, processor: usize) -> bool;
-    fn retake(&self, machine: &MachineShared) -> bool;
+    /// The slice that the policy has given to the G on that P.
+    fn slice_of(&self, processor: usize) -> Option<Duration>;
+    fn is_preempt_requested(&self, processor: usize) -> bool;
+    fn retake(&self, machine: &MachineShared, withhold: bool) -> bool;
+    fn hand_off_withheld(&self, machine: &MachineShared);
+    fn next_timer(&self) -> Option<Instant>;
+    fn fire_timers(&self);
     fn poll_if_neglected(&self, period: Duration);
     fn follow_cpu_count(&self);
 
@@ -81,6 +93,12 @@ impl<Pol: Policy<Runnable>> DynScheduler for Scheduler<Pol> {
     fn requeue_dropped(&self, g: GRef) {
         Scheduler::requeue_dropped(self, g);
     }
+    fn begin_timing_runs(&self) {
+        Scheduler::begin_timing_runs(self);
+    }
+    fn uncharged(&self, group: GroupIndex) -> u64 {
+        Scheduler::uncharged(self, group)
+    }
     fn set_procs(&self, procs: usize) {
         Scheduler::set_procs(self, procs);
     }
@@ -94,10 +112,26 @@ impl<Pol: Policy<Runnable>> DynScheduler for Scheduler<Pol> {
         self.processor(token.processor()).status.is_valid(token)
     }
     fn has_work_for(&self, processor: usize) -> bool {
-        self.has_work(self.processor(processor)) || self.earliest_timer() <= self.now()
+        Scheduler::has_work_for(self, self.processor(processor))
     }
-    fn retake(&self, machine: &MachineShared) -> bool {
-        Scheduler::retake(self, machine)
+    fn slice_of(&self, processor: usize) -> Option<Duration> {
+        self.processor(processor).run.slice()
+    }
+    fn is_preempt_requested(&self, processor: usize) -> bool {
+        self.processor(processor).preemption.is_requested()
+    }
+    fn retake(&self, machine: &MachineShared, withhold: bool) -> bool {
+        Scheduler::retake(self, machine, withhold)
+    }
+    fn hand_off_withheld(&self, machine: &MachineShared) {
+        Scheduler::hand_off_withheld(self, machine);
+    }
+    fn next_timer(&self) -> Option<Instant> {
+        let earliest = self.earliest_timer();
+        (earliest != NEVER).then(|| self.instant(earliest))
+    }
+    fn fire_timers(&self) {
+        Scheduler::fire_timers(self);
     }
     fn poll_if_neglected(&self, period: Duration) {
         Scheduler::poll_if_neglected(self, period);
@@ -168,6 +202,34 @@ pub(crate) fn all_schedulers() -> Vec<Arc<dyn DynScheduler>> {
     })
 }
 
+/// Readies a runtime for a G that is about to be put in `group`.
+pub(crate) fn use_group(runtime_id: u64, group: &GroupRef) {
+    group.note_runtime(runtime_id, || {
+        with_scheduler(runtime_id, |scheduler| scheduler.begin_timing_runs());
+    });
+}
+
+/// The time for which Gs of `group` have held a P, in all runtimes and up to this moment.
+pub(crate) fn cpu_time_of(group: &GroupRef) -> Duration {
+    let uncharged = || {
+        let all = all_schedulers();
+        all.iter().map(|s| s.uncharged(group.index())).sum()
+    };
+    Duration::from_nanos(on_machine_tls(|| group.cpu_nanos(uncharged)))
+}
+
+/// The group of the G whose stack the caller is on, if that G is of this runtime.
+fn enclosing_group(runtime_id: u64) -> GroupRef {
+    let group = with_context(|context| {
+        let g = context
+            .filter(|c| !c.runs(Code::Scheduler))?
+            .state
+            .goroutine();
+        (g.runtime_id() == runtime_id).then(|| g.group().share())
+    });
+    group.unwrap_or(GroupRef::ROOT)
+}
+
 /// Spawns a G from a thread that holds none of the scheduler's Ps.
 #[track_caller]
 #[inline(never)]
@@ -180,7 +242,10 @@ where
     F: FnOnce() -> T + Send + 'static,
     T: Send + 'static,
 {
-    let new = GCache::take_uncached(scheduler.id());
+    if let Some(group) = options.as_ref().and_then(|options| options.group.as_ref()) {
+        use_group(scheduler.id(), group);
+    }
+    let new = GCache::take_uncached(scheduler.id(), enclosing_group(scheduler.id()));
     let (g, joiner) = goroutine::create(new, options, Location::caller(), work);
     if scheduler.is_closing() {
         g.cancel(Aborted::Shutdown);

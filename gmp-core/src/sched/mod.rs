@@ -2,12 +2,15 @@
 //!
 //! There is no global scheduler, so several runtimes can run side by side. This file has the shared
 //! state, and the two things that a thread without a P can do to it: [queue a G](Scheduler::inject),
-//! and [take a P from an M](Scheduler::retake).
+//! and [hand off a P](Scheduler::hand_off).
 //!
 //! | module | holds | in Go |
 //! |---|---|---|
 //! | [`dynamic`] | finding and calling a scheduler from any thread | |
 //! | [`netpoll`] | calling the poller | `netpoll` |
+//! | [`preempt`] | taking a P from its G | `retake`, `preemptall` |
+//! | [`runs`] | timing each run, for the policy and for groups | |
+//! | [`view`] | what the policy sees as it queues a G | |
 //! | [`threads`] | the list of Ms, and their limit | `allm`, `checkmcount` |
 //! | [`call_permits`] | keeping threads in reserve for the Ps | |
 //! | [`resize`] | changing the number of Ps | `procresize` |
@@ -18,9 +21,12 @@ mod call_permits;
 mod dynamic;
 mod metrics;
 mod netpoll;
+mod preempt;
 mod resize;
+mod runs;
 mod shutdown;
 mod threads;
+mod view;
 
 use std::collections::VecDeque;
 use std::io;
@@ -34,17 +40,17 @@ use crossbeam_utils::CachePadded;
 use self::call_permits::CallPermits;
 pub(crate) use self::call_permits::QueuedCall;
 pub(crate) use self::dynamic::{
-    DynScheduler, WeakScheduler, all_schedulers, current_scheduler, spawn_from_outside,
-    with_scheduler,
+    DynScheduler, WeakScheduler, all_schedulers, cpu_time_of, current_scheduler,
+    spawn_from_outside, use_group, with_scheduler,
 };
 use self::netpoll::NetpollState;
 use self::threads::ThreadPool;
 pub(crate) use self::threads::{Remedy, SpawnRequest, ThreadShortage};
+pub(crate) use self::view::View;
 use crate::config::{Config, default_procs};
 use crate::goroutine::{GRef, Runnable};
-use crate::machine::MachineShared;
 use crate::monitor::{Duties, Monitor, Watched};
-use crate::policy::{Policy, Reason, Wake};
+use crate::policy::{Policy, Reason, Tracking, Wake};
 use crate::poller::Poller;
 use crate::processor::{Processor, Table, Timer};
 use crate::protocol::idle::{IdleLists, MachineSource, NEVER, Releaser};
@@ -90,6 +96,7 @@ pub(crate) struct Scheduler<Pol: Policy<Runnable>> {
     /// Runnable Gs that the policy has dropped. The core runs them, so that none is lost.
     dropped: Mutex<VecDeque<GRef>>,
     has_dropped: AtomicBool,
+    is_timing_runs: AtomicBool,
     /// No more Gs may be spawned.
     closing: AtomicBool,
     /// No more Gs may be run.
@@ -110,6 +117,7 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
             monitor.start(Watched {
                 scheduler: scheduler.weak.clone(),
                 time_slice: scheduler.settings.time_slice,
+                preempts: scheduler.settings.preempts,
             })?;
         }
         Ok(scheduler)
@@ -122,11 +130,13 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
             poller: Arc::clone(&components.poller),
             threads: Arc::clone(&threads),
         };
+        let settings = PolicySettings::of(&components.policy);
         Self {
             id: reserve_ids(1).start,
             weak: WeakScheduler(this),
             config: components.config,
-            settings: PolicySettings::of(&components.policy),
+            is_timing_runs: AtomicBool::new(settings.tracks_runs()),
+            settings,
             policy: components.policy,
             monitor: components.monitor,
             duties: Duties::default(),
@@ -154,7 +164,8 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
         if self.observer.is_on() {
             self.observer.ready(None, g.goroutine(), reason, None);
         }
-        match self.policy.enqueue(None, Runnable::new(g), reason) {
+        let (g, view) = (Runnable::new(g), View::new(self, None));
+        match self.policy.enqueue_with(None, g, reason, &view) {
             // "The P that queued it will get to it" is not true here, since no P did.
             Wake::Nobody => self.idle.wake_any(),
             wake => self.wake(wake),
@@ -165,34 +176,53 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
     pub(crate) fn wake(&self, wake: Wake) {
         match wake {
             Wake::Any => self.idle.wake_any(),
-            Wake::Processor(p) | Wake::Preempt(p) => self.idle.wake(p),
+            Wake::Processor(p) => self.idle.wake(p),
+            Wake::Preempt(p) => self.preempt(p),
             Wake::Nobody => {}
         }
-    }
-
-    /// Go's `retake`, for one M that the monitor has found blocked or hogging. Returns false if the
-    /// M has no P, or has it pinned just now.
-    fn retake(&self, machine: &MachineShared) -> bool {
-        let Some(id) = machine.holder.retake(|id| &self.processor(id).status) else {
-            return false;
-        };
-        self.observe_retake(id, machine);
-        // The G goes on without a P, and does not know it. This makes it switch to its M at its next
-        // checkpoint, where `Machine::after_retake` looks for another P.
-        machine.preempt.store(true, Relaxed);
-        // The monitor will not run the P itself.
-        let releaser = Releaser {
-            spinning: false,
-            is_free: false,
-        };
-        self.hand_off(self.processor(id), releaser);
-        true
     }
 
     /// Go's `handoffp`, for a P that no M holds any more. If it would find work, another M is woken
     /// or created for it. If not, it goes idle, though an M may still be woken to poll.
     pub(crate) fn hand_off(&self, p: &Processor<Pol>, releaser: Releaser) {
-        self.idle.release(p.id, releaser, || self.has_work(p));
+        let has_work = || self.has_work(p) || self.set_alarm_unless_due(p);
+        self.idle.release(p.id, releaser, has_work);
+    }
+
+    /// Has `p`, which has gone idle, woken when the policy lets go of a G that it holds back. Returns
+    /// true if that time has come. This is asked together with `has_work`, so the argument of
+    /// [`crate::protocol::idle`] covers a G that is held back just as it does any other.
+    fn set_alarm_unless_due(&self, p: &Processor<Pol>) -> bool {
+        let Some(deadline) = self.held_until(p) else {
+            return false;
+        };
+        let is_due = deadline <= self.now();
+        if !is_due {
+            self.set_alarm(p, deadline);
+        }
+        is_due
+    }
+
+    fn set_alarm(&self, p: &Processor<Pol>, deadline: u64) {
+        jitter();
+        if p.timers.set_alarm(deadline) {
+            self.idle.timer_added(deadline);
+        }
+    }
+
+    fn held_until(&self, p: &Processor<Pol>) -> Option<u64> {
+        let peers = self.processors_in_use().filter(|peer| peer.id != p.id);
+        let remotes = peers.map(|peer| &*peer.remote);
+        Some(self.nanos(self.policy.held_until(&p.remote, remotes)?))
+    }
+
+    /// Whether a G or a due timer could use `p`, which is busy.
+    fn has_work_for(&self, p: &Processor<Pol>) -> bool {
+        let next_due = || {
+            self.earliest_timer()
+                .min(self.held_until(p).unwrap_or(NEVER))
+        };
+        self.has_work(p) || next_due() <= self.now()
     }
 
     /// Whether a spinner on `p` would find a G.
@@ -271,6 +301,12 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
         u64::try_from(since_start.as_nanos()).unwrap_or(NEVER)
     }
 
+    /// The reverse of `nanos`.
+    #[inline]
+    fn instant(&self, nanos: u64) -> Instant {
+        self.started_at + Duration::from_nanos(nanos)
+    }
+
     /// The policy may be in the middle of a call, so this must not call it.
     fn requeue_dropped(&self, g: GRef) {
         let mut dropped = lock(&self.dropped);
@@ -296,13 +332,17 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
 }
 
 /// The answers of a policy that never change. They are asked once, so that a direct switch between
-/// two Gs runs no code of the policy's, and need not visit the M's thread-locals.
+/// two Gs need not visit the M's thread-locals, and runs no code of a policy that does not track runs.
 pub(crate) struct PolicySettings {
     /// A bit for each [`Reason`] that puts a G in runnext.
     run_next: u32,
+    /// The same, but none if the policy wants to be asked about each G.
+    run_next_unasked: u32,
     pub(crate) join_runs_child: bool,
     pub(crate) streak: u32,
     pub(crate) time_slice: Duration,
+    tracking: Tracking,
+    preempts: bool,
 }
 
 impl PolicySettings {
@@ -311,8 +351,17 @@ impl PolicySettings {
         // The other reasons arise only where there is no P.
         let reasons = [Spawned, Woken, Yielded, Preempted, Io, Timer].into_iter();
         let run_next = reasons.filter(|&reason| policy.uses_run_next(reason));
+        let run_next = run_next.map(|reason| 1 << reason as u32).sum();
+        let tracking = policy.tracking();
         Self {
-            run_next: run_next.map(|reason| 1 << reason as u32).sum(),
+            run_next,
+            run_next_unasked: if tracking == Tracking::Off {
+                run_next
+            } else {
+                0
+            },
+            tracking,
+            preempts: policy.preempts(),
             join_runs_child: policy.join_runs_child(),
             streak: policy.streak(),
             time_slice: policy.time_slice(),
@@ -322,6 +371,16 @@ impl PolicySettings {
     #[inline]
     pub(crate) fn uses_run_next(&self, reason: Reason) -> bool {
         self.run_next & 1 << reason as u32 != 0
+    }
+
+    #[inline]
+    pub(crate) fn uses_run_next_unasked(&self, reason: Reason) -> bool {
+        self.run_next_unasked & 1 << reason as u32 != 0
+    }
+
+    #[inline]
+    pub(crate) fn tracks_runs(&self) -> bool {
+        self.tracking != Tracking::Off
     }
 }
 

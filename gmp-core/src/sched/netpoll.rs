@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use super::Scheduler;
-use crate::goroutine::{self, Aborted, GCache, GRef, Runnable, Waker};
+use crate::goroutine::{self, Aborted, GCache, GRef, GroupRef, Runnable, Waker};
 use crate::policy::{Policy, Reason};
 use crate::protocol::idle::NEVER;
 use crate::util::{lock, os};
@@ -94,7 +94,10 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
                 self.0.wake_by_ref();
             }
         }
-        let (waker, new) = (WakeOnDrop(waker), GCache::take_uncached(self.id));
+        let (waker, new) = (
+            WakeOnDrop(waker),
+            GCache::take_uncached(self.id, GroupRef::ROOT),
+        );
         let (g, _) = goroutine::create(new, None, Location::caller(), move || drop(waker));
         // The G is not queued from here, because the policy and the poller are both in mid-call.
         if self.is_closing() {

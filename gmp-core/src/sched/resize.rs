@@ -78,6 +78,10 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
         for timer in p.processor.timers.take_all() {
             self.add_timer(self.processor(0), timer);
         }
+        if let Some(deadline) = p.processor.timers.take_alarm() {
+            self.set_alarm(self.processor(0), deadline);
+        }
+        self.pause_clock(p.processor, &mut p);
         p.stacks.flush();
 
         jitter();

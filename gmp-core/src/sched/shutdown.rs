@@ -32,6 +32,8 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
             jitter();
             alive.iter().for_each(|g| g.wake());
         }
+        self.policy.shutting_down();
+        self.ring_alarms();
         // These are claimed one at a time. One closure's destructor may wait for another's, which an
         // M must then be able to claim and run.
         for g in alive.iter().filter_map(|g| g.unstarted()) {
@@ -74,15 +76,18 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
             self.wake_late_futures();
             // A G that never waits unwinds at a checkpoint, but only once it is asked to yield.
             self.preempt_all();
+            self.ring_alarms();
             std::thread::sleep(pause);
             pause = LONGEST_PAUSE.min(2 * pause);
         }
     }
 
-    /// Go's `preemptall`.
-    fn preempt_all(&self) {
-        for machine in self.threads.machines() {
-            machine.preempt.store(true, Relaxed);
+    /// Wakes the Ps that wait for Gs which the policy was holding back.
+    fn ring_alarms(&self) {
+        for p in self.processors_in_use() {
+            if p.timers.take_alarm().is_some() {
+                self.idle.wake(p.id);
+            }
         }
     }
 }
