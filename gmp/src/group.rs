@@ -11,16 +11,15 @@
 //! member gives its permit back under, so some member has yet to look at the backlog.
 
 use std::collections::VecDeque;
-use std::panic::Location;
 use std::sync::Arc;
 use std::{fmt, iter, mem};
 
-use gmp_core::{GoroutineBuilder, Runtime};
+use gmp_core::Runtime;
 
 use crate::chan::discard::drop_each;
 use crate::chan::{Sender, bounded};
 use crate::context::{Cancelled, Canceller, Context};
-use crate::util::ShortLock;
+use crate::util::{Origin, ShortLock};
 use crate::{Scope, scope};
 
 /// A [`scope()`] with a limit on concurrency, in which the first error cancels the rest.
@@ -220,7 +219,7 @@ type Body<'scope, 'env, E> =
 
 struct Work<'scope, 'env, E> {
     body: Body<'scope, 'env, E>,
-    spawned_at: &'static Location<'static>,
+    origin: Origin,
 }
 
 impl<'scope, 'env, E> Work<'scope, 'env, E> {
@@ -231,7 +230,7 @@ impl<'scope, 'env, E> Work<'scope, 'env, E> {
     {
         Self {
             body: Box::new(body),
-            spawned_at: Location::caller(),
+            origin: Origin::caller(),
         }
     }
 }
@@ -255,7 +254,7 @@ impl<'scope, 'env, E: From<Cancelled> + Send + 'env> Shared<'scope, 'env, E> {
             },
             has_run: false,
         };
-        let builder = GoroutineBuilder::new().spawned_at(work.spawned_at);
+        let builder = work.origin.builder();
         let run = move || member.run(work.body);
         let spawned = match self.runtime {
             None => self.scope.spawn_with(builder, run),

@@ -1,9 +1,10 @@
 //! The lock for this crate's own bookkeeping.
 
 use std::ops::{Deref, DerefMut};
+use std::panic::Location;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use gmp_core::NoSuspend;
+use gmp_core::{GoroutineBuilder, NoSuspend, SchedGroup};
 
 /// A lock that blocks the thread, so taking it never unwinds or switches goroutines.
 ///
@@ -50,5 +51,30 @@ impl<T> Deref for ShortGuard<'_, T> {
 impl<T> DerefMut for ShortGuard<'_, T> {
     fn deref_mut(&mut self) -> &mut T {
         &mut self.guard
+    }
+}
+
+/// Who asked for a goroutine that another one spawns later, on its behalf.
+pub(crate) struct Origin {
+    place: &'static Location<'static>,
+    group: Option<SchedGroup>,
+}
+
+impl Origin {
+    #[track_caller]
+    pub(crate) fn caller() -> Self {
+        Self {
+            place: Location::caller(),
+            group: SchedGroup::current(),
+        }
+    }
+
+    /// The settings with which the goroutine is as if its origin had spawned it.
+    pub(crate) fn builder(&self) -> GoroutineBuilder {
+        let builder = GoroutineBuilder::new().spawned_at(self.place);
+        match &self.group {
+            Some(group) => builder.sched_group(group),
+            None => builder.no_sched_group(),
+        }
     }
 }

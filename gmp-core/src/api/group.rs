@@ -8,14 +8,14 @@ use super::park::yield_now;
 use crate::context::with_goroutine;
 use crate::goroutine::{Goroutine, GroupIndex, GroupRef, MAX_SCHED_GROUPS};
 use crate::policy::{GroupInfo, MAX_WEIGHT};
-use crate::sched::{cpu_time_of, use_group};
+use crate::sched::{cpu_time_of, enclosing_group, use_group};
 
 /// Goroutines that get their share of the CPU together, as the tasks of a cgroup do.
 ///
 /// A goroutine is in the group that it was [spawned in](crate::GoroutineBuilder::sched_group) or has
-/// [moved to](set_sched_group), and otherwise in that of its parent, if that is of the same runtime.
-/// So a tenant gains nothing by spawning more goroutines. Those that are in no group count as one
-/// more, with a weight of [100](crate::policy::DEFAULT_WEIGHT).
+/// [moved to](set_sched_group), and otherwise in that of its parent. So a tenant gains nothing by
+/// spawning more goroutines. Those that are in no group count as one more, with a weight of
+/// [100](crate::policy::DEFAULT_WEIGHT).
 ///
 /// [`cpu_time`](Self::cpu_time) works under every policy. The weight, the priority and the cap are
 /// wishes, which only a policy that knows them meets; Go's does not.
@@ -97,10 +97,10 @@ impl SchedGroup {
         self
     }
 
-    /// The group of the current goroutine, if there is one and it is in a group.
+    /// The group of the calling goroutine, even inside an announced call. `None` if it is in no
+    /// group, or the caller is a plain thread.
     pub fn current() -> Option<Self> {
-        let group = with_goroutine(|context| Some(context?.state.goroutine().group()))?;
-        (group != GroupIndex::ROOT).then(|| Self(group.share()))
+        Some(Self(enclosing_group())).filter(|group| group.0.index() != GroupIndex::ROOT)
     }
 
     /// The name it was made with.

@@ -218,16 +218,14 @@ pub(crate) fn cpu_time_of(group: &GroupRef) -> Duration {
     Duration::from_nanos(on_machine_tls(|| group.cpu_nanos(uncharged)))
 }
 
-/// The group of the G whose stack the caller is on, if that G is of this runtime.
-fn enclosing_group(runtime_id: u64) -> GroupRef {
-    let group = with_context(|context| {
-        let g = context
-            .filter(|c| !c.runs(Code::Scheduler))?
-            .state
-            .goroutine();
-        (g.runtime_id() == runtime_id).then(|| g.group().share())
-    });
-    group.unwrap_or(GroupRef::ROOT)
+/// The group of the G whose stack the caller is on, even inside an announced call.
+pub(crate) fn enclosing_group() -> GroupRef {
+    with_context(|context| match context {
+        Some(context) if !context.runs(Code::Scheduler) => {
+            context.state.goroutine().group().share()
+        }
+        _ => GroupRef::ROOT,
+    })
 }
 
 /// Spawns a G from a thread that holds none of the scheduler's Ps.
@@ -235,17 +233,17 @@ fn enclosing_group(runtime_id: u64) -> GroupRef {
 #[inline(never)]
 pub(crate) fn spawn_from_outside<F, T>(
     scheduler: &dyn DynScheduler,
-    options: Option<Box<Options>>,
+    mut options: Option<Box<Options>>,
     work: F,
 ) -> Joiner<T>
 where
     F: FnOnce() -> T + Send + 'static,
     T: Send + 'static,
 {
-    if let Some(group) = options.as_ref().and_then(|options| options.group.as_ref()) {
-        use_group(scheduler.id(), group);
-    }
-    let new = GCache::take_uncached(scheduler.id(), enclosing_group(scheduler.id()));
+    let chosen = options.as_mut().and_then(|options| options.group.take());
+    let group = chosen.unwrap_or_else(enclosing_group);
+    use_group(scheduler.id(), &group);
+    let new = GCache::take_uncached(scheduler.id(), group);
     let (g, joiner) = goroutine::create(new, options, Location::caller(), work);
     if scheduler.is_closing() {
         g.cancel(Aborted::Shutdown);

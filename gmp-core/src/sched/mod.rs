@@ -40,7 +40,7 @@ use crossbeam_utils::CachePadded;
 use self::call_permits::CallPermits;
 pub(crate) use self::call_permits::QueuedCall;
 pub(crate) use self::dynamic::{
-    DynScheduler, WeakScheduler, all_schedulers, cpu_time_of, current_scheduler,
+    DynScheduler, WeakScheduler, all_schedulers, cpu_time_of, current_scheduler, enclosing_group,
     spawn_from_outside, use_group, with_scheduler,
 };
 use self::netpoll::NetpollState;

@@ -12,7 +12,6 @@
 //! queue under; whoever makes a function due sooner sees that note, and wakes it.
 
 use std::collections::HashMap;
-use std::panic::Location;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, ptr};
@@ -22,7 +21,7 @@ use gmp_core::{GoroutineBuilder, RuntimeHandle, Waker};
 use super::from_now;
 use super::queue::{DeadlineQueue, Key};
 use crate::chan::discard::drop_each;
-use crate::util::ShortLock;
+use crate::util::{Origin, ShortLock};
 
 /// Runs `work` on a new goroutine of the current runtime, once `delay` has passed.
 ///
@@ -51,7 +50,7 @@ pub fn spawn_after(delay: Duration, work: impl FnOnce() + Send + 'static) -> Del
     let due = from_now(delay);
     let mut function = Some(Function {
         work: Box::new(work),
-        spawned_at: Location::caller(),
+        origin: Origin::caller(),
     });
     // The spawner that we find may close before we add the function, and then we look again.
     loop {
@@ -60,7 +59,8 @@ pub fn spawn_after(delay: Duration, work: impl FnOnce() + Send + 'static) -> Del
         // Only now, or it could find nothing to do and close.
         if let Some(task) = task {
             let builder = GoroutineBuilder::new().name("gmp::time::spawn_after");
-            let spawned = builder.spawn(move || task.run());
+            // It serves every group, so the cap of the caller's must not hold it up.
+            let spawned = builder.no_sched_group().spawn(move || task.run());
             spawned.expect("the caller is a goroutine");
         }
         if let Some(id) = added {
@@ -115,7 +115,7 @@ impl fmt::Debug for Delayed {
 
 struct Function {
     work: Box<dyn FnOnce() + Send>,
-    spawned_at: &'static Location<'static>,
+    origin: Origin,
 }
 
 /// Names a function of one spawner, and no other after it.
@@ -246,8 +246,8 @@ impl SpawnerTask {
         loop {
             // Each step is chosen under the lock and taken outside it.
             match self.next_step() {
-                Step::Spawn(Function { work, spawned_at }) => {
-                    let spawned = GoroutineBuilder::new().spawned_at(spawned_at).spawn(work);
+                Step::Spawn(Function { work, origin }) => {
+                    let spawned = origin.builder().spawn(work);
                     spawned.expect("this is a goroutine");
                 }
                 Step::Sleep(until) => gmp_core::park_until("delayed functions", until),
