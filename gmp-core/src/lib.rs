@@ -104,7 +104,7 @@
 //! | how soon a hog or a blocked thread loses its P | your [`Monitor`], or gmp-sysmon's `Config` |
 //! | whether an announced call keeps its P at first | [`blocking`] in place of [`syscall`]; for all calls, the monitor's [`Duty`](monitor::Duty) |
 //! | whether a hog is suspended by signal | gmp-sysmon's `RuntimeMonitor::without_suspension` |
-//! | what Gs can wait for | a new wait on [`park`] and [`Waker`], as `gmp`'s channels are; or your [`Poller`] |
+//! | what Gs can wait for | a new wait on [`park`] and [`Waker`], as `gmp`'s channels are; your [`Poller`]; or, from inside libc, [`intercept`] |
 //!
 //! Anything else about what follows a G that stops is in the loop. For instance, a child runs only
 //! once its parent stops or a thief takes it. To run it first, `spawn` would switch with a new

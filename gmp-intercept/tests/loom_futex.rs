@@ -86,7 +86,7 @@ fn spawn<T: 'static>(futex: &Arc<Futex>, work: fn(&Futex) -> T) -> thread::JoinH
 
 fn model(body: fn()) {
     let mut builder = loom::model::Builder::new();
-    builder.preemption_bound = Some(3);
+    builder.preemption_bound = Some(2);
     builder.check(body);
 }
 

@@ -119,6 +119,49 @@ fn one_edge_reaches_every_reader() {
     });
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn exclusive_readers_pass_on_what_one_edge_has_brought() {
+    fn take_one_byte(socket: &Socket) {
+        let (
+            waiter,
+            Socket {
+                readiness,
+                waiting,
+                bytes,
+            },
+        ) = (Waiter::default(), socket);
+        let mut has_waited = false;
+        loop {
+            let mark = readiness.mark();
+            if bytes
+                .fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1))
+                .is_ok()
+            {
+                break;
+            }
+            if let Enqueued::Waiting(id) = readiness.enqueue(mark, waiter.clone(), true, waiting) {
+                has_waited = true;
+                waiter.wait();
+                readiness.withdraw(id, waiting);
+            }
+        }
+        if has_waited {
+            readiness.release_next(|| bytes.load(Relaxed) > 0, waiting, wake);
+        }
+    }
+    model(|| {
+        let socket = Socket::new();
+        let readers = [(); 2].map(|()| spawn(&socket, take_one_byte));
+        socket.bytes.fetch_add(1, Relaxed);
+        socket.deliver();
+        readers
+            .into_iter()
+            .for_each(|reader| reader.join().unwrap());
+        assert_eq!(socket.waiting.load(Relaxed), 0);
+    });
+}
+
 #[test]
 fn close_reaches_a_reader_at_any_step() {
     model(|| {

@@ -10,6 +10,9 @@ struct Diagnosing;
 #[doc = include_str!("../../../docs/from-go.md")]
 struct FromGo;
 
+#[doc = include_str!("../../../docs/libraries.md")]
+struct Libraries;
+
 #[doc = include_str!("../../../docs/networking.md")]
 struct Networking;
 

@@ -1,6 +1,7 @@
 //! The places where a call must not park.
 
 use std::ffi::c_int;
+use std::io::{self, BufRead, BufReader};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{OnceLock, mpsc};
@@ -8,7 +9,9 @@ use std::thread::{self, Thread};
 use std::{mem, ptr};
 
 use gmp_test_support::ChildTest;
-use nix::sys::signal::{SigSet, Signal, raise};
+use nix::sys::signal::{SigSet, Signal, kill, raise};
+use nix::sys::wait::{WaitStatus, waitpid};
+use nix::unistd::{ForkResult, alarm, dup2_stderr, fork};
 
 use crate::futexes::futex;
 use crate::support::*;
@@ -159,5 +162,34 @@ fn nothing_parks_in_the_child_of_a_fork() {
         // SAFETY: the status is a valid place.
         assert_eq!(unsafe { libc::waitpid(child, &mut status, 0) }, child);
         assert_eq!(libc::WEXITSTATUS(status), 7);
+    });
+}
+
+#[test]
+fn a_wait_that_only_a_signal_can_end_is_reported_but_goes_on() {
+    static WORD: AtomicU32 = AtomicU32::new(0);
+    extern "C" fn wake(_: c_int) {
+        let _ = futex(&WORD, libc::FUTEX_WAKE, 1, ptr::null(), 0);
+    }
+    ChildTest::new("alone", TIMEOUT).passes(|| {
+        let (errors, writer) = io::pipe().unwrap();
+        // The fork leaves the harness's thread behind, which would hide a deadlock.
+        // SAFETY: that thread only waits, and holds no lock.
+        let ForkResult::Parent { child } = unsafe { fork() }.unwrap() else {
+            alarm::set(TIMEOUT.as_secs() as u32);
+            dup2_stderr(writer).unwrap();
+            install(libc::SIGUSR1, 0, wake);
+            gmp_intercept::enable().unwrap();
+            gmp::run(|| futex(&WORD, libc::FUTEX_WAIT, 0, ptr::null(), 0)).unwrap();
+            std::process::exit(7);
+        };
+        drop(writer);
+        let report = BufReader::new(errors).lines().next().unwrap().unwrap();
+        assert!(
+            report.contains("probable deadlock") && report.contains("signal"),
+            "{report}"
+        );
+        kill(child, Signal::SIGUSR1).unwrap();
+        assert_eq!(waitpid(child, None), Ok(WaitStatus::Exited(child, 7)));
     });
 }
