@@ -53,7 +53,10 @@ impl BlockedGoroutines {
         let examine = |machine: &MachineShared| {
             let finder = &machine.context_finder;
             let g = finder.peek_goroutine(read_word)?;
-            let call = blocked_call(finder.thread())?;
+            // A suspended thread sleeps in the kernel too, and its G may be running again by the
+            // time that the dump gets to it.
+            let suspended = &machine.notes.suspended;
+            let call = suspended.unless_during(|| blocked_call(finder.thread()))??;
             // The M may have gone on to another G meanwhile, or to sleep for want of one.
             let is_same = finder.peek_goroutine(read_word) == Some(g);
             let has_p = machine.holder.token().is_some_and(|p| runtime.is_valid(p));

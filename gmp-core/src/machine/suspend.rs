@@ -69,7 +69,7 @@ impl Worker {
             if machine.processor().is_some() || unqueued.is_some() {
                 return false;
             }
-            machine.notes.suspended.start();
+            machine.notes.suspended.begin();
             // SAFETY: the caller keeps the thread in the handler until the token is claimed.
             let run_token = unsafe { context.state.suspend(machine) };
             machine.suspension.run_token.store(run_token.0, Relaxed);
@@ -109,7 +109,7 @@ impl Worker {
         let woken = context_finder
             .with_context(|context| context.is_some_and(|c| c.state.claim_suspended(run_token)));
         if woken {
-            self.machine.notes.suspended.stop();
+            self.machine.notes.suspended.end(|| ());
         }
         // If the lock is held, the monitor is taking the G out itself.
         if woken && let Ok(mut unqueued) = suspension.unqueued.try_lock() {
@@ -134,14 +134,14 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
                 .observer
                 .resumption(p.processor.id, &p.processor.latency, g.goroutine());
         g.return_to_suspended(p.processor.id);
-        machine.notes.suspended.stop();
         let _last_holder = p.processor.preemption.set_holder(machine);
         if p.processor.run.slice() == Some(Duration::ZERO) {
             machine.ask_to_yield();
         }
         self.holder.transfer(p.guard, &machine.holder);
         jitter();
-        resume.expect("set before the G was queued")();
+        let resume = resume.expect("set before the G was queued");
+        machine.notes.suspended.end(resume);
         report();
     }
 }

@@ -5,10 +5,9 @@
 //! rest it was blocked.
 
 use std::cell::Cell;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use super::thread_notes::Suspensions;
 use crate::context::on_machine_tls;
 use crate::goroutine::Reading;
 use crate::util::os;
@@ -49,7 +48,7 @@ impl ThreadClock {
     }
 
     /// A loss below the resolution is left for a later reading.
-    pub(crate) fn read(&self, suspended: &Stopwatch) -> Reading {
+    pub(crate) fn read(&self, suspended: &Suspensions) -> Reading {
         let no_loss = |at| Reading {
             at,
             runnable: Duration::ZERO,
@@ -86,43 +85,5 @@ impl ThreadClock {
             runnable,
             blocked: lost - runnable,
         }
-    }
-}
-
-/// Adds up the times for which a thread is suspended. Starting and stopping are async-signal-safe,
-/// and are ordered by the run token of the suspended G.
-pub(crate) struct Stopwatch {
-    origin: Instant,
-    /// In nanoseconds, as is `total`.
-    started_at: AtomicU64,
-    total: AtomicU64,
-}
-
-impl Default for Stopwatch {
-    fn default() -> Self {
-        Self {
-            origin: Instant::now(),
-            started_at: AtomicU64::new(0),
-            total: AtomicU64::new(0),
-        }
-    }
-}
-
-impl Stopwatch {
-    pub(crate) fn start(&self) {
-        self.started_at.store(self.now(), Relaxed);
-    }
-
-    pub(crate) fn stop(&self) {
-        let lap = self.now().saturating_sub(self.started_at.load(Relaxed));
-        self.total.fetch_add(lap, Relaxed);
-    }
-
-    fn total(&self) -> Duration {
-        Duration::from_nanos(self.total.load(Relaxed))
-    }
-
-    fn now(&self) -> u64 {
-        self.origin.elapsed().as_nanos() as u64
     }
 }

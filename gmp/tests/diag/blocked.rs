@@ -94,12 +94,19 @@ fn without_a_monitor_an_unannounced_call_is_named_but_not_timed() {
 }
 
 #[test]
-fn neither_a_hog_nor_the_goroutine_that_dumps_is_blocked() {
-    let runtime = runtime(2);
-    let _hog = Hog::on(&runtime);
-    let dump = runtime.run(|| gmp::diag::Inspector::current().unwrap().dump().unwrap());
-    assert_eq!(dump.goroutine_count(), 2);
-    assert!(dump.groups.iter().all(|g| g.blocked.is_none()), "{dump}");
+fn the_goroutine_that_waits_for_its_own_dump_is_not_blocked() {
+    let dump = runtime(1).run(|| gmp::diag::Inspector::current().unwrap().dump().unwrap());
+    assert_eq!(dump.groups[0].blocked, None, "{dump}");
+}
+
+#[test]
+fn a_hog_is_not_blocked_however_often_it_is_suspended_and_resumed() {
+    let runtime = runtime(1);
+    let _hogs = [Hog::on(&runtime), Hog::on(&runtime)];
+    while runtime.metrics().counters.suspensions < 20 {
+        let dump = runtime.dump();
+        assert!(dump.groups.iter().all(|g| g.blocked.is_none()), "{dump}");
+    }
 }
 
 #[test]
