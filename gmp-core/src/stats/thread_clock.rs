@@ -2,7 +2,8 @@
 //!
 //! The time off the CPU is the wall clock less the thread's CPU clock. Of that, the kernel tells
 //! how much the thread spent waiting for a CPU, and we know how much it spent suspended. In the
-//! rest it was blocked.
+//! rest it was blocked, unless it never slept: a hypervisor or an interrupt can take the CPU too,
+//! and the kernel counts that for no thread.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
@@ -12,8 +13,8 @@ use crate::context::on_machine_tls;
 use crate::goroutine::Reading;
 use crate::util::os;
 
-/// The CPU clock takes a system call, so it is read at most this often. The wait for a CPU takes
-/// three, so that is read only once the thread has lost this much time.
+/// The CPU clock takes a system call, so it is read at most this often. The rest takes four,
+/// so that is read only once the thread has lost this much time.
 const RESOLUTION: Duration = Duration::from_micros(50);
 
 /// Belongs to one thread.
@@ -30,6 +31,7 @@ struct Clocks {
     cpu: Duration,
     run_delay: Duration,
     suspended: Duration,
+    sleeps: Option<u64>,
 }
 
 impl ThreadClock {
@@ -43,6 +45,7 @@ impl ThreadClock {
                 cpu: Duration::ZERO,
                 run_delay: Duration::ZERO,
                 suspended: Duration::ZERO,
+                sleeps: None,
             }),
         }
     }
@@ -58,30 +61,44 @@ impl ThreadClock {
         if now - self.checked_at.get() < RESOLUTION {
             return no_loss(now);
         }
-        let Some(cpu) = os::thread_cpu_time() else {
-            return no_loss(now);
-        };
-        // The kernel often preempts a thread as it returns from that call. Reading the wall clock
-        // again puts that loss in the same reading as its cause.
-        let (wall, before) = (Instant::now(), self.reported.get());
-        self.checked_at.set(wall);
-        let lost = (wall - before.wall).saturating_sub(cpu.saturating_sub(before.cpu));
-        if lost < RESOLUTION {
-            return no_loss(wall);
-        }
-        let clocks = Clocks {
-            wall,
-            cpu,
-            // Where the kernel does not tell, the wait for a CPU counts as blocked. That failure
-            // must not set the G's `errno`.
-            run_delay: on_machine_tls(os::thread_run_delay).unwrap_or(before.run_delay),
-            suspended: suspended.total(),
+        let before = self.reported.get();
+        let mut retries = 0..2;
+        let (clocks, lost) = loop {
+            let Some(cpu) = os::thread_cpu_time() else {
+                return no_loss(now);
+            };
+            // The kernel often preempts a thread as it returns from that call. Reading the wall
+            // clock afterwards puts that loss in the same reading as its cause.
+            let wall = Instant::now();
+            self.checked_at.set(wall);
+            let lost = (wall - before.wall).saturating_sub(cpu.saturating_sub(before.cpu));
+            if lost < RESOLUTION {
+                return no_loss(wall);
+            }
+            let clocks = Clocks {
+                wall,
+                cpu,
+                // Where the kernel does not tell, the wait for a CPU counts as blocked. That
+                // failure must not set the G's `errno`.
+                run_delay: on_machine_tls(os::thread_run_delay).unwrap_or(before.run_delay),
+                suspended: suspended.total(),
+                sleeps: os::thread_sleeps(),
+            };
+            // If we were preempted just now, `run_delay` has a wait that `wall` has not. The next
+            // reading would find that loss without its cause, and call it blocked.
+            if wall.elapsed() < 4 * RESOLUTION || retries.next().is_none() {
+                break (clocks, lost);
+            }
         };
         self.reported.set(clocks);
         let run_delay = clocks.run_delay.saturating_sub(before.run_delay);
-        let runnable = (run_delay + (clocks.suspended - before.suspended)).min(lost);
+        let runnable = if clocks.sleeps.is_some() && clocks.sleeps == before.sleeps {
+            lost
+        } else {
+            (run_delay + (clocks.suspended - before.suspended)).min(lost)
+        };
         Reading {
-            at: wall,
+            at: clocks.wall,
             runnable,
             blocked: lost - runnable,
         }

@@ -57,6 +57,18 @@ pub(crate) fn thread_run_delay() -> Option<Duration> {
     Some(Duration::from_nanos(nanos))
 }
 
+/// How often the calling kernel thread has gone to sleep. Only Linux tells.
+pub(crate) fn thread_sleeps() -> Option<u64> {
+    #[cfg(target_os = "linux")]
+    {
+        use nix::sys::resource::{UsageWho, getrusage};
+        let usage = getrusage(UsageWho::RUSAGE_THREAD).ok()?;
+        usage.voluntary_context_switches().try_into().ok()
+    }
+    #[cfg(not(target_os = "linux"))]
+    None
+}
+
 /// Whether this process's thread with the kernel id `thread` is known to sleep in the kernel.
 pub(crate) fn is_asleep(thread: usize) -> bool {
     let mut buffer = [0; 64];

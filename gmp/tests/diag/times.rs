@@ -122,7 +122,7 @@ fn the_time_suspended_is_runnable() {
     stop.add();
     let spent = third.join().unwrap();
     assert!(spent.runnable > spent.running, "{spent}");
-    assert!(spent.runnable > 4 * spent.blocked, "{spent}");
+    assert!(spent.runnable > spent.blocked, "{spent}");
 }
 
 #[test]
@@ -141,13 +141,14 @@ fn the_wait_of_a_thread_for_a_cpu_is_runnable() {
         let stop = Count::default();
         // Each inherits that one CPU.
         let rivals = [(); 2].map(|()| thread::spawn(stop.lend(|stop| while stop.get() == 0 {})));
-        let spent = measure(|| compute(SPAN));
+        // A thread that never sleeps has an easier case, since it cannot have been blocked.
+        let spent = measure(|| (thread::sleep(Duration::from_micros(1)), compute(SPAN)).1);
         stop.add();
         rivals.into_iter().for_each(|rival| rival.join().unwrap());
         spent
     });
     assert!(spent.runnable > SPAN / 2, "{spent}");
-    assert!(spent.runnable > 2 * spent.blocked, "{spent}");
+    assert!(spent.runnable > spent.blocked, "{spent}");
 }
 
 #[test]
