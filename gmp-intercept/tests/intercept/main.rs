@@ -6,6 +6,8 @@ mod cancellation;
 #[cfg(intercepts)]
 mod descriptors;
 #[cfg(intercepts)]
+mod diagnosing;
+#[cfg(intercepts)]
 mod differential;
 #[cfg(intercepts)]
 mod foreign;
