@@ -51,12 +51,11 @@ thread_local! {
     static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
 }
 
+static HEAP: Mutex<u8> = Mutex::new(0);
+
 #[inline(never)]
 fn wait_inside_the_allocator() {
-    static HEAP: Mutex<u8> = Mutex::new(0);
-    if IS_INSIDE.replace(true) {
-        process::abort();
-    }
+    IS_INSIDE.set(true);
     let mut calls = HEAP.lock().unwrap();
     *calls = calls.wrapping_add(1);
     let is_due = calls.is_multiple_of(4);
@@ -73,6 +72,9 @@ fn wait_inside_the_allocator() {
 // SAFETY: the system's allocator does the work.
 unsafe impl GlobalAlloc for Waiting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        if IS_INSIDE.get() {
+            process::abort();
+        }
         if IS_WAITING.load(Relaxed) {
             wait_inside_the_allocator();
         }
@@ -91,6 +93,19 @@ static ALLOCATOR: Waiting = Waiting;
 
 #[test]
 fn the_scheduler_never_enters_an_allocator_that_a_goroutine_is_parked_in() {
+    on_one_p(|| {
+        let held = HEAP.lock();
+        let inside = spawn_parked(wait_inside_the_allocator);
+        // The M switches straight to the goroutine that this wakes, and then has to allocate room for
+        // its first timer.
+        drop(held);
+        gmp::sleep(MILLISECOND);
+        inside.join().unwrap();
+    });
+}
+
+#[test]
+fn an_allocator_may_wait_and_wake_in_goroutines_and_in_the_scheduler() {
     enabled(|| {
         IS_WAITING.store(true, Relaxed);
         let runtime = gmp::Builder::new().procs(2).no_monitor().build().unwrap();
