@@ -23,6 +23,12 @@ pub struct Outcome {
     /// The growth of resident memory and page tables, if the workload reads it.
     #[serde(default)]
     pub memory_bytes: u64,
+    /// The 99th percentile of latency that a server's clients saw, if they measured it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub p99_ns: Option<u64>,
+    /// The most threads that the process was seen to have, if it was watched.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peak_threads: Option<u64>,
 }
 
 impl Outcome {

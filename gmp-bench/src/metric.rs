@@ -32,6 +32,12 @@ pub enum Metric {
     TailLateness,
     /// The share of samples with no lateness, in percent. More is better.
     OnTime,
+    /// The 99th percentile of latency that a server's clients saw, in milliseconds.
+    ClientLatency,
+    /// The most threads that the process was seen to have.
+    PeakThreads,
+    /// CPU time per request served, in microseconds.
+    CpuPerRequest,
 }
 
 impl Metric {
@@ -52,6 +58,9 @@ impl Metric {
                 let on_time = lateness_ns.filter(|&late| late == 0.0).count();
                 100.0 * on_time as f64 / outcome.lateness_ns.len() as f64
             }
+            Self::ClientLatency => outcome.p99_ns.map_or(f64::NAN, |p99| p99 as f64 / 1e6),
+            Self::PeakThreads => outcome.peak_threads.map_or(f64::NAN, |peak| peak as f64),
+            Self::CpuPerRequest => outcome.cpu_ns as f64 / 1e3 / outcome.checksum as f64,
         }
     }
 
@@ -79,6 +88,9 @@ impl fmt::Display for Metric {
             Self::RequestRate => "req/s",
             Self::TailLateness => "µs late, p90",
             Self::OnTime => "% on time",
+            Self::ClientLatency => "ms, p99",
+            Self::PeakThreads => "threads, peak",
+            Self::CpuPerRequest => "µs of CPU/req",
         })
     }
 }

@@ -3,11 +3,15 @@
 use gmp::policy::Spec;
 use gmp_bench::{Workload, workloads};
 
+use crate::peers::intercepted;
+
 pub(crate) fn workloads() -> String {
     let line = |workload: &Workload| {
         let mut usual = workloads::RACE.iter().chain(workloads::LAB);
         let mark = if usual.any(|usual| usual.name == workload.name) {
             '*'
+        } else if intercepted::all().any(|other| other.name == workload.name) {
+            '+'
         } else if workload.repeatable {
             ' '
         } else {
@@ -16,9 +20,10 @@ pub(crate) fn workloads() -> String {
         let about = workload.describe(workload.full_size);
         format!("{:16}{mark} {about}\n", workload.name)
     };
-    String::from_iter(workloads::ALL.iter().map(line))
+    String::from_iter(workloads::ALL.iter().chain(intercepted::all()).map(line))
         + "\n* `ab` and `sweep` run it by default\n\
-           ! needs a process of its own: for `run` and `peers` only"
+           ! needs a process of its own: for `run` and `peers` only\n\
+           + measures gmp-intercept: for `peers --workload` only, in a checkout"
 }
 
 pub(crate) fn policies() -> anyhow::Result<String> {

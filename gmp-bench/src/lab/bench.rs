@@ -71,9 +71,9 @@ impl Lab {
 fn as_time(metric: Metric, outcome: &Outcome) -> Duration {
     let (cost, wall_ns) = (metric.cost(outcome), outcome.wall_ns as f64);
     let nanos = match metric {
-        NanosPerOp | BytesPerTask => wall_ns,
-        MicrosPerTask | MedianLateness | TailLateness => cost * 1e3,
-        TotalMillis | CpuMillis | WorstLateness => cost * 1e6,
+        NanosPerOp | BytesPerTask | PeakThreads => wall_ns,
+        MicrosPerTask | MedianLateness | TailLateness | CpuPerRequest => cost * 1e3,
+        TotalMillis | CpuMillis | WorstLateness | ClientLatency => cost * 1e6,
         RequestRate => cost * 1e9,
         OnTime => cost * 100.0 * wall_ns,
     };

@@ -68,6 +68,10 @@ impl Child {
         })
     }
 
+    pub(super) fn id(&self) -> u32 {
+        self.process.id()
+    }
+
     /// The next line of output, or `None` once the child has ended well.
     pub(super) fn next_line(&mut self) -> Result<Option<String>, Failure> {
         loop {

@@ -4,12 +4,12 @@ use std::ffi::OsStr;
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::process::Command;
-use std::str::FromStr;
 
 use gmp_bench::Outcome;
 use gmp_bench::hello::RESPONSE;
 
 use super::child::{Child, Limits};
+use super::wrk;
 use crate::table::Failure;
 
 const CONNECTIONS: u64 = 100;
@@ -30,12 +30,11 @@ pub(super) fn drive(server: &Command, seconds: u64, limits: Limits) -> Result<Ou
         .next_line()?
         .and_then(|line| line.parse::<SocketAddr>().ok());
     let address = address.ok_or_else(|| Failure::new("failed", "printed no address"))?;
-    check_response(address, limits).map_err(|error| Failure::new("wrong", error))?;
+    check_response(address, RESPONSE, limits).map_err(|error| Failure::new("wrong", error))?;
 
-    let mut wrk = pinned(wrk_core.id, "wrk".as_ref());
-    wrk.args(["-t1", &format!("-c{CONNECTIONS}"), &format!("-d{seconds}s")]);
-    wrk.arg(format!("http://{address}/"));
-    let (requests, rate) = read_report(&Child::start(wrk, limits)?.finish()?)?;
+    let wrk = pinned(wrk_core.id, "wrk".as_ref());
+    let report = wrk::run(wrk, address, CONNECTIONS, seconds, limits)?;
+    let requests = report.requests;
 
     let mut outcome = server.outcome()?;
     // The server also answered our check, and what was in flight when wrk stopped.
@@ -47,7 +46,7 @@ pub(super) fn drive(server: &Command, seconds: u64, limits: Limits) -> Result<Ou
         ));
     }
     outcome.checksum = requests;
-    outcome.wall_ns = (requests as f64 / rate * 1e9) as u64;
+    outcome.wall_ns = report.wall_ns;
     Ok(outcome)
 }
 
@@ -57,13 +56,18 @@ fn pinned(core: usize, program: &OsStr) -> Command {
     command
 }
 
-fn check_response(address: SocketAddr, limits: Limits) -> io::Result<()> {
+/// Makes one request, and compares the response byte for byte.
+pub(super) fn check_response(
+    address: SocketAddr,
+    expected: &[u8],
+    limits: Limits,
+) -> io::Result<()> {
     let mut stream = TcpStream::connect_timeout(&address, limits.time)?;
     stream.set_read_timeout(Some(limits.time))?;
     stream.write_all(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n")?;
-    let mut response = [0; RESPONSE.len()];
+    let mut response = vec![0; expected.len()];
     stream.read_exact(&mut response)?;
-    if response == RESPONSE {
+    if response == expected {
         Ok(())
     } else {
         Err(io::Error::other(format!(
@@ -71,21 +75,4 @@ fn check_response(address: SocketAddr, limits: Limits) -> io::Result<()> {
             response.escape_ascii()
         )))
     }
-}
-
-/// The requests that wrk completed, and how many per second.
-fn read_report(lines: &[String]) -> Result<(u64, f64), Failure> {
-    let is_error = |line: &&String| line.contains("Socket errors") || line.contains("Non-2xx");
-    if let Some(errors) = lines.iter().find(is_error) {
-        return Err(Failure::new("wrong", errors.trim()));
-    }
-    let requests = number_beside(lines, " requests in ").filter(|&requests| requests > 0);
-    let report = requests.zip(number_beside(lines, "Requests/sec:"));
-    report.ok_or_else(|| Failure::new("failed", "wrk reported no requests"))
-}
-
-/// The first number on the line that has `label`.
-fn number_beside<T: FromStr>(lines: &[String], label: &str) -> Option<T> {
-    let line = lines.iter().find(|line| line.contains(label))?;
-    line.split_whitespace().find_map(|word| word.parse().ok())
 }

@@ -1,11 +1,16 @@
 //! gmp beside other runtimes, each run in a fresh process.
 
+mod build;
 mod child;
 mod column;
+mod gateway;
+pub(crate) mod intercepted;
 mod load;
 mod sources;
+mod wrk;
 
-use std::path::{Path, PathBuf};
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -17,13 +22,14 @@ use nix::sys::resource::{Resource, setrlimit};
 use crate::choice::Choice;
 use crate::setup::{self, ModeName, Named, Setup};
 use crate::table::{self, Failure, Row};
+use build::Places;
 use child::{Child, Limits};
-use column::{Column, Peer, is_for_peers};
+use column::{Column, Peer, Suite, is_for_peers};
 
 #[derive(Debug, Args)]
 pub(crate) struct PeersArgs {
-    /// Names from `gmp-bench workloads` [default: all that the peers have]
-    #[arg(long, value_delimiter = ',', value_parser = workloads::find)]
+    /// Names from `gmp-bench workloads` [default: all that the peers have, less gmp-intercept's]
+    #[arg(long, value_delimiter = ',', value_parser = intercepted::find_among_all)]
     workload: Vec<&'static Workload>,
     /// The number of Ps, and of each peer's workers [default: the runtime's]
     #[arg(long, value_parser = setup::positive)]
@@ -38,9 +44,12 @@ pub(crate) struct PeersArgs {
     #[arg(long, default_value = "default")]
     policy: Vec<Choice>,
     /// The other runtimes, a column each
-    #[arg(long, value_delimiter = ',', default_value = "go,tokio,may,crossbeam")]
-    #[arg(value_parser = Named::<Peer>::new())]
+    #[arg(long, value_delimiter = ',', value_parser = Named::<Peer>::new())]
+    #[arg(default_value = "go,tokio,may,crossbeam,threads,unintercepted")]
     peer: Vec<Peer>,
+    /// The peer that the ratios are to
+    #[arg(long, default_value = "go", value_parser = Named::<Peer>::new())]
+    baseline: Peer,
     /// Divides every workload's size by this
     #[arg(long, default_value = "1", value_parser = setup::positive)]
     shrink: usize,
@@ -76,7 +85,8 @@ pub(crate) fn compare(args: &PeersArgs) -> Result<String> {
     } else {
         args.workload.clone()
     };
-    let columns = columns(args, &chosen)?;
+    let places = Places::new(args.build_dir.as_deref())?;
+    let columns = columns(args, &chosen, &places);
     let new_row = |&workload| Row::new(workload, args.shrink as u64, columns.len());
     let mut rows = Vec::from_iter(chosen.iter().map(new_row));
 
@@ -86,7 +96,7 @@ pub(crate) fn compare(args: &PeersArgs) -> Result<String> {
         for round in 0..args.rounds {
             row.run_round(round, |column| {
                 progress.set_message(format!("{} on {}", workload.name, columns[column].name));
-                run(&columns[column], workload, size, procs, limits)
+                run(&columns[column], workload, size, procs, &places, limits)
             });
             progress.inc(1);
         }
@@ -108,49 +118,38 @@ fn limits(args: &PeersArgs) -> Result<Limits> {
     })
 }
 
-fn columns(args: &PeersArgs, chosen: &[&Workload]) -> Result<Vec<Column>> {
-    let this_program = std::env::current_exe().context("cannot find this program")?;
-    let build_dir = match &args.build_dir {
-        Some(directory) => std::path::absolute(directory)?,
-        None => default_build_dir(&this_program).context("pass --build-dir")?,
+fn columns(args: &PeersArgs, chosen: &[&Workload], places: &Places) -> Vec<Column> {
+    let suites = |peer: Option<Peer>| {
+        let has = |workload: &&&Workload| peer.is_none_or(|peer| peer.lacks(workload).is_none());
+        BTreeSet::from_iter(
+            chosen
+                .iter()
+                .filter(has)
+                .map(|workload| Suite::of(workload)),
+        )
     };
-    let sources = build_dir.join("sources");
-    sources::unpack(&sources)?;
     let mut modes = Vec::from_iter(args.mode.iter().copied().map(Some));
     if modes.is_empty() {
         modes.push(None);
     }
     let mut columns = Vec::new();
     for mode in modes {
-        let gmp = |policy: &Choice| {
-            Column::gmp(
-                &this_program,
-                Setup {
-                    mode,
-                    procs: Some(1),
-                    policy: policy.clone(),
-                },
-            )
-        };
-        columns.extend(args.policy.iter().map(gmp));
+        for policy in &args.policy {
+            let setup = Setup {
+                mode,
+                procs: Some(1),
+                policy: policy.clone(),
+            };
+            columns.push(Column::gmp(setup, &suites(None), places));
+        }
     }
-    let takes_part = |peer: &&Peer| chosen.iter().any(|workload| peer.lacks(workload).is_none());
-    columns.extend(
-        args.peer
-            .iter()
-            .filter(takes_part)
-            .map(|peer| peer.build(&sources, &build_dir)),
-    );
-    Ok(columns)
-}
-
-/// Beside the rest of the build, unless this program was installed elsewhere.
-fn default_build_dir(this_program: &Path) -> Option<PathBuf> {
-    let target = this_program.ancestors().nth(2);
-    match target.filter(|target| target.join("CACHEDIR.TAG").exists()) {
-        Some(target) => Some(target.join("peers")),
-        None => Some(std::env::home_dir()?.join(".cache/gmp-bench")),
+    for &peer in &args.peer {
+        let suites = suites(Some(peer));
+        if !suites.is_empty() {
+            columns.push(Column::peer(peer, &suites, places));
+        }
     }
+    columns
 }
 
 fn run(
@@ -158,8 +157,13 @@ fn run(
     workload: &Workload,
     size: u64,
     procs: usize,
+    places: &Places,
     limits: Limits,
 ) -> Result<Outcome, Failure> {
+    if let Some(load) = intercepted::gateway_load(workload) {
+        let server = column.command(workload, size, procs)?;
+        return gateway::drive(server, places.upstream()?, load.connections, size, limits);
+    }
     if workload.metrics.contains(&Metric::RequestRate) {
         return load::drive(&column.command(workload, size, 1)?, size, limits);
     }
@@ -172,9 +176,9 @@ fn run(
 
 fn report(args: &PeersArgs, procs: usize, columns: &[Column], rows: &[Row]) -> String {
     let names = Vec::from_iter(columns.iter().map(|column| column.name.clone()));
-    let go = columns
+    let baseline = columns
         .iter()
-        .position(|column| column.peer == Some(Peer::Go));
+        .position(|column| column.peer == Some(args.baseline));
     let scale = match args.shrink {
         1 => "full size".to_owned(),
         shrink => format!("scaled down to 1/{shrink} of full size"),
@@ -185,10 +189,10 @@ fn report(args: &PeersArgs, procs: usize, columns: &[Column], rows: &[Row]) -> S
             counted(procs, "P"),
             counted(args.rounds, "interleaved round"),
         ),
-        table::render(&names, go, rows),
+        table::render(&names, baseline, rows),
         "Less is better, except for req/s.".to_owned(),
     ];
-    lines.extend(go.map(|_| "Ratios are to Go.".to_owned()));
+    lines.extend(baseline.map(|column| format!("Ratios are to {}.", names[column])));
     for peer in columns.iter().filter_map(|column| column.peer) {
         let caveats = rows.iter().filter_map(|row| {
             let caveat = peer.caveat(row.workload)?;
