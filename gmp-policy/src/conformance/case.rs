@@ -1,13 +1,14 @@
 //! Random cases, each from a seed.
 
 use std::fmt;
+use std::ops::Range;
 use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::sim::driver::AuditOptions;
+use crate::sim::driver::{AuditOptions, Claim};
 use crate::sim::script::FOR_EVER;
-use crate::sim::{Costs, Scenario, Script, Simulation};
+use crate::sim::{Costs, Group, Scenario, Script, Simulation};
 
 const MOST_PROCS: usize = 8;
 const SEMAPHORES: u32 = 3;
@@ -18,15 +19,57 @@ pub(super) struct Case {
     pub(super) scenario: Scenario,
     /// Set in a case that never ends, and is there to starve a G.
     wait_per_g: Option<Duration>,
+    /// Set in a case that is stopped at the end of this time, and judged by what happened in it. The
+    /// stop is not in the scenario, so that cutting the case down leaves it where it is.
+    claim: Option<(Range<Duration>, Claim)>,
 }
 
 impl Case {
     /// Gs that do a little of everything and end, while Ps come and go.
     pub(super) fn finite(seed: u64, slice: Duration) -> Self {
-        let mut generator = Generator {
-            rng: Rng::with_seed(seed),
-            slice,
-        };
+        Self::random(seed, Generator::new(seed, slice, Vec::new()))
+    }
+
+    /// The same, with groups, hogs, and an urgent G that keeps waking. Some are stopped halfway.
+    pub(super) fn with_groups(seed: u64, slice: Duration) -> Self {
+        let groups = vec![
+            Group::new("light", 1),
+            Group::new("heavy", 10_000),
+            Group::new("urgent", 100).with_priority(3),
+            Group::new("capped", 100).with_cap(0.1),
+        ];
+        let mut case = Self::random(seed, Generator::new(!seed, slice, groups.clone()));
+        let mut generator = Generator::new(seed, slice, groups);
+        if generator.one_in(3) {
+            let rival = generator.hints().work(slice * 12);
+            let nap = Script::new().sleep(slice / 2).signal(0);
+            let urgent = Script::new().priority(9).repeat(12, nap);
+            let main = Script::new()
+                .spawn(urgent)
+                .repeat(generator.rng.u64(1..5), Script::new().spawn(rival));
+            case.scenario = case.scenario.spawn_at(Duration::ZERO, main);
+        }
+        if generator.one_in(4) {
+            case.scenario = case.scenario.stop_at(slice * generator.rng.u32(1..40));
+        }
+        case
+    }
+
+    pub(super) fn of_claim(
+        simulation: Simulation,
+        scenario: Scenario,
+        span: Range<Duration>,
+        claim: Claim,
+    ) -> Self {
+        Self {
+            simulation,
+            scenario,
+            wait_per_g: None,
+            claim: Some((span, claim)),
+        }
+    }
+
+    fn random(seed: u64, mut generator: Generator) -> Self {
         let mut scenario = Scenario::default();
         for _ in 0..generator.rng.u32(1..=4) {
             scenario = scenario.spawn_at(generator.time(), generator.script(2));
@@ -46,15 +89,13 @@ impl Case {
             simulation: Simulation::new(procs).seed(seed).costs(generator.costs()),
             scenario,
             wait_per_g: None,
+            claim: None,
         }
     }
 
     /// Gs that keep every P busy for ever, and some that only want one turn.
     pub(super) fn endless(seed: u64, slice: Duration, bound: u32) -> Self {
-        let mut generator = Generator {
-            rng: Rng::with_seed(seed),
-            slice,
-        };
+        let mut generator = Generator::new(seed, slice, Vec::new());
         let procs = if generator.one_in(4) { 2 } else { 1 };
         let mut scenario = Scenario::default();
         for group in 0..generator.rng.u32(procs..=2) {
@@ -76,13 +117,25 @@ impl Case {
             simulation: Simulation::new(procs as usize).seed(seed),
             scenario: scenario.spawn_at(slice / 2, generator.hints()),
             wait_per_g: Some(slice * bound),
+            claim: None,
         }
+    }
+
+    /// The scenario, with the stop of its claim.
+    pub(super) fn whole_scenario(&self) -> Scenario {
+        let stops = self.claim.iter().map(|(span, _)| span.end);
+        stops.fold(self.scenario.clone(), Scenario::stop_at)
     }
 
     pub(super) fn audit_options(&self) -> AuditOptions {
         AuditOptions {
             verifies_no_work: true,
             sweeps_early: true,
+            verifies_preemption: true,
+            claim: self
+                .claim
+                .as_ref()
+                .map(|(span, claim)| (span.start, *claim)),
             wait_per_g: self.wait_per_g,
             ..AuditOptions::default()
         }
@@ -93,7 +146,11 @@ impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let procs = self.simulation.procs;
         let plural = if procs == 1 { "" } else { "s" };
-        write!(f, "shortest case, on {procs} P{plural}:\n{}", self.scenario)
+        write!(
+            f,
+            "shortest case, on {procs} P{plural}:\n{}",
+            self.whole_scenario()
+        )
     }
 }
 
@@ -101,9 +158,23 @@ impl fmt::Display for Case {
 struct Generator {
     rng: Rng,
     slice: Duration,
+    /// If there are any, Gs also change their group and priority, hog, and block unannounced.
+    groups: Vec<Group>,
 }
 
 impl Generator {
+    fn new(seed: u64, slice: Duration, groups: Vec<Group>) -> Self {
+        let rng = Rng::with_seed(seed);
+        Self { rng, slice, groups }
+    }
+
+    /// One of the groups, or the root group.
+    fn group(&mut self) -> Option<Group> {
+        self.groups
+            .get(self.rng.usize(..=self.groups.len()))
+            .cloned()
+    }
+
     fn one_in(&mut self, sides: u32) -> bool {
         self.rng.u32(..sides) == 0
     }
@@ -127,7 +198,7 @@ impl Generator {
         costs
     }
 
-    /// An empty script, perhaps with a priority or a deadline.
+    /// An empty script, perhaps with a priority, a deadline or a group.
     fn hints(&mut self) -> Script {
         let mut script = Script::new();
         if self.one_in(2) {
@@ -135,6 +206,9 @@ impl Generator {
         }
         if self.one_in(3) {
             script = script.deadline(self.time());
+        }
+        if !self.groups.is_empty() && self.one_in(2) {
+            script.group = self.group();
         }
         script
     }
@@ -145,6 +219,15 @@ impl Generator {
     }
 
     fn extend(&mut self, script: Script, depth: u32) -> Script {
+        if !self.groups.is_empty() && self.one_in(4) {
+            return match self.rng.u32(..6) {
+                0 => script.hog(self.time()),
+                1 => script.hog(self.slice * 3 / 2),
+                2 => script.block_unannounced(self.time()),
+                3 => script.set_priority(self.rng.i32(-2..=2)),
+                _ => script.set_group(self.group().as_ref()),
+            };
+        }
         match self.rng.u32(..if depth == 0 { 11 } else { 18 }) {
             0..3 => script.work(self.time()),
             3..5 => script.yield_now(),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::case::Case;
-use crate::sim::script::{Action, FOR_EVER, Input};
+use crate::sim::script::{Action, FOR_EVER, Input, Work};
 use crate::sim::{Costs, Script};
 
 /// Takes one simplification after another, as long as the case `still_fails`.
@@ -47,7 +47,7 @@ fn simpler_cases(case: &Case) -> Vec<Case> {
         let simpler_inputs = match input {
             Input::Spawn(script) => Vec::from_iter(simpler_scripts(script).map(Input::Spawn)),
             Input::Resize(procs) => Vec::from_iter((1..*procs).map(Input::Resize)),
-            Input::Signal(_) => Vec::new(),
+            Input::Signal(_) | Input::Stop => Vec::new(),
         };
         for input in simpler_inputs {
             add(&|case| case.scenario.inputs[index].1 = input.clone());
@@ -62,7 +62,7 @@ fn simpler_scripts(script: &Script) -> std::vec::IntoIter<Script> {
         let actions = before.iter().chain(replacement).chain(after).cloned();
         let empty = Script {
             actions: Default::default(),
-            ..*script
+            ..script.clone()
         };
         actions.fold(empty, Script::then)
     };
@@ -85,6 +85,12 @@ fn simpler_scripts(script: &Script) -> std::vec::IntoIter<Script> {
             ..script.clone()
         });
     }
+    if script.group.is_some() {
+        scripts.push(Script {
+            group: None,
+            ..script.clone()
+        });
+    }
     scripts.into_iter()
 }
 
@@ -94,7 +100,12 @@ fn simpler_actions(action: &Action) -> Vec<Action> {
         round.filter(move |round| *round < time)
     };
     match action {
-        Action::Work(time) => shorter(*time).map(Action::Work).collect(),
+        Action::Work(kind, time) => {
+            let plainer =
+                (*kind == Work::Hog).then_some(Action::Work(Work::WithCheckpoints, *time));
+            let shorter = shorter(*time).map(|time| Action::Work(*kind, time));
+            plainer.into_iter().chain(shorter).collect()
+        }
         Action::Pause(pause, time) => shorter(*time).map(|t| Action::Pause(*pause, t)).collect(),
         Action::Spawn(child) => simpler_scripts(child).map(Action::Spawn).collect(),
         Action::Repeat(times, body) => {
@@ -108,6 +119,11 @@ fn simpler_actions(action: &Action) -> Vec<Action> {
             let plainer = simpler_scripts(body).map(|body| Action::Repeat(*times, body));
             fewer.chain(plainer).collect()
         }
-        Action::Yield | Action::Join | Action::Signal(_) | Action::Wait(_) => Vec::new(),
+        Action::Yield
+        | Action::Join
+        | Action::Signal(_)
+        | Action::Wait(_)
+        | Action::SetGroup(_)
+        | Action::SetPriority(_) => Vec::new(),
     }
 }

@@ -6,25 +6,48 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use gmp_core::policy::G;
+use gmp_core::policy::{G, GroupInfo};
+
+use super::{Check, Fault};
 
 /// The simulator's [`G`]: the right to run a virtual goroutine once.
 pub struct VirtualG {
     record: Arc<GRecord>,
     /// The G's count of claims when this entry was made.
     run_token: u64,
-    last_processor: Option<usize>,
+    placement: Placement,
+    access: Access,
 }
+
+/// What can change only while a goroutine runs, and so stays true while an entry is live.
+pub(super) struct Placement {
+    pub(super) last_processor: Option<usize>,
+    /// Its own and its group's together.
+    pub(super) priority: i32,
+    pub(super) group: Option<Arc<GroupInfo>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Access {
+    /// Whoever has it must have it run.
+    Owned,
+    /// It is lent to one of the policy's hooks.
+    Shown,
+    /// It is lent by `Processors::running`.
+    ReadOnly,
+}
+
+/// Shared by a whole simulation: the first thing that the policy was seen to do wrong.
+pub(super) type FirstFault = Arc<OnceLock<Fault>>;
 
 /// What a goroutine's entries share with the driver.
 pub(super) struct GRecord {
     pub(super) index: usize,
-    pub(super) priority: i32,
+    pub(super) value: AtomicU64,
     pub(super) deadline: Option<Instant>,
     /// How often it has been claimed. Only an entry of this count is live.
     pub(super) claims: AtomicU64,
-    /// Shared by a whole run: the first goroutine whose live entry was dropped.
-    pub(super) dropped: Arc<OnceLock<usize>>,
+    pub(super) first_fault: FirstFault,
 }
 
 impl GRecord {
@@ -34,20 +57,37 @@ impl GRecord {
 }
 
 impl VirtualG {
-    pub(super) fn new(record: &Arc<GRecord>, last_processor: Option<usize>) -> Self {
+    pub(super) fn new(record: &Arc<GRecord>, placement: Placement) -> Self {
         Self {
             record: Arc::clone(record),
             run_token: record.claims.load(Relaxed),
-            last_processor,
+            placement,
+            access: Access::Owned,
         }
+    }
+
+    pub(super) fn shown(mut self) -> Self {
+        self.access = Access::Shown;
+        self
+    }
+
+    pub(super) fn read_only(mut self) -> Self {
+        self.access = Access::ReadOnly;
+        self
+    }
+
+    fn fail(&self, check: Check, detail: String) {
+        self.record
+            .first_fault
+            .get_or_init(|| Fault { check, detail });
     }
 
     pub(super) fn index(&self) -> usize {
         self.record.index
     }
 
-    pub(super) fn belongs_to(&self, run: &Arc<OnceLock<usize>>) -> bool {
-        Arc::ptr_eq(&self.record.dropped, run)
+    pub(super) fn belongs_to(&self, simulation: &FirstFault) -> bool {
+        Arc::ptr_eq(&self.record.first_fault, simulation)
     }
 
     /// The goroutine, unless this entry is stale. All its entries are so afterwards.
@@ -64,15 +104,33 @@ impl G for VirtualG {
     }
 
     fn priority(&self) -> i32 {
-        self.record.priority
+        self.placement.priority
     }
 
     fn deadline(&self) -> Option<Instant> {
         self.record.deadline
     }
 
+    fn group(&self) -> &GroupInfo {
+        self.placement.group.as_deref().unwrap_or(GroupInfo::root())
+    }
+
+    fn value(&self) -> u64 {
+        self.record.value.load(Relaxed)
+    }
+
+    fn set_value(&self, value: u64) {
+        if self.access == Access::ReadOnly {
+            let detail =
+                format!("it sets the value of {self:?}, which `running` lends only to be read");
+            self.fail(Check::Preemption, detail);
+        } else if !self.is_stale() {
+            self.record.value.store(value, Relaxed);
+        }
+    }
+
     fn last_processor(&self) -> Option<usize> {
-        self.last_processor
+        self.placement.last_processor
     }
 
     fn has_started(&self) -> bool {
@@ -86,8 +144,9 @@ impl G for VirtualG {
 
 impl Drop for VirtualG {
     fn drop(&mut self) {
-        if !self.is_stale() {
-            self.record.dropped.get_or_init(|| self.index());
+        if self.access == Access::Owned && !self.is_stale() {
+            let detail = format!("it dropped {self:?}, whose entry was not stale");
+            self.fail(Check::ExactlyOnce, detail);
         }
     }
 }

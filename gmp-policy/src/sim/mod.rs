@@ -2,7 +2,8 @@
 //!
 //! The policy is the same source that the live runtime runs. Around it stands a model of the core
 //! that follows the same protocol: runnext and its streaks, `join` hand-offs and stale entries,
-//! spinners and pending wake-ups, the last look, timers, the poller, preemption and resizing. A
+//! spinners and pending wake-ups, the last look, timers, the poller and resizing; and for policies that
+//! control time, runs and their slices, [groups](Group), preemption, hogs and held Gs. A
 //! seed always gives the same run, provided that the policy takes its randomness from `P::peers`
 //! and its time from `P::now`.
 //!
@@ -25,6 +26,7 @@
 
 pub(crate) mod driver;
 mod entry;
+mod group;
 mod replay;
 mod report;
 pub(crate) mod script;
@@ -33,7 +35,9 @@ use gmp_core::Policy;
 
 use self::driver::{AuditOptions, Driver};
 pub use self::entry::VirtualG;
-pub use self::report::{Check, Costs, Error, Fault, Report, Waits};
+pub use self::group::Group;
+pub use self::replay::Replayed;
+pub use self::report::{Check, Costs, Error, Fault, GroupReport, Report, Waits};
 use self::script::Input;
 pub use self::script::{Scenario, Script};
 
@@ -71,10 +75,10 @@ impl Simulation {
         self
     }
 
-    /// Plays `scenario` until nothing more can happen.
+    /// Plays `scenario` until nothing more can happen, or until it [stops](Scenario::stop_at).
     ///
     /// # Errors
-    /// A number of Ps is out of range, or the policy lost or stranded a G.
+    /// A number of Ps is out of range, or the policy lost or stranded a G, or misused the seam.
     pub fn run(&self, policy: impl Policy<VirtualG>, scenario: &Scenario) -> Result<Report, Error> {
         let resizes = scenario.inputs.iter().filter_map(|(_, input)| match input {
             Input::Resize(procs) => Some(*procs),

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
+use super::Group;
+
 /// The virtual time that each thing takes. Whatever is not here takes none:
 /// there are no caches, no allocator, and a core for every P.
 ///
@@ -28,6 +30,16 @@ pub struct Costs {
     pub wake: Duration,
     /// From then until that thread runs.
     pub wake_latency: Duration,
+    /// The shortest time slice that the monitor can end. A shorter one lasts this long, but for a
+    /// slice of zero from `Policy::running`.
+    pub shortest_slice: Duration,
+    /// From asking a hog to yield until the monitor takes its P.
+    pub grace: Duration,
+    /// From then until the hog's thread is suspended, and its G queued. The P waits meanwhile.
+    pub suspend: Duration,
+    /// Between two looks of the monitor at blocked threads, and for a policy that preempts, at the
+    /// timers and sockets of busy Ps.
+    pub monitor_round: Duration,
 }
 
 impl Default for Costs {
@@ -41,6 +53,10 @@ impl Default for Costs {
             global: Duration::from_nanos(50),
             wake: Duration::from_micros(2),
             wake_latency: Duration::from_micros(20),
+            shortest_slice: Duration::from_micros(50),
+            grace: Duration::from_micros(200),
+            suspend: Duration::from_micros(50),
+            monitor_round: Duration::from_micros(400),
         }
     }
 }
@@ -63,6 +79,10 @@ impl Costs {
             ("global", &mut self.global),
             ("wake", &mut self.wake),
             ("wake_latency", &mut self.wake_latency),
+            ("shortest_slice", &mut self.shortest_slice),
+            ("grace", &mut self.grace),
+            ("suspend", &mut self.suspend),
+            ("monitor_round", &mut self.monitor_round),
         ]
         .into_iter()
     }
@@ -76,6 +96,9 @@ pub struct Report {
     pub goroutines: u64,
     /// Gs that never ended, because they wait for a permit that nobody gives.
     pub deadlocked: u64,
+    /// Gs that had not ended when the scenario [stopped](super::Scenario::stop_at). None of them
+    /// counts as deadlocked.
+    pub unfinished: u64,
     /// Times a G was taken from a queue or from runnext and run.
     pub runs: u64,
     /// Times a P took Gs from another P's queue or runnext.
@@ -90,23 +113,53 @@ pub struct Report {
     pub wake_ups: u64,
     /// Times a G went on with another P than it had before.
     pub migrations: u64,
-    /// Times a G lost its P at the end of a slice.
+    /// Times a G lost its P at the end of a slice, or because the policy preempted it.
     pub preemptions: u64,
+    /// Those of them in which the monitor took the P from a hog, and suspended its thread.
+    pub suspensions: u64,
     /// Gs that ended after their deadline.
     pub missed_deadlines: u64,
     /// The work of the busiest P over the mean: from 1, if it is even, to the
     /// number of Ps.
     pub imbalance: f64,
-    /// From becoming runnable to running.
+    /// From becoming runnable to running, or to the scenario's stop.
     pub waits: Waits,
     /// The same for the Gs with a priority above 0, if any ran.
     pub urgent_waits: Option<Waits>,
-    /// Until the last G ended.
+    /// As `urgent_waits`, but from when a timer was due or a socket ready. While every P is busy, it
+    /// can be long before anybody notices, and makes the G runnable.
+    pub urgent_latency: Option<Waits>,
+    /// What each group used: the root group, and then the others as they got their first G.
+    pub groups: Vec<GroupReport>,
+    /// Until the last G ended, or the scenario stopped.
     pub elapsed: Duration,
     /// The time that all Ps together spent on the Gs' own work.
     pub working: Duration,
     /// The time that all Ps together spent searching, without a spinner's short sleeps.
     pub searching: Duration,
+}
+
+impl Report {
+    /// What the first group of this name used, if it ever had a G.
+    pub fn group(&self, name: &str) -> Option<&GroupReport> {
+        let has_name = |group: &Group| group.name() == name;
+        let mut groups = self.groups.iter();
+        groups.find(|report| report.group.as_ref().is_some_and(has_name))
+    }
+}
+
+/// What the Gs of one group used.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct GroupReport {
+    /// The group, or `None` for the Gs that are in no group.
+    pub group: Option<Group>,
+    /// For how long they held a P, as `SchedGroup::cpu_time` counts it.
+    pub cpu_time: Duration,
+    /// That over the time of all groups, from 0 to 1.
+    pub share: f64,
+    /// From becoming runnable to running.
+    pub waits: Waits,
 }
 
 /// How long Gs waited for a P, over all runs.
@@ -150,6 +203,17 @@ pub enum Check {
     BoundedStarvation,
     /// It does not panic, which would abort a live process.
     NoPanic,
+    /// A G that it holds back is released when `held_until` says, and at shutdown.
+    HeldUntil,
+    /// It preempts only Ps that exist and that then run another G, and it looks at a running G only
+    /// if it tracks runs, and only to read.
+    Preemption,
+    /// Groups that have work share the CPU by their weights, as closely as its author claims.
+    Shares,
+    /// A group gets its cap and no more, as closely as its author claims.
+    Caps,
+    /// An urgent G waits no longer beside hogs than its author claims.
+    UrgentWait,
 }
 
 impl fmt::Display for Check {
@@ -160,6 +224,11 @@ impl fmt::Display for Check {
             Self::WorkIsLeft => "has_work never lies",
             Self::BoundedStarvation => "starvation is bounded",
             Self::NoPanic => "the policy does not panic",
+            Self::HeldUntil => "held_until never lies",
+            Self::Preemption => "preemption is used rightly",
+            Self::Shares => "groups get their shares",
+            Self::Caps => "groups keep to their caps",
+            Self::UrgentWait => "an urgent G's wait is bounded",
         })
     }
 }

@@ -4,6 +4,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::Group;
+
+/// How often a goroutine comes to a checkpoint in [`Script::work`].
+pub(crate) const BETWEEN_CHECKPOINTS: Duration = Duration::from_micros(20);
+
 /// What one goroutine does, step by step. Clones share their steps, so a tree of
 /// a million goroutines is a few scripts.
 ///
@@ -23,18 +28,28 @@ pub struct Script {
     pub(crate) actions: Arc<Vec<Action>>,
     pub(crate) priority: i32,
     pub(crate) deadline: Option<Duration>,
+    pub(crate) group: Option<Group>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Action {
-    Work(Duration),
+    Work(Work, Duration),
     Yield,
     Spawn(Script),
     Join,
     Pause(Pause, Duration),
     Signal(u32),
     Wait(u32),
+    SetGroup(Option<Group>),
+    SetPriority(i32),
     Repeat(u64, Script),
+}
+
+/// How a goroutine computes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Work {
+    WithCheckpoints,
+    Hog,
 }
 
 /// What a goroutine waits in, for a time that is known beforehand.
@@ -43,6 +58,7 @@ pub(crate) enum Pause {
     Sleep,
     Io,
     Block,
+    BlockUnannounced,
 }
 
 /// As many rounds as no run has time for.
@@ -66,9 +82,22 @@ impl Script {
         self
     }
 
-    /// Computes. It is preempted when its slice is over.
+    /// It is spawned in `group`, in place of its parent's.
+    pub fn group(mut self, group: &Group) -> Self {
+        self.group = Some(group.clone());
+        self
+    }
+
+    /// Computes, with a checkpoint every 20 µs. It yields at one when its slice is over, or when the
+    /// policy preempts it.
     pub fn work(self, time: Duration) -> Self {
-        self.then(Action::Work(time))
+        self.then(Action::Work(Work::WithCheckpoints, time))
+    }
+
+    /// Computes with no checkpoint. Only the monitor can stop it, by taking its P and suspending its
+    /// thread.
+    pub fn hog(self, time: Duration) -> Self {
+        self.then(Action::Work(Work::Hog, time))
     }
 
     /// Lets others run.
@@ -101,6 +130,21 @@ impl Script {
         self.then(Action::Pause(Pause::Block, time))
     }
 
+    /// Blocks its thread, and keeps its P until the monitor takes that.
+    pub fn block_unannounced(self, time: Duration) -> Self {
+        self.then(Action::Pause(Pause::BlockUnannounced, time))
+    }
+
+    /// Moves to `group`, or with `None` out of any. If that is a change, it yields.
+    pub fn set_group(self, group: Option<&Group>) -> Self {
+        self.then(Action::SetGroup(group.cloned()))
+    }
+
+    /// Takes a new priority of its own. If that is a change, it yields.
+    pub fn set_priority(self, priority: i32) -> Self {
+        self.then(Action::SetPriority(priority))
+    }
+
     /// Adds a permit to the semaphore with this number, as a send on a channel does.
     pub fn signal(self, semaphore: u32) -> Self {
         self.then(Action::Signal(semaphore))
@@ -114,6 +158,11 @@ impl Script {
     /// Does the steps of `body` so many times.
     pub fn repeat(self, times: u64, body: Script) -> Self {
         self.then(Action::Repeat(times, body))
+    }
+
+    /// Does the steps of `body` until the scenario [stops](Scenario::stop_at).
+    pub fn for_ever(self, body: Script) -> Self {
+        self.repeat(FOR_EVER, body)
     }
 
     pub(crate) fn then(mut self, action: Action) -> Self {
@@ -134,6 +183,15 @@ impl Script {
 /// The loops that a goroutine is in, the innermost last.
 #[derive(Default)]
 pub(crate) struct Cursor(Vec<Loop>);
+
+impl Cursor {
+    /// Makes the action that it gave last come once more. At the end it does nothing.
+    pub(crate) fn step_back(&mut self) {
+        if let Some(inner) = self.0.last_mut() {
+            inner.next -= 1;
+        }
+    }
+}
 
 struct Loop {
     actions: Arc<Vec<Action>>,
@@ -180,6 +238,7 @@ pub(crate) enum Input {
     Spawn(Script),
     Signal(u32),
     Resize(usize),
+    Stop,
 }
 
 impl Scenario {
@@ -203,6 +262,12 @@ impl Scenario {
         self.at(time, Input::Resize(procs))
     }
 
+    /// Ends it there and then, whatever its goroutines are doing. Shares of the CPU show only while
+    /// every group still has work, so this is the way to measure them.
+    pub fn stop_at(self, time: Duration) -> Self {
+        self.at(time, Input::Stop)
+    }
+
     fn at(mut self, time: Duration, input: Input) -> Self {
         let place = self.inputs.partition_point(|(other, _)| *other <= time);
         self.inputs.insert(place, (time, input));
@@ -212,6 +277,9 @@ impl Scenario {
 
 impl fmt::Display for Script {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(group) = &self.group {
+            write!(f, "in {group} ")?;
+        }
         if self.priority != 0 {
             write!(f, "at priority {} ", self.priority)?;
         }
@@ -226,13 +294,18 @@ impl fmt::Display for Script {
 impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Work(time) => write!(f, "work {time:?}"),
+            Self::Work(Work::WithCheckpoints, time) => write!(f, "work {time:?}"),
+            Self::Work(Work::Hog, time) => write!(f, "hog {time:?}"),
             Self::Yield => f.write_str("yield"),
             Self::Spawn(child) => write!(f, "spawn {child}"),
             Self::Join => f.write_str("join"),
             Self::Pause(Pause::Sleep, time) => write!(f, "sleep {time:?}"),
             Self::Pause(Pause::Io, time) => write!(f, "io {time:?}"),
             Self::Pause(Pause::Block, time) => write!(f, "block {time:?}"),
+            Self::Pause(Pause::BlockUnannounced, time) => write!(f, "block unannounced {time:?}"),
+            Self::SetGroup(Some(group)) => write!(f, "move to {group}"),
+            Self::SetGroup(None) => f.write_str("move to the root group"),
+            Self::SetPriority(priority) => write!(f, "set priority {priority}"),
             Self::Signal(semaphore) => write!(f, "signal {semaphore}"),
             Self::Wait(semaphore) => write!(f, "wait {semaphore}"),
             Self::Repeat(FOR_EVER, body) => write!(f, "for ever {body}"),
@@ -249,6 +322,7 @@ impl fmt::Display for Scenario {
                 Input::Spawn(script) => writeln!(f, "at {time:?}: spawn {script}"),
                 Input::Signal(semaphore) => writeln!(f, "at {time:?}: signal {semaphore}"),
                 Input::Resize(procs) => writeln!(f, "at {time:?}: set the Ps to {procs}"),
+                Input::Stop => writeln!(f, "at {time:?}: stop"),
             })
     }
 }

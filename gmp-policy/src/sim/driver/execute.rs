@@ -3,15 +3,12 @@
 use std::time::Duration;
 
 use gmp_core::policy::tuning::NETPOLL_PERIOD;
-use gmp_core::policy::{Policy, Reason};
+use gmp_core::policy::{Policy, Reason, StopReason};
 
 use super::Driver;
 use super::world::{Event, Phase, nanos};
-use crate::sim::script::{Action, Pause};
+use crate::sim::script::{Action, Pause, Work};
 use crate::sim::{Fault, VirtualG};
-
-/// The least that a G works before the monitor can have asked it to stop.
-const MONITOR_DELAY: Duration = Duration::from_micros(20);
 
 /// The other side of a `join`, which may inherit the slice.
 enum Successor {
@@ -22,31 +19,41 @@ enum Successor {
 impl<Pol: Policy<VirtualG>> Driver<Pol> {
     /// Does the next action of `g`, which runs on `p`.
     pub(super) fn act(&mut self, p: usize, g: usize) -> Result<(), Fault> {
-        // A G always gets one action before it is preempted, or a slice of no length would stop it
-        // for good.
-        if std::mem::replace(&mut self.world.ps[p].has_acted, true) && self.is_asked(p) {
-            self.world.report.preemptions += 1;
-            self.requeue(p, g, Reason::Preempted);
+        let goroutine = &mut self.world.gs[g];
+        let (kind, left) = goroutine.work_left;
+        let action = if left.is_zero() {
+            goroutine.cursor.next()
+        } else {
+            Some(Action::Work(kind, left))
+        };
+        if self.preempt(p, g, matches!(action, Some(Action::Work(Work::Hog, _)))) {
+            if left.is_zero() {
+                self.world.gs[g].cursor.step_back();
+            }
             return Ok(());
         }
-        let goroutine = &mut self.world.gs[g];
-        let action = match std::mem::take(&mut goroutine.work_left) {
-            Duration::ZERO => goroutine.cursor.next(),
-            left => Some(Action::Work(left)),
-        };
         self.world.log(|| match &action {
             Some(Action::Spawn(_)) => format!("G{g}: spawn"),
             Some(action) => format!("G{g}: {action}"),
             None => format!("G{g} ends"),
         });
-        if !matches!(action, Some(Action::Work(_))) {
+        if !matches!(action, Some(Action::Work(..))) {
             self.world.spend(self.world.costs.call);
         }
         match action {
-            Some(Action::Work(time)) => self.work(p, g, time),
-            Some(Action::Yield) => self.requeue(p, g, Reason::Yielded),
+            Some(Action::Work(kind, time)) => self.world.compute(p, g, kind, time),
+            Some(Action::Yield) => self.requeue(p, g, StopReason::Yielded),
+            Some(Action::SetGroup(group)) => {
+                let group = self.world.groups.index_of(group.as_ref());
+                let before = std::mem::replace(&mut self.world.gs[g].group, group);
+                self.yield_if(p, g, before != group);
+            }
+            Some(Action::SetPriority(priority)) => {
+                let before = std::mem::replace(&mut self.world.gs[g].priority, priority);
+                self.yield_if(p, g, before != priority);
+            }
             Some(Action::Spawn(script)) => {
-                let child = self.world.create(&script);
+                let child = self.world.create(&script, self.world.gs[g].group);
                 self.world.gs[g].children.push_back(child);
                 self.ready_and_go_on(p, g, Some(child), Reason::Spawned);
             }
@@ -58,7 +65,7 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
                 if self.world.wait(semaphore, g) {
                     self.go_on(p, g);
                 } else {
-                    self.switch(p, None);
+                    self.park(p, g);
                 }
             }
             Some(Action::Join) => self.join(p, g),
@@ -67,23 +74,40 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
             None => {
                 let joiner = self.world.end(g);
                 let joiner = joiner.map(|joiner| self.world.make_runnable(joiner));
-                self.switch(p, joiner.map(Successor::Joiner));
+                self.stop_run(p, StopReason::Ended);
+                self.switch(p, g, joiner.map(Successor::Joiner));
             }
         }
         Ok(())
+    }
+
+    /// Takes the P from `g` if it is time to, and says whether it was.
+    fn preempt(&mut self, p: usize, g: usize, is_hog: bool) -> bool {
+        // A G always gets one action before it is preempted, or a slice of no length would stop it
+        // for good.
+        let must_stop = std::mem::replace(&mut self.world.ps[p].has_acted, true)
+            && self.world.is_asked(p)
+            && (!is_hog || self.must_retake(p));
+        if must_stop && is_hog {
+            self.retake(p, g);
+        } else if must_stop {
+            self.world.report.preemptions += 1;
+            self.requeue(p, g, self.world.why_forced(p));
+        }
+        must_stop
     }
 
     fn go_on(&mut self, p: usize, g: usize) {
         self.world.proceed(p, Phase::Running(g), Duration::ZERO);
     }
 
-    /// Computes until the work is done or the slice is over, and keeps the rest for later.
-    fn work(&mut self, p: usize, g: usize, time: Duration) {
-        let stretch = time.min(self.slice_left(p).max(MONITOR_DELAY));
-        self.world.gs[g].work_left = time - stretch;
-        let worked = &mut self.world.ps[p].worked;
-        *worked = worked.saturating_add(nanos(stretch));
-        self.world.proceed(p, Phase::Running(g), stretch);
+    /// A G whose group or priority has changed yields, so that the policy can place it anew.
+    fn yield_if(&mut self, p: usize, g: usize, has_changed: bool) {
+        if has_changed {
+            self.requeue(p, g, StopReason::Yielded);
+        } else {
+            self.go_on(p, g);
+        }
     }
 
     fn ready_and_go_on(&mut self, p: usize, g: usize, other: Option<usize>, reason: Reason) {
@@ -95,10 +119,20 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
         self.go_on(p, g);
     }
 
-    fn requeue(&mut self, p: usize, g: usize, reason: Reason) {
+    fn requeue(&mut self, p: usize, g: usize, why: StopReason) {
+        self.stop_run(p, why);
+        let reason = match why {
+            StopReason::Yielded => Reason::Yielded,
+            _ => Reason::Preempted,
+        };
         let entry = self.world.make_runnable(g);
         self.queue(p, entry, reason);
         self.world.proceed(p, Phase::Searching, Duration::ZERO);
+    }
+
+    fn park(&mut self, p: usize, g: usize) {
+        self.stop_run(p, StopReason::Parked);
+        self.switch(p, g, None);
     }
 
     fn join(&mut self, p: usize, g: usize) {
@@ -107,10 +141,12 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
             return self.go_on(p, g);
         };
         self.world.gs[child].joiner = Some(g);
-        let runs_child =
-            self.world.gs[child].record.is_unclaimed() && self.policy.join_runs_child();
+        self.stop_run(p, StopReason::Parked);
+        let runs_child = self.world.gs[child].record.is_unclaimed()
+            && self.may_follow(p, g, &self.world.entry_for(child).shown())
+            && self.world.settings.join_runs_child;
         let successor = runs_child.then(|| Successor::Child(self.world.entry_for(child)));
-        self.switch(p, successor);
+        self.switch(p, g, successor);
     }
 
     fn pause(&mut self, p: usize, g: usize, pause: Pause, time: Duration) -> Result<(), Fault> {
@@ -125,31 +161,35 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
                 let neglected = due.saturating_add(nanos(NETPOLL_PERIOD));
                 self.world.schedule(neglected, Event::MonitorPolls);
             }
-            Pause::Block => {
-                self.world.schedule(due, Event::Unblock(g));
-                return self.give_up(p, false);
+            Pause::Block => return self.hand_off(p, g, due),
+            Pause::BlockUnannounced => {
+                self.stay_blocked(p, g, due);
+                return Ok(());
             }
         }
-        self.switch(p, None);
+        self.world.gs[g].due_at = Some(due);
+        self.park(p, g);
         Ok(())
     }
 
-    /// The G has parked or ended. While the slice lasts, the P switches directly to the other
+    /// `g` has parked or ended. While the slice lasts, the P switches directly to the other
     /// side of a `join`, or else to the G in runnext. Otherwise it searches.
-    fn switch(&mut self, p: usize, successor: Option<Successor>) {
-        let direct = self.world.ps[p]
-            .slice
-            .allows_direct_switch(self.policy.streak())
-            && !self.is_asked(p);
+    fn switch(&mut self, p: usize, g: usize, successor: Option<Successor>) {
+        let settings = &self.world.settings;
+        let takes_joiner = settings.uses_run_next(Reason::Woken);
+        let direct =
+            self.world.ps[p].slice.allows_direct_switch(settings.streak) && !self.world.is_asked(p);
         if let Some(Successor::Child(_)) = successor {
             // The child will run through a second entry, so the one from its spawn goes stale.
             self.world.ps[p].gone_stale += 1;
         }
         let (next, passed_over) = match successor {
-            None if direct => (self.world.ps[p].next.take().map(|(entry, _)| entry), None),
+            None if direct => (self.take_follower(p, g), None),
             Some(Successor::Child(child)) if direct => (Some(child), None),
-            Some(Successor::Joiner(g)) if direct && self.policy.uses_run_next(Reason::Woken) => {
-                (Some(g), None)
+            Some(Successor::Joiner(joiner))
+                if direct && takes_joiner && self.may_follow(p, g, &joiner) =>
+            {
+                (Some(joiner), None)
             }
             other => (None, other),
         };
@@ -165,11 +205,26 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
             return self.world.proceed(p, Phase::Searching, Duration::ZERO);
         };
         self.world.send_pending_wake(p, None);
-        self.world.start_running(p, next);
+        self.execute(p, next);
+    }
+
+    /// Empties runnext, unless the policy does not let that G follow `g`.
+    fn take_follower(&mut self, p: usize, g: usize) -> Option<VirtualG> {
+        let (entry, reason) = self.world.ps[p].next.take()?;
+        if self.may_follow(p, g, &entry) {
+            return Some(entry);
+        }
+        self.world.ps[p].next = Some((entry, reason));
+        None
     }
 
     pub(super) fn queue(&mut self, p: usize, entry: VirtualG, reason: Reason) {
-        if self.policy.uses_run_next(reason) {
+        let (settings, run) = (&self.world.settings, self.world.ps[p].run);
+        // Between two runs there is no G that it could follow.
+        let goes_next = settings.uses_run_next(reason)
+            && (!settings.tracks_runs()
+                || run.is_some_and(|run| self.may_follow(p, run.g, &entry)));
+        if goes_next {
             self.put_next(p, entry, reason);
         } else {
             self.enqueue_and_defer_wake(p, entry, reason);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use gmp_core::policy::{G, Reason, Wake};
 
-use super::world::{Phase, World};
+use super::world::{Deadlines, Phase, World};
 use crate::sim::VirtualG;
 
 /// The Gs that a P has queued and not yet woken anybody for. It is about to pick a G itself, and
@@ -26,8 +26,22 @@ impl World {
                 *pending_wake = PendingWake::One(g)
             }
             Wake::Any => *pending_wake = PendingWake::Several,
-            wake => self.wake(wake),
+            wake => self.wake_from(p, wake),
         }
+    }
+
+    /// Wakes at once, on behalf of the thread that holds `p`.
+    pub(super) fn wake_from(&mut self, p: usize, wake: Wake) {
+        if wake == Wake::Preempt(p) && self.ps[p].run.is_none() {
+            // This P is about to search in any case.
+            self.ps[p].pending_wake = PendingWake::Several;
+        } else {
+            self.wake(wake);
+        }
+    }
+
+    pub(super) fn any_run_next(&self) -> bool {
+        self.ps[..self.visible].iter().any(|p| p.next.is_some())
     }
 
     /// Fills runnext. Returns the entry that this displaces, if it is live.
@@ -64,9 +78,12 @@ impl World {
     }
 
     pub(super) fn wake(&mut self, wake: Wake) {
+        if let Wake::Preempt(p) = wake {
+            self.request_preemption(p);
+        }
         match wake {
             Wake::Nobody => {}
-            Wake::Processor(p) if self.remove_idle(p) => self.start_machine(p),
+            Wake::Processor(p) | Wake::Preempt(p) if self.remove_idle(p) => self.start_machine(p),
             _ => self.wake_any(),
         }
     }
@@ -105,7 +122,7 @@ impl World {
 
     /// A thread takes up `p`. Its first G begins a new slice, even if it comes from runnext.
     pub(super) fn acquire(&mut self, p: usize) {
-        self.ps[p].slice_began = self.time();
+        self.ps[p].slice.began = self.time();
         self.ps[p].slice.spent = true;
     }
 
@@ -137,11 +154,26 @@ impl World {
     /// nobody spins, and is called away when the last idle P is needed.
     pub(super) fn next_poller_wake(&mut self) -> Option<u64> {
         self.has_polling_m = !self.idle.is_empty() && (self.has_polling_m || self.spinners == 0);
-        let firsts = self.timers.first().into_iter().chain(self.sockets.first());
-        firsts
-            .map(|(due, _)| *due)
-            .min()
-            .filter(|_| self.has_polling_m)
+        self.next_due().filter(|_| self.has_polling_m)
+    }
+
+    /// When the next timer, socket or alarm is due.
+    pub(super) fn next_due(&self) -> Option<u64> {
+        let firsts = [&self.timers, &self.sockets, &self.alarms].map(Deadlines::first);
+        firsts.into_iter().flatten().map(|(due, _)| *due).min()
+    }
+
+    /// Has `p` search again at `time`, unless its alarm is set for sooner.
+    pub(super) fn set_alarm(&mut self, p: usize, time: u64) {
+        let time = self.take_alarm(p).map_or(time, |set| set.min(time));
+        self.ps[p].alarm = Some(time);
+        self.alarms.insert((time, p));
+    }
+
+    pub(super) fn take_alarm(&mut self, p: usize) -> Option<u64> {
+        let time = self.ps[p].alarm.take()?;
+        self.alarms.remove(&(time, p));
+        Some(time)
     }
 
     pub(super) fn end_poll(&mut self) -> usize {
@@ -167,10 +199,13 @@ impl World {
         self.wake_any();
     }
 
-    /// Sets a drained P aside. The first P is never retired, and takes its timers.
+    /// Sets a drained P aside. The first P is never retired, and takes its timers and its alarm.
     pub(super) fn retire(&mut self, p: usize) {
         let timers = std::mem::take(&mut self.ps[p].timers);
         self.ps[0].timers.extend(timers);
+        if let Some(alarm) = self.take_alarm(p) {
+            self.set_alarm(0, alarm);
+        }
         self.ps[p].phase = Phase::Retired;
         self.retired += 1;
         while self.ps[self.visible - 1].phase == Phase::Retired {

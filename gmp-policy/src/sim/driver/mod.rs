@@ -6,27 +6,43 @@
 //! | `search` | one search for a G, and the `P` and `M` traits | `findRunnable` |
 //! | `execute` | what a G does, and who gets its P when it stops | `execute`, `gopark`, `goready` |
 //! | `idle` | idle Ps, spinners, the polling M and wake-ups | `wakep`, `startm` |
+//! | `runs` | telling the policy of each run, and charging a group | |
+//! | `monitor` | slices that end, preemption, hogs and blocked threads | `sysmon`, `retake` |
+//! | `view` | the `Processors` trait | |
 //! | `slice` | a P's time slice | `inheritTime` |
-//! | `world` | the Gs, the Ps and the clock | |
+//! | `world` | the Ps and the clock | |
+//! | `goroutines`, `groups`, `settings` | the Gs, their groups, and the policy's fixed answers | |
 //!
-//! `audit` holds the checks on the policy.
+//! `audit` holds the checks on the policy, and `claims` those that are judged at the end.
 //!
 //! This is a discrete-event simulation. Each P that a thread holds has one event in the event
 //! queue: its next turn. A turn takes effect at once, and what it cost decides when the next one
 //! comes, so other Ps act in between. There is always a thread for a P.
 
 mod audit;
+mod claims;
 mod execute;
+mod goroutines;
+mod groups;
 mod idle;
+mod monitor;
+mod runs;
 mod search;
+mod settings;
 mod slice;
+mod view;
 mod world;
 
 use std::time::Duration;
 
-use gmp_core::policy::{Policy, Reason, Wake};
+use gmp_core::policy::{Policy, Reason, StartReason, Wake};
 
 pub(crate) use self::audit::AuditOptions;
+pub(crate) use self::claims::Claim;
+use self::claims::Span;
+use self::groups::ROOT;
+use self::settings::Settings;
+use self::view::View;
 use self::world::{Event, Phase, World, nanos};
 use super::script::Input;
 use super::{Fault, Report, Scenario, Simulation, VirtualG};
@@ -39,21 +55,25 @@ pub(crate) struct Driver<Pol: Policy<VirtualG>> {
     audit_options: AuditOptions,
     /// Spares the audit a walk over all Gs after each event.
     none_starves_until: u64,
+    /// What a claim is judged by, once its time has come.
+    span: Option<Span>,
 }
 
 impl<Pol: Policy<VirtualG>> Driver<Pol> {
     pub(crate) fn new(policy: Pol, simulation: &Simulation, audit_options: AuditOptions) -> Self {
+        let settings = Settings::of(&policy);
         Self {
             policy,
             locals: Vec::new(),
             remotes: Vec::new(),
-            world: World::new(simulation, audit_options.keeps_history),
+            world: World::new(simulation, settings, audit_options.keeps_history),
             audit_options,
             none_starves_until: 0,
+            span: None,
         }
     }
 
-    /// Runs until nothing more can happen, or until a limit of the audit is reached.
+    /// Runs until nothing more can happen, the scenario stops, or a limit of the audit is reached.
     pub(crate) fn play(&mut self, scenario: &Scenario) -> Result<(), Fault> {
         self.add_processors(self.world.procs);
         self.world.idle.extend((0..self.world.procs).rev());
@@ -72,12 +92,24 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
                 return Ok(());
             };
             match event {
-                Event::Turn(p) => self.turn(p)?,
+                Event::Turn(p, _) => self.turn(p)?,
                 Event::PollerWakes => self.end_poll(),
                 Event::Unblock(g) => self.unblock(g),
                 Event::MonitorPolls => self.poll_for_monitor(),
+                Event::MonitorLooks => self.look_for_monitor(),
                 Event::Input => {
-                    self.apply(&inputs.next().expect("it was scheduled").1);
+                    match &inputs.next().expect("it was scheduled").1 {
+                        Input::Spawn(script) => {
+                            let g = self.world.create(script, ROOT);
+                            self.inject(g, Reason::Spawned);
+                        }
+                        Input::Signal(semaphore) => self.signal_from_outside(*semaphore),
+                        Input::Resize(procs) => self.resize(*procs),
+                        Input::Stop => {
+                            self.world.stop();
+                            return self.audit_stop();
+                        }
+                    }
                     input_is_scheduled = false;
                 }
             }
@@ -112,35 +144,34 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
             }
             Phase::Searching => self.find_runnable(p)?,
             Phase::Found(g) => {
+                // The time in which the P had no work is not this G's.
+                if self.world.ps[p].spinning {
+                    self.pause_clock(p);
+                }
                 self.world.send_pending_wake(p, Some(g));
-                self.world.start_running(p, g);
+                self.execute(p, g);
             }
             Phase::Running(g) => self.act(p, g)?,
+            Phase::Blocked(g, until) => self.look_at_blocked(p, g, until)?,
+            Phase::Withheld(g) => self.queue_suspended(p, g)?,
             Phase::Leaving => self.give_up(p, true)?,
             Phase::Idle | Phase::Retired => unreachable!("nobody holds P{p}"),
         }
         Ok(())
     }
 
-    fn apply(&mut self, input: &Input) {
-        match input {
-            Input::Spawn(script) => {
-                let g = self.world.create(script);
-                self.inject(g, Reason::Spawned);
-            }
-            Input::Signal(semaphore) => {
-                if let Some(g) = self.world.signal(*semaphore) {
-                    self.inject(g, Reason::Woken);
-                }
-            }
-            Input::Resize(procs) => self.resize(*procs),
+    fn signal_from_outside(&mut self, semaphore: u32) {
+        if let Some(g) = self.world.signal(semaphore) {
+            self.inject(g, Reason::Woken);
         }
     }
 
     /// Makes the P idle, then looks once more for work that it could take. Whoever queued a G
     /// during the search woke nobody if this thread was a spinner, so without that look the G
-    /// would be stranded. `will_park` is false if the thread goes on into a blocking call.
+    /// would be stranded. `will_park` is false if the thread goes on into a blocking call, or is
+    /// the monitor's.
     fn give_up(&mut self, p: usize, will_park: bool) -> Result<(), Fault> {
+        self.pause_clock(p);
         let was_spinning = self.world.ps[p].spinning;
         if !self.world.release(p) {
             return Ok(());
@@ -148,9 +179,20 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
         let policy_has_work = self.has_work(p);
         self.world
             .log(|| format!("P{p} goes idle; has_work says {policy_has_work}"));
-        self.audit_answer(p, policy_has_work, was_spinning)?;
-        let visible = &self.world.ps[..self.world.visible];
-        if policy_has_work || visible.iter().any(|peer| peer.next.is_some()) {
+        let held_until = (!policy_has_work).then(|| self.held_until(p)).flatten();
+        if let Some(time) = held_until {
+            let time = Duration::from_nanos(time);
+            self.world.log(|| format!("held_until says {time:?}"));
+        }
+        let is_due = held_until.is_some_and(|time| time <= self.world.time());
+        if let Some(time) = held_until.filter(|&time| !is_due && time != u64::MAX) {
+            self.world.set_alarm(p, time);
+        }
+        if !policy_has_work && !is_due {
+            self.audit_no_work(p, held_until)?;
+        }
+        self.audit_fruitless(p, was_spinning, policy_has_work, held_until.is_some())?;
+        if policy_has_work || is_due || self.world.any_run_next() {
             self.world.restart(p, will_park);
         } else if !will_park && !self.world.has_polling_m {
             // This thread will not wait for timers and sockets, so another has to.
@@ -165,18 +207,18 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
             .has_work(&rest[0], below.iter().chain(&rest[1..]))
     }
 
+    fn held_until(&self, p: usize) -> Option<u64> {
+        let (below, rest) = self.remotes[..self.world.visible].split_at(p);
+        let peers = below.iter().chain(&rest[1..]);
+        Some(self.world.time_of(self.policy.held_until(&rest[0], peers)?))
+    }
+
     /// The polling M takes a P for what is due.
     fn end_poll(&mut self) {
         let p = self.world.end_poll();
         for g in self.world.ready_sockets() {
             let entry = self.world.make_runnable(g);
             self.queue(p, entry, Reason::Io);
-        }
-    }
-
-    fn poll_for_monitor(&mut self) {
-        for g in self.world.ready_sockets() {
-            self.inject(g, Reason::Io);
         }
     }
 
@@ -187,7 +229,8 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
                 self.world
                     .log(|| format!("G{g} is back from its call, on P{p}"));
                 self.world.acquire(p);
-                self.world.resume_on(p, g);
+                self.start_run(p, g, StartReason::Regained);
+                self.world.proceed(p, Phase::Running(g), Duration::ZERO);
             }
             None => self.inject(g, Reason::Syscall),
         }
@@ -210,7 +253,8 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
     fn enqueue(&mut self, p: Option<usize>, entry: VirtualG, reason: Reason) -> Wake {
         let (g, shared_before) = (entry.index(), self.policy.global_len());
         let local = p.map(|p| &mut self.locals[p]);
-        let wake = self.policy.enqueue(local, entry, reason);
+        let view = View::new(p, &self.remotes, &mut self.world);
+        let wake = self.policy.enqueue_with(local, entry, reason, &&view);
         let went_global = self.policy.global_len() > shared_before;
         self.world.note_enqueue(p, g, reason, wake, went_global);
         wake
@@ -237,6 +281,7 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
 
     /// Moves all that a surplus P holds to the others.
     fn retire(&mut self, p: usize) {
+        self.pause_clock(p);
         self.world.send_pending_wake(p, None);
         let next = self.world.ps[p].next.take().map(|(entry, _)| entry);
         let evicted = self.policy.evict(&mut self.locals[p]);
@@ -246,17 +291,5 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
             self.send(entry, Reason::Evicted);
         }
         self.world.retire(p);
-    }
-
-    /// Whether the monitor has asked for the P by now.
-    fn is_asked(&self, p: usize) -> bool {
-        self.slice_left(p).is_zero() || p >= self.world.procs
-    }
-
-    fn slice_left(&self, p: usize) -> Duration {
-        let used = self.world.time() - self.world.ps[p].slice_began.min(self.world.time());
-        self.policy
-            .time_slice()
-            .saturating_sub(Duration::from_nanos(used))
     }
 }

@@ -1,13 +1,16 @@
 //! One search on a virtual P: the policy's order, then the core's last look.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use gmp_core::policy::tuning::{BACKSTOP_TICKS, LONGEST_PAUSE, MIN_STALE, SPINNER_SLEEP};
-use gmp_core::policy::{Event, G, M, P, PeerOrder, Policy, RUN_NEXT_GRACE, Reason, Wake};
+use gmp_core::policy::{
+    Event, G, M, P, PeerOrder, Policy, Processors, RUN_NEXT_GRACE, Reason, Wake,
+};
 
 use super::Driver;
 use super::idle::PendingWake;
+use super::view::View;
 use super::world::{Phase, World};
 use crate::sim::{Fault, VirtualG};
 
@@ -36,13 +39,15 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
             };
             if let Some(g) = self.claim(entry)? {
                 if self.world.ps[p].slice.give_to(took_next == Some(g)) {
-                    self.world.ps[p].slice_began = self.world.time();
+                    self.world.ps[p].slice.began = self.world.time();
                 }
                 break (Phase::Found(g), Duration::ZERO);
             }
         };
-        if phase == Phase::Leaving {
-            self.world.log(|| format!("P{p} finds nothing"));
+        match phase {
+            Phase::Found(g) => self.audit_pick(p, g)?,
+            Phase::Leaving => self.world.log(|| format!("P{p} finds nothing")),
+            _ => self.pause_clock(p),
         }
         self.world.report.searching += Duration::from_nanos(self.world.spent);
         self.world.proceed(p, phase, delay);
@@ -52,9 +57,10 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
     /// Ends the slice if it is over, and sweeps the queues if that is due.
     fn prepare(&mut self, p: usize) {
         self.world.spend(self.world.costs.search);
-        let asked = self.is_asked(p);
+        let (asked, streak) = (self.world.is_asked(p), self.world.settings.streak);
         let processor = &mut self.world.ps[p];
-        processor.slice.before_search(self.policy.streak(), asked);
+        processor.slice.before_search(streak, asked);
+        processor.preempt_requested_at = None;
         // It is the queues' turn, so the G in runnext goes behind the others.
         if !processor.slice.allows_run_next()
             && let Some((entry, reason)) = processor.next.take()
@@ -88,12 +94,10 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
             id,
             scope,
             policy: &self.policy,
-            remotes: &self.remotes,
             allows_run_next: scope == Scope::All && self.world.ps[id].slice.allows_run_next(),
-            world: RefCell::new(&mut self.world),
+            view: View::new(Some(id), &self.remotes, &mut self.world),
             took_next: Cell::new(None),
             peer_fills: Cell::new(None),
-            has_read_clock: Cell::new(false),
         };
         (search, &mut self.locals[id])
     }
@@ -112,21 +116,19 @@ struct Search<'a, Pol: Policy<VirtualG>> {
     id: usize,
     scope: Scope,
     policy: &'a Pol,
-    remotes: &'a [Pol::Remote],
-    world: RefCell<&'a mut World>,
+    view: View<'a, Pol::Remote>,
     allows_run_next: bool,
     /// The G that it took from runnext, which will inherit the slice.
     took_next: Cell<Option<usize>>,
     /// The sum of `fills` over the peers whose runnext it tried. `None` if it tried none.
     peer_fills: Cell<Option<u64>>,
-    has_read_clock: Cell<bool>,
 }
 
 impl<Pol: Policy<VirtualG>> Search<'_, Pol> {
     fn pick(&self, local: &mut Pol::Local) -> Option<VirtualG> {
         // A P that never runs out of work takes no last look, and its policy may ignore timers.
         if self.tick().is_multiple_of(BACKSTOP_TICKS) {
-            let mut enqueue = |g, reason| self.policy.enqueue(Some(local), g, reason);
+            let mut enqueue = |g, reason| self.enqueue(local, g, reason);
             self.fire_timers(self.id, &mut enqueue);
             // Nor does any spinner fire the timers of a peer whose G never stops.
             if let Some(peer) = self.peers().next() {
@@ -139,7 +141,7 @@ impl<Pol: Policy<VirtualG>> Search<'_, Pol> {
 
     /// Looks at the timers, the network and every runnext, whatever the policy left out.
     fn last_look(&self, local: &mut Pol::Local) -> Option<VirtualG> {
-        let mut enqueue = |g, reason| self.policy.enqueue(Some(local), g, reason);
+        let mut enqueue = |g, reason| self.enqueue(local, g, reason);
         let spinning = self.is_spinning();
         let woke_any = self.fire_timers(self.id, &mut enqueue)
             || spinning && self.peers().any(|p| self.fire_timers(p, &mut enqueue))
@@ -153,13 +155,9 @@ impl<Pol: Policy<VirtualG>> Search<'_, Pol> {
         }
     }
 
-    /// Pays for a look at `p`, unless that is its own.
-    fn probe(&self, p: usize) {
-        if p != self.id {
-            let world = &mut **self.world.borrow_mut();
-            world.report.probes += 1;
-            world.spend(world.costs.probe);
-        }
+    fn enqueue(&self, local: &mut Pol::Local, g: VirtualG, reason: Reason) -> Wake {
+        self.policy
+            .enqueue_with(Some(local), g, reason, &self.processors())
     }
 
     /// Queues the Gs that `due` collects. True if there were any.
@@ -172,11 +170,15 @@ impl<Pol: Policy<VirtualG>> Search<'_, Pol> {
         if self.scope == Scope::QueuesOnly {
             return false;
         }
-        let woken = due(&mut self.world.borrow_mut());
+        let woken = due(&mut self.view.world.borrow_mut());
         for &g in &woken {
-            let entry = self.world.borrow_mut().make_runnable(g);
-            let queued = if self.allows_run_next && self.policy.uses_run_next(reason) {
-                self.world.borrow_mut().put_next(self.id, entry, reason)
+            let entry = self.view.world.borrow_mut().make_runnable(g);
+            let uses_run_next = self.view.world.borrow().settings.uses_run_next(reason);
+            let queued = if self.allows_run_next && uses_run_next {
+                self.view
+                    .world
+                    .borrow_mut()
+                    .put_next(self.id, entry, reason)
             } else {
                 Some((entry, reason))
             };
@@ -184,7 +186,7 @@ impl<Pol: Policy<VirtualG>> Search<'_, Pol> {
                 let (g, shared_before) = (entry.index(), self.policy.global_len());
                 let wake = enqueue(entry, reason);
                 let went_global = self.policy.global_len() > shared_before;
-                let mut world = self.world.borrow_mut();
+                let mut world = self.view.world.borrow_mut();
                 world.note_enqueue(Some(self.id), g, reason, wake, went_global);
                 world.defer_wake(self.id, g, wake);
             }
@@ -202,33 +204,28 @@ impl<Pol: Policy<VirtualG>> P for Search<'_, Pol> {
     }
 
     fn count(&self) -> usize {
-        self.world.borrow().procs
+        self.view.world.borrow().procs
     }
 
     fn tick(&self) -> u64 {
-        self.world.borrow().ps[self.id].slice.tick
+        self.view.world.borrow().ps[self.id].slice.tick
     }
 
     fn peers(&self) -> impl Iterator<Item = usize> {
-        let mut world = self.world.borrow_mut();
+        let mut world = self.view.world.borrow_mut();
         PeerOrder::new(self.id, world.visible, world.random.u64(..))
     }
 
     fn is_idle(&self, peer: usize) -> bool {
-        self.probe(peer);
-        matches!(
-            self.world.borrow().ps[peer].phase,
-            Phase::Idle | Phase::Pending
-        )
+        self.processors().is_idle(peer)
     }
 
     fn remote(&self, peer: usize) -> &Pol::Remote {
-        self.probe(peer);
-        &self.remotes[peer]
+        self.view.remote_of(peer)
     }
 
     fn take_next(&self) -> Option<VirtualG> {
-        let next = &mut self.world.borrow_mut().ps[self.id].next;
+        let next = &mut self.view.world.borrow_mut().ps[self.id].next;
         let (entry, _) = next.take_if(|_| self.allows_run_next)?;
         self.took_next.set(Some(entry.index()));
         Some(entry)
@@ -241,20 +238,20 @@ impl<Pol: Policy<VirtualG>> P for Search<'_, Pol> {
             return None;
         }
         self.peer_fills
-            .set(Some(fills + self.world.borrow().ps[peer].fills));
-        self.world.borrow().ps[peer].next.as_ref()?;
+            .set(Some(fills + self.view.world.borrow().ps[peer].fills));
+        self.view.world.borrow().ps[peer].next.as_ref()?;
         // The core waits out the usual grace blindly, and any more only until the G is gone, which
         // here is at the peer's next turn.
         let until_gone = {
-            let world = self.world.borrow();
+            let world = self.view.world.borrow();
             Duration::from_nanos(world.ps[peer].next_turn.saturating_sub(world.time()))
         };
         self.pause(grace.min(until_gone.max(RUN_NEXT_GRACE)));
         let (entry, _) = {
             // A peer that acts during the grace is assumed to empty its runnext.
-            let mut world = self.world.borrow_mut();
+            let mut world = self.view.world.borrow_mut();
             let (now, owner) = (world.time(), &mut world.ps[peer]);
-            let is_busy = matches!(owner.phase, Phase::Running(_)) && owner.next_turn > now;
+            let is_busy = owner.run.is_some() && owner.next_turn > now;
             owner.next.take_if(|_| is_busy)?
         };
         self.note(Event::Stole { from: peer });
@@ -262,7 +259,7 @@ impl<Pol: Policy<VirtualG>> P for Search<'_, Pol> {
     }
 
     fn fire_timers(&self, owner: usize, enqueue: impl FnMut(VirtualG, Reason) -> Wake) -> bool {
-        self.probe(owner);
+        self.view.probe(owner);
         self.enqueue_woken(|world| world.due_timers(owner), Reason::Timer, enqueue)
     }
 
@@ -273,13 +270,15 @@ impl<Pol: Policy<VirtualG>> P for Search<'_, Pol> {
     fn announce(&self, wake: Wake) {
         match wake {
             _ if self.scope == Scope::QueuesOnly => {}
-            Wake::Any => self.world.borrow_mut().ps[self.id].pending_wake = PendingWake::Several,
-            wake => self.world.borrow_mut().wake(wake),
+            Wake::Any => {
+                self.view.world.borrow_mut().ps[self.id].pending_wake = PendingWake::Several
+            }
+            wake => self.view.world.borrow_mut().wake_from(self.id, wake),
         }
     }
 
     fn note(&self, event: Event) {
-        let world = &mut **self.world.borrow_mut();
+        let world = &mut **self.view.world.borrow_mut();
         match event {
             Event::Stole { from } => {
                 world.log(|| format!("P{} steals from P{from}", self.id));
@@ -296,38 +295,40 @@ impl<Pol: Policy<VirtualG>> P for Search<'_, Pol> {
     }
 
     fn now(&self) -> Instant {
-        // Reading the clock again takes time, so a loop that waits for it ends.
-        if self.has_read_clock.replace(true) {
-            self.pause(Duration::from_nanos(1));
-        }
-        let world = self.world.borrow();
-        world.instant(world.time())
+        self.processors().now()
     }
 
     fn pause(&self, duration: Duration) {
-        self.world.borrow_mut().spend(duration.min(LONGEST_PAUSE));
+        self.view
+            .world
+            .borrow_mut()
+            .spend(duration.min(LONGEST_PAUSE));
+    }
+
+    fn processors(&self) -> impl Processors<G = VirtualG, Remote = Pol::Remote> {
+        &self.view
     }
 }
 
 impl<Pol: Policy<VirtualG>> M for Search<'_, Pol> {
     fn is_spinning(&self) -> bool {
-        self.scope == Scope::QueuesOnly || self.world.borrow().ps[self.id].spinning
+        self.scope == Scope::QueuesOnly || self.view.world.borrow().ps[self.id].spinning
     }
 
     fn start_spinning(&self) {
         if !self.is_spinning() {
-            let mut world = self.world.borrow_mut();
+            let mut world = self.view.world.borrow_mut();
             world.ps[self.id].spinning = true;
             world.spinners += 1;
         }
     }
 
     fn spinners(&self) -> usize {
-        self.world.borrow().spinners + usize::from(self.scope == Scope::QueuesOnly)
+        self.view.world.borrow().spinners + usize::from(self.scope == Scope::QueuesOnly)
     }
 
     fn busy_processors(&self) -> usize {
-        let world = self.world.borrow();
+        let world = self.view.world.borrow();
         world.procs - world.idle.len() + usize::from(self.scope == Scope::QueuesOnly)
     }
 }

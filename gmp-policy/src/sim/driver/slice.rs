@@ -3,10 +3,15 @@
 //! The core also reads the clock after each streak, in case there is no monitor.
 //! The model always has one, which asks sooner.
 
+use std::time::Duration;
+
 #[derive(Default)]
 pub(super) struct Slice {
     /// How many slices the P has begun.
     pub(super) tick: u64,
+    pub(super) began: u64,
+    /// The length that the policy gave it, if it gave one.
+    pub(super) length: Option<Duration>,
     /// How many Gs have inherited it since the last streak ended.
     pub(super) streak: u32,
     pub(super) spent: bool,
@@ -17,6 +22,11 @@ impl Slice {
     /// Whether the next G may run by a direct switch, without a search.
     pub(super) fn allows_direct_switch(&self, max_streak: u32) -> bool {
         !self.spent && self.streak < max_streak
+    }
+
+    /// Whether the G that was picked last has inherited it.
+    pub(super) fn is_inherited(&self) -> bool {
+        self.streak != 0
     }
 
     /// A G from runnext may begin a slice, but not two in a row, so that the queues have a turn.

@@ -1,17 +1,21 @@
 //! All that the model knows apart from the policy: Gs, Ps, the clock and the counts.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, BinaryHeap, HashMap, VecDeque};
-use std::sync::{Arc, OnceLock};
+use std::collections::{BTreeSet, BinaryHeap, HashMap};
 use std::time::{Duration, Instant};
 
 use gmp_core::policy::{Reason, Wake};
 
+use super::audit::Suspicions;
+use super::goroutines::{Goroutine, Semaphore};
+use super::groups::Groups;
 use super::idle::PendingWake;
+use super::monitor::Stretch;
+use super::runs::{Run, RunClock};
+use super::settings::Settings;
 use super::slice::Slice;
-use crate::sim::entry::GRecord;
-use crate::sim::script::Cursor;
-use crate::sim::{Costs, Report, Script, Simulation, VirtualG, Waits};
+use crate::sim::entry::FirstFault;
+use crate::sim::{Check, Costs, Fault, Report, Simulation, VirtualG, Waits};
 
 /// Virtual time counts nanoseconds, and stops after some 584 years.
 pub(super) fn nanos(time: Duration) -> u64 {
@@ -20,14 +24,16 @@ pub(super) fn nanos(time: Duration) -> u64 {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Event {
-    /// The thread that holds this P acts.
-    Turn(usize),
+    /// The thread that holds this P acts, unless the P's count of turns has moved on from this one.
+    Turn(usize, u64),
     /// The timer or socket that the polling M waits for is due.
     PollerWakes,
     /// This G's blocking call returns.
     Unblock(usize),
     /// The monitor polls the network, since no P has.
     MonitorPolls,
+    /// The monitor finds a timer or a socket due, for a policy that preempts.
+    MonitorLooks,
     /// The scenario's next input arrives.
     Input,
 }
@@ -43,6 +49,10 @@ pub(super) enum Phase {
     /// Its search has claimed this G, and is being paid for.
     Found(usize),
     Running(usize),
+    /// The thread of this G is asleep in the kernel until this time, and the monitor looks at it.
+    Blocked(usize, u64),
+    /// It has been taken from this hog, and waits for that to be queued.
+    Withheld(usize),
     /// Its search found nothing, and is being paid for.
     Leaving,
     Retired,
@@ -53,6 +63,8 @@ pub(super) enum Phase {
 pub(super) struct Processor {
     pub(super) phase: Phase,
     pub(super) next_turn: u64,
+    /// How often that has been set. Only the last of those events counts.
+    turns: u64,
     /// Its runnext, and why that G is runnable.
     pub(super) next: Option<(VirtualG, Reason)>,
     /// How often runnext has been filled.
@@ -60,7 +72,11 @@ pub(super) struct Processor {
     /// The sum of that over the busy peers, at its last search that found nothing.
     pub(super) peer_fills: u64,
     pub(super) slice: Slice,
-    pub(super) slice_began: u64,
+    pub(super) run: Option<Run>,
+    pub(super) clock: RunClock,
+    pub(super) stretch: Option<Stretch>,
+    /// When the policy first asked it to stop its G and search.
+    pub(super) preempt_requested_at: Option<u64>,
     /// Its G has done something since it got the P, and so may be preempted.
     pub(super) has_acted: bool,
     pub(super) spinning: bool,
@@ -69,35 +85,19 @@ pub(super) struct Processor {
     pub(super) gone_stale: usize,
     pub(super) kept_by_sweep: usize,
     pub(super) timers: Deadlines,
+    /// When it must search again, because the policy holds a G back until then.
+    pub(super) alarm: Option<u64>,
     /// The nanoseconds that Gs have computed on it.
     pub(super) worked: u64,
-    /// How many searches in a row found nothing after `has_work` said yes, and the value of
-    /// [`World::changes`] during them.
-    pub(super) fruitless_searches: (usize, u64),
+    pub(super) suspicions: Suspicions,
 }
 
-/// Gs by the time when they are due.
+/// Gs, or for alarms Ps, by the time when they are due.
 pub(super) type Deadlines = BTreeSet<(u64, usize)>;
-
-pub(super) struct Goroutine {
-    pub(super) record: Arc<GRecord>,
-    pub(super) cursor: Cursor,
-    pub(super) work_left: Duration,
-    pub(super) runnable_since: Option<u64>,
-    pub(super) last_processor: Option<usize>,
-    pub(super) children: VecDeque<usize>,
-    pub(super) joiner: Option<usize>,
-    pub(super) ended: bool,
-}
-
-#[derive(Default)]
-struct Semaphore {
-    permits: u64,
-    waiters: VecDeque<usize>,
-}
 
 pub(super) struct World {
     pub(super) costs: Costs,
+    pub(super) settings: Settings,
     pub(super) random: fastrand::Rng,
     /// Events by time, then by a random number that breaks ties.
     event_queue: BinaryHeap<Reverse<(u64, u32, Event)>>,
@@ -125,25 +125,28 @@ pub(super) struct World {
     pub(super) runnable: usize,
     pub(super) alive: usize,
     pub(super) most_alive: usize,
-    pub(super) dropped: Arc<OnceLock<usize>>,
+    pub(super) groups: Groups,
+    pub(super) first_fault: FirstFault,
     /// The timers of all Ps together.
     pub(super) timers: Deadlines,
     pub(super) sockets: Deadlines,
-    semaphores: HashMap<u32, Semaphore>,
+    pub(super) alarms: Deadlines,
+    pub(super) semaphores: HashMap<u32, Semaphore>,
 
     pub(super) events: u64,
     /// Grows whenever an entry goes into the policy or comes out.
     pub(super) changes: u64,
     pub(super) report: Report,
-    waits: Vec<u64>,
-    urgent_waits: Vec<u64>,
+    pub(super) urgent_waits: Vec<u64>,
+    pub(super) urgent_latencies: Vec<u64>,
     pub(super) history: Option<Vec<String>>,
 }
 
 impl World {
-    pub(super) fn new(simulation: &Simulation, keeps_history: bool) -> Self {
+    pub(super) fn new(simulation: &Simulation, settings: Settings, keeps_history: bool) -> Self {
         Self {
             costs: simulation.costs,
+            settings,
             random: fastrand::Rng::with_seed(simulation.seed),
             event_queue: BinaryHeap::new(),
             now: 0,
@@ -161,15 +164,17 @@ impl World {
             runnable: 0,
             alive: 0,
             most_alive: 0,
-            dropped: Arc::default(),
+            groups: Groups::new(),
+            first_fault: FirstFault::default(),
             timers: Deadlines::new(),
             sockets: Deadlines::new(),
+            alarms: Deadlines::new(),
             semaphores: HashMap::new(),
             events: 0,
             changes: 0,
             report: Report::default(),
-            waits: Vec::new(),
             urgent_waits: Vec::new(),
+            urgent_latencies: Vec::new(),
             history: keeps_history.then(Vec::new),
         }
     }
@@ -185,6 +190,11 @@ impl World {
 
     pub(super) fn instant(&self, time: u64) -> Instant {
         self.epoch + Duration::from_nanos(time)
+    }
+
+    /// The reverse of `instant`.
+    pub(super) fn time_of(&self, instant: Instant) -> u64 {
+        nanos(instant.saturating_duration_since(self.epoch))
     }
 
     pub(super) fn spend(&mut self, cost: Duration) {
@@ -206,18 +216,29 @@ impl World {
 
     /// Schedules the P's next turn, for `delay` after the current one has been paid for.
     pub(super) fn proceed(&mut self, p: usize, phase: Phase, delay: Duration) {
-        let time = self.after(delay);
-        (self.ps[p].phase, self.ps[p].next_turn) = (phase, time);
-        self.schedule(time, Event::Turn(p));
+        (self.ps[p].phase, self.ps[p].stretch) = (phase, None);
+        self.set_turn(p, self.after(delay));
+    }
+
+    pub(super) fn set_turn(&mut self, p: usize, time: u64) {
+        self.ps[p].next_turn = time;
+        self.ps[p].turns += 1;
+        self.schedule(time, Event::Turn(p, self.ps[p].turns));
     }
 
     /// Moves the clock to the next event.
     pub(super) fn advance(&mut self) -> Option<Event> {
+        while let Some(&Reverse((_, _, Event::Turn(p, turns)))) = self.event_queue.peek()
+            && turns != self.ps[p].turns
+        {
+            self.event_queue.pop();
+        }
         let scheduled = self.event_queue.peek().map(|Reverse((time, ..))| *time);
-        let (time, event) = match self.next_poller_wake() {
-            Some(due) if scheduled.is_none_or(|scheduled| due < scheduled) => {
-                (due, Event::PollerWakes)
-            }
+        // The first needs an idle P and the second none, so there is at most one of them.
+        let poller = self.next_poller_wake().map(|due| (due, Event::PollerWakes));
+        let unscheduled = poller.or_else(|| Some((self.next_monitor_look()?, Event::MonitorLooks)));
+        let (time, event) = match unscheduled {
+            Some((due, event)) if scheduled.is_none_or(|scheduled| due < scheduled) => (due, event),
             _ => self
                 .event_queue
                 .pop()
@@ -228,97 +249,15 @@ impl World {
         Some(event)
     }
 
-    pub(super) fn create(&mut self, script: &Script) -> usize {
-        let index = self.gs.len();
-        self.gs.push(Goroutine {
-            record: Arc::new(GRecord {
-                index,
-                priority: script.priority,
-                deadline: script.deadline.map(|delay| self.instant(self.after(delay))),
-                claims: 0.into(),
-                dropped: Arc::clone(&self.dropped),
-            }),
-            cursor: script.cursor(),
-            work_left: Duration::ZERO,
-            runnable_since: None,
-            last_processor: None,
-            children: VecDeque::new(),
-            joiner: None,
-            ended: false,
-        });
-        self.alive += 1;
-        self.most_alive = self.most_alive.max(self.alive);
-        index
-    }
-
-    pub(super) fn make_runnable(&mut self, g: usize) -> VirtualG {
-        let before = self.gs[g].runnable_since.replace(self.now);
-        assert!(before.is_none(), "G{g} was woken twice");
-        self.runnable += 1;
-        self.entry_for(g)
-    }
-
-    pub(super) fn entry_for(&self, g: usize) -> VirtualG {
-        VirtualG::new(&self.gs[g].record, self.gs[g].last_processor)
-    }
-
-    /// Gives the P to a G whose entry has been claimed.
-    pub(super) fn start_running(&mut self, p: usize, g: usize) {
-        self.log(|| format!("P{p} runs G{g}"));
-        let since = self.gs[g].runnable_since.take();
-        let waited = self.time() - since.expect("a live entry stands for a runnable G");
-        self.waits.push(waited);
-        if self.gs[g].record.priority > 0 {
-            self.urgent_waits.push(waited);
-        }
-        self.runnable -= 1;
-        self.report.runs += 1;
-        self.spend(self.costs.switch);
-        self.resume_on(p, g);
-    }
-
-    /// Has `p` go on with `g` at its next turn.
-    pub(super) fn resume_on(&mut self, p: usize, g: usize) {
-        let before = self.gs[g].last_processor.replace(p);
-        self.report.migrations += u64::from(before.is_some_and(|before| before != p));
-        self.ps[p].has_acted = false;
-        self.proceed(p, Phase::Running(g), Duration::ZERO);
-    }
-
-    /// Ends `g`, and returns the G that waits to join it.
-    pub(super) fn end(&mut self, g: usize) -> Option<usize> {
-        let now = self.instant(self.now);
-        let goroutine = &mut self.gs[g];
-        goroutine.ended = true;
-        (goroutine.cursor, goroutine.children) = Default::default();
-        self.alive -= 1;
-        let late = goroutine.record.deadline.is_some_and(|due| due < now);
-        self.report.missed_deadlines += u64::from(late);
-        self.report.elapsed = Duration::from_nanos(self.now);
-        goroutine.joiner.take()
-    }
-
-    /// Returns the G that gets the permit, if one waits for it.
-    pub(super) fn signal(&mut self, semaphore: u32) -> Option<usize> {
-        let semaphore = self.semaphores.entry(semaphore).or_default();
-        semaphore.permits += u64::from(semaphore.waiters.is_empty());
-        semaphore.waiters.pop_front()
-    }
-
-    /// True if `g` has its permit at once.
-    pub(super) fn wait(&mut self, semaphore: u32, g: usize) -> bool {
-        let semaphore = self.semaphores.entry(semaphore).or_default();
-        let left = semaphore.permits.checked_sub(1);
-        match left {
-            Some(left) => semaphore.permits = left,
-            None => semaphore.waiters.push_back(g),
-        }
-        left.is_some()
-    }
-
-    /// Removes the timers of `owner` that are due, and returns their Gs.
+    /// Removes the timers of `owner` that are due, and returns their Gs. If its alarm is due, it is
+    /// woken.
     pub(super) fn due_timers(&mut self, owner: usize) -> Vec<usize> {
         let now = self.time();
+        if self.ps[owner].alarm.is_some_and(|alarm| alarm <= now) {
+            self.log(|| format!("the alarm of P{owner} is due"));
+            self.take_alarm(owner);
+            self.wake(Wake::Processor(owner));
+        }
         let due = take_due(&mut self.ps[owner].timers, now);
         let due = due.inspect(|timer| _ = self.timers.remove(timer));
         due.map(|(_, g)| g).collect()
@@ -349,6 +288,24 @@ impl World {
         if went_global {
             self.use_global();
         }
+        if let Wake::Preempt(victim) = wake {
+            self.note_preemption(victim, g);
+        }
+    }
+
+    /// Ends the simulation after this event.
+    pub(super) fn fail(&self, check: Check, detail: String) {
+        self.first_fault.get_or_init(|| Fault { check, detail });
+    }
+
+    /// Takes back the work that would be done after now, and counts the waits that are not over.
+    pub(super) fn stop(&mut self) {
+        for p in 0..self.ps.len() {
+            self.cut_stretch(p, self.now);
+        }
+        self.count_open_waits();
+        self.report.elapsed = Duration::from_nanos(self.now);
+        self.report.unfinished = self.alive as u64;
     }
 
     pub(super) fn log(&mut self, line: impl FnOnce() -> String) {
@@ -358,19 +315,25 @@ impl World {
     }
 
     pub(super) fn into_report(mut self) -> Report {
+        for (group, cpu_time) in self.cpu_times().into_iter().enumerate() {
+            self.groups[group].cpu_time = cpu_time;
+        }
+        let (groups, waits) = self.groups.into_reports();
         let worked = || self.ps.iter().map(|p| Duration::from_nanos(p.worked));
         let (working, most) = (worked().sum::<Duration>(), worked().max());
-        let any_urgent = !self.urgent_waits.is_empty();
+        let if_any = |waits: &mut [u64]| (!waits.is_empty()).then(|| Waits::of(waits));
         Report {
             goroutines: self.gs.len() as u64,
-            deadlocked: self.alive as u64,
+            deadlocked: self.alive as u64 - self.report.unfinished,
             imbalance: match most.filter(|most| !most.is_zero()) {
                 Some(most) => most.div_duration_f64(working) * self.ps.len() as f64,
                 None => 1.0,
             },
             working,
-            waits: Waits::of(&mut self.waits),
-            urgent_waits: any_urgent.then(|| Waits::of(&mut self.urgent_waits)),
+            waits,
+            urgent_waits: if_any(&mut self.urgent_waits),
+            urgent_latency: if_any(&mut self.urgent_latencies),
+            groups,
             ..self.report
         }
     }
