@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::panic::Location;
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use super::blocked::{Blocked, BlockedGoroutines};
 use super::source::users_frame;
 use super::symbols::{Frame, Symbols};
 use crate::context::{Unwinder, on_machine_tls, with_context};
-use crate::goroutine::{WeakG, goroutines_of};
+use crate::goroutine::{GroupIndex, WeakG, goroutines_of};
 use crate::protocol::g_status::State;
 use crate::sched::{DynScheduler, all_schedulers};
 use crate::stats::Metrics;
@@ -62,6 +63,8 @@ pub struct GoroutineGroup {
     pub has_started: bool,
     /// Where they were spawned.
     pub spawned_at: &'static Location<'static>,
+    /// The name of the [`SchedGroup`](crate::SchedGroup) that they are in, if they are in one.
+    pub sched_group: Option<Arc<str>>,
     /// Why and where they are parked, if they are.
     pub wait: Option<Wait>,
     /// The program's own call that led to the wait, where [`Wait::place`] lies in std, in gmp or in
@@ -114,6 +117,7 @@ struct GroupKey {
     state: State,
     has_started: bool,
     spawned_at: &'static Location<'static>,
+    sched_group: Option<Arc<str>>,
     wait: Option<Wait>,
     blocked: Option<Blocked>,
     stack: Vec<usize>,
@@ -143,6 +147,7 @@ impl Dump {
                     state: key.state,
                     has_started: key.has_started,
                     spawned_at: key.spawned_at,
+                    sched_group: key.sched_group,
                     wait: key.wait,
                     caller: caller.cloned(),
                     blocked: key.blocked,
@@ -204,11 +209,14 @@ fn examine(g: WeakG, runtime: u64, unwinder: &mut Unwinder) -> Option<(GroupKey,
         }
     };
     let ((wait, waited, stack), last_processor) = (parked, g.last_processor());
+    let sched_group = Some(g.group()).filter(|&group| group != GroupIndex::ROOT);
+    let sched_group = sched_group.and_then(GroupIndex::try_share);
     let key = GroupKey {
         runtime,
         state,
         has_started: last_processor.is_some(),
         spawned_at,
+        sched_group: sched_group.map(|group| group.name()),
         wait,
         blocked: None,
         stack,

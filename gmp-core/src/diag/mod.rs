@@ -35,7 +35,7 @@ pub use crate::goroutine::Times;
 use crate::sched::{DynScheduler, WeakScheduler, current_scheduler};
 pub use crate::stats::{
     Event, EventKind, GoroutineCounts, Histogram, Metrics, PreemptStep, ProcessorInfo,
-    ProcessorState, Recording, ThreadInfo, ThreadState, ignore_this_thread,
+    ProcessorState, Recording, SchedGroupMetrics, ThreadInfo, ThreadState, ignore_this_thread,
 };
 
 /// A view of one runtime that does not keep it alive.

@@ -5,8 +5,8 @@ use std::fmt::{self, Display, Formatter};
 use std::time::Duration;
 
 use super::{
-    Dump, Frame, GoroutineGroup, Member, Metrics, ProcessorInfo, ProcessorState, ThreadInfo,
-    ThreadState,
+    Dump, Frame, GoroutineGroup, Member, Metrics, ProcessorInfo, ProcessorState, SchedGroupMetrics,
+    ThreadInfo, ThreadState,
 };
 use crate::protocol::g_status::State;
 
@@ -25,6 +25,7 @@ impl Display for Dump {
             if let count @ 1.. = blocked.map(|group| group.members.len()).sum::<usize>() {
                 writeln!(f, "{count} of them blocked in the kernel")?;
             }
+            metrics.list_sched_groups(f)?;
             for group in groups() {
                 writeln!(f)?;
                 group.fmt(f)?;
@@ -42,10 +43,11 @@ impl Display for Dump {
     }
 }
 
-/// A summary, and a line for each P and each thread.
+/// A summary, and a line for each group, each P and each thread.
 impl Display for Metrics {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         self.summarise(f)?;
+        self.list_sched_groups(f)?;
         self.list_ps_and_ms(f)
     }
 }
@@ -74,12 +76,32 @@ impl Metrics {
         )
     }
 
+    fn list_sched_groups(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let mut groups = self.sched_groups.iter();
+        groups.try_for_each(|group| writeln!(f, "{group}"))
+    }
+
     fn list_ps_and_ms(&self, f: &mut Formatter<'_>) -> fmt::Result {
         writeln!(f, "  global queue: {}", self.global_queue)?;
         self.processors
             .iter()
             .try_for_each(|p| writeln!(f, "  {p}"))?;
         self.threads.iter().try_for_each(|m| writeln!(f, "  {m}"))
+    }
+}
+
+impl Display for SchedGroupMetrics {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "group {:?}: weight {}", self.name, self.weight)?;
+        if self.priority != 0 {
+            write!(f, ", priority {}", self.priority)?;
+        }
+        if let Some(cap) = self.cap {
+            // The shorter type hides the rounding error of the product.
+            write!(f, ", cap {}%", (cap * 100.0) as f32)?;
+        }
+        let goroutines = counted(self.goroutines.total(), "goroutine");
+        write!(f, ", {goroutines}, used {:.1?}", self.cpu_time)
     }
 }
 
@@ -146,6 +168,9 @@ impl Display for GoroutineGroup {
             _ => writeln!(f, "running")?,
         }
         writeln!(f, "  spawned at {}", self.spawned_at)?;
+        if let Some(name) = &self.sched_group {
+            writeln!(f, "  in group {name:?}")?;
+        }
         self.backtrace
             .iter()
             .try_for_each(|frame| writeln!(f, "    {frame}"))?;

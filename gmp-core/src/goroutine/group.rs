@@ -181,6 +181,16 @@ impl GroupRef {
         })
     }
 
+    /// The living groups that have been used in a runtime, by index.
+    pub(crate) fn all_in(runtime_id: u64) -> Vec<Self> {
+        with_registry(|registry| {
+            let all = (1..=u16::MAX).map(GroupIndex).zip(&registry.details);
+            all.filter(|(_, details)| details.runtimes.contains(&runtime_id))
+                .filter_map(|(index, _)| index.try_share())
+                .collect()
+        })
+    }
+
     #[inline]
     pub(crate) fn index(&self) -> GroupIndex {
         self.0

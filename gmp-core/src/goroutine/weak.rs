@@ -4,7 +4,7 @@ use std::panic::Location;
 use std::sync::atomic::Ordering::Acquire;
 
 use super::cache::all_records;
-use super::{GRef, Goroutine, Waker};
+use super::{GRef, Goroutine, GroupIndex, Waker};
 use crate::context::ParkedStack;
 use crate::protocol::g_status::State;
 
@@ -38,7 +38,7 @@ impl WeakG {
         std::ptr::from_ref(self.record).addr()
     }
 
-    // The next four may tell of a later G, unless `is_alive` holds after them.
+    // The next five may tell of a later G, unless `is_alive` holds after them.
 
     pub(crate) fn name(self) -> Option<String> {
         self.record.copy_name()
@@ -50,6 +50,10 @@ impl WeakG {
 
     pub(crate) fn last_processor(self) -> Option<usize> {
         self.record.last_processor()
+    }
+
+    pub(crate) fn group(self) -> GroupIndex {
+        self.record.group()
     }
 
     /// Calls `read` with the G's stack, if the G is waiting.

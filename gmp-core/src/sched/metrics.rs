@@ -2,16 +2,16 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{DynScheduler, Scheduler};
+use super::{DynScheduler, Scheduler, cpu_time_of};
 use crate::config::default_procs;
 use crate::context::stack_count;
-use crate::goroutine::Runnable;
+use crate::goroutine::{GroupRef, Runnable};
 use crate::machine::MachineShared;
 use crate::policy::Policy;
 use crate::processor::Processor;
 use crate::stats::{
     Counters, GoroutineCounts, Histogram, Metrics, PreemptStep, ProcessorInfo, ProcessorState,
-    ThreadInfo, ThreadState,
+    SchedGroupMetrics, ThreadInfo, ThreadState,
 };
 use crate::util::{clock, lock, os};
 
@@ -31,12 +31,20 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
         self.all_processors()
             .for_each(|p| p.latency.add_to(&mut latency));
         let processors = (0..self.procs()).map(|id| self.describe_processor(self.processor(id)));
+        let (goroutines, by_group) = GoroutineCounts::of(self.id);
+        let groups = GroupRef::all_in(self.id).into_iter();
+        let mut sched_groups = Vec::from_iter(groups.map(|group| {
+            let goroutines = by_group.get(&group.index()).copied();
+            describe_group(&group, goroutines.unwrap_or_default())
+        }));
+        sched_groups.sort_unstable_by_key(|group| group.id);
         Metrics {
             runtime: self.id,
             mode: self.config.mode,
             uptime: self.started_at.elapsed(),
             cpus: default_procs(),
-            goroutines: GoroutineCounts::of(self.id),
+            goroutines,
+            sched_groups,
             global_queue: self.policy.global_len() + lock(&self.dropped).len(),
             processors: processors.collect(),
             threads: machines.iter().map(|m| self.describe_machine(m)).collect(),
@@ -108,5 +116,18 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
             processor: token.map(|token| token.processor()),
             is_locked: machine.is_locked.load(Relaxed),
         }
+    }
+}
+
+fn describe_group(group: &GroupRef, goroutines: GoroutineCounts) -> SchedGroupMetrics {
+    let info = group.index().info();
+    SchedGroupMetrics {
+        id: info.id(),
+        name: group.name(),
+        weight: info.weight(),
+        priority: info.priority(),
+        cap: info.cap(),
+        cpu_time: cpu_time_of(group),
+        goroutines,
     }
 }

@@ -1,10 +1,12 @@
 //! A runtime in numbers.
 
+use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Counters, Histogram};
 use crate::config::Mode;
-use crate::goroutine::goroutines_of;
+use crate::goroutine::{GroupIndex, goroutines_of};
 use crate::protocol::g_status::State;
 
 /// A snapshot of one runtime. See [`Runtime::metrics`](crate::Runtime::metrics).
@@ -24,6 +26,8 @@ pub struct Metrics {
     pub cpus: usize,
     /// Its goroutines, by state.
     pub goroutines: GoroutineCounts,
+    /// The living [`SchedGroup`](crate::SchedGroup)s that have had a goroutine in it, oldest first.
+    pub sched_groups: Vec<SchedGroupMetrics>,
     /// The length of the queues that all Ps share.
     pub global_queue: usize,
     /// Its Ps, by number.
@@ -56,24 +60,53 @@ pub struct GoroutineCounts {
 }
 
 impl GoroutineCounts {
-    pub(crate) fn of(runtime_id: u64) -> Self {
-        let mut counts = Self::default();
+    /// Those of a whole runtime, and those of each of its groups.
+    pub(crate) fn of(runtime_id: u64) -> (Self, HashMap<GroupIndex, Self>) {
+        let (mut all, mut by_group) = (Self::default(), HashMap::<_, Self>::new());
         for g in goroutines_of(runtime_id) {
-            match g.state() {
-                State::Runnable => counts.runnable += 1,
-                State::Running => counts.running += 1,
-                State::Waiting => counts.waiting += 1,
-                State::Syscall => counts.in_syscall += 1,
-                State::Dead => {}
+            let (group, state) = (g.group(), g.state());
+            all.count(state);
+            if group != GroupIndex::ROOT {
+                by_group.entry(group).or_default().count(state);
             }
         }
-        counts
+        (all, by_group)
+    }
+
+    fn count(&mut self, state: State) {
+        match state {
+            State::Runnable => self.runnable += 1,
+            State::Running => self.running += 1,
+            State::Waiting => self.waiting += 1,
+            State::Syscall => self.in_syscall += 1,
+            State::Dead => {}
+        }
     }
 
     /// All that have been spawned and have not ended.
     pub fn total(&self) -> usize {
         self.runnable + self.running + self.waiting + self.in_syscall
     }
+}
+
+/// One [`SchedGroup`](crate::SchedGroup).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SchedGroupMetrics {
+    /// A number that no other group of this process has.
+    pub id: u64,
+    /// Its name.
+    pub name: Arc<str>,
+    /// Its weight.
+    pub weight: u32,
+    /// Its priority.
+    pub priority: i32,
+    /// The most that it may use of the time of all Ps.
+    pub cap: Option<f64>,
+    /// Its [`cpu_time`](crate::SchedGroup::cpu_time), which includes that in other runtimes.
+    pub cpu_time: Duration,
+    /// Its goroutines in this runtime, by state.
+    pub goroutines: GoroutineCounts,
 }
 
 /// One P.

@@ -19,7 +19,8 @@ pub use self::event::{Event, EventKind, PreemptStep, Recording};
 pub(crate) use self::histogram::AtomicHistogram;
 pub use self::histogram::Histogram;
 pub use self::metrics::{
-    GoroutineCounts, Metrics, ProcessorInfo, ProcessorState, ThreadInfo, ThreadState,
+    GoroutineCounts, Metrics, ProcessorInfo, ProcessorState, SchedGroupMetrics, ThreadInfo,
+    ThreadState,
 };
 pub(crate) use self::observer::Observer;
 pub(crate) use self::thread_clock::ThreadClock;

@@ -15,6 +15,7 @@ mod limits;
 mod overflow;
 mod parallelism;
 mod resize;
+mod seam;
 mod shutdown;
 mod spawn;
 mod stalled_peers;
