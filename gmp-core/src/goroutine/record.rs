@@ -403,7 +403,7 @@ impl ClaimedG {
 
     /// Puts a G that has not started on a free stack. When that stack is next resumed, its outermost
     /// frame, `Context::run_goroutines`, calls [`RunState::run_goroutine`], which calls the closure.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn start_on(self, stack: &GStack, processor: usize) {
         let goroutine = self.0;
         match self.take_location(processor) {

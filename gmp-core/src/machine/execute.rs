@@ -33,7 +33,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             g.prepare(p.processor.id)
         };
         // The search is over, so each arm first wakes an M for any other work that it came across.
-        let (mut p, stack) = match prepared {
+        let (p, stack) = match prepared {
             Prepared::Ready(stack) => {
                 self.flush_wake(picked);
                 (p, stack)
@@ -44,16 +44,19 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             }
             Prepared::Bound(g) => self.execute_bound(p, g)?,
         };
-        if self.scheduler.is_timing_runs() {
-            self.start_picked_run(&mut p, stack.state().goroutine());
-        }
-        // From here on the monitor times the G, and may take the P.
-        self.unpin_p(p);
-        self.shared.runs_goroutine.store(true, Relaxed);
-        if self.scheduler.observer.is_on() {
-            self.begin_observing(stack.state());
+        if self.scheduler.observer.is_on_or_times_runs() {
+            self.begin_watched_run(p, stack.state());
+        } else {
+            self.begin_run(p);
         }
         Some(stack)
+    }
+
+    /// From here on the monitor times the G, and may take the P.
+    #[inline(always)]
+    pub(super) fn begin_run(&self, p: PinnedP<'s, Pol>) {
+        self.unpin_p(p);
+        self.shared.runs_goroutine.store(true, Relaxed);
     }
 
     /// For when only one M can run `g`, or this M can run only one G.

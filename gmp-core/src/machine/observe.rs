@@ -30,7 +30,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         stopped: &RunState,
     ) -> Next {
         self.observe_stop(stopped);
-        let next = self.choose_next_unobserved(pinned, stopped);
+        let next = self.choose_next_timed(pinned, stopped);
         match &next {
             Next::Same => self.observe_run(stopped),
             Next::Direct(stack) => self.observe_run(stack.state()),

@@ -1,7 +1,9 @@
 //! An M's part in timing runs: when they start and stop, and which G may follow which.
 //!
-//! None of this runs unless the policy tracks runs or the program uses groups. `sched/runs.rs` does
-//! the timing, and calls the policy.
+//! Runs are timed if the policy tracks them, or once the program uses a group. `sched/runs.rs` does
+//! the timing, and calls the policy. A run that is timed or [observed](super::observe) is *watched*.
+//! The loop tests for that once as a run begins and once as it stops, and otherwise knows nothing of
+//! either.
 
 use std::ptr;
 
@@ -10,31 +12,44 @@ use super::schedule::Next;
 use crate::context::on_machine_tls;
 use crate::goroutine::{ClaimedG, GRef, Goroutine, RunState, Runnable, SwitchReason};
 use crate::policy::{Policy, StartReason, StopReason};
-use crate::processor::PinnedP;
+use crate::processor::{PinnedP, Private, Processor};
 
 impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
-    /// Starts the run of a G that comes from a search, or was reserved.
+    /// `begin_run` for a G that comes from a search or was reserved, if anybody wants to know.
     #[inline(never)]
-    pub(super) fn start_picked_run(&self, p: &mut PinnedP<'s, Pol>, g: &'static Goroutine) {
-        // The time in which the P had no work is not this G's.
-        if self.has_spun.take() {
-            self.scheduler.pause_clock(p.processor, p);
+    pub(super) fn begin_watched_run(&self, mut p: PinnedP<'s, Pol>, state: &RunState) {
+        let scheduler = self.scheduler;
+        if scheduler.is_timing_runs() {
+            self.is_watched.set(true);
+            // The time in which the P had no work is not this G's.
+            if self.has_spun.take() {
+                scheduler.pause_clock(p.processor, &mut p);
+            }
+            let reason = if p.slice.is_inherited() {
+                StartReason::Inherited
+            } else {
+                StartReason::Picked
+            };
+            self.start_run(&mut p, state.goroutine(), reason);
         }
-        let reason = if p.slice.is_inherited() {
-            StartReason::Inherited
-        } else {
-            StartReason::Picked
-        };
-        self.start_run(p, g, reason);
+        self.begin_run(p);
+        if scheduler.observer.is_on() {
+            self.is_watched.set(true);
+            self.begin_observing(state);
+        }
+    }
+
+    /// `g` had lost its P, and goes on with one that it has found for itself.
+    pub(super) fn start_regained_run(&self, p: &mut PinnedP<'s, Pol>, g: &'static Goroutine) {
+        g.regained(p.processor.id);
+        if self.scheduler.is_timing_runs() {
+            self.is_watched.set(true);
+            self.start_run(p, g, StartReason::Regained);
+        }
     }
 
     #[inline(always)]
-    pub(super) fn start_run(
-        &self,
-        p: &mut PinnedP<'s, Pol>,
-        g: &'static Goroutine,
-        reason: StartReason,
-    ) {
+    fn start_run(&self, p: &mut PinnedP<'s, Pol>, g: &'static Goroutine, reason: StartReason) {
         let has_no_time = self
             .scheduler
             .start_run(p.processor, p, g, g.group(), reason);
@@ -47,7 +62,12 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     /// as the allocator's, and once its G is claimed it can no longer wake itself. So its run starts
     /// before the claim, and is taken back if the thread has woken itself meanwhile.
     #[cold]
-    pub(super) fn claim_suspended(&self, p: &mut PinnedP<'s, Pol>, g: GRef) -> Option<ClaimedG> {
+    pub(super) fn claim_suspended(
+        &self,
+        processor: &Processor<Pol>,
+        p: &mut Private<Pol>,
+        g: GRef,
+    ) -> Option<ClaimedG> {
         let (scheduler, goroutine) = (self.scheduler, g.goroutine());
         if !scheduler.is_timing_runs() {
             return g.claim();
@@ -56,27 +76,63 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         let Some(group) = goroutine.group().try_share() else {
             return g.claim();
         };
-        scheduler.pause_clock(p.processor, p);
+        scheduler.pause_clock(processor, p);
         // `resume_suspended` sees to a slice of zero.
-        scheduler.start_run(
-            p.processor,
-            p,
-            goroutine,
-            group.index(),
-            StartReason::Picked,
-        );
+        scheduler.start_run(processor, p, goroutine, group.index(), StartReason::Picked);
         // The P's clock has a reference now, so this is not the last, whose drop would take a lock.
         drop(group);
         let claimed = g.claim();
         if claimed.is_none() {
-            scheduler.stop_run(p.processor, p, goroutine, StopReason::Blocked);
+            scheduler.stop_run(processor, p, goroutine, StopReason::Blocked);
         }
         claimed
     }
 
-    /// `choose_next` for a G whose run is timed, and that still has its P.
+    /// `choose_next`, if anybody wants to know.
     #[inline(never)]
-    pub(super) fn choose_next_timed(&self, p: &mut PinnedP<'s, Pol>, stopped: &RunState) -> Next {
+    pub(super) fn choose_next_watched(
+        &self,
+        pinned: &mut Option<PinnedP<'s, Pol>>,
+        stopped: &RunState,
+    ) -> Next {
+        if !self.is_observed.get() {
+            return self.choose_next_timed(pinned, stopped);
+        }
+        let next = self.choose_next_observed(pinned, stopped);
+        self.is_watched
+            .set(self.is_observed.get() || self.scheduler.is_timing_runs());
+        next
+    }
+
+    /// `choose_next`, with the stop of this run and the start of an heir's, if runs are timed.
+    #[inline(always)]
+    pub(super) fn choose_next_timed(
+        &self,
+        pinned: &mut Option<PinnedP<'s, Pol>>,
+        stopped: &RunState,
+    ) -> Next {
+        let Some(p) = self.pin_p() else {
+            self.after_stop_by_taker(stopped);
+            return self.after_retake(pinned, stopped);
+        };
+        let (p, g) = (pinned.insert(p), stopped.goroutine());
+        // A run that began before the program's first group has no start, and so needs no stop.
+        let is_timed = p.processor.run.goroutine.get().is_some();
+        if is_timed {
+            self.stop_run(p, stopped);
+        }
+        let next = self.claim_direct(p, stopped, |p, next| self.may_follow(p, g, next));
+        let Some(stack) = next.and_then(|next| self.prepare_direct(p, next)) else {
+            return Next::Search;
+        };
+        if is_timed {
+            self.start_run(p, stack.state().goroutine(), StartReason::Inherited);
+        }
+        Next::Direct(stack)
+    }
+
+    #[inline(always)]
+    fn stop_run(&self, p: &mut PinnedP<'s, Pol>, stopped: &RunState) {
         let (scheduler, g) = (self.scheduler, stopped.goroutine());
         let reason = match stopped.reason.get() {
             SwitchReason::Yield => StopReason::Yielded,
@@ -93,14 +149,8 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
                 let child = child.filter(|child| self.may_follow(p, g, child));
                 stopped.child.set(child);
             }
-            _ => return Next::Search,
+            _ => {}
         }
-        let next = self.claim_direct(p, stopped, |p, next| self.may_follow(p, g, next));
-        let Some(stack) = next.and_then(|next| self.prepare_direct(p, next)) else {
-            return Next::Search;
-        };
-        self.start_run(p, stack.state().goroutine(), StartReason::Inherited);
-        Next::Direct(stack)
     }
 
     #[cold]
@@ -132,13 +182,18 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         !scheduler.settings.tracks_runs() || scheduler.owns(g) && Runnable::look_at(current, ask)
     }
 
-    /// Waits until whoever has taken the P from `g` has stopped its run, which is the first thing
-    /// that they do. Only then may `g` be queued, start another run, or end.
+    /// For a G that has lost its P. Waits until the taker has stopped its run, which is the first
+    /// thing that a taker does. Only then may the G be queued, start another run, or end.
     #[cold]
-    pub(super) fn wait_for_stop(&self, g: &'static Goroutine) {
-        let id = g.last_processor().expect("it has run");
+    fn after_stop_by_taker(&self, stopped: &RunState) {
+        let (scheduler, g) = (self.scheduler, stopped.goroutine());
+        if !scheduler.settings.tracks_runs() {
+            return;
+        }
         on_machine_tls(|| {
-            let run = &self.scheduler.processor(id).run;
+            let run = &scheduler
+                .processor(g.last_processor().expect("it has run"))
+                .run;
             while run
                 .goroutine
                 .get()
@@ -147,5 +202,10 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
                 std::thread::yield_now();
             }
         });
+        if stopped.reason.get() == SwitchReason::Exit {
+            scheduler.report_end(g);
+        }
+        // With no run to follow, the child of a `join` must wait for its turn.
+        stopped.child.take();
     }
 }

@@ -27,7 +27,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::{DeferredWake, Machine};
 use crate::context::{GStack, StackCache, Switcher, on_machine_tls};
 use crate::goroutine::{self, ClaimedG, GRef, Prepared, RunState, Runnable, SwitchReason};
-use crate::policy::{Policy, Reason, StartReason};
+use crate::policy::{Policy, Reason};
 use crate::processor::{PinnedP, Timer};
 
 /// How the loop gets to the next G.
@@ -100,25 +100,13 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     /// thread-locals are still installed, so nothing here may let another M have it.
     #[inline(never)]
     fn choose_next(&self, pinned: &mut Option<PinnedP<'s, Pol>>, stopped: &RunState) -> Next {
-        if self.is_observed.get() {
-            return self.choose_next_observed(pinned, stopped);
+        if self.is_watched.get() {
+            return self.choose_next_watched(pinned, stopped);
         }
-        self.choose_next_unobserved(pinned, stopped)
-    }
-
-    #[inline(always)]
-    pub(super) fn choose_next_unobserved(
-        &self,
-        pinned: &mut Option<PinnedP<'s, Pol>>,
-        stopped: &RunState,
-    ) -> Next {
         // The monitor may have taken the P while the G ran.
         let Some(mut p) = self.pin_p() else {
             return self.after_retake(pinned, stopped);
         };
-        if p.processor.run.goroutine.get().is_some() {
-            return self.choose_next_timed(pinned.insert(p), stopped);
-        }
         let next = self.claim_direct(&mut p, stopped, |_, _| true);
         let stack = next.and_then(|g| self.prepare_direct(&mut p, g));
         *pinned = Some(p);
@@ -128,18 +116,11 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     /// Go's `exitsyscall`, past its fast path. It serves every G that has lost its P, whether to a
     /// blocking call or to preemption.
     #[cold]
-    fn after_retake(&self, pinned: &mut Option<PinnedP<'s, Pol>>, stopped: &RunState) -> Next {
-        let (scheduler, g) = (self.scheduler, stopped.goroutine());
-        if scheduler.is_timing_runs() {
-            self.wait_for_stop(g);
-            if stopped.reason.get() == SwitchReason::Exit {
-                scheduler.report_end(g);
-            }
-            if scheduler.settings.tracks_runs() {
-                // With no run to follow, the child of a `join` must wait for its turn.
-                stopped.child.take();
-            }
-        }
+    pub(super) fn after_retake(
+        &self,
+        pinned: &mut Option<PinnedP<'s, Pol>>,
+        stopped: &RunState,
+    ) -> Next {
         // If the monitor has kept our P waiting for this G, it is as though the G had yielded.
         if let Some(id) = self.shared.replace_withheld(None) {
             *pinned = Some(on_machine_tls(|| self.acquire(id)));
@@ -148,10 +129,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         match (self.try_get_p(), stopped.reason.get()) {
             (Some(mut p), SwitchReason::Checkpoint | SwitchReason::ExitSyscall) => {
                 // Even a hog goes on, in a new slice, since the P was idle or its holder was blocked.
-                g.regained(p.processor.id);
-                if scheduler.is_timing_runs() {
-                    self.start_run(&mut p, g, StartReason::Regained);
-                }
+                self.start_regained_run(&mut p, stopped.goroutine());
                 self.unpin_p(p);
                 Next::Same
             }

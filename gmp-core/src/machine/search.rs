@@ -106,18 +106,16 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             return SearchResult::Stale;
         }
         // The claim fails if a `join` or a thief has run the G while it was queued.
-        let ran_recently = g.ran_recently();
-        let claimed = if !ran_recently && g.is_suspended() {
-            self.claim_suspended(p, g)
-        } else {
+        let claimed = if g.ran_recently() {
             g.claim()
+        } else if g.is_suspended() {
+            self.claim_suspended(p.processor, p, g)
+        } else {
+            g.claim().inspect(ClaimedG::prefetch)
         };
         let Some(g) = claimed else {
             return SearchResult::Stale;
         };
-        if !ran_recently {
-            g.prefetch();
-        }
         // The monitor learns of a new slice from the M's count, and starts its clock anew.
         if p.slice.begin_or_inherit(from_run_next) {
             p.processor.counters.set_slices(p.slice.tick());

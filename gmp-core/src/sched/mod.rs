@@ -96,7 +96,6 @@ pub(crate) struct Scheduler<Pol: Policy<Runnable>> {
     /// Runnable Gs that the policy has dropped. The core runs them, so that none is lost.
     dropped: Mutex<VecDeque<GRef>>,
     has_dropped: AtomicBool,
-    is_timing_runs: AtomicBool,
     /// No more Gs may be spawned.
     closing: AtomicBool,
     /// No more Gs may be run.
@@ -109,6 +108,9 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
     pub(crate) fn new(components: Components<Pol>) -> io::Result<Arc<Self>> {
         let scheduler = Arc::new_cyclic(|this| Self::assemble(Weak::clone(this), components));
         barrier::prepare();
+        if scheduler.settings.tracks_runs() {
+            scheduler.observer.begin_timing_runs();
+        }
         scheduler.add_processors(scheduler.procs());
         scheduler.policy.resized(scheduler.procs());
         // From here on, any thread may look at its Ps.
@@ -130,13 +132,11 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
             poller: Arc::clone(&components.poller),
             threads: Arc::clone(&threads),
         };
-        let settings = PolicySettings::of(&components.policy);
         Self {
             id: reserve_ids(1).start,
             weak: WeakScheduler(this),
             config: components.config,
-            is_timing_runs: AtomicBool::new(settings.tracks_runs()),
-            settings,
+            settings: PolicySettings::of(&components.policy),
             policy: components.policy,
             monitor: components.monitor,
             duties: Duties::default(),

@@ -11,7 +11,6 @@
 //! | goes on to another group | is read and charged, if runs have gone untimed |
 //! | spins, or leaves its M | the same, and then pauses |
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::Scheduler;
@@ -23,12 +22,12 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
     /// Whether runs are timed, for the policy or for groups. Once true, this stays true.
     #[inline]
     pub(crate) fn is_timing_runs(&self) -> bool {
-        self.is_timing_runs.load(Relaxed)
+        self.observer.times_runs()
     }
 
     /// A G is about to be put in a group, whose time must be known under any policy.
     pub(super) fn begin_timing_runs(&self) {
-        if !self.is_timing_runs.swap(true, Relaxed) {
+        if self.observer.begin_timing_runs() {
             // An M asks only after a search, and could go on with direct switches for a whole slice.
             self.preempt_all();
         }
@@ -82,7 +81,7 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
             let stop = Stop::new(reason, ran, private.clock.read_at);
             Runnable::look_at(g, |g| self.policy.stopping(&mut private.queues, g, stop));
         }
-        // Pairs with `Machine::wait_for_stop`.
+        // Pairs with `Machine::after_stop_by_taker`.
         p.run.goroutine.set(None);
     }
 

@@ -1,7 +1,7 @@
 //! Where a scheduler reports what it does. While nobody listens, that is one flag.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 use std::sync::{Arc, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -13,9 +13,14 @@ use crate::context::on_machine_tls;
 use crate::goroutine::{AccountKey, Goroutine};
 use crate::policy::Reason;
 
+const IS_ON: u8 = 1;
+/// The scheduler times runs, for its policy or for groups. It is kept here so that an M learns of
+/// both with one test.
+const TIMES_RUNS: u8 = 2;
+
 pub(crate) struct Observer {
-    /// Whether any of the next three is set.
-    is_on: AtomicBool,
+    /// `IS_ON` if any of the next three is set, and `TIMES_RUNS`.
+    flags: AtomicU8,
     is_recording: AtomicBool,
     /// When the measuring of latency began, by `micros`; 0 while it is off.
     measuring_since: AtomicU64,
@@ -39,7 +44,7 @@ struct Counts {
 impl Observer {
     pub(crate) fn new() -> Self {
         Self {
-            is_on: AtomicBool::new(false),
+            flags: AtomicU8::new(0),
             is_recording: AtomicBool::new(false),
             measuring_since: AtomicU64::new(0),
             accounting_since: AtomicU64::new(0),
@@ -51,7 +56,23 @@ impl Observer {
 
     #[inline(always)]
     pub(crate) fn is_on(&self) -> bool {
-        self.is_on.load(Relaxed)
+        self.flags.load(Relaxed) & IS_ON != 0
+    }
+
+    /// Once true, this stays true.
+    #[inline(always)]
+    pub(crate) fn times_runs(&self) -> bool {
+        self.flags.load(Relaxed) & TIMES_RUNS != 0
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_on_or_times_runs(&self) -> bool {
+        self.flags.load(Relaxed) != 0
+    }
+
+    /// Returns false if runs were timed already.
+    pub(crate) fn begin_timing_runs(&self) -> bool {
+        self.flags.fetch_or(TIMES_RUNS, Relaxed) & TIMES_RUNS == 0
     }
 
     #[inline(always)]
@@ -231,7 +252,10 @@ impl Observer {
             .unwrap_or_else(PoisonError::into_inner);
         change(&mut recorders);
         self.is_recording.store(!recorders.is_empty(), Relaxed);
-        self.is_on
-            .store(self.is_timing() || !recorders.is_empty(), Relaxed);
+        if self.is_timing() || !recorders.is_empty() {
+            self.flags.fetch_or(IS_ON, Relaxed);
+        } else {
+            self.flags.fetch_and(!IS_ON, Relaxed);
+        }
     }
 }
