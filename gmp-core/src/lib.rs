@@ -92,6 +92,19 @@
 //! When an M finds no G, it puts its P on the idle list and sleeps (`wait_for_p` in [machine/mod.rs]).
 //! [protocol/idle.rs] argues why it never sleeps through work.
 //!
+//! # Sharing the CPU
+//!
+//! Go's policy treats all Gs alike. One that gives each [`SchedGroup`] its share, or keeps priorities,
+//! uses [more of the seam](policy#policies-that-control-time), and adds these steps to a G's life:
+//!
+//! - **It is timed.** The policy is told as each run starts and stops, and the time is charged to the
+//!   G's group (`start_run` in [sched/runs.rs]). A direct switch first asks the policy whether the
+//!   next G may follow (`choose_next_timed` in [machine/runs.rs]).
+//! - **It is preempted** for a more urgent G. The policy names a P as it queues that G, and the G on
+//!   that P is asked to yield as a hog is (`preempt` in [sched/preempt.rs]).
+//! - **It is held back**, because its group has reached a cap. Its P goes idle until the time that the
+//!   policy names (`set_alarm_unless_due` in [sched/mod.rs]).
+//!
 //! # Where to change what
 //!
 //! | to change | go to |
@@ -99,8 +112,9 @@
 //! | which queue a G joins, the order of the search, stealing | [`Policy::enqueue`], [`Policy::next`] |
 //! | whether a spawn or a wake-up uses runnext, and whether `join` runs its child | [`Policy::uses_run_next`], [`Policy::join_runs_child`] |
 //! | whether queueing a G wakes an idle P | the [`Wake`](policy::Wake) that `enqueue` returns. A G that goes to runnext always does (`put_run_next` in [machine/calls.rs]). |
-//! | the length of a time slice | [`Policy::time_slice`] |
-//! | which Gs inherit a time slice | both ways to the next G: `claim_direct` in [machine/schedule.rs], and `search` in [machine/search.rs] |
+//! | whether queueing a G stops a running one | [`Wake::Preempt`](policy::Wake::Preempt), from [`Policy::enqueue_with`] |
+//! | the length of a time slice | [`Policy::time_slice`]; for each run, [`Policy::running`] |
+//! | which Gs inherit a time slice | [`Policy::may_follow`]; beyond that, both ways to the next G: `claim_direct` in [machine/schedule.rs], and `search` in [machine/search.rs] |
 //! | how soon a hog or a blocked thread loses its P | your [`Monitor`], or gmp-sysmon's `Config` |
 //! | whether an announced call keeps its P at first | [`blocking`] in place of [`syscall`]; for all calls, the monitor's [`Duty`](monitor::Duty) |
 //! | whether a hog is suspended by signal | gmp-sysmon's `RuntimeMonitor::without_suspension` |
@@ -121,10 +135,10 @@
 //! | [`diag`] | dumps, deadlock detection, recording |
 //! | `machine` | **M**: the loop, the search, and what an M does for its G |
 //! | `sched` | what all Ms share: the idle lists, the threads, resizing, shutdown |
-//! | `processor` | **P**: runnext, the time slice, timers |
+//! | `processor` | **P**: runnext, the time slice, its run's clock, timers |
 //! | [`monitor`], `poller` | two of the three traits |
 //! | `stats`, `config` | counters and events; settings |
-//! | `goroutine` | **G**: its record, its closure and result, its waker |
+//! | `goroutine` | **G**: its record, its closure and result, its waker, its group |
 //! | `context` | stacks, and the switch |
 //! | `tls` | thread-locals of a G's own, which make it safe to move a G between threads |
 //! | [`policy`] | the third trait |
@@ -205,6 +219,7 @@
 //! [machine/calls.rs]: ../src/gmp_core/machine/calls.rs.html
 //! [machine/execute.rs]: ../src/gmp_core/machine/execute.rs.html
 //! [machine/mod.rs]: ../src/gmp_core/machine/mod.rs.html
+//! [machine/runs.rs]: ../src/gmp_core/machine/runs.rs.html
 //! [machine/schedule.rs]: ../src/gmp_core/machine/schedule.rs.html
 //! [machine/search.rs]: ../src/gmp_core/machine/search.rs.html
 //! [machine/spawner.rs]: ../src/gmp_core/machine/spawner.rs.html
@@ -220,6 +235,7 @@
 //! [sched/netpoll.rs]: ../src/gmp_core/sched/netpoll.rs.html
 //! [sched/preempt.rs]: ../src/gmp_core/sched/preempt.rs.html
 //! [sched/resize.rs]: ../src/gmp_core/sched/resize.rs.html
+//! [sched/runs.rs]: ../src/gmp_core/sched/runs.rs.html
 
 #![deny(unsafe_code)]
 

@@ -10,7 +10,6 @@ use std::time::{Duration, Instant};
 use crate::goroutine::{GoroutineCell, GroupIndex, GroupRef};
 use crate::policy::Tracking;
 use crate::policy::tuning::{RUNS_PER_SAMPLE, SHORTEST_TIMED_RUN};
-use crate::util::clock;
 
 /// The most that a [`RunClock`] can save up: enough to time a burst of a thousand short runs.
 const MOST_CREDIT: u64 = 1_000 * SHORTEST_TIMED_RUN.as_nanos() as u64;
@@ -105,9 +104,9 @@ impl RunClock {
 
     /// Lets the run that has just stopped go untimed, if it may.
     #[inline]
-    pub(crate) fn skip(&mut self) -> bool {
+    pub(crate) fn skip(&mut self, coarse_millis: u64) -> bool {
         // If the coarse clock has moved, this run may be a long one among the short ones.
-        let skips = self.skips_left != 0 && self.coarse_millis == clock::coarse_millis();
+        let skips = self.skips_left != 0 && self.coarse_millis == coarse_millis;
         if skips {
             self.skips_left -= 1;
             self.has_untimed_runs = true;
@@ -115,18 +114,70 @@ impl RunClock {
         skips
     }
 
-    /// Reads the time, and returns how much has passed since the last reading.
+    /// Takes `now` as a reading, and returns how much time has passed since the last.
     #[inline]
-    pub(crate) fn read(&mut self, tracking: Tracking) -> Duration {
-        let now = Instant::now();
+    pub(crate) fn read(
+        &mut self,
+        now: Instant,
+        coarse_millis: u64,
+        tracking: Tracking,
+    ) -> Duration {
         let passed = now - std::mem::replace(&mut self.read_at, now);
         let earned = (passed.as_nanos() as u64).min(MOST_CREDIT);
         let left = (self.credit + earned).checked_sub(SHORTEST_TIMED_RUN.as_nanos() as u64);
         self.credit = left.unwrap_or(0).min(MOST_CREDIT);
         let times_next = left.is_some() || tracking == Tracking::Exact;
         self.skips_left = if times_next { 0 } else { RUNS_PER_SAMPLE - 1 };
-        self.coarse_millis = clock::coarse_millis();
+        self.coarse_millis = coarse_millis;
         self.has_untimed_runs = false;
         passed
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SHORT: Duration = Duration::from_nanos(30);
+
+    /// The time that each of these runs is given, by a clock that has used up its first credit.
+    /// `ticks` says whether a monitor moves the coarse clock.
+    fn timed(runs: &[Duration], tracking: Tracking, ticks: bool) -> Vec<Duration> {
+        let mut clock = RunClock::new();
+        clock.credit = 0;
+        let (start, mut passed) = (clock.read_at, Duration::ZERO);
+        let time = |&run: &Duration| {
+            passed += run;
+            let millis = if ticks { passed.as_millis() as u64 } else { 0 };
+            if clock.skip(millis) {
+                return Duration::ZERO;
+            }
+            clock.read(start + passed, millis, tracking)
+        };
+        runs.iter().map(time).collect()
+    }
+
+    #[test]
+    fn short_runs_are_timed_together_and_no_time_is_lost() {
+        let runs = [SHORT; 1 + 100 * RUNS_PER_SAMPLE as usize];
+        let times = timed(&runs, Tracking::Sampled, false);
+        assert_eq!(times.iter().filter(|time| !time.is_zero()).count(), 101);
+        assert_eq!(times.iter().sum::<Duration>(), runs.iter().sum());
+        assert_eq!(timed(&runs, Tracking::Exact, false), runs);
+    }
+
+    #[test]
+    fn long_runs_pay_for_timing_the_short_ones_between_them() {
+        let round = [&[Duration::from_micros(500)][..], &[SHORT; 200]].concat();
+        let runs = round.repeat(10);
+        assert_eq!(timed(&runs, Tracking::Sampled, false), runs);
+    }
+
+    #[test]
+    fn the_coarse_clock_gives_away_a_long_run_among_the_untimed() {
+        let long = Duration::from_millis(2);
+        let runs = [SHORT, SHORT, long, SHORT];
+        assert_eq!(timed(&runs, Tracking::Sampled, true)[2], SHORT + long);
+        assert_eq!(timed(&runs, Tracking::Sampled, false)[2], Duration::ZERO);
     }
 }

@@ -11,12 +11,13 @@
 //! | goes on to another group | is read and charged, if runs have gone untimed |
 //! | spins, or leaves its M | the same, and then pauses |
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::Scheduler;
 use crate::goroutine::{Goroutine, GroupIndex, Runnable};
 use crate::policy::{Policy, Start, StartReason, Stop, StopReason};
 use crate::processor::{Private, Processor};
+use crate::util::clock::coarse_millis;
 
 impl<Pol: Policy<Runnable>> Scheduler<Pol> {
     /// Whether runs are timed, for the policy or for groups. Once true, this stays true.
@@ -72,7 +73,7 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
             reason,
             StopReason::Yielded | StopReason::Parked | StopReason::Ended
         );
-        let ran = if is_voluntary && private.clock.skip() {
+        let ran = if is_voluntary && private.clock.skip(coarse_millis()) {
             Duration::ZERO
         } else {
             self.charge(p, private)
@@ -155,7 +156,9 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
 
     #[inline(always)]
     fn read_clock(&self, p: &Processor<Pol>, private: &mut Private<Pol>) -> Duration {
-        let passed = private.clock.read(self.settings.tracking);
+        let passed = private
+            .clock
+            .read(Instant::now(), coarse_millis(), self.settings.tracking);
         let since = match p.run.since() {
             Some(since) => since + passed.as_nanos() as u64,
             None => self.nanos(private.clock.read_at),
