@@ -379,7 +379,8 @@ fn runs_take_turns_among_hogs_blocked_threads_and_a_changing_number_of_ps() {
             .build()
             .unwrap();
         let nap = || std::thread::sleep(MILLISECOND);
-        let kinds: [fn(fn()); 7] = [
+        type Nap = fn();
+        let kinds: [fn(Nap); 7] = [
             |_| spin(4 * MILLISECOND),
             |nap| nap(),
             gmp::syscall,
