@@ -1,6 +1,6 @@
 //! Whether a call may park its goroutine, and the way in and out of one that does.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::sync::{Mutex, PoisonError};
 use std::{process, thread};
@@ -36,10 +36,10 @@ pub(crate) fn enable() -> Result<(), String> {
     if !IS_LINKED.load(Relaxed) {
         return Err("std calls libc directly, as it does in a library that `dlopen` loads".into());
     }
-    signals::note_installed_handlers();
     real::call_in_forked_child(note_fork).map_err(|errno| format!("pthread_atfork: {errno}"))?;
     futex::start_waker_thread().map_err(|error| format!("cannot start a thread: {error}"))?;
-    STATE.store(ON, Release);
+    STATE.store(ON, Relaxed);
+    signals::note_installed_handlers();
     Ok(())
 }
 
@@ -55,27 +55,32 @@ pub(crate) fn note_linked() {
 
 #[inline]
 pub(crate) fn is_enabled() -> bool {
-    // Pairs with `enable`, so that the signal handlers which it has found are known.
-    STATE.load(Acquire) == ON
+    STATE.load(Relaxed) == ON
 }
 
 /// Whether the caller is a goroutine's own code, or a signal handler that has interrupted that.
 #[inline]
-pub(crate) fn is_in_goroutine() -> bool {
+pub(crate) fn is_on_goroutine_stack() -> bool {
     is_enabled() && intercept::may_switch()
+}
+
+/// Whether the caller is a goroutine's own code, and may switch.
+#[inline]
+pub(crate) fn may_park() -> bool {
+    is_on_goroutine_stack() && signals::is_mask_unchanged()
 }
 
 /// Makes a call of the usual kind, which fails by returning -1 and setting `errno`. A goroutine makes
 /// it through `parking`, and anybody else through `real`.
 ///
-/// `parking` must ask [`signals::may_switch`] before it parks, allocates or takes a lock. That is
+/// `parking` must ask [`signals::is_mask_unchanged`] before it parks, allocates or takes a lock. That is
 /// left to it because it may cost a system call, and many calls need none of the three.
 #[inline(always)]
-pub(crate) fn intercept<R: From<i8>>(
+pub(crate) fn route<R: From<i8>>(
     real: impl FnOnce() -> R,
     parking: impl FnOnce() -> nix::Result<R>,
 ) -> R {
-    if !is_in_goroutine() {
+    if !is_on_goroutine_stack() {
         return real();
     }
     protect(parking).unwrap_or_else(|errno| {
@@ -98,7 +103,7 @@ pub(crate) fn protect<R>(work: impl FnOnce() -> R) -> R {
 
 /// Makes a call that cannot park, and tells the scheduler that it may block.
 pub(crate) fn announce<R>(call: impl FnOnce() -> R) -> R {
-    if !is_in_goroutine() || !signals::may_switch() {
+    if !may_park() {
         return call();
     }
     let before = Errno::last_raw();
@@ -110,4 +115,10 @@ pub(crate) fn announce<R>(call: impl FnOnce() -> R) -> R {
     });
     Errno::set_raw(errno);
     result
+}
+
+/// Near the thread limit an announced call waits its turn. One that cannot block must not, since it
+/// may be the unlock that the others are waiting for.
+pub(crate) fn announce_if<R>(may_block: bool, call: impl FnOnce() -> R) -> R {
+    if may_block { announce(call) } else { call() }
 }

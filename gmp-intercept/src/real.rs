@@ -260,6 +260,18 @@ pub(crate) fn action_of(signal: c_int) -> Option<libc::sigaction> {
     }
 }
 
+pub(crate) fn also_blocking(mut action: libc::sigaction, signal: c_int) -> libc::sigaction {
+    // SAFETY: the mask is a valid place.
+    unsafe { libc::sigaddset(&mut action.sa_mask, signal) };
+    action
+}
+
+/// Installs what [`action_of`] has returned for `signal`, with more signals in its mask.
+pub(crate) fn reinstall(signal: c_int, action: &libc::sigaction) {
+    // SAFETY: the handler is the one that is installed already.
+    unsafe { get(|f| f.sigaction)(signal, action, ptr::null_mut()) };
+}
+
 /// Has `handler`, which must be async-signal-safe, called in the child of each `fork`.
 pub(crate) fn call_in_forked_child(handler: extern "C" fn()) -> nix::Result<()> {
     // SAFETY: the handler is a safe function, and lives as long as the program.

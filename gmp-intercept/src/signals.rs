@@ -11,21 +11,34 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use gmp_core::intercept;
 
+use crate::call::is_enabled;
 use crate::real;
 
 static MUST_CHECK_MASK: AtomicBool = AtomicBool::new(false);
 
-/// Whether a caller on a goroutine's stack may switch. Async-signal-safe.
+/// False in a handler on a goroutine's stack, and while the goroutine blocks a signal.
+/// Async-signal-safe.
 #[inline]
-pub(crate) fn may_switch() -> bool {
+pub(crate) fn is_mask_unchanged() -> bool {
     !(MUST_CHECK_MASK.load(Relaxed) && intercept::has_blocked_signals())
 }
 
-/// Call it before the handler is installed.
-pub(crate) fn note_handler(handler: libc::sighandler_t, flags: c_int) {
-    if ![libc::SIG_DFL, libc::SIG_IGN].contains(&handler) && flags & libc::SA_ONSTACK == 0 {
+/// Call it before the handler is installed. Returns whether that will run on a goroutine's stack.
+pub(crate) fn note_handler(handler: libc::sighandler_t, flags: c_int) -> bool {
+    let is_on_goroutine =
+        ![libc::SIG_DFL, libc::SIG_IGN].contains(&handler) && flags & libc::SA_ONSTACK == 0;
+    if is_on_goroutine {
         MUST_CHECK_MASK.store(true, SeqCst);
     }
+    is_on_goroutine
+}
+
+/// As [`note_handler`]. Returns another action to install, if this one would leave no trace in the
+/// mask: it then blocks `SIGSTKFLT`, which Linux never sends.
+pub(crate) fn note_action(action: &libc::sigaction) -> Option<libc::sigaction> {
+    let is_on_goroutine = note_handler(action.sa_sigaction, action.sa_flags);
+    (is_on_goroutine && action.sa_flags & libc::SA_NODEFER != 0 && is_enabled())
+        .then(|| real::also_blocking(*action, libc::SIGSTKFLT))
 }
 
 pub(crate) fn note_mask_change() {
@@ -34,9 +47,11 @@ pub(crate) fn note_mask_change() {
     }
 }
 
-/// Finds the handlers that were installed some other way than through our `sigaction` and `signal`.
+/// Finds the handlers that were installed before interception was enabled.
 pub(crate) fn note_installed_handlers() {
-    for action in (1..=libc::SIGRTMAX()).filter_map(real::action_of) {
-        note_handler(action.sa_sigaction, action.sa_flags);
+    for signal in 1..=libc::SIGRTMAX() {
+        if let Some(changed) = real::action_of(signal).as_ref().and_then(note_action) {
+            real::reinstall(signal, &changed);
+        }
     }
 }

@@ -251,9 +251,10 @@ pub(super) fn switch(
     commit: Option<&mut dyn FnMut() -> bool>,
 ) {
     context.state.reason.set(reason);
+    // One test lets the usual G pass over both of these cases.
     if !context.is_resumed_on_own_tls() {
-        if !context.shares_thread_locals() {
-            // This is an intercepted call, and those have no `commit`.
+        if context.is_in_intercepted_call() {
+            debug_assert!(commit.is_none());
             return context.switch_off_own_tls();
         }
         if is_panicking() {

@@ -261,6 +261,12 @@ impl Context {
         self.tls.get().is_some()
     }
 
+    /// Whether the G is inside [`keep_tls_from_machine`](Self::keep_tls_from_machine).
+    #[inline]
+    pub(crate) fn is_in_intercepted_call(&self) -> bool {
+        !self.shares_thread_locals() && !self.is_resumed_on_own_tls()
+    }
+
     /// Whether the caller's frame is on the G's stack, and not on the thread's signal stack or on
     /// that of a coroutine of the user's.
     #[inline]

@@ -28,8 +28,7 @@ impl<'a> ParkedStack<'a> {
 
     /// Whether the G waits inside a libc call that was [intercepted](crate::intercept).
     pub(crate) fn is_intercepted(&self) -> bool {
-        let context = self.0.context();
-        !context.shares_thread_locals() && !context.is_resumed_on_own_tls()
+        self.0.context().is_in_intercepted_call()
     }
 
     /// How long the G has been parked.

@@ -240,8 +240,8 @@ fn on_a_large_stack<R: Send>(work: impl Fn() -> R + Sync) -> R {
     thread::scope(|scope| {
         let helper = thread::Builder::new().name("gmp-dump".into());
         match helper.spawn_scoped(scope, &work) {
-            Ok(helper) => helper
-                .join()
+            // An intercepted join would queue behind the very calls that the dump is to show.
+            Ok(helper) => on_machine_tls(|| helper.join())
                 .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
             // A process that is out of threads needs its dump all the more.
             Err(_) => work(),

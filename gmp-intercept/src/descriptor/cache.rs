@@ -4,10 +4,10 @@
 //! poller watches it. That is three system calls, which would cost as much as the transfer itself.
 //! Most goroutines wait on the same few descriptors again and again, so each keeps the answers.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use gmp_core::{Waker, goroutine_local, intercept};
 use gmp_netpoll::{Direction, Poller, Watch};
@@ -22,6 +22,8 @@ pub(super) struct Cache {
     poller: Option<Poller<Waker>>,
     /// The oldest comes first.
     entries: RefCell<Vec<Rc<Entry>>>,
+    /// When a [cancellation](super::cancellation) last failed one of the goroutine's calls.
+    pub(super) last_cancelled: Cell<Option<Instant>>,
 }
 
 /// One direction of one descriptor.
@@ -57,6 +59,7 @@ impl Cache {
         let new = || Self {
             poller: Poller::current(),
             entries: RefCell::default(),
+            last_cancelled: Cell::new(None),
         };
         goroutine_local(new).expect("only a goroutine waits here")
     }

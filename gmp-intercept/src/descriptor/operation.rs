@@ -19,7 +19,7 @@ use gmp_netpoll::{Direction, Mark, Watch};
 use nix::errno::Errno;
 
 use super::cache::{Armed, Cache, Entry, Mode};
-use super::cancellation::Cancellation;
+use super::cancellation::{Cancellation, may_fail};
 use super::changes::Version;
 use crate::call::announce;
 use crate::time::{earlier, from_now, has_passed};
@@ -77,7 +77,7 @@ impl<'a> Operation<'a> {
         &mut self,
         mut call: impl FnMut(Attempt) -> nix::Result<R>,
     ) -> nix::Result<R> {
-        if !signals::may_switch() {
+        if !signals::is_mask_unchanged() {
             return call(Attempt::Plain);
         }
         intercept::checkpoint();
@@ -93,7 +93,7 @@ impl<'a> Operation<'a> {
             };
             let mark = watch.mark(self.direction);
             let next = match call(Attempt::NoWait) {
-                Err(Errno::EAGAIN) => self.wait(&entry, is_cached, watch, mark),
+                Err(Errno::EAGAIN) => self.wait(&cache, &entry, is_cached, watch, mark),
                 Err(Errno::EOPNOTSUPP) => Ok(Next::Block),
                 result => break result,
             };
@@ -114,10 +114,16 @@ impl<'a> Operation<'a> {
         result
     }
 
+    /// Lets the descriptor's timeout count from the next wait.
+    pub(super) fn restart_timeout(&mut self) {
+        self.first_wait = None;
+    }
+
     /// Parks until the call is worth another attempt. The attempt that has just failed came after
     /// any earlier park, so a result that arrived in time is never given up for a limit.
     fn wait(
         &mut self,
+        cache: &Cache,
         entry: &Entry,
         is_cached: bool,
         watch: &Watch<Waker>,
@@ -144,8 +150,7 @@ impl<'a> Operation<'a> {
                 Err(Errno::EAGAIN)
             };
         }
-        let cancellation = Cancellation::new(!self.is_standard_output());
-        cancellation.check()?;
+        let cancellation = Cancellation::check(cache, first_wait, || may_fail(self.fd))?;
 
         let wait = match self.direction {
             Direction::Read => watch.wait_exclusive(self.direction, mark, Waker::current()),
@@ -192,12 +197,6 @@ impl<'a> Operation<'a> {
 
     fn is_shut_down(&self) -> bool {
         real::ready_events(self.fd, libc::POLLRDHUP) & (libc::POLLRDHUP | libc::POLLHUP) != 0
-    }
-
-    /// `println!` panics if a write fails, and a cancelled goroutine may well have something to log.
-    fn is_standard_output(&self) -> bool {
-        self.direction == Direction::Write
-            && [libc::STDOUT_FILENO, libc::STDERR_FILENO].contains(&self.fd.as_raw_fd())
     }
 
     /// An edge that has released us has released no other reader.

@@ -13,7 +13,7 @@ use gmp_netpoll::{Direction, Wait};
 use smallvec::SmallVec;
 
 use super::cache::Cache;
-use super::cancellation::Cancellation;
+use super::cancellation::{Cancellation, may_fail};
 use crate::call::announce;
 use crate::time::{from_now, has_passed};
 
@@ -47,9 +47,8 @@ pub(crate) fn poll(
     timeout: Option<Duration>,
     call: impl Fn(Option<Duration>) -> nix::Result<c_int>,
 ) -> nix::Result<c_int> {
-    // Without descriptors it is a sleep.
-    let cancellation = Cancellation::new(!interests.is_empty());
-    wait_for_any("poll", interests, timeout, &cancellation, call)
+    let may_fail = || interests.iter().any(|Interest(fd, _)| may_fail(*fd));
+    wait_for_any("poll", interests, timeout, may_fail, call)
 }
 
 /// An epoll descriptor is readable while it has events.
@@ -59,12 +58,12 @@ pub(crate) fn epoll_wait(
     call: impl Fn(Option<Duration>) -> nix::Result<c_int>,
 ) -> nix::Result<c_int> {
     // Event loops take an error here for a bug of their own. tokio's panics.
-    let cancellation = Cancellation::new(false);
+    let may_fail = || false;
     wait_for_any(
         "epoll_wait",
         &[Interest(fd, Direction::Read)],
         timeout,
-        &cancellation,
+        may_fail,
         call,
     )
 }
@@ -74,11 +73,11 @@ fn wait_for_any(
     reason: &'static str,
     interests: &[Interest<'_>],
     timeout: Option<Duration>,
-    cancellation: &Cancellation,
+    may_fail: impl Fn() -> bool,
     call: impl Fn(Option<Duration>) -> nix::Result<c_int>,
 ) -> nix::Result<c_int> {
     intercept::checkpoint();
-    let deadline = timeout.map(from_now);
+    let (start, deadline) = (Instant::now(), timeout.map(from_now));
     let block =
         || announce(|| call(deadline.map(|at| at.saturating_duration_since(Instant::now()))));
     let cache = Cache::current();
@@ -101,7 +100,7 @@ fn wait_for_any(
         if ready > 0 || is_last {
             return Ok(ready);
         }
-        cancellation.check()?;
+        let cancellation = Cancellation::check(&cache, start, &may_fail)?;
         is_armed = is_armed
             || watches
                 .iter()

@@ -69,6 +69,13 @@ impl<'a> Transfer<'a> {
     /// For `read`, `write` and their vectored forms.
     pub(crate) fn on_any(&self, call: impl Fn() -> isize) -> nix::Result<isize> {
         let plain = || Errno::result(call());
+        // `println!` holds a lock that the whole program needs. A goroutine that was parked with it at
+        // shutdown would keep it for ever, and a cancelled one would panic.
+        let is_standard_output =
+            [libc::STDOUT_FILENO, libc::STDERR_FILENO].contains(&self.fd.as_raw_fd());
+        if is_standard_output && self.direction == Direction::Write {
+            return plain();
+        }
         match changes::unless_regular_file(self.fd.as_raw_fd(), || self.kind()) {
             // This never waits, though a `recv` of nothing does.
             _ if self.is_empty() => plain(),
@@ -160,7 +167,13 @@ impl<'a> Transfer<'a> {
         if done == 0 || self.next_buffer(done).is_none() || !is_whole() {
             return Ok(done as isize);
         }
+        // A Unix socket's timeout for writing limits each wait, and the others the whole call.
+        let times_each_wait = self.direction == Direction::Write
+            && real::socket_option(self.fd, libc::SO_DOMAIN) == Ok(libc::AF_UNIX);
         while let Some(buffer) = self.next_buffer(done) {
+            if times_each_wait {
+                operation.restart_timeout();
+            }
             match operation.run(|attempt| rest(&[buffer], attempt)) {
                 Ok(count @ 1..) => done += count as usize,
                 _ => break,

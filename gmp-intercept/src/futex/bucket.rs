@@ -176,7 +176,7 @@ impl<W: Target> Bucket<W> {
         self.count.load(Relaxed) > 0
     }
 
-    /// Marks the oldest `most` waiters for `key`, or for any key, and returns how many it has.
+    /// Marks the oldest `most` waiters for `key`, or for any key, and returns how many it has marked.
     ///
     /// A `most` of zero says that threads have used the wake up. They are served first, so a steady
     /// supply of them would keep goroutines waiting for ever. Now and then, one is marked anyway.

@@ -35,8 +35,8 @@ use nix::sys::signal::SigSet;
 
 use self::bucket::{Bucket, Key, Lists, Target, Waited};
 use self::sync::Lock;
-use crate::call::{is_in_goroutine, protect};
-use crate::{real, signals, time};
+use crate::call::{may_park, protect};
+use crate::{real, time};
 
 /// The bitset of the calls that take none.
 pub(crate) const ANY_BIT: u32 = u32::MAX;
@@ -143,7 +143,7 @@ fn wake_goroutines(key: Key, most: usize) -> usize {
             return 0;
         }
         let marked = TABLE[index].mark(Some(key), most);
-        if marked > 0 && is_in_goroutine() && signals::may_switch() {
+        if marked > 0 && may_park() {
             // Each wake sees to as many as it has marked, if not the same ones.
             iter::from_fn(|| TABLE[index].take_marked())
                 .take(marked)

@@ -7,7 +7,7 @@ use libc::{
     timeval,
 };
 
-use crate::call::announce;
+use crate::call::{announce, announce_if};
 use crate::real;
 
 #[unsafe(no_mangle)]
@@ -65,14 +65,19 @@ unsafe extern "C-unwind" fn msync(address: *mut c_void, length: usize, flags: c_
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn flock(fd: c_int, operation: c_int) -> c_int {
+    let may_block = operation & (libc::LOCK_UN | libc::LOCK_NB) == 0;
     // SAFETY: the caller's promise.
-    announce(|| unsafe { real::get(|f| f.flock)(fd, operation) })
+    announce_if(may_block, || unsafe {
+        real::get(|f| f.flock)(fd, operation)
+    })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn waitpid(pid: pid_t, status: *mut c_int, options: c_int) -> pid_t {
     // SAFETY: the caller's promise.
-    announce(|| unsafe { real::get(|f| f.waitpid)(pid, status, options) })
+    announce_if(options & libc::WNOHANG == 0, || unsafe {
+        real::get(|f| f.waitpid)(pid, status, options)
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -83,7 +88,9 @@ unsafe extern "C-unwind" fn waitid(
     options: c_int,
 ) -> c_int {
     // SAFETY: the caller's promise.
-    announce(|| unsafe { real::get(|f| f.waitid)(kind, id, info, options) })
+    announce_if(options & libc::WNOHANG == 0, || unsafe {
+        real::get(|f| f.waitid)(kind, id, info, options)
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -94,7 +101,9 @@ unsafe extern "C-unwind" fn wait4(
     usage: *mut rusage,
 ) -> pid_t {
     // SAFETY: the caller's promise.
-    announce(|| unsafe { real::get(|f| f.wait4)(pid, status, options, usage) })
+    announce_if(options & libc::WNOHANG == 0, || unsafe {
+        real::get(|f| f.wait4)(pid, status, options, usage)
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -112,7 +121,11 @@ unsafe extern "C-unwind" fn select(
     timeout: *mut timeval,
 ) -> c_int {
     // SAFETY: the caller's promise.
-    announce(|| unsafe { real::get(|f| f.select)(count, read, write, except, timeout) })
+    let may_block = unsafe { timeout.as_ref() }.is_none_or(|t| (t.tv_sec, t.tv_usec) != (0, 0));
+    // SAFETY: the caller's promise.
+    announce_if(may_block, || unsafe {
+        real::get(|f| f.select)(count, read, write, except, timeout)
+    })
 }
 
 #[unsafe(no_mangle)]

@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_ulong, c_void};
 
 use libc::{sighandler_t, sigset_t, socklen_t};
 
-use crate::call::announce;
+use crate::call::announce_if;
 use crate::descriptor::changes;
 use crate::{real, signals};
 
@@ -37,7 +37,14 @@ unsafe extern "C-unwind" fn fcntl(fd: c_int, command: c_int, argument: *mut c_vo
     // SAFETY: the caller's promise.
     let call = || unsafe { real::get(|f| f.fcntl)(fd, command, argument) };
     match command {
-        libc::F_SETLKW | libc::F_OFD_SETLKW => announce(call),
+        libc::F_SETLKW | libc::F_OFD_SETLKW => {
+            // SAFETY: the caller's promise, and these commands take a `flock`.
+            let lock = unsafe { argument.cast::<libc::flock>().as_ref() };
+            announce_if(
+                lock.is_some_and(|lock| c_int::from(lock.l_type) != libc::F_UNLCK),
+                call,
+            )
+        }
         libc::F_SETFL => changes::note_new_mode(call),
         _ => call(),
     }
@@ -86,12 +93,10 @@ unsafe extern "C-unwind" fn sigaction(
     new: *const libc::sigaction,
     old: *mut libc::sigaction,
 ) -> c_int {
-    if !new.is_null() {
-        // SAFETY: the caller's promise. libc reads these two fields as well.
-        let (handler, flags) = unsafe { ((*new).sa_sigaction, (*new).sa_flags) };
-        signals::note_handler(handler, flags);
-    }
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller's promise. libc reads the action as well.
+    let changed = unsafe { new.as_ref() }.and_then(signals::note_action);
+    let new = changed.as_ref().map_or(new, |changed| changed);
+    // SAFETY: the caller's promise, and our copy of the action outlives the call.
     unsafe { real::get(|f| f.sigaction)(number, new, old) }
 }
 

@@ -7,7 +7,7 @@ use libc::{iovec, msghdr, sockaddr, socklen_t};
 use nix::errno::Errno;
 
 use super::borrow;
-use crate::call::{announce, intercept, is_in_goroutine};
+use crate::call::{announce, is_on_goroutine_stack, route};
 use crate::descriptor::{self, Buffers, Transfer};
 use crate::real;
 
@@ -28,7 +28,7 @@ unsafe fn on_socket(
     else {
         return call(flags);
     };
-    intercept(|| call(flags), || transfer.on_socket(flags, &call))
+    route(|| call(flags), || transfer.on_socket(flags, &call))
 }
 
 /// Makes a `call` on a descriptor of any kind.
@@ -47,7 +47,7 @@ unsafe fn on_any(
     else {
         return call();
     };
-    intercept(&call, || transfer.on_any(&call))
+    route(&call, || transfer.on_any(&call))
 }
 
 #[unsafe(no_mangle)]
@@ -85,7 +85,7 @@ unsafe extern "C-unwind" fn recvmsg(fd: c_int, message: *mut msghdr, flags: c_in
     // SAFETY: the caller's promise, which covers reading the message.
     unsafe {
         let call = |flags| real::get(|f| f.recvmsg)(fd, message, flags);
-        if !is_in_goroutine() || message.is_null() {
+        if !is_on_goroutine_stack() || message.is_null() {
             return call(flags);
         }
         // Control messages could come with any part, and there is one buffer for them all.
@@ -123,8 +123,8 @@ unsafe extern "C-unwind" fn sendto(
     // SAFETY: the caller's promise.
     unsafe {
         let call = |flags| real::get(|f| f.sendto)(fd, data, length, flags, to, to_length);
-        if is_in_goroutine() && is_unix_address(to, to_length) {
-            return intercept(
+        if is_on_goroutine_stack() && is_unix_address(to, to_length) {
+            return route(
                 || call(flags),
                 || descriptor::send_to_unix_address(flags, call),
             );
@@ -138,11 +138,11 @@ unsafe extern "C-unwind" fn sendmsg(fd: c_int, message: *const msghdr, flags: c_
     // SAFETY: the caller's promise, which covers reading the message.
     unsafe {
         let call = |flags| real::get(|f| f.sendmsg)(fd, message, flags);
-        if !is_in_goroutine() || message.is_null() {
+        if !is_on_goroutine_stack() || message.is_null() {
             return call(flags);
         }
         if is_unix_address((*message).msg_name.cast(), (*message).msg_namelen) {
-            return intercept(
+            return route(
                 || call(flags),
                 || descriptor::send_to_unix_address(flags, call),
             );
@@ -221,7 +221,7 @@ unsafe fn on_listener(fd: c_int, call: impl Fn() -> c_int) -> c_int {
     let Some(fd) = (unsafe { borrow(fd) }) else {
         return call();
     };
-    intercept(&call, || descriptor::accept(fd, || Errno::result(call())))
+    route(&call, || descriptor::accept(fd, || Errno::result(call())))
 }
 
 #[unsafe(no_mangle)]
@@ -232,7 +232,7 @@ unsafe extern "C-unwind" fn connect(fd: c_int, to: *const sockaddr, length: sock
     let Some(fd) = (unsafe { borrow(fd) }) else {
         return call();
     };
-    intercept(call, || descriptor::connect(fd, || Errno::result(call())))
+    route(call, || descriptor::connect(fd, || Errno::result(call())))
 }
 
 /// # Safety

@@ -10,15 +10,10 @@ use libc::{clockid_t, epoll_event, nfds_t, pollfd, sigset_t, timespec};
 use nix::errno::Errno;
 
 use super::borrow;
-use crate::call::{self, announce, intercept, is_enabled, is_in_goroutine, protect};
+use crate::call::{self, announce, announce_if, is_enabled, may_park, protect, route};
 use crate::descriptor::{self, Interest, MOST_POLLED};
 use crate::futex::{self, ANY_BIT};
-use crate::{real, signals, time};
-
-#[inline]
-fn may_park() -> bool {
-    is_in_goroutine() && signals::may_switch()
-}
+use crate::{real, time};
 
 /// A timeout as `poll` takes it, where a negative one is none.
 fn from_millis(millis: c_int) -> Option<Duration> {
@@ -97,7 +92,7 @@ unsafe fn park_in_poll(
         let interests = Interest::of_poll(entries.iter().filter_map(with_fd));
         descriptor::poll(&interests, timeout, |left| Errno::result(call(left)))
     };
-    intercept(|| call(timeout), parking)
+    route(|| call(timeout), parking)
 }
 
 #[unsafe(no_mangle)]
@@ -126,7 +121,7 @@ unsafe extern "C-unwind" fn epoll_pwait(
     // SAFETY: the caller's promise.
     let call = |millis| unsafe { real::get(|f| f.epoll_pwait)(fd, events, capacity, millis, mask) };
     if !mask.is_null() {
-        return announce(|| call(millis));
+        return announce_if(millis != 0, || call(millis));
     }
     // SAFETY: the caller's promise.
     unsafe { on_epoll(fd, millis, call) }
@@ -141,7 +136,7 @@ unsafe fn on_epoll(fd: c_int, millis: c_int, call: impl Fn(c_int) -> c_int) -> c
         return call(millis);
     };
     let call_for = |left| Errno::result(call(to_millis(left)));
-    intercept(
+    route(
         || call(millis),
         || descriptor::epoll_wait(fd, from_millis(millis), call_for),
     )
@@ -281,7 +276,7 @@ unsafe fn on_futex(arguments: [*mut c_void; 6], call: impl Fn() -> c_long) -> c_
             }
             // SAFETY: the caller's promise: the word lasts the call, and others change it atomically.
             let word = unsafe { AtomicU32::from_ptr(word) };
-            intercept(&call, || {
+            route(&call, || {
                 futex::wait(word, value(), bitset, timeout.flatten()).map(|()| 0)
             })
         }

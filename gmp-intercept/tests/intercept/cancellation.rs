@@ -1,6 +1,8 @@
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpListener;
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::sync::{Mutex, mpsc};
 use std::time::Instant;
 
@@ -13,12 +15,10 @@ use crate::support::*;
 fn a_bound_deadline_ends_each_kind_of_wait() {
     on_one_p(|| {
         let (mut socket, _peer) = tcp_pair();
-        let (mut pipe, _writer) = io::pipe().unwrap();
         let (mut full, _reader) = UnixStream::pair().unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let waits: [&mut dyn FnMut() -> io::Result<()>; 4] = [
+        let waits: [&mut dyn FnMut() -> io::Result<()>; 3] = [
             &mut || socket.read_exact(&mut [0]),
-            &mut || pipe.read_exact(&mut [0]),
             &mut || full.write_all(&vec![0; 4 << 20]),
             &mut || listener.accept().map(drop),
         ];
@@ -155,5 +155,38 @@ fn a_destructor_may_wait_on_a_socket_while_shutdown_unwinds() {
         });
         assert_eq!(runtime.shutdown(), Some(0));
         assert!(reported.recv().unwrap());
+    });
+}
+
+#[test]
+fn a_cancelled_goroutine_can_still_run_a_command() {
+    on_one_p(|| {
+        let (context, _) = Context::background().with_cancel();
+        let mut command = Command::new("sh");
+        command.args(["-c", "sleep 0.03; exec 2>&-; sleep 0.03; echo done"]);
+        let pause = || {
+            std::thread::sleep(30 * MILLISECOND);
+            Ok(())
+        };
+        // With this, std forks, and waits on a socket to hear of the `exec`.
+        // SAFETY: a sleep is async-signal-safe.
+        unsafe { command.pre_exec(pause) };
+        assert_eq!(context.bind(|| command.output()).unwrap().stdout, b"done\n");
+    });
+}
+
+#[test]
+fn a_retry_after_a_cancellation_is_given_time_for_a_prompt_answer() {
+    on_one_p(|| {
+        let (mut socket, _peer) = UnixStream::pair().unwrap();
+        let (context, _) = Context::background().with_cancel();
+        context.bind(|| {
+            let other = gmp::spawn(|| ());
+            assert!(socket.read_exact(&mut [0]).is_err());
+            assert!(!other.is_finished(), "the first call has parked");
+            let start = Instant::now();
+            assert!(socket.read_exact(&mut [0]).is_err());
+            assert!(start.elapsed() >= 10 * MILLISECOND && other.is_finished());
+        });
     });
 }

@@ -87,7 +87,7 @@ fn nothing_parks_in_a_signal_handler_on_either_stack() {
         thread::sleep(2 * MILLISECOND);
     }
     on_one_p(|| {
-        for flags in [libc::SA_ONSTACK, 0] {
+        for flags in [libc::SA_ONSTACK, libc::SA_NODEFER, 0] {
             install(libc::SIGUSR1, flags, sleep);
             assert!(!parks(|_| raise(Signal::SIGUSR1).unwrap()));
             assert!(parks(|sleep| sleep()));
@@ -191,5 +191,35 @@ fn a_wait_that_only_a_signal_can_end_is_reported_but_goes_on() {
         );
         kill(child, Signal::SIGUSR1).unwrap();
         assert_eq!(waitpid(child, None), Ok(WaitStatus::Exited(child, 7)));
+    });
+}
+
+#[test]
+fn a_call_that_cannot_block_does_not_queue_behind_those_that_do() {
+    enabled(|| {
+        let runtime = gmp::Builder::new().procs(1).max_threads(16).build().unwrap();
+        runtime.run(|| {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            file.as_file().lock().unwrap();
+            let lock = |_| {
+                let file = file.reopen().unwrap();
+                gmp::spawn(move || file.lock().unwrap())
+            };
+            let waiters = Vec::from_iter((0..20).map(lock));
+            while !waiters.iter().any(|g| g.state() == gmp::State::Waiting) {
+                gmp::sleep(MILLISECOND);
+            }
+            // While this keeps the runtime busy, nothing takes the queue for stuck.
+            gmp::spawn(|| {
+                loop {
+                    gmp::sleep(MILLISECOND)
+                }
+            });
+            assert!(file.reopen().unwrap().try_lock().is_err());
+            assert!(gmp::dump().goroutine_count() > 20);
+            assert!(waiters.iter().any(|g| g.state() == gmp::State::Waiting));
+            file.as_file().unlock().unwrap();
+            waiters.into_iter().for_each(|g| g.join().unwrap());
+        });
     });
 }

@@ -16,9 +16,10 @@ impl Context {
     /// Runs `work` with this context tied to the current goroutine, so that it reaches libraries
     /// which know nothing of contexts.
     ///
-    /// With the crate `gmp-intercept` enabled, a wait on a socket or a pipe inside `work` then fails
+    /// With the crate `gmp-intercept` enabled, a wait on a socket inside `work` then fails
     /// when the context ends: with `ETIMEDOUT` at its deadline, and with `ECANCELED` if it is
-    /// cancelled. A call that need not wait still succeeds. Sleeps, locks and gmp's own waits go on.
+    /// cancelled. A call that need not wait still succeeds. Pipes, sleeps, locks and gmp's own
+    /// waits go on.
     ///
     /// An inner `bind` hides an outer one until it returns. Goroutines that `work` spawns do not
     /// inherit the context, but a [`Group`](crate::Group) binds its own in its body and in each
