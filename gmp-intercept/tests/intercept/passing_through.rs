@@ -197,7 +197,11 @@ fn a_wait_that_only_a_signal_can_end_is_reported_but_goes_on() {
 #[test]
 fn a_call_that_cannot_block_does_not_queue_behind_those_that_do() {
     enabled(|| {
-        let runtime = gmp::Builder::new().procs(1).max_threads(16).build().unwrap();
+        let runtime = gmp::Builder::new()
+            .procs(1)
+            .max_threads(16)
+            .build()
+            .unwrap();
         runtime.run(|| {
             let file = tempfile::NamedTempFile::new().unwrap();
             file.as_file().lock().unwrap();

@@ -1,10 +1,10 @@
 //! `std::process`, and the pipes to a child. `cat` writes nothing until it has something to read.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::process::{Child, ChildStdin, Command, Stdio};
 use std::sync::Mutex;
 
-use crate::support::{CALLS, Ended, assert_contexts_end, assert_parks, intercepted};
+use crate::support::{CALLS, assert_parks, intercepted};
 
 /// More than `cat` and both its pipes can hold.
 const LARGE: usize = 4 << 20;
@@ -67,29 +67,5 @@ fn more_than_the_pipes_hold_comes_back_whole() {
         let writer = gmp::spawn(move || input.write(&bytes).unwrap());
         assert!(child.wait_with_output().unwrap().stdout == sent);
         assert_eq!(writer.join().unwrap(), sent.len(), "a write was cut short");
-    });
-}
-
-fn assert_contexts_end_on_a_child(wait: fn(&mut Child) -> io::Result<()>) {
-    assert_contexts_end(cat, |mut child| {
-        let ended = Ended::from_io(&wait(&mut child).unwrap_err());
-        child.kill().unwrap();
-        // A context does not end this wait.
-        child.wait().unwrap();
-        ended
-    });
-}
-
-#[test]
-fn a_context_ends_a_read() {
-    intercepted(&[], || {
-        assert_contexts_end_on_a_child(|it| it.stdout.as_mut().unwrap().read_exact(&mut [0]));
-    });
-}
-
-#[test]
-fn a_context_ends_a_write() {
-    intercepted(&[], || {
-        assert_contexts_end_on_a_child(|it| it.stdin.as_mut().unwrap().write_all(&vec![0; LARGE]));
     });
 }

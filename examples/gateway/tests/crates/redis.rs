@@ -96,3 +96,20 @@ fn a_context_ends_a_command() {
         });
     });
 }
+
+#[test]
+fn a_cancelled_request_does_not_empty_the_pool() {
+    intercepted_beside(Server::redis, || {
+        let connections_made = || {
+            let info: InfoDict = redis::cmd("INFO")
+                .arg("stats")
+                .query(&mut connect())
+                .unwrap();
+            info.get::<usize>("total_connections_received").unwrap()
+        };
+        let (pool, before) = (pool(CALLS), connections_made());
+        let (cancelled, _) = gmp::context::Context::background().with_cancel();
+        cancelled.bind(|| pool.get()).unwrap();
+        assert!(connections_made() - before < CALLS / 2);
+    });
+}
