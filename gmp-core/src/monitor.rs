@@ -24,6 +24,7 @@
 //! | `Running`, in the same slice | a whole time slice has passed | asks, and a little later retakes |
 //! | `Detached` | the thread uses CPU | signals it, to suspend it |
 //! | `Detached` | the thread is asleep | leaves it alone |
+//! | `Blocking` | the thread uses CPU | asks, which makes it `Detached` |
 //!
 //! A [policy that controls time](crate::policy#policies-that-control-time) needs more of it:
 //!
@@ -230,6 +231,13 @@ pub enum Activity {
     },
     /// It runs a goroutine, but its P was retaken.
     Detached,
+    /// It runs a goroutine that is expected to block. That has no P, and looks for none until it is
+    /// [asked to yield](Worker::ask_to_yield). This arises only after [`Worker::note_blocked`].
+    #[non_exhaustive]
+    Blocking {
+        /// Changes with each time slice.
+        slice: u64,
+    },
 }
 
 /// An M as its monitor sees it.
@@ -239,7 +247,8 @@ pub struct Worker {
     pub(crate) machine: Arc<MachineShared>,
 }
 
-// The methods that suspend it are in `machine/suspend.rs`.
+// The methods that suspend it are in `machine/suspend.rs`, and `note_blocked` is in
+// `machine/hand_off.rs`.
 impl Worker {
     /// What it was doing a moment ago.
     pub fn activity(&self) -> Activity {
@@ -266,6 +275,7 @@ impl Worker {
         ) {
             (true, None) => Activity::Running { slice },
             (true, Some(call)) => Activity::Syscall { slice, call },
+            (false, _) if machine.is_blocking() => Activity::Blocking { slice },
             // At the thread limit, suspending it would leave no thread to run the P.
             (false, None) if lacks_threads() => Activity::Idle,
             (false, None) => Activity::Detached,
@@ -298,6 +308,7 @@ impl Worker {
     pub fn ask_to_yield(&self) {
         note_monitor_thread();
         self.observe(self.machine.processor(), PreemptStep::Ask);
+        self.forget_site_if_blocking();
         self.machine.ask_to_yield();
     }
 

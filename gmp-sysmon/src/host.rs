@@ -31,14 +31,24 @@ pub enum Sample {
     },
     /// Has lost its P and carries on with its task. Suspended if it burns CPU.
     Detached,
+    /// Has no P, since its task is expected to block, and looks for none. If it burns CPU it gets
+    /// an [`overrun`](Host::overrun), after which it should be [`Detached`](Self::Detached).
+    Blocking {
+        /// As in [`Sample::Running`].
+        slice: u64,
+    },
 }
 
 impl Sample {
     pub(crate) fn work_waits(self) -> bool {
         match self {
             Self::Running { work_waits, .. } | Self::InCall { work_waits, .. } => work_waits,
-            Self::Idle | Self::Detached => false,
+            Self::Idle | Self::Detached | Self::Blocking { .. } => false,
         }
+    }
+
+    pub(crate) fn has_p(self) -> bool {
+        matches!(self, Self::Running { .. } | Self::InCall { .. })
     }
 }
 
@@ -63,6 +73,12 @@ pub enum Event {
     },
     /// It is asleep in a call that it did not announce, while work waits.
     Asleep,
+}
+
+impl Event {
+    pub(crate) fn is_unannounced_sleep(self) -> bool {
+        matches!(self, Self::Asleep | Self::Unanswered { asleep: Some(true) })
+    }
 }
 
 /// The runtime or pool that is watched.
@@ -109,6 +125,14 @@ pub trait Host: Send + Sync + 'static {
     /// `false` the event is repeated while it holds, at intervals that double up to a slice.
     #[doc(alias = "retake")]
     fn stuck(&self, worker: &Arc<Self::Worker>, sample: Sample, event: Event) -> bool;
+
+    /// `worker` is asleep in a call that it did not announce, and [`stuck`](Self::stuck) comes next.
+    ///
+    /// `is_early` says that it had used under 1 ms of CPU time in this slice. A host that sees that
+    /// often can hand the P off ahead of such tasks, and sample them as [`Sample::Blocking`].
+    fn blocked(&self, worker: &Arc<Self::Worker>, is_early: bool) {
+        let _ = (worker, is_early);
+    }
 
     /// `worker` is now suspended: queue the ticket. Called at most once a suspension.
     ///

@@ -48,8 +48,9 @@ struct WatchedWorker<W> {
 }
 
 /// What the workers of one round add up to.
-#[derive(Default)]
 struct RoundTotals {
+    /// The last reading of the clock.
+    now: Instant,
     work_waits: bool,
     retook: bool,
     any_worker_busy: bool,
@@ -100,7 +101,10 @@ impl<H: Host> MonitorThread<'_, H> {
         // The host's chores come before the look at its load, since they may find work.
         let mut totals = RoundTotals {
             due: self.host.chores(Instant::now()),
-            ..RoundTotals::default()
+            now: Instant::now(),
+            work_waits: false,
+            retook: false,
+            any_worker_busy: false,
         };
         let load = if self.host.is_idle() {
             Load::Idle
@@ -160,9 +164,13 @@ impl<H: Host> MonitorThread<'_, H> {
             return true;
         }
 
-        // Read the clock for each worker: a callback about an earlier one may have taken a while.
+        // A callback about an earlier worker may have taken a while. That matters little to the many
+        // that have no P, and reading the clock would be most of what they cost.
+        if sample.has_p() {
+            totals.now = Instant::now();
+        }
         let conditions = Conditions {
-            now: Instant::now(),
+            now: totals.now,
             load,
             config: &self.config,
         };
@@ -177,6 +185,10 @@ impl<H: Host> MonitorThread<'_, H> {
         match action {
             Action::Ask { slice } => self.host.overrun(worker, slice),
             Action::Retake(event) => {
+                if event.is_unannounced_sleep() {
+                    let is_early = history.has_blocked_early(&shared.thread);
+                    self.host.blocked(worker, is_early);
+                }
                 // The worker may have moved on since it was sampled. Only the host can take the P
                 // atomically, so it may refuse; the decision has a retry planned for that case.
                 if self.host.stuck(worker, sample, event) {

@@ -17,6 +17,8 @@ use crate::{Config, Event, Host, Sample, Suspend, Sysmon, Ticket};
 
 /// How often the number of CPUs is read again, as in Go's `sysmonUpdateGOMAXPROCS`.
 const CPU_COUNT_PERIOD: Duration = Duration::from_secs(1);
+/// For this long after an unannounced block, the monitor expects more of them.
+const BLOCK_MEMORY: Duration = Duration::from_secs(1);
 /// Nothing is scheduled during a slice, so a stall must be longer than a few.
 const SLICES_PER_STALL: u32 = 4;
 
@@ -94,6 +96,7 @@ impl Monitor for RuntimeMonitor {
         let host = Arc::new(RuntimeHost {
             runtime,
             cpus_counted: Mutex::new(Instant::now()),
+            last_block: Mutex::new(None),
         });
         self.sysmon.get_or_init(|| sysmon).start(host)
     }
@@ -124,6 +127,16 @@ impl Monitor for RuntimeMonitor {
 struct RuntimeHost {
     runtime: Watched,
     cpus_counted: Mutex<Instant>,
+    /// When an M was last found blocked, unless that is long ago.
+    last_block: Mutex<Option<Instant>>,
+}
+
+impl RuntimeHost {
+    /// While no P is spare, nobody waits on the network, so work may wait there unseen. It is worth
+    /// allowing for that only in a program that blocks.
+    fn work_may_wait(&self, machine: &Machine) -> bool {
+        machine.worker.work_waits() || lock(&self.last_block).is_some() && !self.has_spare()
+    }
 }
 
 /// The monitor's record of one M.
@@ -153,14 +166,17 @@ impl Host for RuntimeHost {
         match machine.worker.activity() {
             Activity::Running { slice, .. } => Sample::Running {
                 slice: machine.count_progress(slice),
-                work_waits: machine.worker.work_waits(),
+                work_waits: self.work_may_wait(machine),
             },
             Activity::Syscall { slice, call, .. } => Sample::InCall {
                 slice: machine.count_progress(slice),
                 call,
-                work_waits: machine.worker.work_waits(),
+                work_waits: self.work_may_wait(machine),
             },
             Activity::Detached => Sample::Detached,
+            Activity::Blocking { slice, .. } => Sample::Blocking {
+                slice: machine.count_progress(slice),
+            },
             _ => Sample::Idle,
         }
     }
@@ -177,6 +193,11 @@ impl Host for RuntimeHost {
         machine.worker.ask_to_yield();
     }
 
+    fn blocked(&self, machine: &Arc<Machine>, is_early: bool) {
+        *lock(&self.last_block) = Some(Instant::now());
+        machine.worker.note_blocked(is_early);
+    }
+
     fn stuck(&self, machine: &Arc<Machine>, _: Sample, _: Event) -> bool {
         machine.worker.retake()
     }
@@ -189,6 +210,7 @@ impl Host for RuntimeHost {
         // This thread queues only Gs that await I/O or are suspended, and those are no deadlock.
         gmp_core::diag::ignore_this_thread();
         self.runtime.poll_if_neglected(NETPOLL_PERIOD);
+        lock(&self.last_block).take_if(|at| now - *at >= BLOCK_MEMORY);
         let mut counted = lock(&self.cpus_counted);
         if now - *counted >= CPU_COUNT_PERIOD {
             *counted = now;

@@ -89,12 +89,7 @@ impl<Pol: Policy<Runnable>> DynMachine for Machine<'_, Pol> {
             return on_machine_tls(|| self.scheduler.hand_off_withheld(&self.shared));
         };
         if known_to_block || !self.scheduler.duties.has(Duty::RetakeSyscalls) {
-            // Hand the P off now, so that its other Gs run while this thread blocks.
-            self.scheduler
-                .observer
-                .hand_off(p.processor.id, self.shared.id);
-            let is_free = false; // This M is about to block, so the P needs another.
-            on_machine_tls(|| self.release(p, is_free));
+            self.hand_off_for_call(p);
         } else {
             // Most calls are far shorter than a hand-off, so keep the P. If this one lasts, the
             // monitor takes the P, in `Scheduler::retake`.
@@ -108,7 +103,7 @@ impl<Pol: Policy<Runnable>> DynMachine for Machine<'_, Pol> {
         if self.scheduler.call_permits.are_scarce() {
             self.return_call_permit();
         }
-        self.holder.exit_syscall(&self.last_p.get().status)
+        self.holder.exit_syscall(&self.last_p.get().status) || self.shared.is_blocking()
     }
 
     fn lock_thread(&self) -> Result<(), ThreadShortage> {
@@ -140,6 +135,15 @@ impl DeferredWake {
 }
 
 impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
+    /// Hands the P off, so that its other Gs run while this thread blocks.
+    pub(super) fn hand_off_for_call(&self, p: PinnedP<'s, Pol>) {
+        self.scheduler
+            .observer
+            .hand_off(p.processor.id, self.shared.id);
+        let is_free = false; // This M is about to block, so the P needs another.
+        on_machine_tls(|| self.release(p, is_free));
+    }
+
     /// Gives back its permit for announced calls, if it has one.
     #[cold]
     pub(super) fn return_call_permit(&self) {

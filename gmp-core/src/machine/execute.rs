@@ -49,6 +49,9 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         } else {
             self.begin_run(p);
         }
+        if self.scheduler.blocking_sites.is_watching() {
+            self.hand_off_ahead(stack.state());
+        }
         Some(stack)
     }
 

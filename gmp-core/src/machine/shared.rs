@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Condvar, Mutex, PoisonError};
 
+use super::hand_off::BlockingRun;
 use super::suspend::Suspension;
 use crate::context::ContextFinder;
 use crate::protocol::p_status::Holder;
@@ -33,6 +34,7 @@ pub(crate) struct MachineShared {
     withheld: AtomicUsize,
     pub(crate) id: u64,
     pub(super) suspension: Suspension,
+    pub(super) blocking_run: BlockingRun,
     pub(crate) context_finder: ContextFinder,
     pub(crate) notes: ThreadNotes,
     /// The P that another M has sent to this locked one: Go's `m.nextp`. It is set under the lock
@@ -54,6 +56,7 @@ impl MachineShared {
             withheld: AtomicUsize::new(0),
             id,
             suspension: Suspension::default(),
+            blocking_run: BlockingRun::default(),
             context_finder: ContextFinder::default(),
             notes: ThreadNotes::default(),
             next_p: Mutex::new(None),

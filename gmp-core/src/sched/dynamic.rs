@@ -5,7 +5,7 @@ use std::panic::Location;
 use std::sync::{Arc, PoisonError, RwLock, Weak};
 use std::time::{Duration, Instant};
 
-use super::{PollerOrSpawner, Scheduler};
+use super::{BlockingSites, PollerOrSpawner, Scheduler};
 use crate::config::Config;
 use crate::context::{Code, on_machine_tls, with_context};
 use crate::goroutine::{
@@ -44,6 +44,7 @@ pub(crate) trait DynScheduler: Send + Sync {
 
     // For the monitor.
     fn duties(&self) -> &Duties;
+    fn blocking_sites(&self) -> &BlockingSites;
     /// Whether the M with `token` still holds its P.
     fn is_valid(&self, token: PToken) -> bool;
     /// Whether a G or a due timer could use the P numbered `processor`.
@@ -107,6 +108,9 @@ impl<Pol: Policy<Runnable>> DynScheduler for Scheduler<Pol> {
     }
     fn duties(&self) -> &Duties {
         &self.duties
+    }
+    fn blocking_sites(&self) -> &BlockingSites {
+        &self.blocking_sites
     }
     fn is_valid(&self, token: PToken) -> bool {
         self.processor(token.processor()).status.is_valid(token)

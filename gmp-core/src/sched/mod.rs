@@ -13,10 +13,12 @@
 //! | [`view`] | what the policy sees as it queues a G | |
 //! | [`threads`] | the list of Ms, and their limit | `allm`, `checkmcount` |
 //! | [`call_permits`] | keeping threads in reserve for the Ps | |
+//! | [`blocking_sites`] | learning where Gs block unannounced | |
 //! | [`resize`] | changing the number of Ps | `procresize` |
 //! | [`shutdown`] | ending all Gs and Ms | |
 //! | [`metrics`] | reading all this for diagnostics | `schedtrace` |
 
+mod blocking_sites;
 mod call_permits;
 mod dynamic;
 mod metrics;
@@ -37,6 +39,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
 
+pub(crate) use self::blocking_sites::BlockingSites;
 use self::call_permits::CallPermits;
 pub(crate) use self::call_permits::QueuedCall;
 pub(crate) use self::dynamic::{
@@ -92,6 +95,7 @@ pub(crate) struct Scheduler<Pol: Policy<Runnable>> {
     pub(crate) idle: CachePadded<IdleLists<PollerOrSpawner>>,
     pub(crate) threads: Arc<ThreadPool>,
     pub(crate) call_permits: CachePadded<CallPermits>,
+    pub(crate) blocking_sites: CachePadded<BlockingSites>,
     netpoll: CachePadded<NetpollState>,
     /// Runnable Gs that the policy has dropped. The core runs them, so that none is lost.
     dropped: Mutex<VecDeque<GRef>>,
@@ -149,6 +153,7 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
             idle: IdleLists::new(procs, source).into(),
             threads,
             call_permits: CachePadded::default(),
+            blocking_sites: BlockingSites::new().into(),
             netpoll: CachePadded::default(),
             dropped: Mutex::default(),
             has_dropped: AtomicBool::new(false),

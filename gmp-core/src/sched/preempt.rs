@@ -61,7 +61,9 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
         };
         // The G goes on without a P, and does not know it. This makes it switch to its M at its next
         // checkpoint, where `Machine::after_retake` looks for another P.
-        machine.preempt.store(true, Relaxed);
+        if !machine.is_blocking() {
+            machine.preempt.store(true, Relaxed);
+        }
         if self.is_timing_runs() {
             self.stop_retaken_run(p, reason);
         }

@@ -17,7 +17,8 @@ pub struct Counters {
     pub global_takes: u64,
     /// Times a P was given to a thread that had none.
     pub wake_ups: u64,
-    /// Times a thread in an announced call gave up its P, or the monitor took it.
+    /// Times a thread in an announced call gave up its P, or the monitor took it; and times one gave
+    /// it up ahead of a run that was expected to block.
     pub hand_offs: u64,
     /// Preemption's first step: times a goroutine was asked to yield.
     pub asks: u64,

@@ -10,7 +10,7 @@ use super::{Action, Conditions, Decision, ThreadStats};
 use crate::backoff::{LONGEST_SLEEP, Load};
 
 /// The least time between two checks of a sleeping worker.
-const SHORTEST_INTERVAL: Duration = Duration::from_millis(1);
+pub(super) const SHORTEST_INTERVAL: Duration = Duration::from_millis(1);
 /// The most, while the host is idle. It is [`LONGEST_SLEEP`] otherwise.
 const LONGEST_IDLE_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -44,15 +44,18 @@ impl Detached {
         match self {
             Self::Awake { next_check, .. } => next_check,
             Self::Asleep { since, checked, .. } => {
-                let longest = if load == Load::Idle {
-                    LONGEST_IDLE_INTERVAL
-                } else {
-                    LONGEST_SLEEP
-                };
                 let slept = checked - since;
-                checked + (slept / 8).clamp(SHORTEST_INTERVAL, longest)
+                checked + (slept / 8).clamp(SHORTEST_INTERVAL, longest_interval(load))
             }
         }
+    }
+}
+
+pub(super) fn longest_interval(load: Load) -> Duration {
+    if load == Load::Idle {
+        LONGEST_IDLE_INTERVAL
+    } else {
+        LONGEST_SLEEP
     }
 }
 

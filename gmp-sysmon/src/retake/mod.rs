@@ -7,6 +7,7 @@
 //! | stays in an announced call | retake its P | this file |
 //! | is asleep in the kernel, unannounced, while work waits | retake its P | this file |
 //! | burns CPU without a P | suspend it | [`detached`] |
+//! | was expected to block, and burns CPU | ask it to yield | [`blocking`] |
 //!
 //! Workers never read a clock for the monitor. They only change a number with each slice and each
 //! call, and the monitor remembers when it first saw that number.
@@ -14,12 +15,14 @@
 //! Nothing here reads a clock or calls the kernel either: both are passed in, so that the tests can
 //! make them up. Each decision comes with the time at which the next is due.
 
+mod blocking;
 mod detached;
 #[cfg(test)]
 mod tests;
 
 use std::time::{Duration, Instant};
 
+use self::blocking::Blocking;
 use self::detached::Detached;
 use crate::backoff::{Load, SHORTEST_SLEEP};
 use crate::config::DEFAULT_TIME_SLICE;
@@ -31,6 +34,8 @@ use crate::{Config, Event, Sample};
 const LONGEST_CALL: Duration = DEFAULT_TIME_SLICE;
 /// How long a sleep must be seen to last, so that a brief wait for a lock costs no P.
 const SHORTEST_BLOCK: Duration = Duration::from_micros(50);
+/// A task that blocks before it has used this much CPU time may as well have run without a P.
+const LITTLE_CPU: Duration = Duration::from_millis(1);
 
 /// The kernel's view of a thread, or `None` where there is none. Read only when needed.
 pub(crate) trait ThreadStats {
@@ -78,6 +83,8 @@ pub(crate) struct WorkerHistory {
     sleep_check: Option<SleepCheck>,
     /// Set while it runs a task without a P.
     detached: Option<Detached>,
+    /// Set while it has no P because its task is expected to block.
+    blocking: Option<Blocking>,
 }
 
 /// One time slice of a worker that holds a P.
@@ -86,6 +93,9 @@ struct Slice {
     number: u64,
     /// When the monitor first saw this number. The slice began up to one round earlier.
     since: Instant,
+    /// The least that its CPU time can have been at `since`. Most slices are seen only once, so this
+    /// is worked out at the second look.
+    cpu: Option<Duration>,
     /// When the worker was asked to yield.
     asked: Option<Instant>,
     /// The number of the announced call that it is in, and when that was first seen.
@@ -132,7 +142,18 @@ impl WorkerHistory {
                 (self.slice, self.sleep_check) = (None, None);
                 detached::decide(&mut self.detached, conditions, thread).unwrap_or_default()
             }
+            Sample::Blocking { slice } => {
+                (self.slice, self.sleep_check, self.detached) = (None, None, None);
+                blocking::decide(&mut self.blocking, slice, conditions, thread)
+            }
         }
+    }
+
+    /// Whether a worker that has blocked had used little CPU time in its slice by then.
+    pub(crate) fn has_blocked_early(&self, thread: &impl ThreadStats) -> bool {
+        let before = self.slice.as_ref().and_then(|slice| slice.cpu);
+        let readings = thread.cpu_time().zip(before);
+        readings.is_some_and(|(cpu, before)| cpu.saturating_sub(before) < LITTLE_CPU)
     }
 
     /// The host took the P. The worker may get one back without a new slice number, so nothing is
@@ -153,12 +174,15 @@ impl WorkerHistory {
         thread: &impl ThreadStats,
     ) -> Decision {
         let Conditions { now, config, .. } = conditions;
-        self.detached = None;
+        (self.detached, self.blocking) = (None, None);
 
         // A new number means that the worker has been through its scheduler. Time it afresh.
         self.slice.take_if(|slice| slice.number != number);
         let slice = self.slice.get_or_insert(Slice::new(number, now));
         slice.note_call(call, now);
+        if slice.cpu.is_none() && slice.since < now {
+            slice.cpu = (thread.cpu_time()).map(|cpu| cpu.saturating_sub(now - slice.since));
+        }
 
         // Ask first, once a slice. A worker that yields by itself keeps its thread and its P, which
         // is far cheaper than a retake.
@@ -202,6 +226,7 @@ impl Slice {
         Self {
             number,
             since: now,
+            cpu: None,
             asked: None,
             call: None,
             retry: None,

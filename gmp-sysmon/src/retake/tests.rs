@@ -233,3 +233,37 @@ fn a_thread_that_the_kernel_says_nothing_of_is_never_suspended() {
         .retaken(Event::Unanswered { asleep: AWAKE }, scenario.start);
     assert_eq!(scenario.at(1_000, Sample::Detached), (None, None));
 }
+
+#[test]
+fn a_worker_that_is_expected_to_block_is_asked_only_once_it_has_computed() {
+    let mut scenario = Scenario::new(Load::Full, ASLEEP);
+    let blocking = |slice| Sample::Blocking { slice };
+    assert_eq!(scenario.at(0, blocking(1)), (None, Some(1_000)));
+    scenario.kernel.cpu += 999;
+    for (now, next) in [(1, 2), (2, 4), (4, 8), (8, 16), (16, 26)] {
+        let due = Some(1_000 * next);
+        assert_eq!(scenario.at(1_000 * now, blocking(1)), (None, due));
+    }
+    assert_eq!(scenario.at(17_000, blocking(2)), (None, Some(18_000)));
+    scenario.kernel.cpu += 999;
+    assert_eq!(scenario.at(18_000, blocking(2)).0, None, "a new slice");
+    scenario.kernel.cpu += 1;
+    let ask = Some(Action::Ask { slice: 2 });
+    assert_eq!(scenario.at(19_000, blocking(2)).0, ask);
+}
+
+#[test]
+fn a_block_is_early_by_the_cpu_time_of_its_own_slice() {
+    for (used, is_early) in [(500, true), (1_000, false)] {
+        let mut scenario = Scenario::new(Load::Full, ASLEEP);
+        scenario.kernel.cpu = 70_000;
+        scenario.at(0, running(1, false));
+        scenario.at(400, running(1, false));
+        scenario.kernel.cpu += used;
+        scenario.at(9_000, running(1, false));
+        assert_eq!(
+            scenario.history.has_blocked_early(&scenario.kernel),
+            is_early
+        );
+    }
+}

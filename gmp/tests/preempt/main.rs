@@ -5,6 +5,7 @@
 mod common;
 
 mod ask;
+mod blocking;
 mod cpus;
 mod duties;
 mod locks;
