@@ -32,11 +32,12 @@ impl Case {
 
     /// The same, with groups, hogs, and an urgent G that keeps waking. Some are stopped halfway.
     pub(super) fn with_groups(seed: u64, slice: Duration) -> Self {
+        let capped = Group::new("capped", 100).with_cap(0.1);
         let groups = vec![
             Group::new("light", 1),
             Group::new("heavy", 10_000),
             Group::new("urgent", 100).with_priority(3),
-            Group::new("capped", 100).with_cap(0.1),
+            capped.clone(),
         ];
         let mut case = Self::random(seed, Generator::new(!seed, slice, groups.clone()));
         let mut generator = Generator::new(seed, slice, groups);
@@ -50,6 +51,9 @@ impl Case {
             case.scenario = case.scenario.spawn_at(Duration::ZERO, main);
         }
         if generator.one_in(4) {
+            // So that a policy which knows caps is likely to be holding a G at the stop.
+            let held = Script::new().group(&capped).work(slice * 8);
+            case.scenario = case.scenario.spawn_at(Duration::ZERO, held);
             case.scenario = case.scenario.stop_at(slice * generator.rng.u32(1..40));
         }
         case

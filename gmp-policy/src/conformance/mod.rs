@@ -210,6 +210,8 @@ impl<Pol: Policy<VirtualG>, Make: Fn() -> Pol> Conformance<Make> {
         let Some(mut shortest) = self.play(&case, case.audit_options()) else {
             return Ok(());
         };
+        // A case that only just fails would hide how bad the fault is, or show another one.
+        let least_excess = shortest.excess / 2.0;
         let case = shrink::shrink(case, |simpler| {
             // A simpler case can run far longer, as an endless loop without its work does.
             let audit_options = AuditOptions {
@@ -217,7 +219,9 @@ impl<Pol: Policy<VirtualG>, Make: Fn() -> Pol> Conformance<Make> {
                 ..simpler.audit_options()
             };
             let failed = self.play(simpler, audit_options);
-            let alike = failed.filter(|failed| failed.fault.check == shortest.fault.check);
+            let alike = failed.filter(|failed| {
+                failed.fault.check == shortest.fault.check && failed.excess >= least_excess
+            });
             alike.map(|failed| shortest = failed).is_some()
         });
         let recording = AuditOptions {
@@ -250,6 +254,7 @@ impl<Pol: Policy<VirtualG>, Make: Fn() -> Pol> Conformance<Make> {
         Some(Failed {
             fault,
             events: driver.events(),
+            excess: driver.excess(),
             history: driver.take_history(),
         })
     }
@@ -267,6 +272,7 @@ fn checked(tolerance: f64) -> f64 {
 struct Failed {
     fault: Fault,
     events: u64,
+    excess: f64,
     history: Vec<String>,
 }
 

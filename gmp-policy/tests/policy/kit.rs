@@ -229,7 +229,7 @@ fn failure_of(flaw: Flaw) -> Failure {
 }
 
 #[track_caller]
-fn assert_fails(failure: &Failure, check: Check, words: &str) {
+pub(crate) fn assert_fails(failure: &Failure, check: Check, words: &str) {
     println!("{failure}\n");
     assert_eq!(failure.check(), check);
     assert!(failure.to_string().contains(words));

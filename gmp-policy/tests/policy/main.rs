@@ -1,5 +1,6 @@
 //! The policies: as text, against fakes, under the kit, simulated and live.
 
+mod claims;
 mod extremes;
 mod fakes;
 mod global_fifo;
@@ -9,8 +10,10 @@ mod live;
 mod recorded;
 mod replay;
 mod sim;
+mod sim_time;
 mod stalls;
 mod starvation;
 mod steps;
 mod text;
+mod timed;
 mod twins;

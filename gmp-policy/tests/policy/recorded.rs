@@ -2,9 +2,12 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use gmp_core::policy::{G, M, P, Policy, Reason, Wake};
+use gmp_core::policy::{
+    G, GroupInfo, M, P, Policy, Processors, Reason, Start, StartReason, Stop, StopReason, Tracking,
+    Wake,
+};
 use gmp_core::{Builder, Counters, Runnable, Runtime};
 use gmp_policy::sim::Scenario;
 
@@ -41,6 +44,14 @@ pub(crate) enum Call {
     Stale(u64),
     Sweep,
     HasWork,
+    /// With the G's priority, and the weight of its group.
+    Running(usize, StartReason, i32, u32),
+    Stopping(usize, StopReason),
+    /// The weight of the group.
+    Charge(u32),
+    Ended(usize),
+    /// The second G is `None` if its entry is stale.
+    MayFollow(usize, Option<usize>),
 }
 
 #[derive(Clone, Default)]
@@ -94,9 +105,19 @@ impl<T: G, Pol: Policy<T>> Policy<T> for Recorded<Pol> {
         self.policy.add_processor(id)
     }
 
-    fn enqueue(&self, local: Option<&mut Pol::Local>, g: T, reason: Reason) -> Wake {
+    fn enqueue(&self, _: Option<&mut Pol::Local>, _: T, _: Reason) -> Wake {
+        unreachable!("only `enqueue_with` is called")
+    }
+
+    fn enqueue_with(
+        &self,
+        local: Option<&mut Pol::Local>,
+        g: T,
+        reason: Reason,
+        processors: &impl Processors<G = T, Remote = Pol::Remote>,
+    ) -> Wake {
         self.log.push(Call::Enqueue(self.log.number(&g), reason));
-        self.policy.enqueue(local, g, reason)
+        self.policy.enqueue_with(local, g, reason, processors)
     }
 
     fn next(
@@ -146,5 +167,65 @@ impl<T: G, Pol: Policy<T>> Policy<T> for Recorded<Pol> {
     fn sweep(&self, local: &mut Pol::Local) -> usize {
         self.log.push(Call::Sweep);
         self.policy.sweep(local)
+    }
+
+    fn resized(&self, procs: usize) {
+        self.policy.resized(procs);
+    }
+
+    /// It is never `Sampled`, where the clock has a say in which calls are made.
+    fn tracking(&self) -> Tracking {
+        match self.policy.tracking() {
+            Tracking::Off => Tracking::Off,
+            _ => Tracking::Exact,
+        }
+    }
+
+    fn running(&self, local: &mut Pol::Local, g: &T, start: Start) -> Option<Duration> {
+        let (number, weight) = (self.log.number(g), g.group().weight());
+        self.log
+            .push(Call::Running(number, start.reason, g.priority(), weight));
+        self.policy.running(local, g, start).map(|_| self.slice)
+    }
+
+    fn stopping(&self, local: &mut Pol::Local, g: &T, stop: Stop) {
+        self.log
+            .push(Call::Stopping(self.log.number(g), stop.reason));
+        self.policy.stopping(local, g, stop);
+    }
+
+    fn charge(&self, local: &mut Pol::Local, group: &GroupInfo, ran: Duration) {
+        self.log.push(Call::Charge(group.weight()));
+        self.policy.charge(local, group, ran);
+    }
+
+    fn ended(&self, g: &T) {
+        self.log.push(Call::Ended(self.log.number(g)));
+        self.policy.ended(g);
+    }
+
+    fn may_follow(&self, local: &mut Pol::Local, current: &T, g: &T) -> bool {
+        let numbers = (
+            self.log.number(current),
+            (!g.is_stale()).then(|| self.log.number(g)),
+        );
+        self.log.push(Call::MayFollow(numbers.0, numbers.1));
+        self.policy.may_follow(local, current, g)
+    }
+
+    fn preempts(&self) -> bool {
+        self.policy.preempts()
+    }
+
+    fn held_until<'a>(
+        &self,
+        own: &Pol::Remote,
+        peers: impl Iterator<Item = &'a Pol::Remote>,
+    ) -> Option<Instant> {
+        self.policy.held_until(own, peers)
+    }
+
+    fn shutting_down(&self) {
+        self.policy.shutting_down();
     }
 }

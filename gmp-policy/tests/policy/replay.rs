@@ -1,10 +1,13 @@
 //! The simulator against the live runtime, on the same scenarios.
 
+use std::collections::VecDeque;
+use std::sync::Mutex;
 use std::time::Duration;
 
+use gmp_core::policy::{G, M, P, Processors, Reason, StartReason, StopReason, Tracking, Wake};
 use gmp_core::{Counters, Policy, Runnable};
 use gmp_policy::Spec;
-use gmp_policy::sim::{Report, Scenario, Script, Simulation};
+use gmp_policy::sim::{Group, Report, Scenario, Script, Simulation};
 
 use crate::recorded::{Call, Recorded, calls_of_live_run, runtime};
 use crate::text::{random_spec, spec};
@@ -41,6 +44,15 @@ pub(crate) fn timeless() -> Scenario {
     Scenario::of(main.repeat(5, Script::new().join()))
 }
 
+#[track_caller]
+fn assert_same_calls(spec: &str, model: &[Call], core: &[Call]) {
+    if let Some(at) = (0..=model.len()).find(|&at| model.get(at) != core.get(at)) {
+        let near = |calls: &[Call]| calls[at.saturating_sub(8)..calls.len().min(at + 3)].to_vec();
+        let (model, core) = (near(model), near(core));
+        panic!("{spec}: sim/driver departs from the core at call {at}:\n{model:?}\n{core:?}");
+    }
+}
+
 #[test]
 fn on_one_p_the_simulator_makes_the_very_calls_that_the_core_makes() {
     let mut random = fastrand::Rng::with_seed(4);
@@ -52,12 +64,7 @@ fn on_one_p_the_simulator_makes_the_very_calls_that_the_core_makes() {
         let report = Simulation::new(1).run(recorded, &timeless()).unwrap();
         let model = log.calls();
         let (core, counters) = calls_of_live_run(spec.build(), slice, &timeless());
-        if let Some(at) = (0..=model.len()).find(|&at| model.get(at) != core.get(at)) {
-            let near =
-                |calls: &[Call]| calls[at.saturating_sub(8)..calls.len().min(at + 3)].to_vec();
-            let (model, core) = (near(&model), near(&core));
-            panic!("{spec}: sim/driver departs from the core at call {at}:\n{model:?}\n{core:?}");
-        }
+        assert_same_calls(&spec.to_string(), &model, &core);
         assert!(model.len() > 600, "{spec}");
         assert_eq!(
             (counters.global_takes, counters.wake_ups),
@@ -65,6 +72,181 @@ fn on_one_p_the_simulator_makes_the_very_calls_that_the_core_makes() {
             "{spec}"
         );
     }
+}
+
+/// One queue. It tracks runs, lets a G follow only one of its own group, and has an urgent G preempt.
+struct Tracked<T> {
+    queue: Mutex<VecDeque<T>>,
+    uses_run_next: bool,
+    join_runs_child: bool,
+}
+
+impl<T> Tracked<T> {
+    fn new(uses_run_next: bool, join_runs_child: bool) -> Self {
+        Self {
+            queue: Mutex::default(),
+            uses_run_next,
+            join_runs_child,
+        }
+    }
+}
+
+impl<T: G> Policy<T> for Tracked<T> {
+    type Local = ();
+    type Remote = ();
+
+    fn add_processor(&self, _: usize) -> ((), ()) {
+        ((), ())
+    }
+
+    fn enqueue(&self, _: Option<&mut ()>, g: T, _: Reason) -> Wake {
+        self.queue.lock().unwrap().push_back(g);
+        Wake::Any
+    }
+
+    fn enqueue_with(
+        &self,
+        _: Option<&mut ()>,
+        g: T,
+        reason: Reason,
+        ps: &impl Processors<G = T>,
+    ) -> Wake {
+        if ps
+            .running(0, G::priority)
+            .is_some_and(|running| running < g.priority() - 5)
+        {
+            self.queue.lock().unwrap().push_front(g);
+            return Wake::Preempt(0);
+        }
+        self.enqueue(None, g, reason)
+    }
+
+    fn next(&self, _: &mut (), p: &impl P<G = T>, _: &impl M) -> Option<T> {
+        p.take_next()
+            .or_else(|| self.queue.lock().unwrap().pop_front())
+    }
+
+    fn has_work<'a>(&self, _: &(), _: impl Iterator<Item = &'a ()>) -> bool {
+        !self.queue.lock().unwrap().is_empty()
+    }
+
+    fn evict(&self, _: &mut ()) -> Vec<T> {
+        Vec::new()
+    }
+
+    fn uses_run_next(&self, reason: Reason) -> bool {
+        self.uses_run_next && matches!(reason, Reason::Spawned | Reason::Woken)
+    }
+
+    fn join_runs_child(&self) -> bool {
+        self.join_runs_child
+    }
+
+    fn tracking(&self) -> Tracking {
+        Tracking::Exact
+    }
+
+    fn may_follow(&self, _: &mut (), current: &T, g: &T) -> bool {
+        !g.is_stale() && current.group().id() == g.group().id()
+    }
+}
+
+/// Gs that wake, spawn and join within groups and across them, move, and preempt.
+fn timeless_with_groups() -> Scenario {
+    let (a, b) = (Group::new("a", 1), Group::new("b", 2).with_priority(1));
+    let rounds = |body: Script| Script::new().repeat(70, body);
+    let pair = |first| {
+        let ping = rounds(Script::new().signal(first).wait(first + 1));
+        (ping, rounds(Script::new().wait(first).signal(first + 1)))
+    };
+    let (within, across) = (pair(0), pair(2));
+    let tree = spawn_and_join(3, spawn_and_join(3, yielder(1)));
+    let mover = Script::new()
+        .spawn(yielder(1))
+        .set_group(Some(&b))
+        .set_group(Some(&b));
+    let mover = mover
+        .spawn(Script::new())
+        .join()
+        .join()
+        .set_priority(2)
+        .set_priority(2);
+    // The work has a checkpoint, at which the waker gives way.
+    let waker = rounds(Script::new().signal(4).work(Duration::from_nanos(1)));
+    let urgent = rounds(Script::new().wait(4)).priority(9).group(&b);
+    let main = Script::new()
+        .spawn(within.0.group(&a))
+        .spawn(within.1.group(&a))
+        .spawn(across.0.group(&a))
+        .spawn(across.1)
+        .spawn(tree.group(&b))
+        .spawn(spawn_and_join(4, Script::new().group(&a)))
+        .spawn(mover.set_group(None))
+        .repeat(7, Script::new().join());
+    let waker = waker.work(Duration::from_nanos(1));
+    Scenario::of(
+        main.spawn(urgent)
+            .work(Duration::from_nanos(1))
+            .yield_now()
+            .repeat(1, waker)
+            .join(),
+    )
+}
+
+#[test]
+fn it_makes_the_very_calls_to_a_policy_that_tracks_runs_and_preempts() {
+    for (run_next, join) in [(true, true), (true, false), (false, true), (false, false)] {
+        let mut all = Vec::new();
+        for scenario in [timeless(), timeless_with_groups()] {
+            let (recorded, log) = Recorded::new(Tracked::new(run_next, join), Duration::MAX);
+            Simulation::new(1).run(recorded, &scenario).unwrap();
+            let (core, _) =
+                calls_of_live_run(Tracked::new(run_next, join), Duration::MAX, &scenario);
+            assert_same_calls(
+                &format!("runnext {run_next}, join {join}"),
+                &log.calls(),
+                &core,
+            );
+            all.extend(core);
+        }
+        let has = |is_wanted: fn(&Call) -> bool| all.iter().any(is_wanted);
+        assert!(has(|call| matches!(
+            call,
+            Call::Stopping(_, StopReason::Preempted)
+        )));
+        assert!(has(|call| matches!(call, Call::Running(_, _, 3, 2))));
+        let inherits = has(|call| matches!(call, Call::Running(_, StartReason::Inherited, ..)));
+        assert_eq!(inherits, run_next || join);
+    }
+}
+
+#[test]
+fn a_replay_stops_when_it_is_told_to_and_measures_each_group() {
+    let (busy, waiting) = (
+        Group::new("busy", 1).with_cap(1.0),
+        Group::new("waiting", 1),
+    );
+    let step = Duration::from_micros(100);
+    let worker = Script::new().hog(step).block_unannounced(step).work(step);
+    let main = Script::new()
+        .spawn(Script::new().group(&waiting).wait(0))
+        .set_group(Some(&busy))
+        .spawn(Script::new().for_ever(worker));
+    let scenario = Scenario::of(main).stop_at(Duration::from_millis(20));
+    let replayed = scenario
+        .replay_and_measure(&runtime(spec("go").build(), 2))
+        .unwrap();
+    // It has returned, so the waiter and the endless loop have let go. How far they got depends on
+    // the machine.
+    assert!(replayed.ended <= 1, "{replayed:?}");
+
+    let main = Script::new().spawn(Script::new().group(&waiting)).join();
+    let main = main.set_group(Some(&busy)).work(step * 10).yield_now();
+    let replayed = Scenario::of(main)
+        .replay_and_measure(&runtime(spec("go").build(), 1))
+        .unwrap();
+    assert_eq!((replayed.ended, replayed.cpu_times.len()), (2, 2));
+    assert!(replayed.cpu_times[&busy] >= step * 10, "{replayed:?}");
 }
 
 #[test]

@@ -11,19 +11,19 @@ use gmp_policy::{GlobalFifo, Go, Spec};
 use crate::kit::{Flaw, Flawed};
 use crate::text::spec;
 
-const fn us(micros: u64) -> Duration {
+pub(crate) const fn us(micros: u64) -> Duration {
     Duration::from_micros(micros)
 }
 
-const fn ms(millis: u64) -> Duration {
+pub(crate) const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
 }
 
-fn work(time: Duration) -> Script {
+pub(crate) fn work(time: Duration) -> Script {
     Script::new().work(time)
 }
 
-fn spawning(count: u64, child: Script) -> Script {
+pub(crate) fn spawning(count: u64, child: Script) -> Script {
     Script::new().repeat(count, Script::new().spawn(child))
 }
 
@@ -33,7 +33,7 @@ fn run(procs: usize, policy: impl Policy<VirtualG>, main: Script) -> Report {
         .unwrap()
 }
 
-fn free() -> Costs {
+pub(crate) fn free() -> Costs {
     let mut costs = Costs::default();
     costs
         .iter_mut()

@@ -34,6 +34,23 @@ pub(super) struct Span {
     idle_time: f64,
     idle_ps: usize,
     seen_at: u64,
+    /// By how much the claim was broken, once it has been judged so.
+    pub(super) excess: f64,
+}
+
+/// How a claim was broken.
+struct Breach {
+    detail: String,
+    /// What was measured over what was allowed, less one.
+    excess: f64,
+}
+
+impl Breach {
+    /// There is one if `measured` is more than `allowed`.
+    fn of(measured: f64, allowed: f64, detail: String) -> Option<Self> {
+        let excess = measured / allowed - 1.0;
+        (measured > allowed).then_some(Self { detail, excess })
+    }
 }
 
 /// What a group got, as a share of the time of all Ps.
@@ -55,6 +72,7 @@ impl Span {
             idle_time: 0.0,
             idle_ps: 0,
             seen_at: world.now,
+            excess: 0.0,
         }
     }
 
@@ -67,7 +85,7 @@ impl Span {
         }
     }
 
-    pub(super) fn judge(&self, claim: Claim, world: &World) -> Result<(), Fault> {
+    pub(super) fn judge(&mut self, claim: Claim, world: &World) -> Result<(), Fault> {
         let all_time = (world.now - self.began).max(1) as f64 * world.procs as f64;
         let (usage, idle) = (self.usage(world, all_time), self.idle_time / all_time);
         let (check, broken) = match claim {
@@ -78,8 +96,9 @@ impl Span {
             }
         };
         let [from, to] = [self.began, world.now].map(Duration::from_nanos);
-        broken.map_or(Ok(()), |detail| {
-            let detail = format!("from {from:.0?} to {to:.0?}, {detail}");
+        broken.map_or(Ok(()), |Breach { detail, excess }| {
+            self.excess = excess;
+            let detail = format!("from {from:.1?} to {to:.1?}, {detail}");
             Err(Fault { check, detail })
         })
     }
@@ -98,7 +117,7 @@ impl Span {
         }))
     }
 
-    fn too_late(&self, world: &World, bound: Duration, percentile: u32) -> Option<String> {
+    fn too_late(&self, world: &World, bound: Duration, percentile: u32) -> Option<Breach> {
         // With more of them than Ps, they would wait for each other.
         let urgent = (0..world.gs.len()).filter(|&g| world.is_urgent(g));
         if urgent.count() > world.procs {
@@ -108,12 +127,11 @@ impl Span {
         let late = waits.iter().filter(|&&wait| wait > nanos(bound)).count();
         let excused = (waits.len() * (100 - percentile as usize)).div_ceil(100);
         let longest = Duration::from_nanos(*waits.iter().max()?);
-        (late > excused).then(|| {
-            let all = waits.len();
-            format!(
-                "{late} of {all} urgent waits were over {bound:?}; the longest was {longest:.1?}"
-            )
-        })
+        let all = waits.len();
+        let detail = format!(
+            "{late} of {all} urgent waits were over {bound:?}; the longest was {longest:.1?}"
+        );
+        Breach::of(longest.as_secs_f64(), bound.as_secs_f64(), detail).filter(|_| late > excused)
     }
 }
 
@@ -122,7 +140,7 @@ fn percent(share: f64) -> String {
 }
 
 /// The groups that always had work must split what they got by their weights, and leave no P idle.
-fn unfair(usage: &[Usage], idle: f64, tolerance: f64) -> Option<String> {
+fn unfair(usage: &[Usage], idle: f64, tolerance: f64) -> Option<Breach> {
     let rivals = || {
         usage
             .iter()
@@ -134,27 +152,23 @@ fn unfair(usage: &[Usage], idle: f64, tolerance: f64) -> Option<String> {
     let error = |it: &Usage| (it.got - due(it)).abs() / due(it).max(f64::MIN_POSITIVE);
     let worst = rivals().max_by(|a, b| error(a).total_cmp(&error(b)))?;
     let name = &worst.name;
-    if error(worst) > tolerance {
-        let (got, due) = (percent(worst.got), percent(due(worst)));
-        return Some(format!("{name} got {got} of the CPU, and was due {due}"));
-    }
-    let idle = (idle > tolerance).then(|| percent(idle))?;
-    Some(format!(
-        "the Ps were {idle} idle, though {name} always had work for all"
-    ))
+    let (got, due, idle_share) = (percent(worst.got), percent(due(worst)), percent(idle));
+    let uneven = format!("{name} got {got} of the CPU, and was due {due}");
+    let unused = format!("the Ps were {idle_share} idle, though {name} always had work for all");
+    Breach::of(error(worst), tolerance, uneven).or(Breach::of(idle, tolerance, unused))
 }
 
 /// A group may not pass its cap, nor be held below it while Ps are idle.
-fn off_cap(usage: &[Usage], idle: f64, tolerance: f64) -> Option<String> {
+fn off_cap(usage: &[Usage], idle: f64, tolerance: f64) -> Option<Breach> {
     usage.iter().find_map(|it| {
         let (cap, name, got) = (it.cap?, &it.name, percent(it.got));
-        if it.got > cap * (1.0 + tolerance) {
-            return Some(format!("{name} got {got} of the CPU"));
-        }
-        let is_held_back = it.is_backlogged && idle > tolerance && it.got < cap * (1.0 - tolerance);
-        let idle = is_held_back.then(|| percent(idle))?;
-        Some(format!(
-            "{name} always had work and got only {got} of the CPU, with the Ps {idle} idle"
-        ))
+        let (error, idle_share) = (it.got / cap - 1.0, percent(idle));
+        let over = format!("{name} got {got} of the CPU");
+        let under = format!(
+            "{name} always had work and got only {got} of the CPU, with the Ps {idle_share} idle"
+        );
+        let under =
+            Breach::of(-error, tolerance, under).filter(|_| it.is_backlogged && idle > tolerance);
+        Breach::of(error, tolerance, over).or(under)
     })
 }

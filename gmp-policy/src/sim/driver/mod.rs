@@ -128,6 +128,11 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
         self.world.events
     }
 
+    /// By how much a claim about time was broken: 0.5 if by half of what it allows, and else 0.
+    pub(crate) fn excess(&self) -> f64 {
+        self.span.as_ref().map_or(0.0, |span| span.excess)
+    }
+
     pub(crate) fn take_history(&mut self) -> Vec<String> {
         self.world.history.take().unwrap_or_default()
     }
