@@ -71,6 +71,34 @@ fn the_json_has_a_row_for_each_workload_and_policy() {
 }
 
 #[test]
+fn the_cpu_of_each_group_and_an_urgent_wait_are_reported() {
+    let arguments = "--procs 2 --policy global-fifo --workload tenants,wake-timer-hogs,pingpong";
+    let json = json(arguments);
+    let [root, light, heavy] = &json["rows"][0]["groups"].as_array().unwrap()[..] else {
+        panic!("{json}");
+    };
+    assert_eq!((&root["name"], &root["cpu_ns"]), (&Value::Null, &0.into()));
+    assert_eq!(
+        (&heavy["name"], &heavy["weight"]),
+        (&"heavy".into(), &3.into())
+    );
+    // One queue gives each task the same, and the light group has 8 in 9 of them.
+    assert!(
+        (0.85..0.92).contains(&light["share"].as_f64().unwrap()),
+        "{light}"
+    );
+    let row = &json["rows"][1];
+    assert!(row["urgent_latency_ns"]["p50"].as_u64() > row["urgent_waits_ns"]["p50"].as_u64());
+    assert!(row["suspensions"].as_u64().unwrap() > 30, "{row}");
+
+    assert_has(
+        &sim(arguments),
+        &["CPU by group", " heavy ", "An urgent task's wait"],
+    );
+    assert!(!sim("--procs 2 --workload pingpong").contains("CPU by group"));
+}
+
+#[test]
 fn it_takes_1024_ps() {
     let json = json("--procs 1024 --workload pingpong --policy global-fifo");
     assert_eq!(json["rows"][0]["goroutines"], 3);

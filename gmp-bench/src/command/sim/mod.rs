@@ -10,10 +10,10 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use gmp::Counters;
 use gmp::policy::Spec;
-use gmp::policy::sim::{Costs, MAX_PROCS, Scenario, Simulation};
+use gmp::policy::sim::{Costs, Group, MAX_PROCS, Scenario, Simulation};
 
 use self::models::Model;
-use self::report::{Counts, Row, Simulated};
+use self::report::{Counts, Live, Row, Simulated};
 use crate::{RuntimeArgs, setup};
 
 /// A live count is the median of this many runs.
@@ -69,7 +69,7 @@ pub(crate) fn simulate(args: &SimArgs) -> Result<String> {
         for spec in &args.policy {
             let report = simulation.run(spec.build(), &scenario);
             let report = report.with_context(|| format!("{} under {spec}", model.name))?;
-            let live = args.live.then(|| live_counts(spec, args.procs, &scenario));
+            let live = args.live.then(|| play_live(spec, args.procs, &scenario));
             rows.push(Row::new(model, spec, &report, live.transpose()?));
         }
     }
@@ -81,7 +81,7 @@ pub(crate) fn simulate(args: &SimArgs) -> Result<String> {
     })
 }
 
-fn live_counts(spec: &Spec, procs: usize, scenario: &Scenario) -> Result<Counts> {
+fn play_live(spec: &Spec, procs: usize, scenario: &Scenario) -> Result<Live> {
     let (mode, procs) = (None, Some(procs));
     let setup = RuntimeArgs { mode, procs }.with(spec);
     let run = |_| {
@@ -90,22 +90,34 @@ fn live_counts(spec: &Spec, procs: usize, scenario: &Scenario) -> Result<Counts>
         scenario.replay(&runtime)?;
         thread::sleep(UNTIL_ALL_SLEEP);
         let before = runtime.counters();
-        scenario.replay(&runtime)?;
-        Ok((before, runtime.counters()))
+        let used = scenario.replay_and_measure(&runtime)?.cpu_times;
+        Ok((before, runtime.counters(), used))
     };
     let runs = (0..LIVE_RUNS).map(run).collect::<Result<Vec<_>>>()?;
     let median = |count: fn(&Counters) -> u64| {
         let counts = runs
             .iter()
-            .map(|(before, after)| count(after) - count(before));
+            .map(|(before, after, _)| count(after) - count(before));
         gmp_bench::median(counts.map(|count| count as f64)) as u64
     };
-    Ok(Counts {
+    let counts = Counts {
         steals: median(|counters| counters.steals),
         failed_steals: median(|counters| counters.failed_steals),
         global_takes: median(|counters| counters.global_takes),
         wake_ups: median(|counters| counters.wake_ups),
-    })
+    };
+    let cpu_time = |group: &Group| {
+        let times = runs
+            .iter()
+            .map(|(.., used)| used.get(group).map_or(0, Duration::as_nanos));
+        (
+            group.clone(),
+            gmp_bench::median(times.map(|nanos| nanos as f64)) as u128,
+        )
+    };
+    let groups = runs.iter().flat_map(|(.., used)| used.keys());
+    let cpu_ns = groups.map(cpu_time).collect();
+    Ok(Live { counts, cpu_ns })
 }
 
 fn procs(text: &str) -> Result<usize> {

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use gmp::policy::sim::{Scenario, Script};
+use gmp::policy::sim::{Group, Scenario, Script};
 
 #[derive(Debug)]
 pub(super) struct Model {
@@ -13,6 +13,11 @@ pub(super) struct Model {
     /// Takes the number of Ps.
     pub(super) scenario: fn(u64) -> Scenario,
 }
+
+const SHARED_FOR: Duration = Duration::from_millis(500);
+const WOKEN_FOR: Duration = Duration::from_millis(200);
+/// It divides no usual slice, so the wake-ups fall all over one.
+const WAKE_PERIOD: Duration = Duration::from_micros(1_703);
 
 pub(super) const ALL: &[Model] = &[
     Model {
@@ -65,6 +70,39 @@ pub(super) const ALL: &[Model] = &[
         about: "for 10 ms, 15 requests of 50 µs per P arrive each ms, due in 0.25-1.25 ms",
         scenario: deadlines,
     },
+    Model {
+        name: "tenants",
+        about: "for 0.5 s, groups of weight 1 and 3 compute, with 8 tasks per P and with 1",
+        scenario: |procs| tenants(procs, work(1_000)),
+    },
+    Model {
+        name: "tenant-hogs",
+        about: "the same, with no checkpoints",
+        scenario: |procs| tenants(procs, hog(1_000)),
+    },
+    Model {
+        name: "capped",
+        about: "for 0.5 s, a group with a cap of 25% has 2 tasks per P that compute, and no rival",
+        scenario: |procs| {
+            let group = Group::new("capped", 100).with_cap(0.25);
+            Scenario::of(endless(2 * procs, work(1_000)).group(&group)).stop_at(SHARED_FOR)
+        },
+    },
+    Model {
+        name: "wake-channel",
+        about: "for 0.2 s, a thread wakes an urgent task every 1.7 ms, while 2 tasks per P compute",
+        scenario: |procs| {
+            let scenario = beside(procs, work(1_000), Script::new().wait(0));
+            let times = (1..).map(|number| WAKE_PERIOD * number);
+            let times = times.take_while(|time| *time < WOKEN_FOR);
+            times.fold(scenario, |scenario, time| scenario.signal_at(time, 0))
+        },
+    },
+    Model {
+        name: "wake-timer-hogs",
+        about: "the same, but a timer wakes it, and the others have no checkpoints",
+        scenario: |procs| beside(procs, hog(1_000), Script::new().sleep(WAKE_PERIOD)),
+    },
 ];
 
 pub(super) fn find(text: &str) -> Result<&'static Model> {
@@ -83,6 +121,14 @@ fn us(micros: u64) -> Duration {
 
 fn work(micros: u64) -> Script {
     Script::new().work(us(micros))
+}
+
+fn hog(micros: u64) -> Script {
+    Script::new().hog(us(micros))
+}
+
+fn endless(tasks: u64, step: Script) -> Script {
+    spawn_each(tasks, Script::new().for_ever(step))
 }
 
 fn steps(count: u64, micros: u64) -> Script {
@@ -139,4 +185,21 @@ fn deadlines(procs: u64) -> Scenario {
         let batch = (0..15 * procs).fold(Script::new(), |batch, _| batch.spawn(request()));
         scenario.spawn_at(us(1_000 * period), batch)
     })
+}
+
+/// A policy that knows no groups gives each task the same, and so most to the lighter group.
+fn tenants(procs: u64, step: Script) -> Scenario {
+    let tenant =
+        |name, weight, tasks| endless(tasks, step.clone()).group(&Group::new(name, weight));
+    Scenario::of(tenant("light", 1, 8 * procs))
+        .spawn_at(Duration::ZERO, tenant("heavy", 3, procs))
+        .stop_at(SHARED_FOR)
+}
+
+/// An urgent task that does `wait` again and again, beside others that keep every P busy.
+fn beside(procs: u64, step: Script, wait: Script) -> Scenario {
+    let urgent = Script::new().priority(10).for_ever(wait.work(us(5)));
+    Scenario::of(urgent)
+        .spawn_at(us(100), endless(2 * procs, step))
+        .stop_at(WOKEN_FOR)
 }

@@ -1,11 +1,11 @@
 //! What `sim` prints, as JSON or as tables.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::time::Duration;
 
-use gmp::policy::Spec;
-use gmp::policy::sim::{self, Costs, Report};
+use gmp::policy::sim::{self, Costs, Group, GroupReport, Report};
+use gmp::policy::{DEFAULT_WEIGHT, Spec};
 use gmp_bench::text::{counted, figure, table};
 use indicatif::HumanCount;
 use serde::Serialize;
@@ -32,20 +32,44 @@ pub(super) struct Row {
     about: &'static str,
     policy: String,
     goroutines: u64,
+    unfinished: u64,
     #[serde(flatten)]
     counts: Counts,
     probes: u64,
     migrations: u64,
     preemptions: u64,
+    suspensions: u64,
     missed_deadlines: u64,
     imbalance: f64,
     waits_ns: Waits,
     urgent_waits_ns: Option<Waits>,
+    urgent_latency_ns: Option<Waits>,
+    groups: Vec<GroupRow>,
     elapsed_ns: u128,
     working_ns: u128,
     searching_ns: u128,
     #[serde(skip_serializing_if = "Option::is_none")]
     live: Option<Counts>,
+}
+
+/// [`GroupReport`] says what each field means. The root group has no name.
+#[derive(Serialize)]
+struct GroupRow {
+    name: Option<String>,
+    weight: u32,
+    priority: i32,
+    cap: Option<f64>,
+    cpu_ns: u128,
+    share: f64,
+    waits_ns: Waits,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    live_cpu_ns: Option<u128>,
+}
+
+/// The medians of the live runs.
+pub(super) struct Live {
+    pub(super) counts: Counts,
+    pub(super) cpu_ns: HashMap<Group, u128>,
 }
 
 /// What the live runtime counts too.
@@ -64,6 +88,49 @@ struct Waits {
     max: u128,
 }
 
+impl From<sim::Waits> for Waits {
+    fn from(waits: sim::Waits) -> Self {
+        let [p50, p99, max] = [waits.p50, waits.p99, waits.max].map(|w| Duration::as_nanos(&w));
+        Self { p50, p99, max }
+    }
+}
+
+impl GroupRow {
+    fn new(report: &GroupReport, live: Option<&Live>) -> Self {
+        let group = report.group.as_ref();
+        Self {
+            name: group.map(|group| group.name().to_owned()),
+            weight: group.map_or(DEFAULT_WEIGHT, Group::weight),
+            priority: group.map_or(0, Group::priority),
+            cap: group.and_then(Group::cap),
+            cpu_ns: report.cpu_time.as_nanos(),
+            share: report.share,
+            waits_ns: report.waits.into(),
+            live_cpu_ns: live.and_then(|live| live.cpu_ns.get(group?).copied()),
+        }
+    }
+
+    /// `all_ns` is the time of all Ps together.
+    fn cells(&self, all_ns: f64) -> [String; 7] {
+        let millis = |nanos: u128| figure(nanos as f64 / 1e6);
+        let percent = |share: f64| format!("{:.1}%", 100.0 * share);
+        let live = self.live_cpu_ns.map(|live| format!(" ({})", millis(live)));
+        [
+            self.name.as_deref().unwrap_or("(none)").to_owned(),
+            self.weight.to_string(),
+            self.cap.map_or_else(String::new, percent),
+            millis(self.cpu_ns) + &live.unwrap_or_default(),
+            percent(self.share),
+            percent(self.cpu_ns as f64 / all_ns),
+            millis(self.waits_ns.max),
+        ]
+    }
+}
+
+fn micros(nanos: u128) -> String {
+    figure(nanos as f64 / 1e3)
+}
+
 impl Simulated {
     pub(super) fn new(procs: usize, seed: u64, costs: &Costs, rows: Vec<Row>) -> Self {
         Self {
@@ -78,27 +145,61 @@ impl Simulated {
         }
     }
 
-    fn table<const N: usize>(&self, header: [&str; N], cells: fn(&Row) -> [String; N]) -> String {
+    /// Each row gives it any number of lines. With none at all there is no table.
+    fn table<'a, const N: usize, Lines: IntoIterator<Item = [String; N]>>(
+        &'a self,
+        header: [&str; N],
+        lines: impl Fn(&'a Row) -> Lines,
+    ) -> Option<String> {
         let mut table = table(&[&["workload", "policy"], &header[..]].concat());
         for row in &self.rows {
-            let names = [row.workload.to_owned(), row.policy.clone()];
-            table.add_row(names.into_iter().chain(cells(row)));
+            for cells in lines(row) {
+                let names = [row.workload.to_owned(), row.policy.clone()];
+                table.add_row(names.into_iter().chain(cells));
+            }
         }
-        table.to_string()
+        (!table.is_empty()).then(|| table.to_string())
+    }
+
+    fn write_groups(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let header = [
+            "group",
+            "weight",
+            "cap",
+            "CPU,\nms",
+            "of all\ngroups",
+            "of all\nPs",
+            "wait max,\nms",
+        ];
+        let table = self.table(header, |row| {
+            let all_ns = row.elapsed_ns as f64 * self.procs as f64;
+            let has_groups = row.groups.len() > 1;
+            let shown = row
+                .groups
+                .iter()
+                .filter(move |it| it.name.is_some() || has_groups && it.cpu_ns != 0);
+            shown.map(move |group| group.cells(all_ns))
+        });
+        table.map_or(Ok(()), |table| writeln!(f, "\nCPU by group\n{table}"))
+    }
+
+    fn write_urgent(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let header = ["p50", "p99", "max", "preemptions", "suspensions"];
+        let title = "An urgent task's wait, in µs from its wake-up, or from when its timer was due";
+        let table = self.table(header, Row::urgent_cells);
+        table.map_or(Ok(()), |table| writeln!(f, "\n{title}\n{table}"))
     }
 }
 
 impl Row {
-    pub(super) fn new(model: &Model, spec: &Spec, report: &Report, live: Option<Counts>) -> Self {
-        let waits = |waits: sim::Waits| {
-            let [p50, p99, max] = [waits.p50, waits.p99, waits.max].map(|w| Duration::as_nanos(&w));
-            Waits { p50, p99, max }
-        };
+    pub(super) fn new(model: &Model, spec: &Spec, report: &Report, live: Option<Live>) -> Self {
+        let group = |group| GroupRow::new(group, live.as_ref());
         Self {
             workload: model.name,
             about: model.about,
             policy: spec.to_string(),
             goroutines: report.goroutines,
+            unfinished: report.unfinished,
             counts: Counts {
                 steals: report.steals,
                 failed_steals: report.failed_steals,
@@ -108,14 +209,17 @@ impl Row {
             probes: report.probes,
             migrations: report.migrations,
             preemptions: report.preemptions,
+            suspensions: report.suspensions,
             missed_deadlines: report.missed_deadlines,
             imbalance: report.imbalance,
-            waits_ns: waits(report.waits),
-            urgent_waits_ns: report.urgent_waits.map(waits),
+            waits_ns: report.waits.into(),
+            urgent_waits_ns: report.urgent_waits.map(Waits::from),
+            urgent_latency_ns: report.urgent_latency.map(Waits::from),
+            groups: report.groups.iter().map(group).collect(),
             elapsed_ns: report.elapsed.as_nanos(),
             working_ns: report.working.as_nanos(),
             searching_ns: report.searching.as_nanos(),
-            live,
+            live: live.map(|live| live.counts),
         }
     }
 
@@ -141,8 +245,18 @@ impl Row {
         ]
     }
 
+    fn urgent_cells(&self) -> Option<[String; 5]> {
+        let Waits { p50, p99, max } = self.urgent_latency_ns?;
+        Some([
+            micros(p50),
+            micros(p99),
+            micros(max),
+            HumanCount(self.preemptions).to_string(),
+            HumanCount(self.suspensions).to_string(),
+        ])
+    }
+
     fn time_cells(&self) -> [String; 7] {
-        let micros = |nanos: u128| figure(nanos as f64 / 1e3);
         [
             micros(self.waits_ns.p50),
             micros(self.waits_ns.p99),
@@ -169,7 +283,8 @@ impl fmt::Display for Simulated {
             "migrations",
             "imbalance",
         ];
-        writeln!(f, "{}", self.table(header, Row::count_cells))?;
+        let table = self.table(header, |row| [row.count_cells()]);
+        writeln!(f, "{}", table.unwrap_or_default())?;
         writeln!(
             f,
             "A probe is a look at another P. Imbalance is the busiest P's work over the mean."
@@ -191,7 +306,10 @@ impl fmt::Display for Simulated {
             "searching,\nall Ps",
             "deadlines\nmissed",
         ];
-        writeln!(f, "{}", self.table(header, Row::time_cells))?;
+        let table = self.table(header, |row| [row.time_cells()]);
+        writeln!(f, "{}", table.unwrap_or_default())?;
+        self.write_groups(f)?;
+        self.write_urgent(f)?;
 
         let cost = |(name, nanos): (&&str, _)| format!("{}={nanos}", name.replace('_', "-"));
         let costs = Vec::from_iter(self.costs_ns.iter().map(cost)).join(", ");
