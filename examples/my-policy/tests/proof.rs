@@ -1,9 +1,9 @@
 use std::time::Duration;
 
 use gmp::policy::conformance::Conformance;
-use gmp::policy::sim::{Scenario, Script, Simulation};
+use gmp::policy::sim::{Group, Scenario, Script, Simulation};
 use gmp::policy::{Go, Spec};
-use my_policy::WaitersFirst;
+use my_policy::{FairShare, WaitersFirst};
 
 #[test]
 fn it_runs_goroutines() {
@@ -36,11 +36,45 @@ fn a_woken_g_waits_less_than_under_go_on_64_ps() {
     assert!(mine * 10 < go, "{mine:?} against {go:?}");
 }
 
+#[test]
+fn it_shares_by_weight() {
+    let kit = Conformance::new(FairShare::default);
+    kit.shares_within(0.1).assert();
+}
+
+#[test]
+fn it_shares_by_weight_on_a_live_runtime() {
+    let (light, heavy) = (Group::new("light", 1), Group::new("heavy", 3));
+    let step = Script::new().work(Duration::from_micros(100)).yield_now();
+    let tenant = |group, gs| {
+        let hog = Script::new().for_ever(step.clone());
+        Script::new()
+            .group(group)
+            .repeat(gs, Script::new().spawn(hog))
+    };
+    let main = Script::new()
+        .spawn(tenant(&light, 64))
+        .spawn(tenant(&heavy, 8));
+    // A run in which the machine takes the core away is charged in full, so this is long enough for
+    // the other group to catch up, and the bounds are wide. By their number of Gs it would be 0.125.
+    let scenario = Scenario::of(main).stop_at(Duration::from_millis(1500));
+    let builder = gmp::Builder::new().policy(FairShare::default()).procs(1);
+    let used = scenario
+        .replay_and_measure(&builder.build().unwrap())
+        .unwrap()
+        .cpu_times;
+    let ratio = used[&heavy].div_duration_f64(used[&light]);
+    assert!((1.5..6.0).contains(&ratio), "{used:?}");
+}
+
 const PAGE: &str = include_str!("../../../docs/policies.md");
 
 #[test]
 fn the_tutorial_shows_this_code() {
-    assert!(PAGE.contains(include_str!("../src/lib.rs")));
+    let fair_share = include_str!("../src/fair_share.rs");
+    assert!(PAGE.contains(fair_share) && fair_share.lines().count() <= 60);
+    assert!(PAGE.contains(include_str!("../src/waiters_first.rs")));
+    assert!(PAGE.contains(include_str!("../examples/tenants.rs")));
     assert!(PAGE.contains(include_str!("../benches/race.rs")));
 }
 
