@@ -1,4 +1,4 @@
-//! `gmp-bench stress`, briefly. CI gives it a minute of its own, with delays.
+//! `gmp-bench stress`, briefly. CI gives it a step of its own, with delays.
 
 use crate::command::{assert_has, assert_refused, bench, stdout_of};
 
@@ -37,4 +37,8 @@ fn wrong_options_are_refused() {
     assert_refused(&["stress", "--scene", "nothing"], "the scenes are tree, ");
     assert_refused(&["stress", "--seconds", "0"], "--seconds");
     assert_refused(&["stress", "--seed", "x"], "--seed");
+    assert_refused(&["stress", "--scene", "std-poll"], "needs --intercept");
+    if !cfg!(feature = "intercept") {
+        assert_refused(&["stress", "--intercept"], "--features intercept");
+    }
 }

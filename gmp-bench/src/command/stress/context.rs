@@ -22,6 +22,10 @@ pub(super) struct SceneContext {
     pub(super) second_runtime: Weak<Runtime>,
     pub(super) mode: Mode,
     pub(super) has_monitor: bool,
+    /// gmp-intercept is on, and the mode lets it park.
+    pub(super) std_waits_park: bool,
+    /// Whether the scene can bear a goroutine with a thread of its own, whose std waits block it.
+    pub(super) may_block_threads: bool,
     /// No resize goes below this.
     pub(super) fewest_procs: usize,
 }
@@ -61,6 +65,18 @@ impl SceneContext {
         }
     }
 
+    /// Whether a scene can run whose waits in std must all park. If so, its goroutines' waits will.
+    pub(super) fn prepare_to_park(&mut self) -> bool {
+        self.may_block_threads = false;
+        self.std_waits_park
+    }
+
+    /// Whether a scene can run that waits in std for another goroutine. A wait that blocks needs the
+    /// monitor to retake its P. In shared mode, std's guards and thread handles would change hands.
+    pub(super) fn prepare_to_block_or_park(&mut self) -> bool {
+        (self.has_monitor && self.mode != Mode::Shared) || self.prepare_to_park()
+    }
+
     /// Wraps `work` so that it is checked to run exactly once.
     pub(super) fn track_run<T, F: FnOnce(&mut Self) -> T>(
         &mut self,
@@ -84,7 +100,7 @@ impl SceneContext {
             0..4 => builder.priority(self.rng.i32(-2..=2)),
             4..8 => builder.deadline(Instant::now() + self.short_time()),
             8 => builder.stack_size(512 << 10),
-            9 => builder.own_thread(),
+            9 if self.may_block_threads => builder.own_thread(),
             _ => return gmp::spawn(work),
         };
         builder.spawn(work).unwrap()

@@ -28,6 +28,7 @@ pub(super) struct Iteration {
     mode: ModeName,
     procs: usize,
     monitor: Monitor,
+    intercepts: bool,
     scenes: Vec<&'static Scene>,
     ending: Ending,
 }
@@ -73,7 +74,8 @@ impl Iteration {
         let procs = pick(&mut rng, &[1, 1, 2, 2, 2, 3, 4, 8]);
         let monitors = [Monitor::Absent, Monitor::Standard, Monitor::Eager];
         let offered = if args.scene.is_empty() {
-            Vec::from_iter(scenes::ALL)
+            let parking = scenes::PARKING.iter().filter(|_| args.intercept);
+            Vec::from_iter(scenes::ALL.iter().chain(parking))
         } else {
             args.scene.clone()
         };
@@ -89,6 +91,7 @@ impl Iteration {
             },
             mode,
             procs,
+            intercepts: args.intercept,
             monitor: pick(&mut rng, &monitors),
             scenes: Vec::from_iter((0..count).map(|_| pick(&mut rng, &offered))),
             ending: Ending {
@@ -122,6 +125,8 @@ impl Iteration {
                 .unwrap_or_default(),
             mode: runtime.mode(),
             has_monitor: self.monitor != Monitor::Absent,
+            std_waits_park: self.intercepts && runtime.mode() == Mode::Private,
+            may_block_threads: true,
             fewest_procs: self.rng.usize(1..=self.procs),
         };
 

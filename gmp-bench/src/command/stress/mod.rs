@@ -55,6 +55,9 @@ pub(crate) struct StressArgs {
     /// Only these scenes [default: all]
     #[arg(long, value_delimiter = ',', value_parser = scenes::find)]
     scene: Vec<&'static Scene>,
+    /// Makes std's waits park, through gmp-intercept; needs the feature `intercept`
+    #[arg(long)]
+    intercept: bool,
     /// The seconds without progress that count as a hang
     #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = setup::positive)]
     patience: usize,
@@ -64,6 +67,14 @@ pub(crate) struct StressArgs {
 }
 
 pub(crate) fn stress(args: &StressArgs) -> Result<String> {
+    ensure!(
+        !args.intercept || cfg!(feature = "intercept"),
+        "--intercept needs a build with `--features intercept`"
+    );
+    let is_chosen = |scene: &&Scene| args.scene.iter().any(|chosen| chosen.name == scene.name);
+    if let Some(scene) = scenes::PARKING.iter().find(is_chosen) {
+        ensure!(args.intercept, "the scene {} needs --intercept", scene.name);
+    }
     if args.in_process {
         run_iterations(args)
     } else {
@@ -72,6 +83,10 @@ pub(crate) fn stress(args: &StressArgs) -> Result<String> {
 }
 
 fn run_iterations(args: &StressArgs) -> Result<String> {
+    #[cfg(feature = "intercept")]
+    if args.intercept {
+        gmp_intercept::enable()?;
+    }
     let first = args.seed.unwrap_or_else(|| fastrand::u32(..).into());
     let modes = args
         .mode
@@ -89,9 +104,10 @@ fn run_iterations(args: &StressArgs) -> Result<String> {
     }
     let [goroutines, messages, values] = tracking::totals().map(HumanCount);
     Ok(format!(
-        "passed {} iterations from seed {first}, {}: {goroutines} goroutines, {messages} messages, \
+        "passed {} iterations from seed {first}, {}{}: {goroutines} goroutines, {messages} messages, \
          {values} other values",
         HumanCount(done),
+        if args.intercept { "intercepted, " } else { "" },
         if cfg!(feature = "jitter") {
             "with delays at the racy points"
         } else {

@@ -11,7 +11,7 @@ use crate::stress::context::{AnyJoinHandle, OrShutdown, SceneContext, sum};
 use crate::stress::tracking::{Kind, Tracked};
 
 /// Loses a count if anybody else gets in meanwhile.
-fn slowly_increment(cx: &mut SceneContext, count: &mut usize) -> usize {
+pub(super) fn slowly_increment(cx: &mut SceneContext, count: &mut usize) -> usize {
     let before = *count;
     cx.maybe_pause();
     *std::hint::black_box(count) = before + 1;

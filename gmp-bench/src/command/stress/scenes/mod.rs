@@ -10,6 +10,8 @@ mod goroutines;
 mod locks;
 mod observers;
 mod sockets;
+mod std_descriptors;
+mod std_locks;
 mod threads;
 mod timers;
 
@@ -57,12 +59,28 @@ pub(super) static ALL: &[Scene] = &[
     scene("thread-locals", threads::thread_locals),
     scene("resize", threads::resize),
     scene("dump", observers::dump),
+    scene("std-mutex", std_locks::mutex),
+    scene("std-rwlock", std_locks::rwlock),
+    scene("std-condvar", std_locks::condvar),
+    scene("std-channel", std_locks::channel),
+    scene("std-park", std_locks::park),
+    scene("std-sleep", std_locks::sleep),
+];
+
+/// The scenes that need `--intercept`.
+pub(super) static PARKING: &[Scene] = &[
+    scene("std-tcp", std_descriptors::tcp),
+    scene("std-unix", std_descriptors::unix),
+    scene("std-pipe", std_descriptors::pipe),
+    scene("std-poll", std_descriptors::poll),
+    scene("std-cancel", std_descriptors::cancel),
+    scene("std-leftovers", std_descriptors::leftovers),
 ];
 
 pub(super) fn find(name: &str) -> Result<&'static Scene> {
     let is_it = |scene: &&Scene| scene.name.eq_ignore_ascii_case(name.trim());
-    ALL.iter().find(is_it).with_context(|| {
-        let names = Vec::from_iter(ALL.iter().map(|scene| scene.name));
+    ALL.iter().chain(PARKING).find(is_it).with_context(|| {
+        let names = Vec::from_iter(ALL.iter().chain(PARKING).map(|scene| scene.name));
         format!("the scenes are {}", names.join(", "))
     })
 }

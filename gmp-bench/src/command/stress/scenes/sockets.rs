@@ -39,7 +39,7 @@ pub(super) fn unix(cx: &mut SceneContext) {
 }
 
 /// Writes and reads `near` at once, and now and then more than its buffers hold.
-fn check_echo<S: Send + Sync + 'static>(cx: &mut SceneContext, near: S, far: S)
+pub(super) fn check_echo<S: Send + Sync + 'static>(cx: &mut SceneContext, near: S, far: S)
 where
     for<'a> &'a S: Read + Write,
 {
