@@ -17,6 +17,16 @@ fn the_program_is_static() {
     assert!(!mappings.contains(".so"), "{mappings}");
 }
 
+fn interception_says_why_it_cannot_work() {
+    let error = gmp_intercept::enable().unwrap_err().to_string();
+    let reason = if cfg!(target_env = "gnu") {
+        "linked statically"
+    } else {
+        "glibc"
+    };
+    assert!(error.contains(reason), "{error}");
+}
+
 fn each_goroutine_has_a_kernel_thread_and_its_thread_locals() {
     thread_local!(static OWNER: Cell<usize> = const { Cell::new(usize::MAX) });
     let (report, reports) = chan::bounded(0);
@@ -73,6 +83,7 @@ fn a_panic_unwinds_to_the_join() {
 
 fn main() {
     the_program_is_static();
+    interception_says_why_it_cannot_work();
     let refusal = Builder::new().mode(Mode::Private).build().unwrap_err();
     let runtime = Builder::new().procs(1).build().unwrap();
     assert_eq!(runtime.mode(), Mode::Threads);

@@ -8,7 +8,7 @@ are measurements that take minutes, and are only built.
 import re
 from pathlib import Path
 
-from .workspace import TODAY, UserWorkspace, dependency_on
+from .workspace import TODAY, UserWorkspace, dependency_on, named_in
 
 # It compares the docs with the list of presets and keys, so a new one would fail it on the released docs.
 SKIPPED_TEST = "its_page_has_a_row_for_every_preset_and_key"
@@ -61,9 +61,7 @@ def add_examples(workspace, release, package):
     if is_library:
         # A crate's examples may use all of its dependencies. Those that they do not name are left out,
         # or CI would go on compiling each one that the crate has since dropped.
-        source = "".join(file.read_text() for file in folder.rglob("*.rs"))
-        dependencies = [each for each in dependencies if each["name"].replace("-", "_") + "::" in source]
-        dependencies.append(dependency_on(package["name"]))
+        dependencies = named_in(folder, dependencies) + [dependency_on(package["name"])]
     name = f"released-{package['name']}"
     workspace.add(name, dependencies, tables, package["edition"])
     return name

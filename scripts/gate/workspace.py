@@ -190,3 +190,9 @@ class UserWorkspace:
 def dependency_on(name):
     """One of our crates with its default features, in the form that `UserWorkspace.add` takes."""
     return {"name": name, "path": name, "features": [], "uses_default_features": True}
+
+
+def named_in(folder, dependencies):
+    """Those of the dependencies that the Rust under a folder names."""
+    source = "".join(file.read_text() for file in folder.rglob("*.rs"))
+    return [each for each in dependencies if each["name"].replace("-", "_") + "::" in source]

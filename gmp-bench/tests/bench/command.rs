@@ -141,7 +141,35 @@ mod peers {
         let checked = cargo.current_dir(sources).output().unwrap();
         let log = String::from_utf8_lossy(&checked.stderr);
         assert!(checked.status.success(), "{log}");
-        assert_has(&log, &["peer-tokio", "peer-may", "peer-crossbeam"]);
+        assert_has(
+            &log,
+            &[
+                "peer-tokio",
+                "peer-tokio-gateway",
+                "peer-may",
+                "peer-crossbeam",
+            ],
+        );
+    }
+
+    #[test]
+    fn a_workload_for_gmp_intercept_says_what_it_lacks() {
+        let arguments = [
+            "--workload",
+            " Gateway,echo",
+            "--peer",
+            "threads",
+            "--mode",
+            "threads",
+        ];
+        assert_has(
+            &table(None, &arguments),
+            &[
+                "only private mode parks",
+                "threads: `cargo` is not on PATH",
+                "Go: does not run on",
+            ],
+        );
     }
 
     #[test]
