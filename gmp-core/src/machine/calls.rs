@@ -217,7 +217,10 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
 
     #[inline(never)]
     fn enqueue_from_any_tls(&self, p: &mut PinnedP<'s, Pol>, g: GRef, reason: Reason) {
-        on_machine_tls(|| self.enqueue(&mut p.queues, g, reason));
+        on_machine_tls(
+            #[inline(always)]
+            || self.enqueue(&mut p.queues, g, reason),
+        );
     }
 
     /// Gives the policy a G of this runtime. Call it on the M's thread-locals.

@@ -72,11 +72,14 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
 
     #[inline(always)]
     fn search(&self, p: &mut PinnedP<'s, Pol>) -> SearchResult {
-        if p.slice.needs_check(self.scheduler.settings.streak)
+        let mut allows_run_next = true;
+        if p.slice.needs_check(self.scheduler.settings.check_every)
             || p.stale_until_sweep == 0
             || self.shared.preempt.load(Relaxed)
         {
-            self.before_search(p);
+            self.before_search(p.processor, p);
+            // Only a slice that is over can forbid it, and such a slice comes this way.
+            allows_run_next = p.slice.allows_run_next();
         }
         let Private {
             queues,
@@ -87,7 +90,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         let search = Search {
             machine: self,
             p: p.processor,
-            run_next: slice.allows_run_next().then_some(&*run_next_reason),
+            run_next: allows_run_next.then_some(&*run_next_reason),
             tick: slice.tick(),
             table: OnceCell::new(),
             taken_from_run_next: Cell::new(0),
@@ -126,15 +129,14 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
 
     /// The work before a search that is seldom due.
     #[inline(never)]
-    fn before_search(&self, p: &mut PinnedP<'s, Pol>) {
+    fn before_search(&self, processor: &Processor<Pol>, p: &mut Private<Pol>) {
         let scheduler = self.scheduler;
         let Scheduler {
             policy, settings, ..
         } = scheduler;
         // A slice ends by our own clock, or by the monitor's.
-        let processor = p.processor;
         p.slice
-            .check(settings.streak, || scheduler.slice_length(processor));
+            .check(settings.check_every, || scheduler.slice_length(processor));
         if self.shared.preempt.load(Relaxed) {
             processor.preemption.end_request();
             p.slice.end();
@@ -149,7 +151,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         }
         // It is the queue's turn, so the G in runnext must join the queue.
         if !p.slice.allows_run_next()
-            && let Some(g) = p.processor.run_next.take().filter(|g| !g.is_stale())
+            && let Some(g) = processor.run_next.take().filter(|g| !g.is_stale())
         {
             let reason = p.run_next_reason.get();
             self.enqueue(&mut p.queues, g, reason);

@@ -190,14 +190,14 @@ impl TimeSlice {
 
     /// Whether the slice is over, or a whole streak has passed.
     #[inline]
-    pub(crate) fn needs_check(&self, max_streak: u32) -> bool {
-        self.is_over || self.streak >= max_streak.max(1)
+    pub(crate) fn needs_check(&self, every: u32) -> bool {
+        self.is_over || self.streak >= every
     }
 
     /// Reads the clock if a whole streak has passed.
     #[inline]
-    pub(crate) fn check(&mut self, max_streak: u32, length: impl FnOnce() -> Duration) {
-        if self.streak >= max_streak.max(1) {
+    pub(crate) fn check(&mut self, every: u32, length: impl FnOnce() -> Duration) {
+        if self.streak >= every {
             self.streak = 0;
             self.read_clock(length());
         }

@@ -345,6 +345,8 @@ pub(crate) struct PolicySettings {
     run_next_unasked: u32,
     pub(crate) join_runs_child: bool,
     pub(crate) streak: u32,
+    /// How many Gs inherit a slice between two looks at the clock: a streak, or else each.
+    pub(crate) check_every: u32,
     pub(crate) time_slice: Duration,
     tracking: Tracking,
     preempts: bool,
@@ -357,7 +359,7 @@ impl PolicySettings {
         let reasons = [Spawned, Woken, Yielded, Preempted, Io, Timer].into_iter();
         let run_next = reasons.filter(|&reason| policy.uses_run_next(reason));
         let run_next = run_next.map(|reason| 1 << reason as u32).sum();
-        let tracking = policy.tracking();
+        let (streak, tracking) = (policy.streak(), policy.tracking());
         Self {
             run_next,
             run_next_unasked: if tracking == Tracking::Off {
@@ -368,7 +370,8 @@ impl PolicySettings {
             tracking,
             preempts: policy.preempts(),
             join_runs_child: policy.join_runs_child(),
-            streak: policy.streak(),
+            streak,
+            check_every: streak.max(1),
             time_slice: policy.time_slice(),
         }
     }
