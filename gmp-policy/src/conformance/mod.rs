@@ -110,7 +110,7 @@ impl<Pol: Policy<VirtualG>, Make: Fn() -> Pol> Conformance<Make> {
     /// blocking call wakes it, and the wait counts from when that was due.
     ///
     /// The times are those of the default [`Costs`](crate::sim::Costs), where the monitor alone can
-    /// take 0.7 ms to see a timer and stop a hog.
+    /// take 0.6 ms to see a socket and stop a hog.
     pub fn urgent_wait(mut self, bound: Duration) -> Self {
         self.urgent_wait = Some(bound);
         self

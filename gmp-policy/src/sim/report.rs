@@ -33,12 +33,14 @@ pub struct Costs {
     /// The shortest time slice that the monitor can end. A shorter one lasts this long, but for a
     /// slice of zero from `Policy::running`.
     pub shortest_slice: Duration,
-    /// From asking a hog to yield until the monitor takes its P.
+    /// From asking a hog to yield until the monitor takes its P; or the slice, if that is less.
     pub grace: Duration,
+    /// The same, if the policy has preempted the hog.
+    pub urgent_grace: Duration,
     /// From then until the hog's thread is suspended, and its G queued. The P waits meanwhile.
     pub suspend: Duration,
-    /// Between two looks of the monitor at blocked threads, and for a policy that preempts, at the
-    /// timers and sockets of busy Ps.
+    /// Between two rounds of the monitor; or half a slice, if that is less. In each it looks at blocked
+    /// threads, and for a policy that preempts, polls the network and learns of new timers.
     pub monitor_round: Duration,
 }
 
@@ -55,6 +57,7 @@ impl Default for Costs {
             wake_latency: Duration::from_micros(20),
             shortest_slice: Duration::from_micros(50),
             grace: Duration::from_micros(200),
+            urgent_grace: Duration::from_micros(100),
             suspend: Duration::from_micros(50),
             monitor_round: Duration::from_micros(400),
         }
@@ -81,6 +84,7 @@ impl Costs {
             ("wake_latency", &mut self.wake_latency),
             ("shortest_slice", &mut self.shortest_slice),
             ("grace", &mut self.grace),
+            ("urgent_grace", &mut self.urgent_grace),
             ("suspend", &mut self.suspend),
             ("monitor_round", &mut self.monitor_round),
         ]

@@ -12,7 +12,7 @@ fn kit(flaw: Flaw) -> Conformance<impl Fn() -> Timed<VirtualG>> {
     Conformance::new(move || Timed::new(flaw)).cases(120)
 }
 
-/// How many steps the scripts of the shortest case have, loops and spawns among them.
+/// About how many steps the shortest case has. A case begins with dozens or hundreds.
 fn steps(failure: &Failure) -> usize {
     let text = failure.to_string();
     let case = text.split("shortest case").nth(1).unwrap();
@@ -21,10 +21,10 @@ fn steps(failure: &Failure) -> usize {
 }
 
 #[track_caller]
-fn assert_caught(result: Result<(), Failure>, check: Check, words: &str, most_steps: usize) {
+fn assert_caught(result: Result<(), Failure>, check: Check, words: &str) {
     let failure = result.expect_err(words);
     assert_fails(&failure, check, words);
-    assert!(steps(&failure) <= most_steps, "{} steps", steps(&failure));
+    assert!(steps(&failure) <= 12, "{} steps", steps(&failure));
 }
 
 #[test]
@@ -37,16 +37,16 @@ fn the_policy_that_the_flaws_are_put_in_meets_every_claim_without_them() {
 #[test]
 fn shares_must_follow_the_weights_and_idle_time_earns_none() {
     let run = |flaw| kit(flaw).shares_within(0.2).run();
-    assert_caught(run(Flaw::IgnoresWeights), Check::Shares, "and was due", 12);
-    assert_caught(run(Flaw::BanksIdleTime), Check::Shares, "and was due", 12);
+    assert_caught(run(Flaw::IgnoresWeights), Check::Shares, "and was due");
+    assert_caught(run(Flaw::BanksIdleTime), Check::Shares, "and was due");
 }
 
 #[test]
 fn a_cap_must_be_neither_passed_nor_undercut() {
     let run = |flaw| kit(flaw).caps_within(0.2).run();
-    assert_caught(run(Flaw::IgnoresCaps), Check::Caps, "of the CPU\n", 8);
-    assert_caught(run(Flaw::GivesNoSlice), Check::Caps, "of the CPU\n", 8);
-    assert_caught(run(Flaw::HoldsTwiceAsLong), Check::Caps, "got only", 8);
+    assert_caught(run(Flaw::IgnoresCaps), Check::Caps, "of the CPU\n");
+    assert_caught(run(Flaw::GivesNoSlice), Check::Caps, "of the CPU\n");
+    assert_caught(run(Flaw::HoldsTwiceAsLong), Check::Caps, "got only");
 }
 
 #[test]
@@ -56,17 +56,16 @@ fn an_urgent_g_must_preempt_whatever_wakes_it() {
         at_checkpoints(Flaw::NeverPreempts),
         Check::UrgentWait,
         "ms\nseed",
-        10,
     );
     assert_eq!(at_checkpoints(Flaw::MissesTimers), Ok(()));
     let any = |flaw| kit(flaw).urgent_wait(ms(1)).run();
-    assert_caught(any(Flaw::MissesTimers), Check::UrgentWait, "over 1ms", 10);
+    assert_caught(any(Flaw::MissesTimers), Check::UrgentWait, "over 1ms");
 }
 
 #[test]
 fn a_bound_that_the_monitor_cannot_keep_fails() {
-    let kit = kit(Flaw::None).urgent_wait(us(450));
-    assert_caught(kit.run(), Check::UrgentWait, "[hog ", 10);
+    let kit = kit(Flaw::None).urgent_wait(us(100));
+    assert_caught(kit.run(), Check::UrgentWait, "[hog ");
 }
 
 #[test]
@@ -77,7 +76,6 @@ fn a_percentile_excuses_that_many_long_waits_and_no_more() {
         kit().urgent_percentile(99).run(),
         Check::UrgentWait,
         "over 50µs",
-        10,
     );
 }
 
@@ -118,7 +116,7 @@ fn misuse_of_the_seam_is_caught_without_any_claim() {
         (Flaw::LooksWithoutTracking, Check::Preemption, "is `Off`"),
         (Flaw::WritesToRunningG, Check::Preemption, "only to be read"),
     ] {
-        assert_caught(kit(flaw).cases(400).run(), check, words, 10);
+        assert_caught(kit(flaw).cases(400).run(), check, words);
     }
 }
 

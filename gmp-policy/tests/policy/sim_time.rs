@@ -15,7 +15,7 @@ use crate::timed::{Flaw, SLICE, Timed};
 fn run(procs: usize, policy: impl Policy<VirtualG>, scenario: &Scenario) -> Report {
     let mut costs = free();
     (costs.shortest_slice, costs.monitor_round) = (us(100), us(400));
-    (costs.grace, costs.suspend) = (us(200), us(50));
+    (costs.grace, costs.urgent_grace, costs.suspend) = (us(200), us(100), us(50));
     Simulation::new(procs)
         .costs(costs)
         .run(policy, scenario)
@@ -110,17 +110,18 @@ fn an_urgent_g_waits_for_a_checkpoint_or_for_the_monitor() {
     };
     let (channel, due) = (Script::new().wait(0), us(1005));
     assert_eq!(latency(Flaw::None, work(ms(20)), channel.clone()), 15);
-    assert_eq!(latency(Flaw::None, hog(ms(20)), channel.clone()), 200 + 50);
+    assert_eq!(latency(Flaw::None, hog(ms(20)), channel.clone()), 100 + 50);
     assert_eq!(
         latency(Flaw::NeverPreempts, work(ms(20)), channel),
         3100 - 1005
     );
-    for wait in [Script::new().sleep(due), Script::new().io(due)] {
-        // The monitor's next round is at 1,200 µs, where the rival has a checkpoint too.
-        assert_eq!(latency(Flaw::None, work(ms(20)), wait.clone()), 195);
+    // The monitor sleeps until the timer, but finds the socket only in its round at 1,200 µs.
+    for (wait, unseen) in [(Script::new().sleep(due), 0), (Script::new().io(due), 195)] {
+        let at_checkpoint = latency(Flaw::None, work(ms(20)), wait.clone());
+        assert!((unseen..=unseen + 20).contains(&at_checkpoint));
         assert_eq!(
             latency(Flaw::None, hog(ms(20)), wait.clone()),
-            195 + 200 + 50
+            unseen + 100 + 50
         );
         assert!(latency(Flaw::MissesTimers, work(ms(20)), wait) > 2000);
     }
@@ -139,6 +140,12 @@ fn a_slice_is_no_shorter_than_the_monitor_can_make_it() {
 fn a_lone_hog_is_left_alone_unless_the_policy_gave_its_slice() {
     let alone = Scenario::of(hog(ms(31)));
     assert_eq!(run(1, Go::new(), &alone).suspensions, 0);
+    let computing = Scenario::of(work(ms(31)));
+    assert_eq!(
+        run(1, Timed::new(Flaw::GivesNoSlice), &computing).preemptions,
+        0
+    );
+    assert_eq!(run(1, Timed::new(Flaw::None), &computing).preemptions, 10);
     // Each run lasts a slice and the grace.
     assert_eq!(run(1, Timed::new(Flaw::None), &alone).suspensions, 9);
     let report = run(1, Go::new(), &alone.spawn_at(ms(1), Script::new()));

@@ -85,9 +85,8 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
     fn preempt(&mut self, p: usize, g: usize, is_hog: bool) -> bool {
         // A G always gets one action before it is preempted, or a slice of no length would stop it
         // for good.
-        let must_stop = std::mem::replace(&mut self.world.ps[p].has_acted, true)
-            && self.world.is_asked(p)
-            && (!is_hog || self.must_retake(p));
+        let must_stop =
+            std::mem::replace(&mut self.world.ps[p].has_acted, true) && self.must_stop(p, is_hog);
         if must_stop && is_hog {
             self.retake(p, g);
         } else if must_stop {
@@ -153,6 +152,9 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
         let due = self.world.after(time);
         match pause {
             Pause::Sleep => {
+                if self.world.timers.first().is_none_or(|first| due < first.0) {
+                    self.world.timer_is_known_at = self.world.first_round_from(self.world.time());
+                }
                 self.world.timers.insert((due, g));
                 self.world.ps[p].timers.insert((due, g));
             }

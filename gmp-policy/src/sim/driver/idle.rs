@@ -122,7 +122,8 @@ impl World {
 
     /// A thread takes up `p`. Its first G begins a new slice, even if it comes from runnext.
     pub(super) fn acquire(&mut self, p: usize) {
-        self.ps[p].slice.began = self.time();
+        let now = self.time();
+        self.ps[p].slice.begin_at(now);
         self.ps[p].slice.spent = true;
     }
 

@@ -3,8 +3,11 @@
 //! | the G | it is asked | it loses the P |
 //! |---|---|---|
 //! | `work` | when its slice ends, or the policy preempts it | at its next checkpoint |
-//! | `hog` | the same, but a slice that the policy did not give ends only if work waits | `grace` later, and is queued after `suspend` |
+//! | `hog` | the same | a grace later, and is queued after `suspend` |
 //! | `block_unannounced` | | at the first round in which work waits |
+//!
+//! A slice that the policy did not give goes on while no other work waits. For `work` under a policy
+//! that does not track runs it ends all the same: the G is picked again at once, so only counts differ.
 //!
 //! The monitor's thread is not played round by round. Each of its steps is an event at the time
 //! when it would take that step, so a run in which it has nothing to do costs nothing.
@@ -33,7 +36,7 @@ impl World {
             Some(Duration::ZERO) => Duration::ZERO,
             length => (length.unwrap_or(self.settings.time_slice)).max(self.costs.shortest_slice),
         };
-        slice.began.saturating_add(nanos(length))
+        (slice.began.saturating_add(nanos(length))).max(slice.runs_on_until)
     }
 
     /// When the G on `p` was asked to yield, or will be if it is left alone.
@@ -57,8 +60,25 @@ impl World {
 
     /// When the monitor takes the P from a hog that has been asked.
     fn retaken_at(&self, p: usize) -> u64 {
-        let slice_began = self.ps[p].slice.began;
-        (self.asked_at(p).max(slice_began)).saturating_add(nanos(self.costs.grace))
+        let (costs, processor) = (&self.costs, &self.ps[p]);
+        let grace = (costs.grace).min(self.settings.time_slice.max(costs.shortest_slice));
+        let expired = self.slice_ends_at(p).saturating_add(nanos(grace));
+        let requested = processor
+            .preempt_requested_at
+            .map(|at| at.max(processor.slice.began));
+        let urgent = requested.map(|at| at.saturating_add(nanos(costs.urgent_grace)));
+        urgent.map_or(expired, |urgent| urgent.min(expired))
+    }
+
+    /// The time between two rounds of the monitor, which is at most half a slice.
+    fn round(&self) -> Duration {
+        let round = self.costs.monitor_round.min(self.settings.time_slice / 2);
+        round.max(BETWEEN_CHECKPOINTS)
+    }
+
+    pub(super) fn first_round_from(&self, time: u64) -> u64 {
+        let next = time.checked_next_multiple_of(nanos(self.round()));
+        next.unwrap_or(u64::MAX)
     }
 
     /// Has `g` compute until it is done or must stop, and keeps the rest for later.
@@ -66,8 +86,6 @@ impl World {
         let now = self.time();
         let stops_at = match kind {
             Work::WithCheckpoints => self.asked_at(p),
-            // It has been left alone so far, and the monitor's next round decides anew.
-            Work::Hog if self.retaken_at(p) <= now => self.after(self.costs.monitor_round),
             Work::Hog => self.retaken_at(p),
         };
         let allowed = Duration::from_nanos(stops_at.saturating_sub(now));
@@ -124,18 +142,36 @@ impl World {
         if !self.settings.preempts || !self.idle.is_empty() || self.spinners != 0 {
             return None;
         }
-        let due = self.next_due()?.max(self.now);
-        due.checked_next_multiple_of(nanos(self.costs.monitor_round).max(1))
+        // It sleeps until the next timer that it knows of, and polls the network once in each round.
+        let timers = self.timers.first().into_iter().chain(self.alarms.first());
+        let timer = timers
+            .map(|(due, _)| self.timer_is_known_at.max(*due))
+            .min();
+        let socket = self
+            .sockets
+            .first()
+            .map(|(due, _)| self.first_round_from(*due));
+        let due = timer.into_iter().chain(socket).min()?;
+        Some(due.saturating_add(nanos(self.costs.wake_latency)))
     }
 }
 
 impl<Pol: Policy<VirtualG>> Driver<Pol> {
-    /// Whether the monitor takes `p` from its hog now.
-    pub(super) fn must_retake(&self, p: usize) -> bool {
-        let processor = &self.world.ps[p];
-        let is_wanted =
-            processor.slice.length.is_some() || processor.preempt_requested_at.is_some();
-        self.world.retaken_at(p) <= self.world.time() && (is_wanted || self.work_waits(p))
+    /// Whether the G on `p` loses it now. If nobody wants the P, its slice is made longer instead.
+    pub(super) fn must_stop(&mut self, p: usize, is_hog: bool) -> bool {
+        let world = &self.world;
+        if !world.is_asked(p) || is_hog && world.time() < world.retaken_at(p) {
+            return false;
+        }
+        let processor = &world.ps[p];
+        let may_run_on = (is_hog || world.settings.tracks_runs())
+            && processor.slice.length.is_none()
+            && processor.preempt_requested_at.is_none()
+            && !self.work_waits(p);
+        if may_run_on {
+            self.world.ps[p].slice.runs_on_until = self.world.after(self.world.round());
+        }
+        !may_run_on
     }
 
     /// Whether a G or a due timer could use `p`, which is busy.
@@ -173,7 +209,7 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
     /// Leaves `g` asleep in the kernel, with its P, until it wakes or the monitor's next round.
     pub(super) fn stay_blocked(&mut self, p: usize, g: usize, until: u64) {
         let left = Duration::from_nanos(until.saturating_sub(self.world.time()));
-        let round = self.world.costs.monitor_round.max(BETWEEN_CHECKPOINTS);
+        let round = self.world.round();
         if left <= round {
             self.world.proceed(p, Phase::Running(g), left);
         } else {

@@ -95,7 +95,8 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
         if std::mem::take(&mut world.gs[g].is_suspended) {
             // The P goes to the G's own thread, which has to be woken.
             world.spend(world.costs.wake.saturating_add(world.costs.wake_latency));
-            world.ps[p].slice.began = world.time();
+            let now = world.time();
+            world.ps[p].slice.begin_at(now);
         }
         world.proceed(p, Phase::Running(g), Duration::ZERO);
     }

@@ -39,7 +39,8 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
             };
             if let Some(g) = self.claim(entry)? {
                 if self.world.ps[p].slice.give_to(took_next == Some(g)) {
-                    self.world.ps[p].slice.began = self.world.time();
+                    let now = self.world.time();
+                    self.world.ps[p].slice.begin_at(now);
                 }
                 break (Phase::Found(g), Duration::ZERO);
             }

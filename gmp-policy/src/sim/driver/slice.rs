@@ -10,6 +10,8 @@ pub(super) struct Slice {
     /// How many slices the P has begun.
     pub(super) tick: u64,
     pub(super) began: u64,
+    /// It is not over before this time, since no other G wanted the P at its end.
+    pub(super) runs_on_until: u64,
     /// The length that the policy gave it, if it gave one.
     pub(super) length: Option<Duration>,
     /// How many Gs have inherited it since the last streak ended.
@@ -19,6 +21,10 @@ pub(super) struct Slice {
 }
 
 impl Slice {
+    pub(super) fn begin_at(&mut self, time: u64) {
+        (self.began, self.runs_on_until) = (time, 0);
+    }
+
     /// Whether the next G may run by a direct switch, without a search.
     pub(super) fn allows_direct_switch(&self, max_streak: u32) -> bool {
         !self.spent && self.streak < max_streak

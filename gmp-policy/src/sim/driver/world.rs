@@ -129,6 +129,8 @@ pub(super) struct World {
     pub(super) first_fault: FirstFault,
     /// The timers of all Ps together.
     pub(super) timers: Deadlines,
+    /// The round in which the monitor learns of the earliest of them.
+    pub(super) timer_is_known_at: u64,
     pub(super) sockets: Deadlines,
     pub(super) alarms: Deadlines,
     pub(super) semaphores: HashMap<u32, Semaphore>,
@@ -167,6 +169,7 @@ impl World {
             groups: Groups::new(),
             first_fault: FirstFault::default(),
             timers: Deadlines::new(),
+            timer_is_known_at: 0,
             sockets: Deadlines::new(),
             alarms: Deadlines::new(),
             semaphores: HashMap::new(),
