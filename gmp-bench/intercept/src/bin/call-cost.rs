@@ -3,11 +3,10 @@
 //! A few nanoseconds would drown in the noise between two processes. So one process calls both the
 //! symbol that it links, which is gmp-intercept's, and libc's own, in short batches that take turns.
 
-use std::ffi::{CStr, c_int, c_long, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::hint::black_box;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixDatagram;
-use std::sync::atomic::AtomicU32;
 use std::time::Instant;
 use std::{io, mem, ptr};
 
@@ -32,7 +31,6 @@ type Recv = unsafe extern "C" fn(c_int, *mut c_void, usize, c_int) -> isize;
 type Send = unsafe extern "C" fn(c_int, *const c_void, usize, c_int) -> isize;
 type Poll = unsafe extern "C" fn(*mut libc::pollfd, libc::nfds_t, c_int) -> c_int;
 type Yield = unsafe extern "C" fn() -> c_int;
-type Syscall = unsafe extern "C" fn(c_long, ...) -> c_long;
 
 fn main() -> Result<()> {
     let Arguments { rounds } = Arguments::parse();
@@ -48,7 +46,6 @@ fn main() -> Result<()> {
     let (empty, unconnected, null) = (empty.as_raw_fd(), unconnected.as_raw_fd(), null.as_raw_fd());
     let mut byte = 0u8;
     let byte = (&raw mut byte).cast::<c_void>();
-    let word = AtomicU32::new(0);
 
     println!("ns per call, medians of {rounds} batches of {BATCH}");
     println!("{:24}{:>8}{:>13}{:>8}", "", "libc", "intercepted", "added");
@@ -74,6 +71,10 @@ fn main() -> Result<()> {
 
         #[cfg(target_os = "linux")]
         {
+            use std::ffi::c_long;
+            type Syscall = unsafe extern "C" fn(c_long, ...) -> c_long;
+
+            let word = std::sync::atomic::AtomicU32::new(0);
             let syscall = Pair::<Syscall>::new(c"syscall", libc::syscall)?;
             let futex = |syscall: Syscall, operation: c_int| {
                 let (operation, no_timeout) =
