@@ -7,7 +7,7 @@ use std::time::Duration;
 use gmp_core::policy::{G, M, P, Processors, Reason, StartReason, StopReason, Tracking, Wake};
 use gmp_core::{Counters, Policy, Runnable};
 use gmp_policy::Spec;
-use gmp_policy::sim::{Group, Report, Scenario, Script, Simulation};
+use gmp_policy::sim::{Costs, Group, Report, Scenario, Script, Simulation};
 
 use crate::recorded::{Call, Recorded, calls_of_live_run, runtime};
 use crate::text::{random_spec, spec};
@@ -218,6 +218,26 @@ fn it_makes_the_very_calls_to_a_policy_that_tracks_runs_and_preempts() {
         let inherits = has(|call| matches!(call, Call::Running(_, StartReason::Inherited, ..)));
         assert_eq!(inherits, run_next || join);
     }
+}
+
+#[test]
+fn a_slice_that_the_monitor_lets_run_on_ends_by_the_clock_of_its_p() {
+    let (recorded, log) = Recorded::new(Tracked::new(true, true), Duration::from_millis(1));
+    let hit = Script::new().work(Duration::from_micros(100));
+    let ping = Script::new().repeat(1000, hit.clone().signal(0).wait(1));
+    let pong = Script::new().repeat(1000, Script::new().wait(0).repeat(1, hit).signal(1));
+    // The wake-ups take no time, so that the monitor never sees a G in runnext.
+    let mut costs = Costs::default();
+    (costs.call, costs.switch) = (Duration::ZERO, Duration::ZERO);
+    let scenario = Scenario::of(Script::new().spawn(pong).repeat(1, ping));
+    Simulation::new(1)
+        .costs(costs)
+        .run(recorded, &scenario)
+        .unwrap();
+    let is_pick = |call: &&Call| matches!(call, Call::Running(_, StartReason::Picked, ..));
+    // Of the 2,000 runs, it takes two streaks of 64 for two readings.
+    let picks = log.calls().iter().filter(is_pick).count();
+    assert!((15..=17).contains(&picks), "{picks}");
 }
 
 #[test]

@@ -72,7 +72,9 @@ struct Preemption {
 
 impl World {
     pub(super) fn note_preemption(&mut self, p: usize, g: usize) {
-        if let Some(processor) = self.ps.get_mut(p)
+        // A capped group may be charged, and so held, between the request and the search.
+        if self.groups[self.gs[g].group].info().cap().is_none()
+            && let Some(processor) = self.ps.get_mut(p)
             && let Some(run) = processor.run
         {
             processor.suspicions.preemption = Some(Preemption {

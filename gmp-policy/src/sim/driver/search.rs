@@ -58,9 +58,11 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
     /// Ends the slice if it is over, and sweeps the queues if that is due.
     fn prepare(&mut self, p: usize) {
         self.world.spend(self.world.costs.search);
-        let (asked, streak) = (self.world.is_asked(p), self.world.settings.streak);
+        let (asked, now) = (self.world.is_asked(p), self.world.time());
         let processor = &mut self.world.ps[p];
-        processor.slice.before_search(streak, asked);
+        processor
+            .slice
+            .before_search(&self.world.settings, now, asked);
         processor.preempt_requested_at = None;
         // It is the queues' turn, so the G in runnext goes behind the others.
         if !processor.slice.allows_run_next()

@@ -1,9 +1,11 @@
 //! A virtual P's time slice.
 //!
-//! The core also reads the clock after each streak, in case there is no monitor.
-//! The model always has one, which asks sooner.
+//! Two clocks can end it: the monitor's, and the P's own, which it reads after each streak of Gs
+//! that inherit. The second has a say only where the monitor lets a slice run on, or is too slow.
 
 use std::time::Duration;
+
+use super::settings::Settings;
 
 #[derive(Default)]
 pub(super) struct Slice {
@@ -17,6 +19,8 @@ pub(super) struct Slice {
     /// How many Gs have inherited it since the last streak ended.
     pub(super) streak: u32,
     pub(super) spent: bool,
+    /// When the P first read its own clock in this slice.
+    first_reading: Option<u64>,
     began_from_run_next: bool,
 }
 
@@ -40,9 +44,12 @@ impl Slice {
         !self.spent || !self.began_from_run_next
     }
 
-    pub(super) fn before_search(&mut self, max_streak: u32, asked: bool) {
-        if self.streak >= max_streak.max(1) {
+    pub(super) fn before_search(&mut self, settings: &Settings, now: u64, asked: bool) {
+        if self.streak >= settings.streak.max(1) {
             self.streak = 0;
+            let passed = now.saturating_sub(*self.first_reading.get_or_insert(now));
+            self.spent |=
+                Duration::from_nanos(passed) >= self.length.unwrap_or(settings.time_slice);
         }
         self.spent |= asked;
     }
@@ -51,7 +58,7 @@ impl Slice {
     pub(super) fn give_to(&mut self, from_run_next: bool) -> bool {
         let begins = self.spent || !from_run_next;
         if begins {
-            (self.tick, self.streak) = (self.tick + 1, 0);
+            (self.tick, self.streak, self.first_reading) = (self.tick + 1, 0, None);
             (self.spent, self.began_from_run_next) = (false, from_run_next);
         } else {
             self.streak += 1;
