@@ -78,7 +78,7 @@ impl Simulation {
     /// Plays `scenario` until nothing more can happen, or until it [stops](Scenario::stop_at).
     ///
     /// # Errors
-    /// A number of Ps is out of range, or the policy lost or stranded a G, or misused the seam.
+    /// A number of Ps is out of range, a loop keeps the stop from coming, or the policy lost or stranded a G, or misused the seam.
     pub fn run(&self, policy: impl Policy<VirtualG>, scenario: &Scenario) -> Result<Report, Error> {
         let resizes = scenario.inputs.iter().filter_map(|(_, input)| match input {
             Input::Resize(procs) => Some(*procs),
@@ -88,8 +88,16 @@ impl Simulation {
         if let Some(procs) = sizes.find(|procs| !(1..=MAX_PROCS).contains(procs)) {
             return Err(Error::Procs(procs));
         }
-        let mut driver = Driver::new(policy, self, AuditOptions::default());
+        let has_stop = scenario.inputs.iter().any(|(_, it)| *it == Input::Stop);
+        let audit_options = AuditOptions {
+            expects_time_to_pass: has_stop,
+            ..AuditOptions::default()
+        };
+        let mut driver = Driver::new(policy, self, audit_options);
         driver.play(scenario)?;
+        if let Some(time) = driver.stands_still_at() {
+            return Err(Error::TimeStandsStill(time));
+        }
         Ok(driver.report())
     }
 }

@@ -255,6 +255,9 @@ pub enum Error {
     /// The number of Ps is out of range, at the start or in a resize.
     #[error("the simulator takes 1 to {max} Ps, not {0}", max = super::MAX_PROCS)]
     Procs(usize),
+    /// The scenario would never come to its [stop](super::Scenario::stop_at).
+    #[error("virtual time stands still at {0:?}: a loop has no work, and nothing in it has a cost")]
+    TimeStandsStill(Duration),
     /// The policy is broken. The [conformance kit](crate::conformance) finds a
     /// short history for it.
     #[error(transparent)]

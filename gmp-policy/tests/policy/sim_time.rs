@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use gmp_core::policy::{G, M, P, Policy, Reason, StartReason, Stop, StopReason, Tracking, Wake};
-use gmp_policy::sim::{Group, Report, Scenario, Script, Simulation, VirtualG};
+use gmp_policy::sim::{Error, Group, Report, Scenario, Script, Simulation, VirtualG};
 use gmp_policy::{GlobalFifo, Go};
 
 use crate::recorded::{Call, Recorded};
@@ -98,6 +98,31 @@ fn a_stop_counts_the_work_and_the_waits_up_to_then() {
     assert_eq!((report.unfinished, report.deadlocked), (2, 0));
     assert_eq!(report.urgent_waits.unwrap().max, ms(6));
     assert_eq!(report.groups[0].cpu_time, ms(7));
+}
+
+#[test]
+fn a_loop_that_takes_no_time_is_an_error_and_no_hang() {
+    let scenario = Scenario::of(work(ms(1)).for_ever(work(ms(0)))).stop_at(ms(2));
+    let result = Simulation::new(1).costs(free()).run(Go::new(), &scenario);
+    assert_eq!(result, Err(Error::TimeStandsStill(ms(1))));
+}
+
+#[test]
+fn the_longest_times_and_the_smallest_cap_do_not_overflow() {
+    let (far, capped) = (Duration::MAX, Group::new("capped", 1).with_cap(1e-9));
+    for main in [
+        hog(far),
+        Script::new().block_unannounced(far),
+        work(far).group(&capped),
+    ] {
+        let scenario = Scenario::of(main).spawn_at(ms(1), hog(far)).stop_at(ms(50));
+        assert_eq!(run(1, Timed::new(Flaw::None), &scenario).unfinished, 2);
+        assert_eq!(run(2, Go::new().time_slice(far), &scenario).unfinished, 2);
+    }
+    assert_eq!(
+        run(1, Go::new(), &Scenario::of(work(ms(1))).stop_at(far)).working,
+        ms(1)
+    );
 }
 
 #[test]

@@ -17,6 +17,9 @@ const MOST_FRUITLESS_ALARMS: usize = 1_000;
 /// many of one P in a row.
 const MOST_VAIN_PREEMPTIONS: u32 = 8;
 
+/// Only a loop that takes no time makes this many events fall on one instant.
+const MOST_EVENTS_AT_ONCE: u64 = 1_000_000;
+
 /// How closely a run is checked. The default has only the checks that leave the
 /// run as it is, and no limit.
 #[derive(Clone, Copy, Default)]
@@ -31,6 +34,8 @@ pub(crate) struct AuditOptions {
     pub(crate) verifies_preemption: bool,
     /// What must hold from this time until the scenario stops.
     pub(crate) claim: Option<(Duration, Claim)>,
+    /// The run ends if it does not.
+    pub(crate) expects_time_to_pass: bool,
     pub(crate) max_events: Option<u64>,
     pub(crate) keeps_history: bool,
 }
@@ -39,9 +44,14 @@ impl AuditOptions {
     pub(super) fn limit_is_reached(&self, world: &World) -> bool {
         let half_the_run = Duration::from_nanos(world.now / 2);
         self.max_events.is_some_and(|most| world.events >= most)
+            || self.time_stands_still(world)
             || self
                 .longest_wait(world)
                 .is_some_and(|longest| half_the_run > longest)
+    }
+
+    pub(super) fn time_stands_still(&self, world: &World) -> bool {
+        self.expects_time_to_pass && world.events_at_once >= MOST_EVENTS_AT_ONCE
     }
 
     fn longest_wait(&self, world: &World) -> Option<Duration> {

@@ -124,6 +124,11 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
         self.world.into_report()
     }
 
+    pub(crate) fn stands_still_at(&self) -> Option<Duration> {
+        let stands_still = self.audit_options.time_stands_still(&self.world);
+        stands_still.then(|| Duration::from_nanos(self.world.now))
+    }
+
     pub(crate) fn events(&self) -> u64 {
         self.world.events
     }

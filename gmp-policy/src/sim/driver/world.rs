@@ -136,6 +136,8 @@ pub(super) struct World {
     pub(super) semaphores: HashMap<u32, Semaphore>,
 
     pub(super) events: u64,
+    /// How many of them there have been since the clock last moved.
+    pub(super) events_at_once: u64,
     /// Grows whenever an entry goes into the policy or comes out.
     pub(super) changes: u64,
     pub(super) report: Report,
@@ -174,6 +176,7 @@ impl World {
             alarms: Deadlines::new(),
             semaphores: HashMap::new(),
             events: 0,
+            events_at_once: 0,
             changes: 0,
             report: Report::default(),
             urgent_waits: Vec::new(),
@@ -246,6 +249,11 @@ impl World {
                 .event_queue
                 .pop()
                 .map(|Reverse((time, _, event))| (time, event))?,
+        };
+        self.events_at_once = if time > self.now {
+            0
+        } else {
+            self.events_at_once + 1
         };
         (self.now, self.spent) = (self.now.max(time), 0);
         self.events += 1;
