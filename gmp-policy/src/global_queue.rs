@@ -12,10 +12,10 @@ use std::sync::{Mutex, PoisonError};
 use crossbeam_utils::CachePadded;
 use gmp_core::policy::G;
 
-use crate::ranked::{Ranked, Ranking};
+use crate::ranked::{Ageing, Class, Entry, RankedList};
 
 /// The room that a drained queue keeps after a burst.
-const KEPT_CAPACITY: usize = 4096;
+pub(crate) const KEPT_CAPACITY: usize = 4096;
 
 pub(crate) struct GlobalQueue<T> {
     len: CachePadded<AtomicUsize>,
@@ -24,7 +24,32 @@ pub(crate) struct GlobalQueue<T> {
 
 enum Entries<T> {
     Fifo(VecDeque<T>),
-    Ranked(Box<Ranked<T>>),
+    Ranked(Box<ByRank<T>>),
+}
+
+struct ByRank<T> {
+    gs: RankedList<T>,
+    class: fn(&T) -> Class,
+    /// The oldest G gets one take in this many at least. Never, if it is 0.
+    ageing: u64,
+}
+
+impl<T: G> ByRank<T> {
+    /// Returns the next G, and gives `rest` the `others` that follow it.
+    #[inline(never)]
+    fn pop_batch(&mut self, others: usize, rest: impl FnMut(T)) -> Option<T> {
+        let (passed, limit) = (1, self.ageing);
+        let mut pop = || Some(self.gs.pop(Ageing { passed, limit })?.0.g);
+        let first = pop();
+        (0..others).map_while(|_| pop()).for_each(rest);
+        first
+    }
+
+    #[inline(never)]
+    fn push(&mut self, g: T) {
+        let class = (self.class)(&g);
+        self.gs.push(Entry::new(g, class));
+    }
 }
 
 impl<T: G> GlobalQueue<T> {
@@ -32,8 +57,9 @@ impl<T: G> GlobalQueue<T> {
         Self::of(Entries::Fifo(VecDeque::new()))
     }
 
-    pub(crate) fn ranked(ranking: Ranking, ageing: u64) -> Self {
-        Self::of(Entries::Ranked(Box::new(Ranked::new(ranking, ageing))))
+    pub(crate) fn ranked(class: fn(&T) -> Class, ageing: u64) -> Self {
+        let gs = RankedList::default();
+        Self::of(Entries::Ranked(Box::new(ByRank { gs, class, ageing })))
     }
 
     fn of(entries: Entries<T>) -> Self {
@@ -103,7 +129,7 @@ impl<T: G> GlobalQueue<T> {
         self.change(|entries| {
             match entries {
                 Entries::Fifo(queue) => queue.retain(|g| !g.is_stale()),
-                Entries::Ranked(queue) => queue.sweep(),
+                Entries::Ranked(queue) => queue.gs.sweep(),
             }
             entries.len()
         })
@@ -122,7 +148,7 @@ impl<T: G> Entries<T> {
     fn len(&self) -> usize {
         match self {
             Self::Fifo(queue) => queue.len(),
-            Self::Ranked(queue) => queue.len(),
+            Self::Ranked(queue) => queue.gs.len(),
         }
     }
 

@@ -4,9 +4,10 @@ use std::fmt;
 use std::time::Duration;
 
 use gmp_core::Runnable;
-use gmp_core::policy::{DEFAULT_TIME_SLICE, G, M, P, Policy, Reason, Wake};
+use gmp_core::policy::{DEFAULT_TIME_SLICE, G, M, P, Policy, Processors, Reason, Wake};
 
 use crate::global_queue::GlobalQueue;
+use crate::hogs::Hogs;
 use crate::local_queue::{LocalQueue, Thief};
 use crate::shared_queue::Discipline;
 use crate::steps::{MAX_PASSES, Stealing, Steps};
@@ -45,6 +46,12 @@ use crate::steps::{MAX_PASSES, Stealing, Steps};
 /// takes over its due timers, or one G from its queue or its runnext. While Gs wait in its own
 /// queue or the global one, it gives at most one time slice in four to such Gs.
 ///
+/// # Hogs
+///
+/// With [`preempt`](Self::preempt), a G that a timer or the network wakes while every P is busy
+/// preempts one of them, and runs first. A G that had to be stopped waits in a queue of its own,
+/// which comes after step 7. Such Gs keep about a quarter of a P, however many others want it.
+///
 /// # Where it departs from Go
 ///
 /// - Go leaves a stalled P to sysmon. Here there may be no monitor.
@@ -61,6 +68,7 @@ use crate::steps::{MAX_PASSES, Stealing, Steps};
 #[doc(alias("findRunnable", "runqput"))]
 pub struct Go<T = Runnable> {
     global: GlobalQueue<T>,
+    hogs: Hogs<T>,
     numbers: Numbers,
 }
 
@@ -76,6 +84,7 @@ struct Numbers {
     run_next_first: bool,
     local_yield: bool,
     join_runs_child: bool,
+    preempt: bool,
 }
 
 impl<T: G> Go<T> {
@@ -83,6 +92,7 @@ impl<T: G> Go<T> {
     pub fn new() -> Self {
         Self {
             global: GlobalQueue::new(),
+            hogs: Hogs::new(),
             numbers: Numbers {
                 global_every: 61,
                 queue_size: 256,
@@ -93,14 +103,18 @@ impl<T: G> Go<T> {
                 run_next_first: false,
                 local_yield: false,
                 join_runs_child: true,
+                preempt: false,
             },
         }
     }
 
     /// With [`local_yield`](Self::local_yield), which spares the global lock,
-    /// and [`run_next_first`](Self::run_next_first).
+    /// [`run_next_first`](Self::run_next_first) and [`preempt`](Self::preempt).
     pub fn tuned() -> Self {
-        Self::new().local_yield(true).run_next_first(true)
+        Self::new()
+            .local_yield(true)
+            .run_next_first(true)
+            .preempt(true)
     }
 
     /// Looks at the global queue first on every `slices`th slice; Go has 61.
@@ -204,6 +218,14 @@ impl<T: G> Go<T> {
         self
     }
 
+    /// Whether Gs that a timer or the network wakes preempt [those that only compute](Self#hogs).
+    /// That takes a monitor. In Go they wait for the end of a slice, and often of several.
+    #[must_use]
+    pub fn preempt(mut self, enabled: bool) -> Self {
+        self.numbers.preempt = enabled;
+        self
+    }
+
     /// Whether a G goes to its P's own queue, and not to the global one.
     #[inline]
     fn stays_local(&self, local: &LocalQueue<T>, reason: Reason) -> bool {
@@ -220,8 +242,8 @@ impl<T: G> Policy<T> for Go<T> {
     type Local = LocalQueue<T>;
     type Remote = Thief<T>;
 
-    fn add_processor(&self, _id: usize) -> (LocalQueue<T>, Thief<T>) {
-        LocalQueue::new(self.numbers.queue_size, Discipline::Fifo)
+    fn add_processor(&self, id: usize) -> (LocalQueue<T>, Thief<T>) {
+        LocalQueue::new(id, self.numbers.queue_size, Discipline::Fifo)
     }
 
     #[inline(always)]
@@ -234,6 +256,22 @@ impl<T: G> Policy<T> for Go<T> {
             _ => self.global.push(g),
         }
         Wake::Any
+    }
+
+    #[inline(always)]
+    fn enqueue_with(
+        &self,
+        local: Option<&mut LocalQueue<T>>,
+        g: T,
+        reason: Reason,
+        processors: &impl Processors<G = T, Remote = Thief<T>>,
+    ) -> Wake {
+        if Hogs::<T>::takes(local.is_some(), reason) && self.numbers.preempt {
+            local.inspect(|local| local.note_enqueue(reason));
+            let slice = self.numbers.time_slice;
+            return self.hogs.enqueue(g, reason, slice, processors);
+        }
+        self.enqueue(local, g, reason)
     }
 
     #[inline(always)]
@@ -255,9 +293,15 @@ impl<T: G> Policy<T> for Go<T> {
                 Wake::Any
             },
         };
+        // Only with `preempt`: a G that has preempted this P, or a hog whose turn it is.
+        if self.hogs.len() > 0
+            && let Some(g) = steps.hogs_first(&self.hogs, numbers.time_slice)
+        {
+            return Some(g);
+        }
         steps
             // Now and then, before all else, a G that waits on a P which has stopped searching.
-            .stall_check(&numbers.stealing, || global.len())
+            .stall_check(&numbers.stealing, || self.global_len())
             // Due timers only queue their Gs, as a rule in runnext, for a step below to find.
             .or_else(|| steps.timers())
             // `tuned` has runnext here, so that a G woken by a timer need not wait for a hog from
@@ -273,10 +317,11 @@ impl<T: G> Policy<T> for Go<T> {
             .or_else(|| steps.network())
             // Stealing comes last, since it touches other Ps' cache lines and moves their Gs.
             .or_else(|| steps.steal(&numbers.stealing))
+            .or_else(|| self.hogs.last(local, p, numbers.time_slice))
     }
 
     fn has_work<'a>(&self, own: &Thief<T>, mut peers: impl Iterator<Item = &'a Thief<T>>) -> bool {
-        !self.global.is_empty() || !own.is_empty() || peers.any(|peer| !peer.is_empty())
+        self.global_len() > 0 || !own.is_empty() || peers.any(|peer| !peer.is_empty())
     }
 
     fn evict(&self, local: &mut LocalQueue<T>) -> Vec<T> {
@@ -307,7 +352,11 @@ impl<T: G> Policy<T> for Go<T> {
     }
 
     fn global_len(&self) -> usize {
-        self.global.len()
+        self.global.len() + self.hogs.len()
+    }
+
+    fn preempts(&self) -> bool {
+        self.numbers.preempt
     }
 }
 

@@ -10,6 +10,8 @@ use std::{fmt, iter, mem};
 use gmp_core::policy::{G, Reason};
 
 use crate::global_queue::GlobalQueue;
+use crate::hogs::Turns;
+use crate::ranked::RankedLocal;
 use crate::shared_queue::{Discipline, SharedQueue};
 use crate::stall::{Heartbeat, StallCheck};
 
@@ -75,6 +77,9 @@ pub struct LocalQueue<T> {
     /// The tick at which the global queue has its next turn.
     global_turn: Cell<u64>,
     pub(crate) stall_check: StallCheck,
+    pub(crate) turns: Turns,
+    /// For a [`Composed`](crate::Composed) that ranks its Gs, and so keeps none in this queue.
+    pub(crate) ranked: RankedLocal,
 }
 
 /// The end of a [`LocalQueue`] that any thread may use. A clone leads to the same queue.
@@ -85,18 +90,21 @@ pub struct Thief<T> {
 struct Shared<T> {
     entries: SharedQueue<T>,
     heartbeat: Heartbeat,
+    /// The number of its P, in the policies of this crate.
+    id: usize,
 }
 
 impl<T: G> LocalQueue<T> {
     /// Both ends of an empty queue that gives out its oldest G first, and grows as needed.
     pub fn unbounded() -> (Self, Thief<T>) {
-        Self::new(usize::MAX - 1, Discipline::Fifo)
+        Self::new(0, usize::MAX - 1, Discipline::Fifo)
     }
 
-    pub(crate) fn new(capacity: usize, discipline: Discipline) -> (Self, Thief<T>) {
+    pub(crate) fn new(id: usize, capacity: usize, discipline: Discipline) -> (Self, Thief<T>) {
         let shared = Arc::new(Shared {
             entries: SharedQueue::new(discipline),
             heartbeat: Heartbeat::default(),
+            id,
         });
         let queue = Self {
             shared: Arc::clone(&shared),
@@ -105,6 +113,8 @@ impl<T: G> LocalQueue<T> {
             searches: Cell::new(0),
             global_turn: Cell::new(0),
             stall_check: StallCheck::new(),
+            turns: Turns::default(),
+            ranked: RankedLocal::new(id),
         };
         (queue, Thief { shared })
     }
@@ -230,6 +240,10 @@ impl<T: G> LocalQueue<T> {
 }
 
 impl<T: G> Thief<T> {
+    pub(crate) fn id(&self) -> usize {
+        self.shared.id
+    }
+
     pub(crate) fn heartbeat(&self) -> &Heartbeat {
         &self.shared.heartbeat
     }

@@ -28,9 +28,13 @@ const STEAL_SPACING: u32 = 4;
 pub(crate) struct Heartbeat(Mutex<Option<Instant>>);
 
 impl Heartbeat {
+    pub(crate) fn last(&self) -> Option<Instant> {
+        *self.lock()
+    }
+
     pub(crate) fn shows_stall(&self, now: Instant) -> bool {
-        let last_check = *self.lock();
-        last_check.is_none_or(|time| now.saturating_duration_since(time) >= STALL)
+        self.last()
+            .is_none_or(|time| now.saturating_duration_since(time) >= STALL)
     }
 
     fn lock(&self) -> MutexGuard<'_, Option<Instant>> {

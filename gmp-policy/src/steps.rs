@@ -5,6 +5,7 @@ use std::time::Duration;
 use gmp_core::policy::{Event, G, M, P, RUN_NEXT_GRACE, Reason, Wake};
 
 use crate::global_queue::GlobalQueue;
+use crate::hogs::Hogs;
 use crate::local_queue::{LocalQueue, Thief};
 
 /// The most passes of a spinner. It looks at neither the global queue nor its own timers between
@@ -62,6 +63,19 @@ impl Stealing {
         spin_base: SpinBase::Busy,
         run_next_grace: Some(RUN_NEXT_GRACE),
     };
+
+    /// Makes the M a spinner if the limit allows, and says whether it is one. Without a limit,
+    /// many Ms would burn CPU over little work.
+    pub(crate) fn start_spinning(&self, p: &impl P, m: &impl M) -> bool {
+        let base = match self.spin_base {
+            SpinBase::Busy => m.busy_processors(),
+            SpinBase::All => p.count(),
+        };
+        if !m.is_spinning() && 100 * m.spinners() < self.spinner_percent.saturating_mul(base) {
+            m.start_spinning();
+        }
+        m.is_spinning()
+    }
 }
 
 /// One P's search, with all that the steps need.
@@ -81,6 +95,17 @@ where
     Mach: M,
     Enqueue: Fn(T, Reason) -> Wake + Copy,
 {
+    /// Takes a G that has preempted this P, or a hog whose turn it is. It must open every search
+    /// while `hogs` holds any.
+    #[inline(always)]
+    pub(crate) fn hogs_first(&self, hogs: &Hogs<T>, slice: Duration) -> Option<T> {
+        let (local, p, enqueue) = (self.local, self.p, self.enqueue);
+        hogs.first(local, p, slice, self.global, move || {
+            p.fire_timers(p.id(), enqueue);
+            p.take_next()
+        })
+    }
+
     /// Queues the Gs whose timers on this P are due. A later step picks them.
     #[inline]
     pub(crate) fn timers(&self) -> Option<T> {
@@ -159,7 +184,7 @@ where
     pub(crate) fn steal(&self, how: &Stealing) -> Option<T> {
         // The P is out of work, so it may sleep now, or go on with Gs of quite another length.
         self.local.stall_check.cut_countdown();
-        if !self.start_spinning(how) {
+        if !how.start_spinning(self.p, self.m) {
             return None;
         }
         (1..=how.passes).find_map(|pass| {
@@ -230,20 +255,6 @@ where
         })?;
         check.note_steal(tick);
         Some(stolen)
-    }
-
-    /// Makes the M a spinner if the limit allows, and says whether it is one. Without a limit,
-    /// many Ms would burn CPU over little work.
-    fn start_spinning(&self, how: &Stealing) -> bool {
-        let m = self.m;
-        let base = match how.spin_base {
-            SpinBase::Busy => m.busy_processors(),
-            SpinBase::All => self.p.count(),
-        };
-        if !m.is_spinning() && 100 * m.spinners() < how.spinner_percent.saturating_mul(base) {
-            m.start_spinning();
-        }
-        m.is_spinning()
     }
 
     /// Calls `steal` with each peer in turn, until it returns a G.

@@ -7,7 +7,8 @@ use gmp_core::policy::tuning::LONGEST_PAUSE;
 
 use super::settings::{Place, RunNext, Settings, UNBOUNDED};
 use super::values::{Form, Number, Or, Percent, StepList, Time, Words};
-use crate::ranked::Ranking;
+use crate::mlfq::MAX_LEVELS;
+use crate::ranked::any::RankBy;
 use crate::shared_queue::Discipline;
 use crate::steps::{Amount, MAX_PASSES, SpinBase, Victims};
 
@@ -81,10 +82,13 @@ const ARRIVAL: Words<Place> = Words(&[
     ("global", Place::Global),
 ]);
 const RETURN: Words<Place> = Words(&[("local", Place::Local), ("global", Place::Global)]);
-const RANKING: Words<Option<Ranking>> = Words(&[
+const RANKING: Words<Option<RankBy>> = Words(&[
     ("fifo", None),
-    ("priority", Some(Ranking::Priority)),
-    ("deadline", Some(Ranking::Deadline)),
+    ("priority", Some(RankBy::Priority)),
+    ("deadline", Some(RankBy::Deadline)),
+    ("fair", Some(RankBy::Fair)),
+    ("mlfq", Some(RankBy::Mlfq)),
+    ("shinjuku", Some(RankBy::Shinjuku)),
 ]);
 const VICTIMS: Words<Victims> = Words(&[
     ("random", Victims::Random),
@@ -124,10 +128,10 @@ pub(super) static KEYS: &[Key] = &[
         "the slices between two turns of poll-check"),
     key!("global-batch", global_batch: Number(1..=MILLION), "1 to 1000000",
         "the most Gs that global-batch takes at once"),
-    key!("global", ranking: RANKING, "fifo, priority or deadline",
+    key!("global", ranking: RANKING, "fifo, priority, deadline, fair, mlfq or shinjuku",
         "which G the global queue gives out first"),
     key!("ageing", ageing: PERIOD, PERIODS,
-        "under priority or deadline, the oldest G gets one take in this many"),
+        "the takes (under fair and mlfq, the slices) after which the oldest G has a turn"),
     key!("queue", discipline: Words(&[("fifo", Discipline::Fifo), ("lifo", Discipline::Lifo)]),
         "fifo or lifo",
         "which G a P takes from its own queue; thieves take the oldest"),
@@ -168,4 +172,8 @@ pub(super) static KEYS: &[Key] = &[
         "how long a G, or a chain of Gs from runnext, may keep a P"),
     key!("join", join_runs_child: Words(&[("run", true), ("wait", false)]), "run or wait",
         "what join does about a G that has not started"),
+    key!("preempt", preempt: Words(&[("on", true), ("off", false)]), "on or off",
+        "whether a G that wakes stops a less urgent one, or under fifo one that only computes"),
+    key!("levels", levels: Number(1..=MAX_LEVELS), "1 to 16",
+        "under mlfq, how many levels there are; each has twice the slice of the one above"),
 ];

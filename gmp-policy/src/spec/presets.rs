@@ -68,20 +68,41 @@ pub(super) static PRESETS: &[Preset] = &[
     },
     Preset {
         name: "priority",
-        about: "one shared queue, highest priority first, with ageing",
-        changes: "order=timers+poll-check+global-batch,queue-size=0,global=priority,join=wait",
+        about: "the highest priority first, with preemption and ageing",
+        changes: "order=timers+poll-check+global-batch,queue-size=0,global=priority,preempt=on",
         starvation_bound: Some(61),
     },
     Preset {
         name: "deadline",
-        about: "one shared queue, earliest deadline first, with ageing",
-        changes: "order=timers+poll-check+global-batch,queue-size=0,global=deadline,join=wait",
+        about: "the earliest deadline first, with preemption and ageing",
+        changes: "order=timers+poll-check+global-batch,queue-size=0,global=deadline,preempt=on",
         starvation_bound: Some(61),
     },
     Preset {
         name: "tuned",
-        about: "the default: go, but a G that yields stays on its P, and runnext comes first",
-        changes: "order=timers+run-next+global-check+local+global-batch+netpoll+steal,yielded=local",
+        about: "the default: go, but yields stay on their P, runnext comes first, sleepers preempt hogs",
+        changes: "order=timers+run-next+global-check+local+global-batch+netpoll+steal,\
+                  yielded=local,preempt=on",
+        starvation_bound: Some(61),
+    },
+    Preset {
+        name: "fair",
+        about: "shares of the CPU between groups, by their weights, priorities and caps",
+        changes: "order=timers+poll-check+global-batch,queue-size=0,global=fair,preempt=on,\
+                  slice=3ms,ageing=4",
+        starvation_bound: None,
+    },
+    Preset {
+        name: "mlfq",
+        about: "a multi-level feedback queue: the Gs that have computed least go first",
+        changes: "order=timers+poll-check+global-batch,queue-size=0,global=mlfq,preempt=on,\
+                  slice=1ms,ageing=16",
+        starvation_bound: Some(32),
+    },
+    Preset {
+        name: "shinjuku",
+        about: "first come, first served, in slices of 250us: short requests pass long ones",
+        changes: "order=timers+poll-check+global-batch,queue-size=0,global=shinjuku,slice=250us",
         starvation_bound: Some(61),
     },
 ];

@@ -5,7 +5,7 @@ use std::time::Duration;
 use gmp_core::policy::DEFAULT_TIME_SLICE;
 
 use super::{SpecError, Step};
-use crate::ranked::Ranking;
+use crate::ranked::any::RankBy;
 use crate::shared_queue::Discipline;
 use crate::steps::Stealing;
 
@@ -20,7 +20,7 @@ pub(crate) struct Settings {
     pub(crate) global_every: u64,
     pub(crate) poll_every: u64,
     pub(crate) global_batch: usize,
-    pub(crate) ranking: Option<Ranking>,
+    pub(crate) ranking: Option<RankBy>,
     pub(crate) ageing: u64,
     pub(crate) discipline: Discipline,
     pub(crate) capacity: usize,
@@ -32,6 +32,8 @@ pub(crate) struct Settings {
     pub(crate) stealing: Stealing,
     pub(crate) slice: Duration,
     pub(crate) join_runs_child: bool,
+    pub(crate) preempt: bool,
+    pub(crate) levels: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,6 +82,8 @@ impl Settings {
             stealing: Stealing::GO,
             slice: DEFAULT_TIME_SLICE,
             join_runs_child: true,
+            preempt: false,
+            levels: 4,
         }
     }
 
@@ -90,6 +94,14 @@ impl Settings {
 
     pub(crate) fn has(&self, wanted: Step) -> bool {
         self.steps().any(|step| step == wanted)
+    }
+
+    /// The ranking, if it orders all Gs, on a queue for each P. Otherwise it orders only those that
+    /// come to the global queue, which takes a rank that follows from the G alone.
+    pub(crate) fn ranking_of_all(&self) -> Option<RankBy> {
+        let is_fixed = |by: &RankBy| matches!(by, RankBy::Priority | RankBy::Deadline);
+        self.ranking
+            .filter(|by| self.capacity == 0 || !is_fixed(by))
     }
 
     /// Each queue that can hold a G needs a step that empties it. The core's

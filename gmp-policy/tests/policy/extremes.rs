@@ -62,7 +62,7 @@ fn each_number_of_go_works_at_its_least_and_its_most() {
 #[test]
 fn each_number_of_the_text_form_works_at_its_least_and_its_most() {
     const COUNTS: &[&str] = &["0", "1", "1000000"];
-    let ranges: [(&str, &str, &[&str]); 10] = [
+    let ranges: [(&str, &str, &[&str]); 11] = [
         ("go", "global-every", COUNTS),
         ("tokio", "poll-every", COUNTS),
         ("go", "global-batch", &["1", "1000000"]),
@@ -73,6 +73,7 @@ fn each_number_of_the_text_form_works_at_its_least_and_its_most() {
         ("go", "spin-limit", &["0%", "100%", "none"]),
         ("go", "steal-next", &["0", "1ms"]),
         ("go", "slice", &["10us", "3600s"]),
+        ("mlfq", "levels", &["1", "16"]),
     ];
     let has_digits = |text: &str| text.contains(|it: char| it.is_ascii_digit());
     let numeric = Spec::keys().iter().filter(|key| has_digits(key.values()));

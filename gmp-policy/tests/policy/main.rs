@@ -7,6 +7,7 @@ mod global_fifo;
 mod go;
 mod kit;
 mod live;
+mod presets;
 mod recorded;
 mod replay;
 mod sim;

@@ -27,7 +27,10 @@ const VALUES: &[(&str, &[&str])] = &[
     ("global-every", &["1", "2", "31", "never"]),
     ("poll-every", &["1", "7", "never"]),
     ("global-batch", &["1", "3", "1000000"]),
-    ("global", &["fifo", "priority", "deadline"]),
+    (
+        "global",
+        &["fifo", "priority", "deadline", "fair", "mlfq", "shinjuku"],
+    ),
     ("ageing", &["1", "5", "never"]),
     ("queue", &["fifo", "lifo"]),
     ("queue-size", &["0", "1", "2", "5", "unbounded"]),
@@ -44,6 +47,8 @@ const VALUES: &[(&str, &[&str])] = &[
     ("steal-next", &["0s", "250ns", "1ms", "never"]),
     ("slice", &["10us", "1500us", "3600s"]),
     ("join", &["run", "wait"]),
+    ("preempt", &["on", "off"]),
+    ("levels", &["1", "16"]),
 ];
 
 /// A preset with some keys changed at random, where that strands no G.
@@ -92,7 +97,10 @@ fn a_preset_is_go_with_its_changes() {
             "lifo",
             "priority",
             "deadline",
-            "tuned"
+            "tuned",
+            "fair",
+            "mlfq",
+            "shinjuku"
         ]
     );
     for preset in Spec::presets() {

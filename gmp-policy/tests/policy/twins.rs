@@ -1,10 +1,10 @@
-//! Three presets are also written out by hand. Each pair must decide alike.
+//! Most presets are also written out by hand. Each pair must decide alike.
 
 use std::time::Duration;
 
 use gmp_core::{Policy, Runnable};
 use gmp_policy::sim::{Simulation, VirtualG};
-use gmp_policy::{GlobalFifo, Go};
+use gmp_policy::{Deadline, Fair, GlobalFifo, Go, Mlfq, Priority, Shinjuku};
 
 use crate::recorded::{Call, Recorded, calls_of_live_run};
 use crate::replay::timeless;
@@ -30,6 +30,11 @@ fn twins_make_the_same_choices_in_the_simulator() {
     assert_twins("go", Go::new);
     assert_twins("tuned", Go::tuned);
     assert_twins("global-fifo", GlobalFifo::new);
+    assert_twins("priority", Priority::new);
+    assert_twins("deadline", Deadline::new);
+    assert_twins("fair", Fair::new);
+    assert_twins("mlfq", Mlfq::new);
+    assert_twins("shinjuku", Shinjuku::new);
 }
 
 #[test]

@@ -1,24 +1,37 @@
 //! The policy that a spec describes: a list of steps, tried in turn.
 
-use std::fmt;
-use std::time::Duration;
+mod ranked;
+mod search;
+
+use std::time::{Duration, Instant};
+use std::{fmt, iter};
 
 use gmp_core::Runnable;
-use gmp_core::policy::{G, M, P, Policy, Reason, Wake};
+use gmp_core::policy::{
+    G, GroupInfo, M, P, Policy, Processors, Reason, Start, Stop, Tracking, Wake,
+};
 
-use crate::custom::{CustomStep, CustomSteps, Position, Sealed, Search};
+use self::search::Searching;
+use crate::custom::{CustomStep, CustomSteps, Position, Search};
+use crate::deadline::ByDeadline;
 use crate::global_queue::GlobalQueue;
+use crate::hogs::Hogs;
 use crate::local_queue::{LocalQueue, Thief};
 use crate::order::{AnyStep, Order};
+use crate::priority::ByPriority;
+use crate::ranked::any::{AnyRanked, RankBy, with_ranked};
+use crate::ranked::{Ranking, Tuning};
 use crate::shared_queue::Discipline;
 use crate::spec::settings::{Place, RunNext, Settings};
-use crate::steps::Steps;
 use crate::{Spec, SpecError, Step};
 
 /// The policy that [`Spec::build`] makes. It takes steps of your own through
 /// [`insert`](Self::insert).
 pub struct Composed<T = Runnable, Custom = ()> {
     global: GlobalQueue<T>,
+    hogs: Hogs<T>,
+    /// If there is one, it holds all Gs but those of custom steps, and the other queues stay empty.
+    ranked: Option<Box<AnyRanked<T>>>,
     order: Order,
     custom: Custom,
     rules: Rules,
@@ -68,11 +81,25 @@ impl Rules {
 impl<T: G> Composed<T> {
     pub(crate) fn new(spec: &Spec) -> Self {
         let settings = spec.settings();
+        let ranked = |class| GlobalQueue::ranked(class, settings.ageing);
+        let tuning = Tuning {
+            slice: settings.slice,
+            ageing: settings.ageing,
+            preempts: settings.preempt,
+            poll_every: settings.poll_every,
+            stealing: settings.stealing,
+            run_next: settings.run_next != RunNext::Off,
+            join_runs_child: settings.join_runs_child,
+        };
         Self {
             global: match settings.ranking {
-                Some(ranking) => GlobalQueue::ranked(ranking, settings.ageing),
-                None => GlobalQueue::new(),
+                Some(RankBy::Priority) => ranked(|g| ByPriority.class(g, Reason::Woken)),
+                Some(RankBy::Deadline) => ranked(|g| ByDeadline.class(g, Reason::Woken)),
+                _ => GlobalQueue::new(),
             },
+            hogs: Hogs::new(),
+            ranked: (settings.ranking_of_all())
+                .map(|by| Box::new(AnyRanked::new(by, tuning, settings.levels))),
             order: Order::new(settings.steps().map(AnyStep::BuiltIn).collect()),
             custom: (),
             rules: Rules::of(settings),
@@ -107,6 +134,8 @@ impl<T: G, Custom: CustomSteps<T>> Composed<T, Custom> {
         steps.insert(index, AnyStep::Custom(Custom::COUNT));
         Ok(Composed {
             global: self.global,
+            hogs: self.hogs,
+            ranked: self.ranked,
             order: Order::new(steps),
             custom: (self.custom, step),
             rules: self.rules,
@@ -117,6 +146,11 @@ impl<T: G, Custom: CustomSteps<T>> Composed<T, Custom> {
     /// The spec that it was built from.
     pub fn spec(&self) -> &Spec {
         &self.spec
+    }
+
+    #[inline(always)]
+    fn ranked(&self) -> Option<&AnyRanked<T>> {
+        self.ranked.as_deref()
     }
 
     /// The part of a search that comes after the [opening](Order::open) of its order.
@@ -135,6 +169,7 @@ impl<T: G, Custom: CustomSteps<T>> Composed<T, Custom> {
                 AnyStep::BuiltIn(step) => search.run(step),
                 AnyStep::Custom(index) => self.custom.find_in(index, &search),
             })
+            .or_else(|| self.hogs.last(local, p, self.spec.settings().slice))
     }
 
     /// Offers `g` to the custom steps, and queues it if none keeps it.
@@ -164,17 +199,48 @@ impl<T: G, Custom: CustomSteps<T>> Policy<T> for Composed<T, Custom> {
     type Local = LocalQueue<T>;
     type Remote = Thief<T>;
 
-    fn add_processor(&self, _id: usize) -> (LocalQueue<T>, Thief<T>) {
+    fn add_processor(&self, id: usize) -> (LocalQueue<T>, Thief<T>) {
+        if let Some(ranked) = self.ranked() {
+            with_ranked!(ranked, |ranked| ranked.add_processor(id));
+        }
         let settings = self.spec.settings();
-        LocalQueue::new(settings.capacity, settings.discipline)
+        LocalQueue::new(id, settings.capacity, settings.discipline)
     }
 
     #[inline]
     fn enqueue(&self, local: Option<&mut LocalQueue<T>>, g: T, reason: Reason) -> Wake {
+        if let Some(ranked) = self.ranked() {
+            let local = local.as_deref().map(|local| &local.ranked);
+            let enqueue = |g| with_ranked!(ranked, |ranked| ranked.enqueue(local, g, reason));
+            return self.custom.offer(g, reason).map_or(Wake::Any, enqueue);
+        }
         if let Some(local) = &local {
             local.note_enqueue(reason);
         }
         self.place(local.as_deref(), g, reason)
+    }
+
+    #[inline]
+    fn enqueue_with(
+        &self,
+        local: Option<&mut LocalQueue<T>>,
+        g: T,
+        reason: Reason,
+        processors: &impl Processors<G = T, Remote = Thief<T>>,
+    ) -> Wake {
+        if let Some(ranked) = self.ranked() {
+            return self.enqueue_ranked(ranked, local.as_deref(), g, reason, processors);
+        }
+        let settings = self.spec.settings();
+        if Hogs::<T>::takes(local.is_some(), reason)
+            && settings.preempt
+            && !(local.as_deref()).is_some_and(|local| self.stays_local(local, reason))
+        {
+            local.inspect(|local| local.note_enqueue(reason));
+            let enqueue = |g| self.hogs.enqueue(g, reason, settings.slice, processors);
+            return self.custom.offer(g, reason).map_or(Wake::Any, enqueue);
+        }
+        self.enqueue(local, g, reason)
     }
 
     #[inline(always)]
@@ -184,10 +250,18 @@ impl<T: G, Custom: CustomSteps<T>> Policy<T> for Composed<T, Custom> {
         p: &impl P<G = T, Remote = Thief<T>>,
         m: &impl M,
     ) -> Option<T> {
+        if let Some(ranked) = self.ranked() {
+            return self.search_ranked(ranked, &local.ranked, p, m);
+        }
         if self.rules.capped {
             local.count_search();
         }
         let search = Searching::new(self, local, p, m);
+        if self.hogs.len() > 0
+            && let Some(g) = search.steps().hogs_first(&self.hogs, self.time_slice())
+        {
+            return Some(g);
+        }
         let stealing = &self.spec.settings().stealing;
         if self.rules.steals
             && let Some(g) = search.steps().stall_check(stealing, || self.global_len())
@@ -200,17 +274,29 @@ impl<T: G, Custom: CustomSteps<T>> Policy<T> for Composed<T, Custom> {
     }
 
     fn has_work<'a>(&self, own: &Thief<T>, mut peers: impl Iterator<Item = &'a Thief<T>>) -> bool {
+        if let Some(ranked) = self.ranked() {
+            let ids = iter::once(own.id()).chain(peers.map(Thief::id));
+            return self.global_len() > 0 || with_ranked!(ranked, |ranked| ranked.has_work(ids));
+        }
         self.global_len() > 0
             || !own.is_empty()
             || self.rules.steals && peers.any(|peer| !peer.is_empty())
     }
 
     fn evict(&self, local: &mut LocalQueue<T>) -> Vec<T> {
-        local.drain()
+        match self.ranked() {
+            Some(ranked) => with_ranked!(ranked, |ranked| ranked.evict(&local.ranked)),
+            None => local.drain(),
+        }
     }
 
     #[inline]
     fn uses_run_next(&self, reason: Reason) -> bool {
+        if let Some(ranked) = self.ranked() {
+            // There runnext changes no order and needs no step. But it hides Gs from custom steps.
+            return (Custom::COUNT == 0 || self.spec.settings().has(Step::RunNext))
+                && with_ranked!(ranked, |ranked| ranked.uses_run_next(reason));
+        }
         match reason {
             Reason::Spawned => self.rules.spawned_runs_next,
             Reason::Woken | Reason::Timer => self.rules.woken_runs_next,
@@ -235,112 +321,80 @@ impl<T: G, Custom: CustomSteps<T>> Policy<T> for Composed<T, Custom> {
 
     fn sweep(&self, local: &mut LocalQueue<T>) -> usize {
         self.custom.sweep_all();
-        local.sweep() + self.global.sweep() + self.custom.kept_by_all()
+        let kept = match self.ranked() {
+            Some(ranked) => with_ranked!(ranked, |ranked| ranked.sweep(&local.ranked)),
+            None => local.sweep() + self.global.sweep(),
+        };
+        kept + self.custom.kept_by_all()
     }
 
     fn local_len(&self, remote: &Thief<T>) -> usize {
-        remote.len()
+        match self.ranked() {
+            Some(ranked) => with_ranked!(ranked, |ranked| ranked.local_len(remote.id())),
+            None => remote.len(),
+        }
     }
 
     fn global_len(&self) -> usize {
-        self.global.len() + self.custom.kept_by_all()
+        let built_in = match self.ranked() {
+            Some(ranked) => with_ranked!(ranked, |ranked| ranked.global_len()),
+            None => self.global.len() + self.hogs.len(),
+        };
+        built_in + self.custom.kept_by_all()
     }
-}
 
-/// One call of [`Policy::next`].
-struct Searching<'a, T, Custom, Proc, Mach> {
-    policy: &'a Composed<T, Custom>,
-    local: &'a LocalQueue<T>,
-    p: &'a Proc,
-    m: &'a Mach,
-}
-
-impl<'a, T: G, Custom: CustomSteps<T>, Proc: P, Mach> Searching<'a, T, Custom, Proc, Mach> {
-    #[inline]
-    fn new(
-        policy: &'a Composed<T, Custom>,
-        local: &'a LocalQueue<T>,
-        p: &'a Proc,
-        m: &'a Mach,
-    ) -> Self {
-        Self {
-            policy,
-            local,
-            p,
-            m,
+    fn resized(&self, procs: usize) {
+        if let Some(ranked) = self.ranked() {
+            with_ranked!(ranked, |ranked| ranked.resized(procs));
         }
+    }
+
+    fn tracking(&self) -> Tracking {
+        self.ranked().map_or(Tracking::Off, |_| Tracking::Sampled)
     }
 
     #[inline]
-    fn steps(&self) -> Steps<'_, T, Proc, Mach, impl Fn(T, Reason) -> Wake + Copy> {
-        let (policy, local) = (self.policy, self.local);
-        Steps {
-            global: &policy.global,
-            local,
-            p: self.p,
-            m: self.m,
-            enqueue: move |g, reason| policy.place(Some(local), g, reason),
-        }
+    fn running(&self, local: &mut LocalQueue<T>, g: &T, start: Start) -> Option<Duration> {
+        let local = &local.ranked;
+        with_ranked!(self.ranked()?, |ranked| ranked.running(local, g, start))
     }
 
-    /// What the periodic steps count.
     #[inline]
-    fn tick(&self) -> u64 {
-        if self.policy.rules.capped {
-            self.local.searches()
-        } else {
-            self.p.tick()
-        }
-    }
-}
-
-impl<T, Custom, Proc, Mach> Sealed for Searching<'_, T, Custom, Proc, Mach> {}
-
-impl<T, Custom, Proc, Mach> Search<T> for Searching<'_, T, Custom, Proc, Mach>
-where
-    T: G,
-    Custom: CustomSteps<T>,
-    Proc: P<G = T, Remote = Thief<T>>,
-    Mach: M,
-{
-    fn p(&self) -> &impl P<G = T> {
-        self.p
-    }
-
-    fn m(&self) -> &impl M {
-        self.m
-    }
-
-    #[inline(always)]
-    fn run(&self, step: Step) -> Option<T> {
-        let settings = self.policy.spec.settings();
-        match step {
-            Step::Timers => self.steps().timers(),
-            Step::PollCheck => self.steps().poll_check(settings.poll_every, self.tick()),
-            Step::GlobalCheck => self
-                .steps()
-                .global_check(settings.global_every, || self.tick()),
-            Step::RunNext if self.policy.rules.capped => self.steps().demote_next(),
-            Step::RunNext => self.steps().run_next(),
-            Step::Local => self.steps().local(),
-            Step::GlobalBatch => self.steps().global_batch(settings.global_batch),
-            Step::Netpoll => self.steps().network(),
-            Step::Steal => self.steps().steal(&settings.stealing),
+    fn stopping(&self, local: &mut LocalQueue<T>, g: &T, stop: Stop) {
+        if let Some(ranked) = self.ranked() {
+            with_ranked!(ranked, |ranked| ranked.stopping(&local.ranked, g, stop));
         }
     }
 
-    fn local_len(&self, p: usize) -> usize {
-        self.p.remote(p).len()
+    fn charge(&self, local: &mut LocalQueue<T>, group: &GroupInfo, ran: Duration) {
+        if let Some(ranked) = self.ranked() {
+            with_ranked!(ranked, |ranked| ranked.charge(&local.ranked, group, ran));
+        }
     }
 
-    fn global_len(&self) -> usize {
-        self.policy.global.len()
+    #[inline]
+    fn may_follow(&self, local: &mut LocalQueue<T>, _current: &T, g: &T) -> bool {
+        let ask = |any: &_| with_ranked!(any, |ranked| ranked.may_follow(&local.ranked, g));
+        self.ranked().is_none_or(ask)
     }
 
-    fn steal_from(&self, peer: usize) -> Option<T> {
-        self.m.start_spinning();
-        let amount = self.policy.spec.settings().stealing.amount;
-        self.steps().steal_from(peer, amount)
+    fn preempts(&self) -> bool {
+        self.spec.settings().preempt
+    }
+
+    fn held_until<'a>(
+        &self,
+        own: &Thief<T>,
+        peers: impl Iterator<Item = &'a Thief<T>>,
+    ) -> Option<Instant> {
+        let ids = iter::once(own.id()).chain(peers.map(Thief::id));
+        with_ranked!(self.ranked()?, |ranked| ranked.held_until(ids))
+    }
+
+    fn shutting_down(&self) {
+        if let Some(ranked) = self.ranked() {
+            with_ranked!(ranked, |ranked| ranked.shutting_down());
+        }
     }
 }
 

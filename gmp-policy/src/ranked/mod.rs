@@ -1,0 +1,361 @@
+//! What the policies that rank their Gs have in common: a queue on each P, stealing, and preemption.
+//!
+//! Such a policy is a [`Ranking`], which says how urgent a G is, inside a [`Ranked`].
+//!
+//! | a G that | goes to |
+//! |---|---|
+//! | is spawned or woken, and would be next on that P in any case | runnext |
+//! | comes from any other thread that has a P | that P's queue |
+//! | comes from a thread with none | the inbox, which the next search empties into its P's queue |
+//!
+//! If the G outranks one that runs, the P with the least urgent G is preempted. `search.rs` has how a
+//! P then finds it, wherever it is.
+//!
+//! Each queue has a lock, which as a rule only its own P takes, and no thread holds two. The atomics
+//! beside it order nothing. The core fences between a push and its wake-up, and between idling a P
+//! and asking for work, so one of the two sides always sees the other. A search that moves Gs from
+//! one queue to another announces them anew. What a P runs is only a hint: if it is out of date, a
+//! G is preempted in vain, or an urgent one waits for the end of a slice.
+
+pub(crate) mod any;
+mod list;
+mod preset;
+mod ranking;
+mod search;
+mod state;
+mod table;
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use crossbeam_utils::CachePadded;
+use gmp_core::policy::{
+    G, GroupInfo, Processors, Reason, Start, StartReason, Stop, StopReason, Wake,
+};
+
+pub(crate) use self::list::{Ageing, Entry, RankedList, Taken};
+pub(crate) use self::preset::ranked_policy;
+pub(crate) use self::ranking::{Class, NO_CLASS, Queue, Ranking};
+pub use self::state::RankedLocal;
+use self::state::Shared;
+pub(crate) use self::table::Table;
+use crate::steps::Stealing;
+
+/// How many Ps a wake-up looks at for one to preempt, so that its cost does not grow with their number.
+const PS_PER_WAKE: usize = 16;
+
+/// The settings of a ranked policy. A period of 0 is never.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Tuning {
+    pub(crate) slice: Duration,
+    pub(crate) ageing: u64,
+    pub(crate) preempts: bool,
+    pub(crate) poll_every: u64,
+    pub(crate) stealing: Stealing,
+    pub(crate) run_next: bool,
+    pub(crate) join_runs_child: bool,
+}
+
+impl Tuning {
+    pub(crate) fn new(slice: Duration, ageing: u64) -> Self {
+        Self {
+            slice,
+            ageing,
+            preempts: true,
+            poll_every: 61,
+            stealing: Stealing::GO,
+            run_next: true,
+            join_runs_child: true,
+        }
+    }
+}
+
+/// The methods that have the name of one of `Policy` do that one's job.
+pub(crate) struct Ranked<T, R, Q = RankedList<T>> {
+    pub(crate) ranking: R,
+    pub(crate) tuning: Tuning,
+    processors: Table<Shared<Q>>,
+    procs: AtomicUsize,
+    inbox: Mutex<Vec<Entry<T>>>,
+    inbox_len: CachePadded<AtomicUsize>,
+}
+
+pub(crate) fn lock<V>(mutex: &Mutex<V>) -> MutexGuard<'_, V> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl<T: G, R: Ranking<T>, Q: Queue<T, R>> Ranked<T, R, Q> {
+    pub(crate) fn new(ranking: R, tuning: Tuning) -> Self {
+        Self {
+            ranking,
+            tuning,
+            processors: Table::new(),
+            procs: AtomicUsize::new(0),
+            inbox: Mutex::default(),
+            inbox_len: CachePadded::default(),
+        }
+    }
+
+    pub(crate) fn add_processor(&self, id: usize) -> RankedLocal {
+        self.processors.get(id);
+        self.procs.fetch_max(id + 1, Relaxed);
+        RankedLocal::new(id)
+    }
+
+    pub(crate) fn resized(&self, procs: usize) {
+        self.procs.store(procs, Relaxed);
+    }
+
+    /// Changes a P's queue, and brings the copies beside it up to date.
+    #[inline]
+    fn change<V>(&self, shared: &Shared<Q>, change: impl FnOnce(&mut Q) -> V) -> V {
+        let mut queue = lock(&shared.queue);
+        let result = change(&mut queue);
+        shared.len.store(queue.len(), Relaxed);
+        shared.first.set(queue.first(&self.ranking));
+        result
+    }
+
+    /// Adds a G to the queue of the P that owns `local`.
+    #[inline]
+    fn admit(&self, local: &RankedLocal, queue: &mut Q, mut entry: Entry<T>) {
+        // A G that was preempted goes on before its equals start. Otherwise each wake-up would begin
+        // another hog, and those without checkpoints take a thread each.
+        if local.interrupted.get().is_some_and(|id| id == entry.g.id()) {
+            local.interrupted.set(None);
+            entry.is_ahead = true;
+        }
+        queue.push(entry, &self.ranking);
+    }
+
+    #[inline]
+    fn push(&self, local: Option<&RankedLocal>, entry: Entry<T>) {
+        if let Some(local) = local {
+            let own = self.processors.get(local.id);
+            self.change(own, |queue| self.admit(local, queue, entry));
+        } else {
+            let mut inbox = lock(&self.inbox);
+            inbox.push(entry);
+            self.inbox_len.store(inbox.len(), Relaxed);
+        }
+    }
+
+    pub(crate) fn enqueue(&self, local: Option<&RankedLocal>, g: T, reason: Reason) -> Wake {
+        let class = self.ranking.class(&g, reason);
+        self.push(local, Entry::new(g, class));
+        Wake::Any
+    }
+
+    #[inline]
+    pub(crate) fn enqueue_with(
+        &self,
+        local: Option<&RankedLocal>,
+        g: T,
+        reason: Reason,
+        processors: &impl Processors,
+    ) -> Wake {
+        let class = self.ranking.class(&g, reason);
+        let (near, is_served) = match local {
+            // Between two runs, the P is about to take the first of its queue.
+            Some(local) if !local.is_running.get() => {
+                let has_stopped = matches!(reason, Reason::Yielded | Reason::Preempted);
+                (local.id, has_stopped || self.would_be_first(local, class))
+            }
+            Some(local) => (local.id, false),
+            None => (g.last_processor().unwrap_or(0), false),
+        };
+        self.push(local, Entry::new(g, class));
+        if is_served {
+            return Wake::Any;
+        }
+        let waker = local.filter(|_| matches!(reason, Reason::Spawned | Reason::Woken));
+        let waker = waker.map(|local| local.class.get());
+        // A spawner goes on, so that Gs which it spawns together start in the order of their ranks.
+        let spawner = local
+            .filter(|_| reason == Reason::Spawned)
+            .map(|local| local.id);
+        let candidates = self.near(near).filter(|&id| Some(id) != spawner);
+        let Some(victim) = self.victim(class, candidates, waker) else {
+            return Wake::Any;
+        };
+        // An idle P serves as well, and costs no G its run.
+        let is_free = |&id: &usize| {
+            let runs_nothing = self.processors.get(id).running.get().is_none();
+            runs_nothing && id < processors.count() && processors.is_idle(id)
+        };
+        let free = self.near(near).find(is_free);
+        let chosen = free.unwrap_or(victim);
+        // So the next urgent G preempts another P.
+        self.processors.get(chosen).running.set(Some(class));
+        Wake::Preempt(chosen)
+    }
+
+    #[inline]
+    fn would_be_first(&self, local: &RankedLocal, class: Class) -> bool {
+        let first = self.processors.get(local.id).first.get();
+        first.is_none_or(|first| self.ranking.outranks(class, first))
+    }
+
+    /// Some of the Ps, from the one numbered `first` on.
+    #[inline]
+    fn near(&self, first: usize) -> impl Iterator<Item = usize> {
+        let procs = self.procs.load(Relaxed);
+        let first = if first < procs { first } else { 0 };
+        (first..procs).chain(0..first).take(PS_PER_WAKE)
+    }
+
+    /// The P with the least urgent G, if a G of `class` should preempt that.
+    #[inline]
+    fn victim(
+        &self,
+        class: Class,
+        candidates: impl Iterator<Item = usize>,
+        waker: Option<Class>,
+    ) -> Option<usize> {
+        if !self.tuning.preempts {
+            return None;
+        }
+        let mut victim = None;
+        for id in candidates {
+            if let Some(running) = self.processors.get(id).running.get()
+                && running != class
+                && self.ranking.preempts(class, running, waker)
+                && victim.is_none_or(|(_, least)| self.ranking.outranks(least, running))
+            {
+                victim = Some((id, running));
+            }
+        }
+        Some(victim?.0).filter(|_| !self.ranking.is_held(class))
+    }
+
+    /// Runnext and `join` only save a trip through the queue: they never let a G pass a more urgent
+    /// one.
+    #[inline]
+    pub(crate) fn may_follow(&self, local: &RankedLocal, g: &T) -> bool {
+        let ranking = &self.ranking;
+        let class = ranking.class(g, Reason::Woken);
+        // Other Ps, and the inbox, may hold Gs that rank between the two.
+        if ranking.outranks(local.class.get(), class) || ranking.is_held(class) {
+            return false;
+        }
+        if !local.is_running.get() {
+            let first = self.processors.get(local.id).first.get();
+            return first.is_none_or(|first| !ranking.outranks(first, class));
+        }
+        // Equals keep their order, and a G in runnext could preempt nobody.
+        !local.has_follower.replace(true)
+            && self.would_be_first(local, class)
+            && self.inbox_len.load(Relaxed) == 0
+            && self
+                .victim(class, self.near(local.id), Some(local.class.get()))
+                .is_none()
+    }
+
+    #[inline]
+    pub(crate) fn running(&self, local: &RankedLocal, g: &T, start: Start) -> Option<Duration> {
+        let picked = local.picked.take();
+        let class = picked.filter(|_| start.reason == StartReason::Picked);
+        let class = class.unwrap_or_else(|| self.ranking.class(g, Reason::Woken));
+        let own = self.processors.get(local.id);
+        own.running.set(Some(class));
+        local.class.set(class);
+        local.is_running.set(true);
+        local.has_follower.set(false);
+        if start.reason != StartReason::Inherited {
+            local.is_alone.set(own.first.get().is_none());
+        }
+        self.ranking.running(class, start, local.is_alone.get())
+    }
+
+    #[inline]
+    pub(crate) fn stopping(&self, local: &RankedLocal, g: &T, stop: Stop) {
+        local.is_running.set(false);
+        self.ranking.stopping(g, stop);
+        match stop.reason {
+            StopReason::Yielded | StopReason::Parked | StopReason::Ended => {}
+            _ => self.cut_short(local, g, stop),
+        }
+    }
+
+    #[cold]
+    fn cut_short(&self, local: &RankedLocal, g: &T, stop: Stop) {
+        if stop.reason == StopReason::Blocked {
+            // The P may go idle without a search.
+            return self.processors.get(local.id).running.set(None);
+        }
+        let was_preempted = stop.reason == StopReason::Preempted;
+        let ran = local.interrupted_ran.take().saturating_add(stop.ran);
+        let goes_on = was_preempted && ran < self.tuning.slice;
+        if goes_on {
+            local.interrupted_ran.set(ran);
+        }
+        local.interrupted.set(goes_on.then(|| g.id()));
+        local.was_preempted.set(was_preempted);
+        local.was_forced.set(true);
+    }
+
+    #[inline]
+    pub(crate) fn charge(&self, local: &RankedLocal, group: &GroupInfo, ran: Duration) {
+        if R::AGES_BY_TIME {
+            local.passed.update(|sum| sum.saturating_add(nanos(ran)));
+        }
+        let procs = self.procs.load(Relaxed);
+        self.ranking.charge(group, ran, local.is_alone.get(), procs);
+    }
+
+    /// `ids` are the numbers of the asking P and its peers.
+    pub(crate) fn has_work(&self, ids: impl Iterator<Item = usize>) -> bool {
+        let is_runnable = |shared: &Shared<Q>| {
+            !R::IS_DYNAMIC || lock(&shared.queue).first(&self.ranking).is_some()
+        };
+        self.global_len() > 0 || self.occupied(ids).any(is_runnable)
+    }
+
+    pub(crate) fn held_until(&self, ids: impl Iterator<Item = usize>) -> Option<Instant> {
+        let each = |shared: &Shared<Q>| lock(&shared.queue).held_until(&self.ranking);
+        self.occupied(ids).filter_map(each).min()
+    }
+
+    fn occupied(&self, ids: impl Iterator<Item = usize>) -> impl Iterator<Item = &Shared<Q>> {
+        let all = ids.map(|id| self.processors.get(id));
+        all.filter(|shared| shared.len.load(Relaxed) > 0)
+    }
+
+    pub(crate) fn evict(&self, local: &RankedLocal) -> Vec<T> {
+        let own = self.processors.get(local.id);
+        own.running.set(None);
+        let mut gs = self.change(own, Queue::drain);
+        gs.retain(|g| !g.is_stale());
+        gs
+    }
+
+    pub(crate) fn sweep(&self, local: &RankedLocal) -> usize {
+        self.change(self.processors.get(local.id), Queue::sweep);
+        self.local_len(local.id)
+    }
+
+    pub(crate) fn local_len(&self, id: usize) -> usize {
+        self.processors.get(id).len.load(Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn global_len(&self) -> usize {
+        self.inbox_len.load(Relaxed)
+    }
+
+    pub(crate) fn shutting_down(&self) {
+        self.ranking.shutting_down();
+    }
+
+    /// A timer's G is left out, since the core would put it there without asking `may_follow`.
+    pub(crate) fn uses_run_next(&self, reason: Reason) -> bool {
+        self.tuning.run_next && matches!(reason, Reason::Spawned | Reason::Woken)
+    }
+}
+
+#[inline]
+pub(crate) fn nanos(time: Duration) -> u64 {
+    u64::try_from(time.as_nanos()).unwrap_or(u64::MAX)
+}
