@@ -7,7 +7,10 @@ use gmp_bench::criterion::{Criterion, criterion_group, criterion_main};
 use gmp_bench::{Lab, workloads};
 
 fn policies(criterion: &mut Criterion) {
-    let mut lab = Lab::new().workloads(workloads::ALL.iter().filter(|work| work.repeatable));
+    // Those beside hogs take too long for criterion's many samples.
+    let is_brief = |name| workloads::HOGS.iter().all(|work| work.name != name);
+    let all = workloads::ALL.iter();
+    let mut lab = Lab::new().workloads(all.filter(|work| work.repeatable && is_brief(work.name)));
     for preset in Spec::presets() {
         lab = lab.policy(preset.name(), || preset.spec().build());
     }

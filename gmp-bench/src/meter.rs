@@ -29,6 +29,9 @@ pub struct Outcome {
     /// The most threads that the process was seen to have, if it was watched.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub peak_threads: Option<u64>,
+    /// What a group got of the CPU, over what it should have got, if the workload has groups.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub share_ratio: Option<f64>,
 }
 
 impl Outcome {

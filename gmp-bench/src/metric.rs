@@ -38,6 +38,10 @@ pub enum Metric {
     PeakThreads,
     /// CPU time per request served, in microseconds.
     CpuPerRequest,
+    /// How far a group's share of the CPU is from the right one, in percent of that.
+    ShareError,
+    /// The median time that a server's clients waited for an answer, in milliseconds.
+    MedianLatency,
 }
 
 impl Metric {
@@ -60,6 +64,8 @@ impl Metric {
             }
             Self::ClientLatency => outcome.p99_ns.map_or(f64::NAN, |p99| p99 as f64 / 1e6),
             Self::PeakThreads => outcome.peak_threads.map_or(f64::NAN, |peak| peak as f64),
+            Self::ShareError => (outcome.share_ratio).map_or(f64::NAN, |r| 100.0 * (r - 1.0).abs()),
+            Self::MedianLatency => median(lateness_ns) / 1e6,
             Self::CpuPerRequest => outcome.cpu_ns as f64 / 1e3 / outcome.checksum as f64,
         }
     }
@@ -91,6 +97,8 @@ impl fmt::Display for Metric {
             Self::ClientLatency => "ms, p99",
             Self::PeakThreads => "threads, peak",
             Self::CpuPerRequest => "µs of CPU/req",
+            Self::ShareError => "% off its share",
+            Self::MedianLatency => "ms, median",
         })
     }
 }

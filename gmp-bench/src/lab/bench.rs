@@ -73,7 +73,8 @@ fn as_time(metric: Metric, outcome: &Outcome) -> Duration {
     let nanos = match metric {
         NanosPerOp | BytesPerTask | PeakThreads => wall_ns,
         MicrosPerTask | MedianLateness | TailLateness | CpuPerRequest => cost * 1e3,
-        TotalMillis | CpuMillis | WorstLateness | ClientLatency => cost * 1e6,
+        TotalMillis | CpuMillis | WorstLateness | ClientLatency | MedianLatency => cost * 1e6,
+        ShareError => cost / 100.0 * wall_ns,
         RequestRate => cost * 1e9,
         OnTime => cost * 100.0 * wall_ns,
     };

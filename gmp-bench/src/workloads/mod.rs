@@ -1,5 +1,5 @@
-//! The catalogue. Each workload outside [`LAB`] is also written for every peer under
-//! `peers/`, so a change here needs the same change there.
+//! The catalogue. Each workload outside [`LAB`] and [`HOGS`] is also written for every peer
+//! under `peers/`, so a change here needs the same change there.
 
 mod arrivals;
 mod channels;
@@ -8,9 +8,12 @@ mod http;
 mod mutex;
 mod parked;
 mod probe;
+mod requests;
 mod retake;
+mod shares;
 mod tasks;
 mod timers;
+mod wake;
 
 use std::time::{Duration, Instant};
 
@@ -45,6 +48,17 @@ pub const ALL: &[Workload] = &[
     arrivals::BURSTS,
     fairness::STARVED_GLOBAL,
     arrivals::DEADLINES,
+    shares::SHARES,
+    shares::SHARES_SPIN,
+    shares::SHARES_IDLE,
+    wake::CHANNEL,
+    wake::CHANNEL_SPIN,
+    wake::TIMER,
+    wake::TIMER_SPIN,
+    wake::NETWORK,
+    wake::NETWORK_SPIN,
+    requests::ON_GOROUTINES,
+    requests::ON_THREADS,
 ];
 
 /// The workloads that do nothing but schedule, which the quick comparison runs.
@@ -64,6 +78,22 @@ pub const LAB: &[Workload] = &[
     arrivals::BURSTS,
     fairness::STARVED_GLOBAL,
     arrivals::DEADLINES,
+];
+
+/// The workloads that ask who gets the CPU beside tasks that only compute. They take seconds, so a
+/// comparison runs them only by name. The peers do not have these.
+pub const HOGS: &[Workload] = &[
+    shares::SHARES,
+    shares::SHARES_SPIN,
+    shares::SHARES_IDLE,
+    wake::CHANNEL,
+    wake::CHANNEL_SPIN,
+    wake::TIMER,
+    wake::TIMER_SPIN,
+    wake::NETWORK,
+    wake::NETWORK_SPIN,
+    requests::ON_GOROUTINES,
+    requests::ON_THREADS,
 ];
 
 /// Looks a workload up by name, whatever its letter case and spaces around it.
@@ -105,6 +135,18 @@ fn join_sum(tasks: impl IntoIterator<Item = gmp::JoinHandle<u64>>) -> u64 {
 fn compute(length: Duration) {
     let start = Instant::now();
     while start.elapsed() < length {}
+}
+
+/// About a microsecond of work, in the task's own code and not the clock's. With `checkpoints` it
+/// ends in one.
+#[inline(never)]
+fn step(checkpoints: bool) {
+    for number in 0..2_000 {
+        std::hint::black_box(number);
+    }
+    if checkpoints {
+        gmp::checkpoint();
+    }
 }
 
 /// 0 + 1 + .. + (count - 1).

@@ -116,7 +116,8 @@ mod peers {
     #[test]
     fn every_workload_passes_its_check_in_a_fresh_process() {
         for workload in workloads::ALL {
-            let for_policies = workloads::LAB.iter().any(|lab| lab.name == workload.name);
+            let for_policies =
+                (workloads::LAB.iter().chain(workloads::HOGS)).any(|lab| lab.name == workload.name);
             if for_policies || workload.name == "http" {
                 continue;
             }

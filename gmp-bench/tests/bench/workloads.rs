@@ -35,6 +35,17 @@ fn the_workloads_for_policies_are_right_at_uneven_sizes_under_every_preset() {
 }
 
 #[test]
+fn the_workloads_beside_hogs_give_their_readings() {
+    for name in ["fair", "priority"] {
+        let policy = name.parse::<Spec>().unwrap().build();
+        let runtime = Builder::new().procs(2).policy(policy).build().unwrap();
+        for workload in workloads::HOGS {
+            workload.run(&runtime, 3).unwrap();
+        }
+    }
+}
+
+#[test]
 fn a_wrong_result_is_an_error() {
     let runtime = Builder::new().procs(1).build().unwrap();
     let broken = Workload::new("broken", 10, |_, _| Ok(outcome(44, &[])), |_, _| Some(45));

@@ -16,7 +16,8 @@ use crate::table::Failure;
 
 /// False for the workloads that only compare policies.
 pub(super) fn is_for_peers(workload: &Workload) -> bool {
-    workloads::LAB.iter().all(|lab| lab.name != workload.name)
+    let mut for_policies = workloads::LAB.iter().chain(workloads::HOGS);
+    for_policies.all(|lab| lab.name != workload.name)
 }
 
 /// The workloads that one program runs, in each column.
