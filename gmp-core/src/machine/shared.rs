@@ -8,6 +8,7 @@ use super::hand_off::BlockingRun;
 use super::suspend::Suspension;
 use crate::context::ContextFinder;
 use crate::protocol::p_status::Holder;
+use crate::protocol::preemption::Preemptible;
 use crate::stats::ThreadNotes;
 use crate::util::lock;
 
@@ -69,11 +70,6 @@ impl MachineShared {
         self.holder.token().map(|token| token.processor())
     }
 
-    #[inline]
-    pub(crate) fn count_slice(&self) {
-        self.slice.store(self.slice.load(Relaxed) + 1, Relaxed);
-    }
-
     pub(crate) fn has_withheld(&self) -> bool {
         self.withheld.load(Relaxed) != 0
     }
@@ -119,5 +115,25 @@ impl MachineShared {
             .wait_while(lock(&self.next_p), |p| p.is_none());
         let processor = next_p.unwrap_or_else(PoisonError::into_inner).take();
         processor.expect("waited until there was one")
+    }
+}
+
+impl Preemptible for MachineShared {
+    #[inline]
+    fn flag(&self) -> &AtomicBool {
+        &self.preempt
+    }
+
+    fn ask_to_yield(&self) {
+        MachineShared::ask_to_yield(self);
+    }
+
+    fn processor(&self) -> Option<usize> {
+        MachineShared::processor(self)
+    }
+
+    #[inline]
+    fn count_slice(&self) {
+        self.slice.store(self.slice.load(Relaxed) + 1, Relaxed);
     }
 }

@@ -8,7 +8,6 @@
 //! the M that holds it reaches its [`Private`] half, through a [`PinnedP`]. The run queue is the
 //! policy's, and is split in the same way.
 
-mod preemption;
 mod run;
 #[allow(unsafe_code)]
 mod table;
@@ -20,15 +19,16 @@ use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
 
-use self::preemption::Preemption;
 use self::run::{CurrentRun, RunClock};
 pub(crate) use self::table::{Table, TableGuard};
 pub(crate) use self::timers::{Timer, Timers};
 use crate::context::{StackCache, StackKind};
 use crate::goroutine::{ClaimedG, GRef, RunNext, Runnable};
+use crate::machine::MachineShared;
 use crate::policy::tuning::MIN_STALE;
 use crate::policy::{Policy, Reason};
 use crate::protocol::p_status::{PGuard, PStatus};
+use crate::protocol::preemption::Preemption;
 use crate::stats::{AtomicHistogram, ProcessorCounters};
 
 /// Go's `p`.
@@ -38,7 +38,7 @@ pub(crate) struct Processor<Pol: Policy<Runnable>> {
     /// It is in the core and not in the policy, so that a wake-up need not call the policy at all.
     pub(crate) run_next: RunNext,
     pub(crate) run: CurrentRun,
-    pub(crate) preemption: Preemption,
+    pub(crate) preemption: Preemption<MachineShared>,
     pub(crate) counters: ProcessorCounters,
     pub(crate) latency: Box<AtomicHistogram>,
     /// The thieves' end of the run queue.
@@ -80,7 +80,7 @@ impl<Pol: Policy<Runnable>> Processor<Pol> {
             status: PStatus::new(id, private),
             run_next: RunNext::default(),
             run: CurrentRun::default(),
-            preemption: Preemption::default(),
+            preemption: Preemption::new(),
             counters: ProcessorCounters::default(),
             latency: AtomicHistogram::new(),
             remote: remote.into(),

@@ -1,10 +1,11 @@
-//! The four state machines on which the scheduler's correctness rests.
+//! The five state machines on which the scheduler's correctness rests.
 //!
 //! | module | decides |
 //! |---|---|
 //! | [`g_status`] | who may run a G, and whether a park or a wake-up came first |
 //! | [`p_status`] | which M holds a P, and when the monitor may take it |
 //! | [`idle`] | when an idle P is given to a sleeping M |
+//! | [`preemption`] | for how long a policy's request for a busy P stands |
 //! | [`join_state`] | whether a G or its `JoinHandle` keeps the result |
 //!
 //! They know nothing of stacks or threads. Each takes its atomics and locks from [`sync`] and names
@@ -17,4 +18,5 @@ pub(crate) mod idle;
 pub(crate) mod join_state;
 #[allow(unsafe_code)]
 pub(crate) mod p_status;
+pub(crate) mod preemption;
 mod sync;

@@ -1,5 +1,5 @@
-//! Takes out each fence of the wake-up protocol in turn, to show that it is needed and that the
-//! models would notice its loss.
+//! Takes out each fence of the protocols in turn, to show that it is needed and that the models
+//! would notice its loss.
 
 use std::env;
 use std::panic::Location;
@@ -7,11 +7,12 @@ use std::process::Command;
 use std::sync::LazyLock;
 use std::sync::atomic::Ordering;
 
-const SOURCE: &str = include_str!("../../src/protocol/idle.rs");
-/// The line of the fence that this process goes without.
+const IDLE: &str = include_str!("../../src/protocol/idle.rs");
+const PREEMPTION: &str = include_str!("../../src/protocol/preemption.rs");
+/// The line of the fence that this process goes without. It runs one model, which uses one file.
 const OMITTED: &str = "GMP_OMITTED_FENCE";
 
-/// Each function that fences, and a model that must deadlock if it does not.
+/// Each function of `idle.rs` that fences, and a model that must deadlock if it does not.
 const WITNESSES: [(&str, &str); 4] = [
     ("wake_any", "a_g_queued_while_the_last_m_gives_up_is_run"),
     ("release", "a_g_queued_while_the_last_m_gives_up_is_run"),
@@ -56,9 +57,9 @@ fn failure_without(fence: &str, model: &str) -> String {
 }
 
 /// The line of each fence, and the function that it is in.
-fn fences() -> Vec<(usize, &'static str)> {
+fn fences(source: &str) -> Vec<(usize, &str)> {
     let (mut found, mut function) = (Vec::new(), "");
-    for (number, line) in (1..).zip(SOURCE.lines().map(str::trim)) {
+    for (number, line) in (1..).zip(source.lines().map(str::trim)) {
         if line.starts_with("fence(") {
             found.push((number, function));
         } else if let Some((_, signature)) = line.split_once("fn ") {
@@ -70,13 +71,23 @@ fn fences() -> Vec<(usize, &'static str)> {
 
 #[test]
 fn without_any_one_fence_a_wake_up_is_lost() {
-    let fences = fences();
+    let fences = fences(IDLE);
     assert_eq!(fences.len(), WITNESSES.len(), "{fences:?}");
     for (line, function) in fences {
         let witness = WITNESSES.iter().find(|(name, _)| *name == function);
         let (_, model) = witness.unwrap_or_else(|| panic!("no model for `{function}`"));
         let report = failure_without(&line.to_string(), model);
         assert!(report.contains("deadlock"), "`{function}`: {report}");
+    }
+}
+
+#[test]
+fn without_either_fence_a_request_for_a_p_is_lost() {
+    let fences = fences(PREEMPTION);
+    assert_eq!(fences.len(), 2, "{fences:?}");
+    for (line, function) in fences {
+        let report = failure_without(&line.to_string(), "a_request_outlives_the_start");
+        assert!(report.contains("request is lost"), "`{function}`: {report}");
     }
 }
 

@@ -19,11 +19,14 @@ mod join_state;
 #[allow(dead_code)]
 #[path = "../../src/protocol/p_status.rs"]
 mod p_status;
+#[path = "../../src/protocol/preemption.rs"]
+mod preemption;
 
 mod fences;
 mod join;
 mod miniature;
 mod park;
+mod preempt;
 mod retake;
 mod wake_up;
 
