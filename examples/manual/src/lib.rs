@@ -13,6 +13,9 @@ struct FromGo;
 #[doc = include_str!("../../../docs/libraries.md")]
 struct Libraries;
 
+#[doc = include_str!("../../../docs/groups.md")]
+struct Groups;
+
 #[doc = include_str!("../../../docs/networking.md")]
 struct Networking;
 
