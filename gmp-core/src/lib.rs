@@ -80,7 +80,7 @@
 //! thread that blocks unannounced ([protocol/p_status.rs]). Afterwards the G needs a P again: its old
 //! one, an idle one, or a turn in the global queue (`after_retake` in [machine/schedule.rs]).
 //!
-//! **It hogs the CPU.** After a time slice the [monitor] asks it to yield, which it does at its next
+//! **It hogs the CPU.** After a time slice, if work waits, the [monitor] asks it to yield, which it does at its next
 //! *checkpoint*: a wait, a spawn, an announced call, or a call of [`checkpoint`]. If it does not, the
 //! monitor retakes its P as above. If it goes on computing even so, a signal puts its thread to sleep
 //! until a P picks the G again ([machine/suspend.rs]).

@@ -21,7 +21,7 @@
 //! |---|---|---|
 //! | `Syscall`, in the same call | work waits, or the call is long | retakes |
 //! | `Running`, in the same slice | the kernel has the thread asleep | retakes |
-//! | `Running`, in the same slice | a whole time slice has passed | asks, and a little later retakes |
+//! | `Running`, in the same slice | a whole time slice has passed, and work waits | asks, and a little later retakes |
 //! | `Detached` | the thread uses CPU | signals it, to suspend it |
 //! | `Detached` | the thread is asleep | leaves it alone |
 //! | `Blocking` | the thread uses CPU | asks, which makes it `Detached` |
@@ -49,7 +49,7 @@ use std::time::{Duration, Instant};
 use crate::machine::MachineShared;
 use crate::sched::WeakScheduler;
 use crate::stats::{PreemptStep, note_monitor_thread};
-use crate::util::clock;
+use crate::util::{clock, warn};
 
 /// Watches a runtime's threads. A panic in any method aborts the process.
 ///
@@ -153,6 +153,17 @@ impl Watched {
     /// The policy's time slice.
     pub fn time_slice(&self) -> Duration {
         self.time_slice
+    }
+
+    /// Says that the monitor cannot end a slice sooner than this. The core warns the user if the
+    /// policy's is shorter. Call it in [`Monitor::start`].
+    pub fn state_shortest_slice(&self, shortest: Duration) {
+        let slice = self.time_slice;
+        if slice < shortest {
+            warn(format_args!(
+                "the time slice is {slice:?}, but the monitor ends none sooner than {shortest:?}"
+            ));
+        }
     }
 
     /// Whether a goroutine that a timer or the network wakes may preempt another. If so, the monitor
@@ -334,9 +345,14 @@ impl Worker {
         self.scheduler.call(|s| s.retake(&self.machine, true)) == Some(true)
     }
 
+    /// Whether the P of [`retake_and_hold`](Self::retake_and_hold) is still held for it.
+    pub fn is_held(&self) -> bool {
+        self.machine.has_withheld()
+    }
+
     /// Hands off the P of [`retake_and_hold`](Self::retake_and_hold), if that is still held.
     pub fn hand_off(&self) {
-        if self.machine.has_withheld() {
+        if self.is_held() {
             self.scheduler.call(|s| s.hand_off_withheld(&self.machine));
         }
     }

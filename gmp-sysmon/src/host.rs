@@ -1,7 +1,7 @@
 //! What the monitor asks of its host, and what it tells it.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::Ticket;
 
@@ -76,9 +76,27 @@ pub enum Event {
 }
 
 impl Event {
+    pub(crate) fn is_hog(self) -> bool {
+        self == Self::Unanswered {
+            asleep: Some(false),
+        }
+    }
+
     pub(crate) fn is_unannounced_sleep(self) -> bool {
         matches!(self, Self::Asleep | Self::Unanswered { asleep: Some(true) })
     }
+}
+
+/// How long one worker may keep its P, where that is not what the [`Config`](crate::Config) says.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// The length of its current slice. Zero has it asked at once.
+    pub slice: Option<Duration>,
+    /// How long it has to answer.
+    pub grace: Option<Duration>,
+    /// Nobody wants its P, so it is left alone past its slice, unless it is asleep in the kernel.
+    pub may_run_on: bool,
 }
 
 /// The runtime or pool that is watched.
@@ -94,6 +112,13 @@ pub trait Host: Send + Sync + 'static {
 
     /// Reads what `worker` is doing. Called once a round.
     fn sample(&self, worker: &Self::Worker) -> Sample;
+
+    /// The limits of a worker that has just been sampled as holding a P. They may change in the
+    /// middle of a slice; [`Sysmon::interrupt`](crate::Sysmon::interrupt) has them read at once.
+    fn limits(&self, worker: &Self::Worker, sample: Sample) -> Limits {
+        let _ = (worker, sample);
+        Limits::default()
+    }
 
     /// Whether no P is in use, which lets the monitor sleep without a timeout.
     ///

@@ -10,7 +10,6 @@ mod parker;
 mod progress;
 mod retake;
 #[cfg(feature = "runtime")]
-#[allow(unsafe_code)]
 mod runtime;
 #[allow(unsafe_code)]
 mod suspend;
@@ -20,7 +19,7 @@ mod sysmon;
 mod util;
 
 pub use config::Config;
-pub use host::{Event, Host, Sample};
+pub use host::{Event, Host, Limits, Sample};
 pub use progress::Progress;
 #[cfg(feature = "runtime")]
 pub use runtime::RuntimeMonitor;

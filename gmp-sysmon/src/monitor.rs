@@ -5,7 +5,7 @@
 //! [`crate::backoff`] how long to sleep.
 
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::backoff::{Backoff, Load, Round};
 use crate::os::{Signal, Thread};
@@ -14,7 +14,10 @@ use crate::retake::{Action, Conditions, WorkerHistory};
 use crate::suspend_state::SuspendState;
 use crate::sync::jitter;
 use crate::util::{earliest, lock};
-use crate::{Config, Host, Sample, Ticket};
+use crate::{Config, Host, Limits, Sample, Ticket};
+
+/// After an interrupt the monitor takes no other for this long, however many its host sends.
+const INTERRUPT_PAUSE: Duration = Duration::from_micros(100);
 
 /// What a worker's registration shares with the monitor.
 pub(crate) struct WorkerShared<W> {
@@ -61,13 +64,24 @@ struct RoundTotals {
 impl<H: Host> MonitorThread<'_, H> {
     pub(crate) fn run(&self) {
         let mut workers = Vec::new();
-        let mut backoff = Backoff::new(self.config.busy_sleep);
+        let pace = self.config.pace();
+        let mut backoff = Backoff::new(pace);
         let mut is_park_prepared = false;
         while !self.parker.is_stopped() {
+            let was_interrupted = self.parker.is_interrupted();
             let round = self.round(&mut workers);
+            if was_interrupted {
+                let pause = INTERRUPT_PAUSE.min(pace);
+                self.parker
+                    .pause(round.due_in.map_or(pause, |due_in| due_in.min(pause)));
+                self.parker.end_interrupt();
+                is_park_prepared = false;
+                backoff.slept(round, true);
+                continue;
+            }
             match backoff.sleep_after(round) {
                 // The sleep is too short to be worth ending, so the host need not pay to wake us.
-                Some(sleep) if sleep <= self.config.busy_sleep => {
+                Some(sleep) if sleep <= pace => {
                     let woken = is_park_prepared && !self.parker.end_park();
                     is_park_prepared = false;
                     self.parker.sleep(sleep);
@@ -144,7 +158,7 @@ impl<H: Host> MonitorThread<'_, H> {
         };
 
         // The signal handler may not allocate or lock, so it cannot queue its own ticket. It
-        // unparks us instead, and we give the ticket to the host, once for each suspension.
+        // interrupts us instead, and we give the ticket to the host, once for each suspension.
         if let Some(generation) = shared.state.suspended() {
             totals.any_worker_busy = true;
             *history = WorkerHistory::default();
@@ -155,30 +169,48 @@ impl<H: Host> MonitorThread<'_, H> {
             }
             return true;
         }
+        // A hog that loses its P is to be suspended at once, so it gets a second look.
+        if self.look_at(worker, shared, history, load, totals) {
+            self.look_at(worker, shared, history, load, totals);
+        }
+        true
+    }
 
+    /// Samples a worker, and does what is due. Returns whether that took the P of a hog.
+    fn look_at(
+        &self,
+        worker: &Arc<H::Worker>,
+        shared: &WorkerShared<H::Worker>,
+        history: &mut WorkerHistory,
+        load: Load,
+        totals: &mut RoundTotals,
+    ) -> bool {
         let sample = self.host.sample(worker);
         totals.any_worker_busy |= sample != Sample::Idle;
         // A worker without a P can only be suspended, so without a signal there is nothing to do.
         if sample == Sample::Idle || (sample == Sample::Detached && self.signal.is_none()) {
             *history = WorkerHistory::default();
-            return true;
+            return false;
         }
 
-        // A callback about an earlier worker may have taken a while. That matters little to the many
-        // that have no P, and reading the clock would be most of what they cost.
+        let mut limits = Limits::default();
         if sample.has_p() {
+            limits = self.host.limits(worker, sample);
+            // A callback about an earlier worker may have taken a while. That matters little to the
+            // many that have no P, and reading the clock would be most of what they cost.
             totals.now = Instant::now();
         }
         let conditions = Conditions {
             now: totals.now,
             load,
             config: &self.config,
+            limits,
         };
         let decision = history.decide(sample, conditions, &shared.thread);
         totals.work_waits |= sample.work_waits();
         totals.due = earliest(totals.due, decision.due);
         let Some(action) = decision.action else {
-            return true;
+            return false;
         };
 
         jitter();
@@ -194,11 +226,12 @@ impl<H: Host> MonitorThread<'_, H> {
                 if self.host.stuck(worker, sample, event) {
                     history.retaken(event, conditions.now);
                     totals.retook = true;
+                    return event.is_hog();
                 }
             }
             Action::Suspend => self.request_suspension(shared),
         }
-        true
+        false
     }
 
     /// Sends the signal, unless one is on its way already: Go's `preemptM`.

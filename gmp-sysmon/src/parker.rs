@@ -1,17 +1,21 @@
 //! How the monitor thread sleeps, and how it is woken: Go's `sysmonwait` and `sysmonnote`.
 //!
 //! The monitor takes short sleeps, which nobody needs to end, and parks for long ones. Only
-//! a parked monitor costs its host a system call to wake.
+//! a parked monitor costs its host a system call to wake. What cannot wait even for a short sleep
+//! *interrupts* the monitor.
 //!
 //! | state | meaning | left by |
 //! |---|---|---|
 //! | `RUNNING` | in a round or a short sleep; `unpark` is one load | the monitor, to `PARKED` |
 //! | `PARKED` | parked, or in its last round before parking | `unpark` or the monitor, to `RUNNING` |
-//! | `STOPPED` | told to end; entered from either | never |
+//! | `INTERRUPTED` | owes a round; entered from either; `interrupt` is one load | the monitor, to `RUNNING` |
+//! | `STOPPED` | told to end; entered from any | never |
 //!
 //! No wake-up is lost. The monitor stores `PARKED`, fences, and looks at its host once more before
 //! it parks. The host changes its own state, fences, and then loads ours. So either that last look
 //! sees the change, or the host sees `PARKED` and changes the word that the monitor sleeps on.
+//! Likewise the monitor leaves `INTERRUPTED`, fences, and then looks, so a host that still saw that
+//! state need do nothing.
 
 use std::time::Duration;
 
@@ -21,6 +25,7 @@ use super::sync::{Futex, fence, jitter};
 const RUNNING: u32 = 0;
 const PARKED: u32 = 1;
 const STOPPED: u32 = 2;
+const INTERRUPTED: u32 = 3;
 
 #[derive(Debug)]
 pub(crate) struct Parker(Futex);
@@ -39,14 +44,6 @@ impl Parker {
         }
     }
 
-    /// As `unpark`, for a caller whose change was neither `SeqCst` nor made under a lock.
-    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
-    pub(crate) fn fence_and_unpark(&self) {
-        // Pairs with the fence in `prepare_park`.
-        fence(SeqCst);
-        self.unpark();
-    }
-
     #[cold]
     fn unpark_slow(&self) {
         jitter();
@@ -55,6 +52,36 @@ impl Parker {
             jitter();
             self.0.wake();
         }
+    }
+
+    /// Ends any sleep but a `pause`, or keeps the next from starting. Async-signal-safe on Linux.
+    pub(crate) fn interrupt(&self) {
+        // Pairs with the fence in `end_interrupt`.
+        fence(SeqCst);
+        jitter();
+        let interrupt = |state| matches!(state, RUNNING | PARKED).then_some(INTERRUPTED);
+        if self.0.fetch_update(AcqRel, Relaxed, interrupt).is_ok() {
+            jitter();
+            self.0.wake();
+        }
+    }
+
+    pub(crate) fn is_interrupted(&self) -> bool {
+        self.0.load(Acquire) == INTERRUPTED
+    }
+
+    /// A short sleep of a monitor that has been interrupted, which only `stop` ends early.
+    pub(crate) fn pause(&self, timeout: Duration) {
+        self.0.wait(INTERRUPTED, Some(timeout));
+    }
+
+    /// Allows the next interrupt. The monitor must look at its host again before it sleeps.
+    pub(crate) fn end_interrupt(&self) {
+        let _ = self
+            .0
+            .compare_exchange(INTERRUPTED, RUNNING, AcqRel, Relaxed);
+        // Pairs with the fence in `interrupt`.
+        fence(SeqCst);
     }
 
     /// Announces a park. The monitor must look at its host again before it calls `park`.
@@ -79,7 +106,7 @@ impl Parker {
         ended.is_ok()
     }
 
-    /// A short sleep, which `stop` ends early but `unpark` does not.
+    /// A short sleep, which `stop` and `interrupt` end early but `unpark` does not.
     pub(crate) fn sleep(&self, timeout: Duration) {
         self.0.wait(RUNNING, Some(timeout));
     }

@@ -1,6 +1,7 @@
 //! The host's side of suspension by signal.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
 use crate::parker::Parker;
@@ -69,26 +70,60 @@ pub(crate) struct HandlerState {
     pub(crate) state: Arc<SuspendState>,
     pub(crate) parker: Arc<Parker>,
     pub(crate) self_wake: Duration,
+    pub(crate) suspends_in_libc: bool,
+    /// How many signals in a row have found it [after a system call](Place::AfterSystemCall).
+    pub(crate) found_after_calls: AtomicU32,
+}
+
+/// Where the signal has interrupted a thread.
+#[cfg(target_os = "linux")]
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Place {
+    /// Outside libc and the loader.
+    Program,
+    /// In one of libc's functions that take no lock, called from outside.
+    LockFreeFunction,
+    /// In libc, back from a system call of a kind that the allocator does not make. A signal that
+    /// comes while the thread computes in the kernel is always delivered there.
+    AfterSystemCall,
+    /// Anywhere else in there. It may hold a lock that every thread needs, such as the allocator's.
+    SystemCode,
 }
 
 #[cfg(target_os = "linux")]
 impl HandlerState {
+    fn may_sleep_at(&self, place: Place) -> bool {
+        use std::sync::atomic::Ordering::Relaxed;
+        /// It may hold a lesser lock there, such as a stream's, so any other place is preferred.
+        const MOST_CALLS: u32 = 4;
+
+        let calls = match place {
+            Place::AfterSystemCall => self.found_after_calls.load(Relaxed) + 1,
+            _ => 0,
+        };
+        self.found_after_calls.store(calls % MOST_CALLS, Relaxed);
+        place == Place::Program
+            || self.suspends_in_libc && (place == Place::LockFreeFunction || calls == MOST_CALLS)
+    }
+
     /// Serves the monitor's request, and returns whether there was one. Runs in the handler.
-    pub(crate) fn serve(&self, in_libc: bool) -> bool {
+    pub(crate) fn serve(&self, place: Place) -> bool {
         let Some(generation) = self.state.requested() else {
             return false;
         };
-        // In libc the thread may hold a lock that every other needs, such as the allocator's. And a
-        // monitor that has stopped would never hand out the ticket.
-        if in_libc || self.parker.is_stopped() || !self.worker.try_suspend(generation) {
+        // A monitor that has stopped would never hand out the ticket.
+        if !self.may_sleep_at(place)
+            || self.parker.is_stopped()
+            || !self.worker.try_suspend(generation)
+        {
             self.state.decline(generation);
             return true;
         }
         let mut progress = self.worker.host_progress();
         crate::sync::jitter();
         self.state.accept(generation);
-        // The monitor gives the ticket to the host in its next round, so it must not stay parked.
-        self.parker.fence_and_unpark();
+        // The monitor gives the ticket to the host in its next round, and a P may be waiting for that.
+        self.parker.interrupt();
         // If the host schedules nothing for a whole timeout, it may be waiting for a lock that this
         // thread holds. Then only this thread can end the wait, by waking itself.
         self.state.sleep(generation, self.self_wake, || {
@@ -96,8 +131,8 @@ impl HandlerState {
             let is_stalled = progress == before || self.parker.is_stopped();
             is_stalled && self.worker.try_self_wake(generation)
         });
-        // The monitor plans no round for a suspended thread, and now has one more to watch.
-        self.parker.fence_and_unpark();
+        // The monitor plans no round for a suspended thread, and now has a slice to time.
+        self.parker.interrupt();
         true
     }
 }

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, JoinHandle};
 use std::{fmt, io, process};
 
+use crate::config::SHORT_SLICE;
 use crate::monitor::{MonitorThread, NewWorkers, WorkerShared};
 use crate::os::{self, Signal, TableEntry, Thread};
 use crate::parker::Parker;
@@ -88,6 +89,9 @@ impl<W: Send + Sync + 'static> Sysmon<W> {
         let (set_up, is_set_up) = mpsc::channel::<()>();
         let body = move || {
             os::request_short_kernel_slice();
+            if config.slice < SHORT_SLICE {
+                os::request_precise_timers();
+            }
             drop(set_up);
             let monitor = MonitorThread {
                 host: &host,
@@ -130,6 +134,8 @@ impl<W: Send + Sync + 'static> Sysmon<W> {
                 state: Arc::clone(&shared.state),
                 parker: Arc::clone(&self.parker),
                 self_wake: self.config.self_wake,
+                suspends_in_libc: self.config.suspends_in_libc,
+                found_after_calls: 0.into(),
             })
         });
         let mut new_workers = lock(&self.new_workers);
@@ -152,6 +158,11 @@ impl<W: Send + Sync + 'static> Sysmon<W> {
 }
 
 impl<W> Sysmon<W> {
+    /// Whether it was made [with suspension](Self::with_suspension).
+    pub(crate) fn suspends(&self) -> bool {
+        self.suspension.is_some()
+    }
+
     /// Ends a long sleep of the monitor. It costs one load if the monitor is not in one.
     ///
     /// Call it after changing what [`Host::is_idle`] or [`Host::has_spare`] return. No wake-up
@@ -160,6 +171,12 @@ impl<W> Sysmon<W> {
     #[inline]
     pub fn wake(&self) {
         self.parker.unpark();
+    }
+
+    /// Has the monitor make a round at once, even if it is in a short sleep. That round sees all that
+    /// the caller has written. Of many calls in quick succession, few cost a system call.
+    pub fn interrupt(&self) {
+        self.parker.interrupt();
     }
 
     /// Ends the monitor thread, waits for it, and lets go of the host.
@@ -187,7 +204,7 @@ impl<W> fmt::Debug for Sysmon<W> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Sysmon")
             .field("config", &self.config)
-            .field("suspends", &self.suspension.is_some())
+            .field("suspends", &self.suspends())
             .finish_non_exhaustive()
     }
 }

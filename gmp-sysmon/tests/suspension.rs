@@ -419,3 +419,27 @@ fn more_jobs_than_ps_can_block_at_once() {
         pool.stop();
     });
 }
+
+#[test]
+fn a_host_can_have_a_thread_suspended_in_the_middle_of_memset() {
+    isolated(|| {
+        static BLOCK: [AtomicU64; 1 << 20] = [const { AtomicU64::new(0) }; _];
+        let config = Config::default().suspend_in_libc();
+        let (host, _sysmon, worker) = TestHost::default().start(config, |host| {
+            for byte in (0..=255).cycle().take_while(|_| !host.finish.load(SeqCst)) {
+                // SAFETY: the block is interior-mutable, and read only while we are suspended.
+                unsafe {
+                    libc::memset(BLOCK.as_ptr().cast_mut().cast(), byte, size_of_val(&BLOCK))
+                };
+            }
+        });
+        let is_half_filled = |index| {
+            let ticket = host.ticket(index);
+            let ends = [&BLOCK[1024], &BLOCK[BLOCK.len() - 1024]].map(|word| word.load(SeqCst));
+            ticket.resume();
+            ends[0] != ends[1]
+        };
+        assert!((0..20).any(is_half_filled));
+        host.end(worker);
+    });
+}

@@ -154,6 +154,11 @@ impl GRef {
         Self { goroutine, token }
     }
 
+    /// As `copy_of`, for the G and the token of this one.
+    pub(crate) fn copy(&self) -> Self {
+        Self::copy_of(self.goroutine, self.token)
+    }
+
     /// Makes a waiting G runnable. If it was not waiting, it is notified and needs no queueing.
     #[inline]
     pub(super) fn wake(goroutine: &'static Goroutine) -> Option<Self> {

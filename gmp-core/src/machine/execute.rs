@@ -11,7 +11,7 @@ use std::time::Duration;
 use super::{DynMachine, Machine, MachineShared};
 use crate::context::{GStack, StackKind};
 use crate::goroutine::{
-    Aborted, BoundTo, ClaimedG, Options, Prepared, RunState, Runnable, SwitchReason,
+    Aborted, BoundTo, ClaimedG, GRef, Options, Prepared, RunState, Runnable, SwitchReason,
 };
 use crate::policy::{Policy, Reason};
 use crate::processor::PinnedP;
@@ -127,6 +127,12 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     /// Puts a G that has not started on a stack.
     #[inline(never)]
     fn start(&self, mut p: PinnedP<'s, Pol>, g: ClaimedG) -> Option<(PinnedP<'s, Pol>, GStack)> {
+        if self.scheduler.suspended.is_at_limit()
+            && let Some(hog) = self.scheduler.hog_to_finish_before(g.goroutine())
+        {
+            self.resume_instead(p, hog, g);
+            return None;
+        }
         match self.stack_for(&mut p, &g) {
             Ok(stack) => {
                 g.start_on(&stack, p.processor.id);
@@ -136,6 +142,17 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
                 self.cannot_start(p, g, &error);
                 None
             }
+        }
+    }
+
+    /// Queues `new` again, and gives the P to a suspended `hog`, since too many threads are suspended.
+    #[cold]
+    fn resume_instead(&self, mut p: PinnedP<'s, Pol>, hog: GRef, new: ClaimedG) {
+        // This comes first, because nothing may block between claiming the hog and resuming it.
+        self.enqueue(&mut p.queues, new.unclaim_unstarted(), Reason::Yielded);
+        match self.claim_suspended(p.processor, &mut p, hog) {
+            Some(hog) => _ = self.execute_bound(p, hog),
+            None => self.release(p, true),
         }
     }
 

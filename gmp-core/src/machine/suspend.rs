@@ -85,11 +85,13 @@ impl Worker {
         let Some(g) = lock(&suspension.unqueued).take() else {
             return;
         };
+        let copy = g.copy();
         // Nothing allocates or frees under this lock: the suspended thread may hold the allocator's
         // lock, and whoever resumes it takes this one.
         let resume: Box<dyn FnOnce() + Send> = Box::new(resume);
         let _unused = lock(&suspension.resume).replace(resume);
         self.observe(g.goroutine().last_processor(), PreemptStep::Suspend);
+        self.scheduler.call(|s| s.note_suspended(copy));
         g.inject(Reason::Preempted);
         self.hand_off();
     }

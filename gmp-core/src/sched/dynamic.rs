@@ -54,6 +54,7 @@ pub(crate) trait DynScheduler: Send + Sync {
     fn is_preempt_requested(&self, processor: usize) -> bool;
     fn retake(&self, machine: &MachineShared, withhold: bool) -> bool;
     fn hand_off_withheld(&self, machine: &MachineShared);
+    fn note_suspended(&self, g: GRef);
     fn next_timer(&self) -> Option<Instant>;
     fn fire_timers(&self);
     fn poll_if_neglected(&self, period: Duration);
@@ -129,6 +130,9 @@ impl<Pol: Policy<Runnable>> DynScheduler for Scheduler<Pol> {
     }
     fn hand_off_withheld(&self, machine: &MachineShared) {
         Scheduler::hand_off_withheld(self, machine);
+    }
+    fn note_suspended(&self, g: GRef) {
+        Scheduler::note_suspended(self, g);
     }
     fn next_timer(&self) -> Option<Instant> {
         let earliest = self.earliest_timer();

@@ -14,6 +14,7 @@
 //! | [`threads`] | the list of Ms, and their limit | `allm`, `checkmcount` |
 //! | [`call_permits`] | keeping threads in reserve for the Ps | |
 //! | [`blocking_sites`] | learning where Gs block unannounced | |
+//! | [`suspended`] | bounding the number of suspended threads | |
 //! | [`resize`] | changing the number of Ps | `procresize` |
 //! | [`shutdown`] | ending all Gs and Ms | |
 //! | [`metrics`] | reading all this for diagnostics | `schedtrace` |
@@ -27,6 +28,7 @@ mod preempt;
 mod resize;
 mod runs;
 mod shutdown;
+mod suspended;
 mod threads;
 mod view;
 
@@ -47,6 +49,7 @@ pub(crate) use self::dynamic::{
     spawn_from_outside, use_group, with_scheduler,
 };
 use self::netpoll::NetpollState;
+use self::suspended::SuspendedGs;
 use self::threads::ThreadPool;
 pub(crate) use self::threads::{Remedy, SpawnRequest, ThreadShortage};
 pub(crate) use self::view::View;
@@ -96,6 +99,7 @@ pub(crate) struct Scheduler<Pol: Policy<Runnable>> {
     pub(crate) threads: Arc<ThreadPool>,
     pub(crate) call_permits: CachePadded<CallPermits>,
     pub(crate) blocking_sites: CachePadded<BlockingSites>,
+    pub(crate) suspended: CachePadded<SuspendedGs>,
     netpoll: CachePadded<NetpollState>,
     /// Runnable Gs that the policy has dropped. The core runs them, so that none is lost.
     dropped: Mutex<VecDeque<GRef>>,
@@ -154,6 +158,7 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
             threads,
             call_permits: CachePadded::default(),
             blocking_sites: BlockingSites::new().into(),
+            suspended: CachePadded::default(),
             netpoll: CachePadded::default(),
             dropped: Mutex::default(),
             has_dropped: AtomicBool::new(false),
@@ -227,7 +232,8 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
             self.earliest_timer()
                 .min(self.held_until(p).unwrap_or(NEVER))
         };
-        self.has_work(p) || next_due() <= self.now()
+        // A surplus P has to search, in order to retire.
+        self.has_work(p) || next_due() <= self.now() || p.id >= self.procs()
     }
 
     /// Whether a spinner on `p` would find a G.

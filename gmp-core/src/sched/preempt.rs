@@ -67,7 +67,8 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
         if self.is_timing_runs() {
             self.stop_retaken_run(p, reason);
         }
-        let free = if withhold {
+        // At the thread limit the hog must run on, unless handing its P off finds that a thread.
+        let free = if withhold && self.threads.can_grow() {
             machine.replace_withheld(Some(id))
         } else {
             Some(id)

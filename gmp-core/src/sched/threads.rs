@@ -139,6 +139,13 @@ impl ThreadPool {
         self.max_threads.saturating_sub(locked)
     }
 
+    /// Whether another M could most likely be created.
+    pub(super) fn can_grow(&self) -> bool {
+        let state = lock(&self.state);
+        let is_recent = |refusal: Instant| refusal.elapsed() < STACK_TIMEOUT;
+        state.machines.len() < self.max_threads && !state.last_refusal.is_some_and(is_recent)
+    }
+
     /// Has the spawner look at the queue of announced calls in a while, unless it is going to.
     pub(super) fn watch_call_queue(&self) {
         let mut state = lock(&self.state);

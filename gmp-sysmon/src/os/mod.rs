@@ -19,11 +19,13 @@ mod system_code;
 mod thread;
 
 #[cfg(not(target_os = "linux"))]
-pub(crate) use portable::{Futex, Signal, TableEntry, Thread, request_short_kernel_slice};
+pub(crate) use portable::{
+    Futex, Signal, TableEntry, Thread, request_precise_timers, request_short_kernel_slice,
+};
 #[cfg(target_os = "linux")]
 pub(crate) use {
     futex::Futex,
     handler_table::TableEntry,
     signal::Signal,
-    thread::{Thread, request_short_kernel_slice},
+    thread::{Thread, request_precise_timers, request_short_kernel_slice},
 };

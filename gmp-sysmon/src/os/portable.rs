@@ -83,6 +83,8 @@ impl ThreadStats for Thread {
 
 pub(crate) fn request_short_kernel_slice() {}
 
+pub(crate) fn request_precise_timers() {}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Signal {}
 

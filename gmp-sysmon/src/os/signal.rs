@@ -104,11 +104,12 @@ unsafe extern "C" fn handle(number: c_int, info: *mut libc::siginfo_t, context: 
     let errno = Errno::last_raw();
     let mut ours = false;
     // SAFETY: the caller's promise.
-    let (code, address) = unsafe { ((*info).si_code, interrupted_at(context.cast())) };
+    let code = unsafe { (*info).si_code };
     // The monitor sends with `tgkill`, so a signal that came any other way is not ours.
     if code == libc::SI_TKILL {
-        let in_libc = system_code::contains(address);
-        handler_table::for_this_thread(|state| ours |= state.serve(in_libc));
+        // SAFETY: the caller's promise.
+        let place = unsafe { system_code::place_of(context.cast()) };
+        handler_table::for_this_thread(|state| ours |= state.serve(place));
     }
     Errno::set_raw(errno);
     if !ours {
@@ -198,22 +199,4 @@ fn replace_mask(mask: &libc::sigset_t) -> libc::sigset_t {
     // SAFETY: both sets are valid places.
     unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, mask, &raw mut before) };
     before
-}
-
-/// The address of the instruction that the signal interrupted.
-///
-/// # Safety
-///
-/// `context` must be a handler's third argument.
-unsafe fn interrupted_at(context: *const libc::ucontext_t) -> usize {
-    // SAFETY: the kernel filled in the machine context.
-    #[cfg(target_arch = "x86_64")]
-    let address = unsafe { (*context).uc_mcontext.gregs[libc::REG_RIP as usize] };
-    // SAFETY: the kernel filled in the machine context.
-    #[cfg(target_arch = "aarch64")]
-    let address = unsafe { (*context).uc_mcontext.pc };
-    // Never reached: `check` refuses these.
-    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
-    let address = context;
-    address as usize
 }

@@ -73,6 +73,11 @@ pub(crate) fn request_short_kernel_slice() {
     }
 }
 
+/// Linux would otherwise let each sleep of the calling thread run 50 µs late.
+pub(crate) fn request_precise_timers() {
+    let _ = nix::sys::prctl::set_timerslack(1_000);
+}
+
 /// Reads `/proc` rather than call `prctl`, which a filter may forbid too.
 fn may_have_seccomp_filter() -> bool {
     let Ok(status) = fs::read("/proc/thread-self/status") else {

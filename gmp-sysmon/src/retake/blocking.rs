@@ -22,7 +22,9 @@ pub(super) struct Blocking {
 pub(super) fn decide(
     last: &mut Option<Blocking>,
     slice: u64,
-    Conditions { now, config, load }: Conditions,
+    Conditions {
+        now, config, load, ..
+    }: Conditions,
     thread: &impl ThreadStats,
 ) -> Decision {
     last.take_if(|last| last.slice != slice);
@@ -39,7 +41,7 @@ pub(super) fn decide(
         // Where the kernel cannot tell, all of the time counts.
         let readings = thread.cpu_time().zip(blocking.cpu);
         let used = readings.map_or(age, |(cpu, before)| cpu.saturating_sub(before));
-        if used >= LITTLE_CPU.max(config.grace) {
+        if used >= LITTLE_CPU.max(config.grace_period()) {
             action = Some(Action::Ask { slice });
             blocking.next_check = now + SHORTEST_INTERVAL;
         }

@@ -7,12 +7,15 @@
 use std::time::{Duration, Instant};
 
 use super::{Action, Conditions, Decision, ThreadStats};
-use crate::backoff::{LONGEST_SLEEP, Load};
+use crate::backoff::{LONGEST_SLEEP, Load, SHORTEST_SLEEP};
 
 /// The least time between two checks of a sleeping worker.
 pub(super) const SHORTEST_INTERVAL: Duration = Duration::from_millis(1);
 /// The most, while the host is idle. It is [`LONGEST_SLEEP`] otherwise.
 const LONGEST_IDLE_INTERVAL: Duration = Duration::from_millis(100);
+/// A thread declines the signal while it is in `malloc`, say, and may be there most of the time. So
+/// this many signals follow each other quickly. A thread that declines them all gets one per grace.
+const QUICK_SIGNALS: u32 = 64;
 
 /// What the last check found.
 #[derive(Clone, Copy, Debug)]
@@ -26,6 +29,8 @@ pub(super) enum Detached {
     Awake {
         next_check: Instant,
         limit: Duration,
+        /// How many it has been sent.
+        signals: u32,
     },
 }
 
@@ -35,6 +40,7 @@ impl Detached {
         Self::Awake {
             next_check: now,
             limit: Duration::ZERO,
+            signals: 0,
         }
     }
 
@@ -62,7 +68,9 @@ pub(super) fn longest_interval(load: Load) -> Duration {
 /// `None` if the kernel cannot tell, or the thread has ended. It is then left alone.
 pub(super) fn decide(
     last: &mut Option<Detached>,
-    Conditions { now, config, load }: Conditions,
+    Conditions {
+        now, config, load, ..
+    }: Conditions,
     thread: &impl ThreadStats,
 ) -> Option<Decision> {
     // Thousands of workers may be blocked at once, too many to check in every round.
@@ -72,7 +80,7 @@ pub(super) fn decide(
     }
 
     let cpu = thread.cpu_time()?;
-    let next_check = now + config.grace;
+    let next_check = now + config.grace_period();
     let asleep_since = |since| Detached::Asleep {
         since,
         checked: now,
@@ -86,15 +94,25 @@ pub(super) fn decide(
         }) if cpu == before => asleep_since(since),
         _ if thread.is_asleep()? => asleep_since(now),
         // The limit stays, so if the handler declines, the next check sends another signal.
-        Some(Detached::Awake { limit, .. }) => {
+        Some(Detached::Awake { limit, signals, .. }) => {
             action = (cpu >= limit).then_some(Action::Suspend);
-            Detached::Awake { next_check, limit }
+            let is_quick = action.is_some() && signals < QUICK_SIGNALS;
+            Detached::Awake {
+                next_check: if is_quick {
+                    now + SHORTEST_SLEEP
+                } else {
+                    next_check
+                },
+                limit,
+                signals: signals + u32::from(is_quick),
+            }
         }
         // It may only be on its way from one blocking call to the next, so it gets a grace. That is
         // counted in CPU time, so that waiting for a core does not use it up.
         _ => Detached::Awake {
             next_check,
-            limit: cpu + config.grace,
+            limit: cpu + config.grace_period(),
+            signals: 0,
         },
     };
     *last = Some(found);

@@ -2,7 +2,7 @@
 //!
 //! | the worker | action | decided in |
 //! |---|---|---|
-//! | has been on one slice for too long | ask it to yield | this file |
+//! | has been on one slice for too long, and may not run on | ask it to yield | this file |
 //! | has not answered that within the grace | retake its P | this file |
 //! | stays in an announced call | retake its P | this file |
 //! | is asleep in the kernel, unannounced, while work waits | retake its P | this file |
@@ -25,9 +25,9 @@ use std::time::{Duration, Instant};
 use self::blocking::Blocking;
 use self::detached::Detached;
 use crate::backoff::{Load, SHORTEST_SLEEP};
-use crate::config::DEFAULT_TIME_SLICE;
+use crate::config::{DEFAULT_TIME_SLICE, LONGEST_SETTING, SHORT_SLICE};
 use crate::util::earliest;
-use crate::{Config, Event, Sample};
+use crate::{Config, Event, Limits, Sample};
 
 /// How long an announced call keeps a P that nobody needs. There is a limit because the monitor
 /// cannot park for good while any P is in use.
@@ -71,6 +71,19 @@ pub(crate) struct Conditions<'a> {
     pub(crate) now: Instant,
     pub(crate) load: Load,
     pub(crate) config: &'a Config,
+    pub(crate) limits: Limits,
+}
+
+impl Conditions<'_> {
+    fn slice(&self) -> Duration {
+        let slice = self.limits.slice.unwrap_or(self.config.slice);
+        slice.min(LONGEST_SETTING)
+    }
+
+    fn grace(&self) -> Duration {
+        let grace = self.limits.grace.unwrap_or(self.config.grace_period());
+        grace.clamp(SHORTEST_SLEEP, LONGEST_SETTING)
+    }
 }
 
 /// What the monitor remembers of one worker from earlier rounds: Go's `sysmontick`.
@@ -91,11 +104,13 @@ pub(crate) struct WorkerHistory {
 #[derive(Debug)]
 struct Slice {
     number: u64,
-    /// When the monitor first saw this number. The slice began up to one round earlier.
+    /// When the monitor first saw this number, as a rule. The slice began up to one round earlier.
     since: Instant,
     /// The least that its CPU time can have been at `since`. Most slices are seen only once, so this
     /// is worked out at the second look.
     cpu: Option<Duration>,
+    /// When a worker that may run on was last found awake, past the end of this slice.
+    awake_at: Option<Instant>,
     /// When the worker was asked to yield.
     asked: Option<Instant>,
     /// The number of the announced call that it is in, and when that was first seen.
@@ -160,7 +175,7 @@ impl WorkerHistory {
     /// remembered, except that a worker which was burning CPU has had its grace already.
     pub(crate) fn retaken(&mut self, event: Event, now: Instant) {
         *self = Self::default();
-        if matches!(event, Event::Unanswered { asleep } if asleep == Some(false)) {
+        if event.is_hog() {
             self.detached = Some(Detached::out_of_grace(now));
         }
     }
@@ -173,27 +188,31 @@ impl WorkerHistory {
         conditions: Conditions,
         thread: &impl ThreadStats,
     ) -> Decision {
-        let Conditions { now, config, .. } = conditions;
+        let (now, length) = (conditions.now, conditions.slice());
         (self.detached, self.blocking) = (None, None);
 
         // A new number means that the worker has been through its scheduler. Time it afresh.
-        self.slice.take_if(|slice| slice.number != number);
-        let slice = self.slice.get_or_insert(Slice::new(number, now));
+        let last = self.slice.take_if(|slice| slice.number != number);
+        // A round is much of a short slice. But one that follows a request began just after that.
+        let began = (last.and_then(|last| last.asked)).filter(|&asked| {
+            length < SHORT_SLICE && now - asked < 2 * length.min(conditions.grace())
+        });
+        let slice = (self.slice).get_or_insert(Slice::new(number, began.unwrap_or(now)));
         slice.note_call(call, now);
-        if slice.cpu.is_none() && slice.since < now {
+        if slice.cpu.is_none() && slice.since < now && began.is_none() {
             slice.cpu = (thread.cpu_time()).map(|cpu| cpu.saturating_sub(now - slice.since));
         }
 
         // Ask first, once a slice. A worker that yields by itself keeps its thread and its P, which
         // is far cheaper than a retake.
-        let ask_at = slice.asked.is_none().then_some(slice.since + config.slice);
+        let ask_at = slice.time_to_ask(conditions, thread);
         if ask_at.is_some_and(|ask_at| now >= ask_at) {
             slice.asked = Some(now);
-            // A worker in a call cannot answer, so a grace would only delay the retake.
-            let pause = if call.is_some() {
-                SHORTEST_SLEEP
-            } else {
-                config.grace
+            let pause = match call {
+                // A worker in a call cannot answer, so a grace would only delay the retake.
+                Some(_) => SHORTEST_SLEEP,
+                // If it answers, its next slice may be over before the grace is.
+                None => conditions.grace().min(conditions.config.slice),
             };
             return Decision {
                 action: Some(Action::Ask { slice: number }),
@@ -227,10 +246,34 @@ impl Slice {
             number,
             since: now,
             cpu: None,
+            awake_at: None,
             asked: None,
             call: None,
             retry: None,
         }
+    }
+
+    /// When to ask the worker to yield, or else to think about it again.
+    fn time_to_ask(
+        &mut self,
+        conditions: Conditions,
+        thread: &impl ThreadStats,
+    ) -> Option<Instant> {
+        let (now, end) = (conditions.now, self.since + conditions.slice());
+        if self.asked.is_some() {
+            return None;
+        }
+        if !conditions.limits.may_run_on {
+            return Some(end);
+        }
+        // A worker that is asleep loses even a P that nobody wants, since the monitor cannot park
+        // while any is in use. One in an announced call does so without being asked.
+        let look_at = self.awake_at.map_or(end, |at| at + LONGEST_CALL);
+        if now >= look_at && (self.call.is_some() || thread.is_asleep() == Some(false)) {
+            self.awake_at = Some(now);
+            return Some(now + LONGEST_CALL);
+        }
+        Some(look_at)
     }
 
     /// Times each call by itself, so that many short ones do not add up to a long one.
@@ -273,11 +316,12 @@ impl Slice {
         &self,
         sleep_check: &mut Option<SleepCheck>,
         work_waits: bool,
-        Conditions { now, config, .. }: Conditions,
+        conditions: Conditions,
         thread: &impl ThreadStats,
     ) -> Status {
+        let now = conditions.now;
         // Go's compiler makes sure that a goroutine answers. A Rust task may never look.
-        let unanswered_at = self.asked.map(|asked| asked + config.grace);
+        let unanswered_at = self.asked.map(|asked| asked + conditions.grace());
         if unanswered_at.is_some_and(|at| now >= at) {
             let asleep = thread.is_asleep();
             return Status::Stuck(Event::Unanswered { asleep });
@@ -295,8 +339,9 @@ impl Slice {
     }
 
     /// The time of the next attempt at a retake. The pauses double, from the grace up to a slice.
-    fn plan_retry(&mut self, Conditions { now, config, .. }: Conditions) -> Instant {
-        let doubled = self.retry.map_or(config.grace, |(_, pause)| pause * 2);
+    fn plan_retry(&mut self, conditions: Conditions) -> Instant {
+        let Conditions { now, config, .. } = conditions;
+        let doubled = (self.retry).map_or(conditions.grace(), |(_, pause)| pause * 2);
         let pause = doubled.min(config.slice);
         self.retry = Some((now + pause, pause));
         now + pause

@@ -10,6 +10,8 @@ struct Scenario {
     history: WorkerHistory,
     start: Instant,
     load: Load,
+    config: Config,
+    limits: Limits,
     kernel: Kernel,
 }
 
@@ -34,6 +36,8 @@ impl Scenario {
             history: WorkerHistory::default(),
             start: Instant::now(),
             load,
+            config: Config::default(),
+            limits: Limits::default(),
             kernel: Kernel { cpu: 0, asleep },
         }
     }
@@ -44,7 +48,8 @@ impl Scenario {
         let conditions = Conditions {
             now,
             load: self.load,
-            config: &Config::default(),
+            config: &self.config,
+            limits: self.limits,
         };
         let Decision { action, due } = self.history.decide(sample, conditions, &self.kernel);
         assert!(
@@ -84,16 +89,62 @@ fn a_hog_is_asked_then_retaken_then_suspended() {
     assert_eq!(scenario.at(10_199, running(1, true)), (None, Some(10_200)));
     assert_eq!(scenario.at(10_200, running(1, true)).0, retake(unanswered));
     scenario.history.retaken(unanswered, scenario.start);
+    // Each signal is declined.
+    let mut now = 10_220;
+    for pause in [[20; 64].as_slice(), &[200; 2]].concat() {
+        assert_eq!(
+            scenario.at(now, Sample::Detached),
+            (Some(Action::Suspend), Some((now + pause).into()))
+        );
+        now += pause;
+        assert_eq!(scenario.at(now - 1, Sample::Detached).0, None);
+    }
+}
+
+#[test]
+fn a_worker_that_may_run_on_is_asked_only_once_its_p_is_wanted_or_it_sleeps() {
+    for is_wanted in [true, false] {
+        let mut scenario = Scenario::new(Load::Full, AWAKE);
+        scenario.limits.may_run_on = true;
+        for now in [0, 10_000, 20_000] {
+            let due = Some((now + 10_000).into());
+            assert_eq!(scenario.at(now, running(1, false)), (None, due));
+        }
+        let now = if is_wanted { 20_400 } else { 30_000 };
+        scenario.limits.may_run_on = !is_wanted;
+        scenario.kernel.asleep = Some(!is_wanted);
+        let ask = Some(Action::Ask { slice: 1 });
+        assert_eq!(scenario.at(now, running(1, is_wanted)).0, ask);
+    }
+}
+
+#[test]
+fn limits_take_the_place_of_the_settings_even_in_the_middle_of_a_slice() {
+    let mut scenario = Scenario::new(Load::Full, AWAKE);
+    scenario.limits.slice = Some(Duration::MAX);
+    scenario.at(0, running(1, true));
+    assert_eq!(scenario.at(50_000, running(1, true)).0, None);
+    scenario.limits.slice = Some(Duration::ZERO);
+    scenario.limits.grace = Some(Duration::from_micros(70));
     assert_eq!(
-        scenario.at(10_220, Sample::Detached),
-        (Some(Action::Suspend), Some(10_420))
+        scenario.at(50_010, running(1, true)),
+        (Some(Action::Ask { slice: 1 }), Some(50_080))
     );
-    assert_eq!(scenario.at(10_300, Sample::Detached).0, None);
-    assert_eq!(
-        scenario.at(10_420, Sample::Detached).0,
-        Some(Action::Suspend),
-        "declined, so again"
-    );
+    let unanswered = retake(Event::Unanswered { asleep: AWAKE });
+    assert_eq!(scenario.at(50_080, running(1, true)).0, unanswered);
+}
+
+#[test]
+fn short_slices_follow_each_other_with_one_round_for_each() {
+    let mut scenario = Scenario::new(Load::Full, AWAKE);
+    scenario.config = Config::default().time_slice(Duration::from_micros(50));
+    scenario.at(0, running(1, true));
+    for slice in 1..5 {
+        assert_eq!(
+            scenario.at(50 * slice, running(slice, true)),
+            (Some(Action::Ask { slice }), Some((50 * slice + 50).into()))
+        );
+    }
 }
 
 #[test]

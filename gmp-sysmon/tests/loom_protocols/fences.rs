@@ -16,14 +16,14 @@ const OMITTED: &str = "SYSMON_OMITTED_FENCE";
 const CORE: &str = "gmp-core";
 
 const BUSY_HOST: &str = "a_host_that_gets_busy_is_never_slept_through";
-const SUSPENDED_THREAD: &str = "a_thread_that_is_suspended_is_never_slept_through";
+const INTERRUPTS: &str = "no_interrupt_waits_for_the_end_of_a_short_sleep";
 
 /// Each function that fences, and a model that must deadlock if it does not.
 const NEEDED_BY: [(&str, &str); 4] = [
     (CORE, BUSY_HOST),
     ("prepare_park", BUSY_HOST),
-    ("prepare_park", SUSPENDED_THREAD),
-    ("fence_and_unpark", SUSPENDED_THREAD),
+    ("interrupt", INTERRUPTS),
+    ("end_interrupt", INTERRUPTS),
 ];
 
 fn fence_unless_omitted(function: &str, order: Ordering) {

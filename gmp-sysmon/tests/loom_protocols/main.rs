@@ -156,6 +156,9 @@ fn never_slept_through<T: 'static>(new: fn() -> T, change: fn(&T, &Parker), seen
         let changer = thread::spawn(move || change(&changer.0, &changer.1));
         let (state, parker) = &*shared;
         loop {
+            if parker.is_interrupted() {
+                parker.end_interrupt();
+            }
             parker.prepare_park();
             if seen(state) {
                 break;
@@ -188,10 +191,37 @@ fn a_thread_that_is_suspended_is_never_slept_through() {
         SuspendState::new,
         |suspension, parker| {
             suspend(suspension);
-            parker.fence_and_unpark();
+            parker.interrupt();
         },
         |suspension| suspension.suspended().is_some(),
     );
+}
+
+/// The second interrupt may find the monitor still interrupted by the first, and do nothing.
+#[test]
+fn no_interrupt_waits_for_the_end_of_a_short_sleep() {
+    loom::model(|| {
+        let shared = Arc::new((AtomicU32::new(0), Parker::new()));
+        let host = Arc::clone(&shared);
+        let host = thread::spawn(move || {
+            for request in 1..=2 {
+                host.0.store(request, Relaxed);
+                host.1.interrupt();
+            }
+        });
+        let (requests, parker) = &*shared;
+        loop {
+            let was_interrupted = parker.is_interrupted();
+            if requests.load(Relaxed) == 2 {
+                break;
+            } else if was_interrupted {
+                parker.end_interrupt();
+            } else {
+                parker.sleep(NEVER);
+            }
+        }
+        host.join().unwrap();
+    });
 }
 
 /// As in `Sysmon::register`, which has no fence.

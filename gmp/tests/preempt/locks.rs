@@ -7,8 +7,8 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::common::{Count, alone, alone_with, builder_in, each_mode, join_all};
-use crate::{MILLISECOND, burn, start_hogs, until_suspended};
+use crate::common::{Count, alone, alone_with, each_mode, join_all};
+use crate::{MILLISECOND, burn, start_hogs, until_suspended, with_a_rival};
 
 /// An allocator outside libc, where the monitor cannot tell that a thread is in it.
 struct OneLock(Mutex<()>);
@@ -35,7 +35,7 @@ unsafe impl GlobalAlloc for OneLock {
 /// Beside `hog`s on one P, new goroutines come and go and do `work`.
 fn others_get_on_beside(hog: fn(&Count), work: fn()) {
     each_mode(|mode| {
-        let (runtime, stop) = (builder_in(mode).procs(1).build().unwrap(), Count::default());
+        let (runtime, stop) = (with_a_rival(mode), Count::default());
         let hogs = start_hogs(&runtime, 2, &stop, hog);
         for _ in 0..4 {
             runtime.run(move || (gmp::sleep(MILLISECOND), gmp::spawn(work).join().unwrap()));
@@ -69,7 +69,7 @@ fn a_hog_that_is_suspended_inside_the_allocator_that_the_monitor_needs() {
     alone(|| {
         LOCKS.store(true, Relaxed);
         each_mode(|mode| {
-            let runtime = builder_in(mode).procs(1).build().unwrap();
+            let runtime = with_a_rival(mode);
             runtime.run(|| {
                 // The monitor may need the lock even before it can suspend anybody.
                 let mut suspensions = 0;

@@ -8,6 +8,7 @@ mod ask;
 mod blocking;
 mod cpus;
 mod duties;
+mod limits;
 mod locks;
 mod monitors;
 mod reasons;
@@ -15,6 +16,7 @@ mod reserve;
 mod retake;
 mod suspend;
 mod threads;
+mod urgent;
 
 use std::hint::black_box;
 use std::time::{Duration, Instant};
@@ -53,6 +55,17 @@ fn start_hogs(
     let hogs = (0..count).map(start).collect();
     common::until(|| started.get() == count);
     hogs
+}
+
+/// A runtime of one P that is always wanted, since a lone hog would be left alone.
+fn with_a_rival(mode: gmp::Mode) -> Runtime {
+    let runtime = builder_in(mode).procs(1).build().unwrap();
+    runtime.spawn(|| {
+        loop {
+            gmp::yield_now();
+        }
+    });
+    runtime
 }
 
 /// Computes for this long, nearly all of it outside libc.

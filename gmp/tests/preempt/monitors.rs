@@ -99,4 +99,8 @@ impl<M: Monitor> Monitor for Wrapper<M> {
     fn stop(&self) {
         self.0.stop();
     }
+
+    fn preempt_requested(&self) {
+        self.0.preempt_requested();
+    }
 }

@@ -12,7 +12,8 @@ use nix::sys::signal::SigSet;
 
 use crate::common::process::{is_running, kernel_thread};
 use crate::common::{Count, builder_in, each_mode, each_setup, join_all, until};
-use crate::{MILLISECOND, burn, hog, sleeps_of_this_thread, start_hogs, until_suspended};
+use crate::{MILLISECOND, burn, hog, sleeps_of_this_thread, start_hogs};
+use crate::{until_suspended, with_a_rival};
 
 #[test]
 fn loops_with_no_calls_in_them_take_turns() {
@@ -114,7 +115,7 @@ fn hold_in_a_register(mut value: f64) -> f64 {
 #[test]
 fn a_suspended_goroutine_keeps_its_floating_point_state_and_its_thread() {
     each_mode(|mode| {
-        let runtime = builder_in(mode).procs(1).build().unwrap();
+        let runtime = with_a_rival(mode);
         join_all([0.1, 0.2, 0.3].map(|start| {
             let expected = orbit(start);
             runtime.spawn(move || {
@@ -134,10 +135,15 @@ fn a_suspended_goroutine_keeps_its_floating_point_state_and_its_thread() {
 fn a_goroutine_that_is_locked_to_its_thread_is_suspended_too() {
     each_setup(|setup| {
         let runtime = setup.with_procs(1);
+        let suspended = Count::default();
         join_all([(); 2].map(|()| {
-            runtime.spawn(|| {
+            let suspended = suspended.clone();
+            runtime.spawn(move || {
                 let (_locked, thread) = (gmp::lock_os_thread(), kernel_thread());
                 until_suspended(2, || burn(MILLISECOND));
+                suspended.add();
+                // The other is suspended only while this one wants the P.
+                while suspended.get() < 2 {}
                 gmp::yield_now();
                 assert_eq!(kernel_thread(), thread);
             })
@@ -150,7 +156,7 @@ fn so_is_one_in_a_program_that_blocks_every_signal() {
     // As one does that takes them with `sigwait`. The runtime's threads inherit the mask.
     SigSet::all().thread_block().unwrap();
     each_mode(|mode| {
-        let runtime = builder_in(mode).procs(1).build().unwrap();
+        let runtime = with_a_rival(mode);
         runtime.run(|| until_suspended(5, || burn(MILLISECOND)));
     });
 }
@@ -158,7 +164,7 @@ fn so_is_one_in_a_program_that_blocks_every_signal() {
 #[test]
 fn a_guard_keeps_a_thread_from_being_suspended_but_not_from_losing_its_p() {
     each_mode(|mode| {
-        let runtime = builder_in(mode).procs(1).build().unwrap();
+        let runtime = with_a_rival(mode);
         let sleeps = runtime.run(|| {
             let guard = NoSuspend::new();
             let rival = gmp::spawn(|| until_suspended(10, || burn(MILLISECOND)));
@@ -177,7 +183,7 @@ fn a_guard_keeps_a_thread_from_being_suspended_but_not_from_losing_its_p() {
 #[test]
 fn a_thread_that_is_asleep_in_the_kernel_is_not_interrupted() {
     each_mode(|mode| {
-        let runtime = builder_in(mode).procs(1).build().unwrap();
+        let runtime = with_a_rival(mode);
         let (reader, writer) = io::pipe().unwrap();
         let (report, reports) = mpsc::channel();
         let poller = runtime.spawn(move || {
