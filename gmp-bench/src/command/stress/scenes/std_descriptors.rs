@@ -3,7 +3,7 @@
 //! These scenes do nothing unless their waits park, since a shutdown cannot end a wait that blocks.
 
 use std::fs::File;
-use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -47,42 +47,46 @@ pub(super) fn unix(cx: &mut SceneContext) {
     check_echo(cx, near, far);
 }
 
-/// One end of each of two pipes, which together work as a socket does.
-struct Pipes(PipeReader, PipeWriter);
-
-impl Read for &Pipes {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        (&self.0).read(buffer)
-    }
-}
-
-impl Write for &Pipes {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        (&self.1).write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
+/// A shutdown ends no wait on a pipe. So each end has one owner, whose drop releases the other.
 pub(super) fn pipe(cx: &mut SceneContext) {
     if !cx.prepare_to_park() {
         return;
     }
-    let (there, back) = (io::pipe().unwrap(), io::pipe().unwrap());
-    check_echo(cx, Pipes(back.0, there.1), Pipes(there.0, back.1));
+    let (mut reader, mut writer) = io::pipe().unwrap();
+    let most = if cx.one_in(4) { 600_000 } else { 1_000 };
+    let mut sent = vec![0; cx.number(1..most)];
+    cx.rng.fill(&mut sent);
+    let bytes = sent.clone();
+    let writing = cx.spawn_anywhere(move |cx| {
+        for part in bytes.chunks(bytes.len().div_ceil(cx.number(1..12))) {
+            cx.maybe_pause();
+            writer.write_all(part).or_shutdown();
+        }
+    });
+    let reading = cx.spawn_anywhere(move |cx| {
+        cx.maybe_pause();
+        let mut received = Vec::new();
+        reader.read_to_end(&mut received).or_shutdown();
+        received
+    });
+    writing.join();
+    assert!(reading.join() == sent, "the bytes differ");
 }
 
 /// The reading and the writing end of a pipe or of a pair of sockets.
 fn any_pair(cx: &mut SceneContext) -> (File, File) {
-    let (reader, writer): (OwnedFd, OwnedFd) = if cx.one_in(2) {
-        io::pipe().map(|(reader, writer)| (reader.into(), writer.into()))
+    if cx.one_in(2) {
+        let (reader, writer) = io::pipe().unwrap();
+        (OwnedFd::from(reader).into(), OwnedFd::from(writer).into())
     } else {
-        UnixStream::pair().map(|(reader, writer)| (reader.into(), writer.into()))
+        socket_pair()
     }
-    .unwrap();
-    (reader.into(), writer.into())
+}
+
+/// For a wait that a context or a shutdown must end, which they do not on a pipe.
+fn socket_pair() -> (File, File) {
+    let (reader, writer) = UnixStream::pair().unwrap();
+    (OwnedFd::from(reader).into(), OwnedFd::from(writer).into())
 }
 
 /// Which of the readers are ready.
@@ -150,7 +154,7 @@ pub(super) fn cancel(cx: &mut SceneContext) {
     if !cx.prepare_to_park() {
         return;
     }
-    let (reader, writer) = any_pair(cx);
+    let (reader, writer) = socket_pair();
     let writer = Arc::new(writer);
     for byte in 0..cx.rng.u8(1..10) {
         let (mut context, canceller) = Context::background().with_cancel();
@@ -199,7 +203,7 @@ pub(super) fn leftovers(cx: &mut SceneContext) {
         let (sender, receiver) = mpsc::channel::<()>();
         cx.spawn(move |cx| {
             let _held = (sender, Tracked::new(Kind::Value));
-            let (reader, mut writer) = any_pair(cx);
+            let (reader, mut writer) = socket_pair();
             let error = match cx.number(0..3) {
                 0 => read_byte(cx, &reader).map(drop),
                 1 => writer.write_all(&vec![0; 4 << 20]),
