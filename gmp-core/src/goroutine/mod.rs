@@ -22,6 +22,7 @@
 //! | [`record`] | the record, and each step from runnable to running and back |
 //! | [`task`] | the start and the end: the closure, its run, and its result |
 //! | [`waker`] | from waiting to runnable |
+//! | [`resuming`] | keeping the runs of a suspended G in order |
 //! | [`cache`] | free records |
 //! | [`group`] | the groups that share the CPU |
 //! | [`times`] | where its time has gone, for diagnostics |
@@ -30,6 +31,7 @@ mod cache;
 mod group;
 #[allow(unsafe_code)]
 mod record;
+mod resuming;
 mod runnable;
 #[allow(unsafe_code)]
 mod task;

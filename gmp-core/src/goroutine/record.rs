@@ -9,7 +9,7 @@ use std::num::NonZeroUsize;
 use std::panic::Location;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 use std::sync::{Arc, Mutex};
 
 use nix::sys::mman::{self, MapFlags, MmapAdvise, ProtFlags};
@@ -56,6 +56,8 @@ pub(super) struct Extension {
     /// The id of the G whose `value` this is, so that a new G need not clear that.
     pub(super) owner: AtomicU64,
     pub(super) value: AtomicU64,
+    /// See [`Resuming`](super::resuming::Resuming).
+    pub(super) is_resuming: AtomicBool,
 }
 
 const _: () = assert!(size_of::<Extension>() == size_of::<Goroutine>());

@@ -85,8 +85,6 @@ struct Machine<'s, Pol: Policy<Runnable>> {
     deferred_wake: Cell<DeferredWake>,
     /// Whether the current G's run was reported to the observer, so that its stop must be too.
     is_observed: Cell<bool>,
-    /// That, or runs are timed. See [`runs`].
-    is_watched: Cell<bool>,
     thread_clock: ThreadClock,
     /// A digest of other Ps' runnext from its last failed search. See `SearchResult::PeerIsBusy`.
     peer_versions: Cell<u64>,
@@ -124,7 +122,6 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             has_call_permit: Cell::new(false),
             deferred_wake: Cell::default(),
             is_observed: Cell::new(false),
-            is_watched: Cell::new(false),
             thread_clock: ThreadClock::new(),
             peer_versions: Cell::new(0),
             random: Cell::default(),

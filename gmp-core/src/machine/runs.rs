@@ -6,6 +6,7 @@
 //! either.
 
 use std::ptr;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::Machine;
 use super::schedule::Next;
@@ -20,7 +21,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     pub(super) fn begin_watched_run(&self, mut p: PinnedP<'s, Pol>, state: &RunState) {
         let scheduler = self.scheduler;
         if scheduler.is_timing_runs() {
-            self.is_watched.set(true);
+            self.shared.is_watched.store(true, Relaxed);
             // The time in which the P had no work is not this G's.
             if self.has_spun.take() {
                 scheduler.pause_clock(p.processor, &mut p);
@@ -34,7 +35,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         }
         self.begin_run(p);
         if scheduler.observer.is_on() {
-            self.is_watched.set(true);
+            self.shared.is_watched.store(true, Relaxed);
             self.begin_observing(state);
         }
     }
@@ -43,7 +44,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     pub(super) fn start_regained_run(&self, p: &mut PinnedP<'s, Pol>, g: &'static Goroutine) {
         g.regained(p.processor.id);
         if self.scheduler.is_timing_runs() {
-            self.is_watched.set(true);
+            self.shared.is_watched.store(true, Relaxed);
             self.start_run(p, g, StartReason::Regained);
         }
     }
@@ -60,7 +61,8 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
 
     /// Claims a G whose thread is suspended. That thread may hold a lock which the policy needs, such
     /// as the allocator's, and once its G is claimed it can no longer wake itself. So its run starts
-    /// before the claim, and is taken back if the thread has woken itself meanwhile.
+    /// before the claim, and is taken back if the thread has woken itself meanwhile. That thread
+    /// waits for this in `after_stop_by_taker`.
     #[cold]
     pub(super) fn claim_suspended(
         &self,
@@ -72,7 +74,11 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         if !scheduler.is_timing_runs() {
             return g.claim();
         }
-        // Its own reference to its group could end with it, once the thread has woken.
+        let _resuming = goroutine.begin_resuming();
+        if g.is_stale() {
+            return None;
+        }
+        // The G's own reference will not do, since the thread may wake and leave that group.
         let Some(group) = goroutine.group().try_share() else {
             return g.claim();
         };
@@ -99,8 +105,8 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             return self.choose_next_timed(pinned, stopped);
         }
         let next = self.choose_next_observed(pinned, stopped);
-        self.is_watched
-            .set(self.is_observed.get() || self.scheduler.is_timing_runs());
+        let is_watched = self.is_observed.get() || self.scheduler.is_timing_runs();
+        self.shared.is_watched.store(is_watched, Relaxed);
         next
     }
 
@@ -153,6 +159,8 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         }
     }
 
+    /// Only a slice that has run out is `Expired`. The flag is also set for a policy's request, a
+    /// resize and shutdown.
     #[cold]
     fn why_forced(&self, p: &PinnedP<'s, Pol>) -> StopReason {
         if self.shared.was_asked_to_yield() && !p.processor.preemption.is_requested() {
@@ -183,7 +191,8 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     }
 
     /// For a G that has lost its P. Waits until the taker has stopped its run, which is the first
-    /// thing that a taker does. Only then may the G be queued, start another run, or end.
+    /// thing that a taker does; and until an M that came too late to resume it has taken its run back.
+    /// Only then may the G be queued, start another run, or end.
     #[cold]
     fn after_stop_by_taker(&self, stopped: &RunState) {
         let (scheduler, g) = (self.scheduler, stopped.goroutine());
@@ -201,6 +210,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             {
                 std::thread::yield_now();
             }
+            g.wait_while_resuming();
         });
         if stopped.reason.get() == SwitchReason::Exit {
             scheduler.report_end(g);

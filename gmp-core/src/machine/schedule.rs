@@ -100,7 +100,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     /// thread-locals are still installed, so nothing here may let another M have it.
     #[inline(never)]
     fn choose_next(&self, pinned: &mut Option<PinnedP<'s, Pol>>, stopped: &RunState) -> Next {
-        if self.is_watched.get() {
+        if self.shared.is_watched.load(Relaxed) {
             return self.choose_next_watched(pinned, stopped);
         }
         // The monitor may have taken the P while the G ran.

@@ -22,6 +22,9 @@ pub(crate) struct MachineShared {
     pub(crate) runs_goroutine: AtomicBool,
     /// It runs only one G: Go's `m.lockedg`.
     pub(crate) is_locked: AtomicBool,
+    /// Its G's run is observed or timed, so the stop must be too. See [`runs`](super::runs). The M
+    /// sets it itself, except while it is suspended.
+    pub(super) is_watched: AtomicBool,
     /// How many time slices it has begun. The monitor finds a hog by this staying the same.
     pub(crate) slice: AtomicU64,
     /// The last slice in which the monitor asked its G to yield.
@@ -50,6 +53,7 @@ impl MachineShared {
             preempt: AtomicBool::new(false),
             runs_goroutine: AtomicBool::new(false),
             is_locked: AtomicBool::new(false),
+            is_watched: AtomicBool::new(false),
             slice: AtomicU64::new(0),
             asked_in_slice: AtomicU64::new(0),
             syscall_tick: AtomicU64::new(0),

@@ -136,6 +136,10 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
                 .observer
                 .resumption(p.processor.id, &p.processor.latency, g.goroutine());
         g.return_to_suspended(p.processor.id);
+        // Its run is timed, though it may have been suspended before any was.
+        if p.processor.run.goroutine.get().is_some() {
+            machine.is_watched.store(true, Relaxed);
+        }
         let _last_holder = p.processor.preemption.set_holder(machine);
         if p.processor.run.slice() == Some(Duration::ZERO) {
             machine.ask_to_yield();

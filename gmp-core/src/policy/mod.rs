@@ -56,8 +56,12 @@
 //! `enqueue_with` later, with no P; or it finds a free P by itself, and starts a run as
 //! [`Regained`](StartReason::Regained).
 //!
+//! If the monitor has suspended that thread, it may wake by itself just as `next` picks its G. The run
+//! that has then started stops at once, as [`Blocked`](StopReason::Blocked).
+//!
 //! So that a switch stays cheap, `running`, `stopping`, `charge`, `ended` and `may_follow` may be
-//! called with some goroutine's thread-locals installed. They should not use any.
+//! called with some goroutine's thread-locals installed. Using one there is safe, but it is then that
+//! goroutine's, and may be borrowed already. Keep such state in [`Local`](Policy::Local) instead.
 
 mod group;
 mod peer_order;

@@ -34,7 +34,8 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
         }
     }
 
-    /// Returns whether the policy has given `g` a slice of zero. The caller keeps `group` alive.
+    /// Starts a run of `g` on `p`, and returns whether the policy has given it a slice of zero. The
+    /// caller keeps `group` alive.
     #[inline(always)]
     pub(crate) fn start_run(
         &self,

@@ -6,6 +6,9 @@
 //!   So a loop of such calls stops.
 //! - A waiter that gets what it waited for keeps it, even if the context has ended by the time it
 //!   runs. One that fails has taken nothing, not even a wake-up, from the other waiters.
+//!
+//! A wait fails only once the context has ended. So the [`Context::wait`] that follows a failure does
+//! not park, and only fetches the reason.
 
 use std::sync::Arc;
 use std::thread;

@@ -112,8 +112,8 @@ impl RawMutex {
         if waiter.wait_or_serve_self(reason, limit, |me, others| self.compete(me, others)) {
             return true;
         }
-        // The limit has passed, but the lock may have been free for long: an unlock wakes only the first
-        // waiter, and that one may not have run yet.
+        // The limit has passed, but the lock may have been free for long: an unlock wakes only the
+        // first waiter, and that one may not have run yet.
         self.try_acquire()
     }
 

@@ -5,6 +5,7 @@ mod fair;
 mod groups;
 mod preemption;
 mod runs;
+mod suspension;
 
 use std::any::Any;
 use std::sync::{Arc, Mutex, OnceLock};
