@@ -33,7 +33,8 @@ pub struct Costs {
     /// The shortest time slice that the monitor can end. A shorter one lasts this long, but for a
     /// slice of zero from `Policy::running`.
     pub shortest_slice: Duration,
-    /// From asking a hog to yield until the monitor takes its P; or the slice, if that is less.
+    /// From asking a hog to yield until the monitor takes its P; or the slice if that is less, down
+    /// to 50 µs.
     pub grace: Duration,
     /// The same, if the policy has preempted the hog.
     pub urgent_grace: Duration,
@@ -55,7 +56,7 @@ impl Default for Costs {
             global: Duration::from_nanos(50),
             wake: Duration::from_micros(2),
             wake_latency: Duration::from_micros(20),
-            shortest_slice: Duration::from_micros(50),
+            shortest_slice: Duration::from_micros(20),
             grace: Duration::from_micros(200),
             urgent_grace: Duration::from_micros(100),
             suspend: Duration::from_micros(50),

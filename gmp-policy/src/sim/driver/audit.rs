@@ -13,8 +13,8 @@ use crate::sim::{Check, Fault, VirtualG};
 /// A policy may give a time too early, as one does that pays off a debt period by period. But it may
 /// not do so this often while no G comes or goes.
 const MOST_FRUITLESS_ALARMS: usize = 1_000;
-/// A preemption may come to nothing, if the policy's mind has changed by the search. But not this
-/// many of one P in a row.
+/// A preemption may come to nothing, if the policy's mind has changed by the search. But not in this
+/// many searches of one P in a row.
 const MOST_VAIN_PREEMPTIONS: u32 = 8;
 
 /// Only a loop that takes no time makes this many events fall on one instant.
@@ -160,6 +160,7 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
             waiter: (waiter, claims),
         }) = suspicions.preemption.take()
         else {
+            suspicions.vain_preemptions = 0;
             return Ok(());
         };
         let still_waits = self.world.gs[waiter].record.claims.load(Relaxed) == claims;

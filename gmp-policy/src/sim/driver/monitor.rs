@@ -21,6 +21,9 @@ use super::world::{Event, Phase, World, nanos};
 use crate::sim::script::{BETWEEN_CHECKPOINTS, Work};
 use crate::sim::{Check, Fault, VirtualG};
 
+/// The monitor shortens the grace to a short slice, but not below this.
+const SHORTEST_GRACE: Duration = Duration::from_micros(50);
+
 /// The computing that a P's G does until that P's next turn.
 #[derive(Clone, Copy)]
 pub(super) struct Stretch {
@@ -61,7 +64,7 @@ impl World {
     /// When the monitor takes the P from a hog that has been asked.
     fn retaken_at(&self, p: usize) -> u64 {
         let (costs, processor) = (&self.costs, &self.ps[p]);
-        let grace = (costs.grace).min(self.settings.time_slice.max(costs.shortest_slice));
+        let grace = (costs.grace).min(self.settings.time_slice.max(SHORTEST_GRACE));
         let expired = self.slice_ends_at(p).saturating_add(nanos(grace));
         let requested = processor
             .preempt_requested_at
