@@ -88,7 +88,8 @@ impl<T: G> Ranking<T> for ByShare {
     #[inline]
     fn running(&self, class: Class, start: Start, is_alone: bool) -> Option<Duration> {
         let (groups, index) = (&self.0, group_of(class));
-        if start.reason == StartReason::Picked {
+        // A group that is alone can go on for long without a search, and the clock must keep up.
+        if start.reason == StartReason::Picked || is_alone {
             groups.note_pick(index);
         }
         if groups.is_capped(index) {

@@ -1,11 +1,12 @@
 //! The kit's claims about time, and its audit of the seam: a flawed policy for each check.
 
-use gmp_policy::Go;
 use gmp_policy::conformance::{Check, Conformance, Failure};
 use gmp_policy::sim::VirtualG;
+use gmp_policy::{Fair, Go};
 
 use crate::kit::assert_fails;
 use crate::sim::{ms, us};
+use crate::text::spec;
 use crate::timed::{Flaw, Timed};
 
 fn kit(flaw: Flaw) -> Conformance<impl Fn() -> Timed<VirtualG>> {
@@ -86,6 +87,21 @@ fn go_meets_none_of_the_claims() {
     assert_eq!(check(kit().shares_within(0.3).run()), Check::Shares);
     assert_eq!(check(kit().caps_within(0.3).run()), Check::Caps);
     assert_eq!(check(kit().urgent_wait(ms(1)).run()), Check::UrgentWait);
+}
+
+#[test]
+fn fair_owes_a_late_group_nothing_for_a_chain_that_ran_alone() {
+    let kit = Conformance::new(Fair::new).seed(33).cases(1);
+    kit.shares_within(0.1).assert();
+}
+
+#[test]
+fn priority_bounds_every_urgent_wait_if_it_does_not_age() {
+    let spec = spec("priority,ageing=never");
+    let kit = Conformance::new(|| spec.build()).seed(88).cases(200);
+    kit.urgent_wait(ms(1))
+        .urgent_wait_at_checkpoints(us(50))
+        .assert();
 }
 
 #[test]
