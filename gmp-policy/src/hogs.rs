@@ -224,22 +224,26 @@ impl<T: G> Hogs<T> {
 
         let is_overdue = owed >= slice.saturating_mul(OTHERS_PER_HOG);
         let in_a_row = turns.woken_in_a_row.take();
-        let has_woken = self.woken_len.load(Relaxed) > 0;
-        if has_woken && !is_overdue {
-            if in_a_row >= WOKEN_IN_A_ROW && !(local.is_empty() && global.is_empty()) {
-                return None;
-            }
+        if in_a_row >= WOKEN_IN_A_ROW && !(local.is_empty() && global.is_empty()) {
+            return None;
+        }
+        let take_woken = || {
             turns.woken_in_a_row.set(in_a_row.saturating_add(1));
-            return self.take_woken(p);
+            self.take_woken(p)
+        };
+        if self.woken_len.load(Relaxed) > 0 && !is_overdue {
+            return take_woken();
         }
         let many_are_interrupted =
             self.interrupted_len.load(Relaxed) > MOST_INTERRUPTED * p.count();
         if owed < slice && !many_are_interrupted {
             return None;
         }
+        // A hog's turn is none for the Gs in the other queues, so the count goes on.
+        turns.woken_in_a_row.set(in_a_row);
         just_woken().or_else(|| {
             let hog = self.take_hog(local, p, slice, now, is_overdue);
-            hog.or_else(|| self.take_woken(p))
+            hog.or_else(take_woken)
         })
     }
 
