@@ -91,8 +91,9 @@ impl Worker {
         let resume: Box<dyn FnOnce() + Send> = Box::new(resume);
         let _unused = lock(&suspension.resume).replace(resume);
         self.observe(g.goroutine().last_processor(), PreemptStep::Suspend);
-        self.scheduler.call(|s| s.note_suspended(copy));
         g.inject(Reason::Preempted);
+        // Any M may resume it from that list, which must not happen before the policy has queued it.
+        self.scheduler.call(|s| s.note_suspended(copy));
         self.hand_off();
     }
 

@@ -57,7 +57,10 @@
 //! [`Regained`](StartReason::Regained).
 //!
 //! If the monitor has suspended that thread, it may wake by itself just as `next` picks its G. The run
-//! that has then started stops at once, as [`Blocked`](StopReason::Blocked).
+//! that has then started stops at once, as [`Blocked`](StopReason::Blocked). And while many
+//! threads are suspended, the core may run one of their Gs in place of a new G that `next` has picked.
+//! The new one comes back as [`Yielded`](Reason::Yielded), and the other's entry goes
+//! [stale](G::is_stale).
 //!
 //! So that a switch stays cheap, `running`, `stopping`, `charge`, `ended` and `may_follow` may be
 //! called with some goroutine's thread-locals installed. Using one there is safe, but it is then that

@@ -51,11 +51,10 @@ fn a_thread_that_sleeps_through_the_first_use_of_a_group_times_its_runs_afterwar
         let builder = GoroutineBuilder::new().sched_group(&group);
         let member = builder.spawn_on(&runtime, work).unwrap();
         until_parked(&member);
-        let before = group.cpu_time();
         worker.queue_suspended(move || _ = resumed.add());
         member.join().unwrap().unwrap();
         drop(runtime);
-        assert!(group.cpu_time() >= before + 4 * MILLISECOND);
+        assert!(group.cpu_time() >= 5 * MILLISECOND);
     });
 }
 
