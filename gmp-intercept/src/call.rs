@@ -61,7 +61,7 @@ pub(crate) fn is_enabled() -> bool {
 /// Whether the caller is a goroutine's own code, or a signal handler that has interrupted that.
 #[inline]
 pub(crate) fn is_on_goroutine_stack() -> bool {
-    is_enabled() && intercept::may_switch()
+    is_enabled() && gmp_core::in_goroutine() && intercept::may_switch()
 }
 
 /// Whether the caller is a goroutine's own code, and may switch.
@@ -102,10 +102,17 @@ pub(crate) fn protect<R>(work: impl FnOnce() -> R) -> R {
 }
 
 /// Makes a call that cannot park, and tells the scheduler that it may block.
+#[inline(always)]
 pub(crate) fn announce<R>(call: impl FnOnce() -> R) -> R {
-    if !may_park() {
-        return call();
+    if may_park() {
+        announce_on_goroutine(call)
+    } else {
+        call()
     }
+}
+
+#[inline(never)]
+fn announce_on_goroutine<R>(call: impl FnOnce() -> R) -> R {
     let before = Errno::last_raw();
     let (result, errno) = protect(|| {
         intercept::syscall(|| {
@@ -119,6 +126,7 @@ pub(crate) fn announce<R>(call: impl FnOnce() -> R) -> R {
 
 /// Near the thread limit an announced call waits its turn. One that cannot block must not, since it
 /// may be the unlock that the others are waiting for.
+#[inline(always)]
 pub(crate) fn announce_if<R>(may_block: bool, call: impl FnOnce() -> R) -> R {
     if may_block { announce(call) } else { call() }
 }

@@ -13,6 +13,9 @@ use libc::{
 };
 use nix::errno::Errno;
 
+/// An argument of a system call, which may be a pointer.
+pub(crate) type Word = *mut c_void;
+
 /// They may unwind, since `pthread_cancel` ends a thread by unwinding out of them.
 pub(crate) struct Functions {
     pub(crate) recv: unsafe extern "C-unwind" fn(c_int, *mut c_void, usize, c_int) -> isize,
@@ -61,7 +64,10 @@ pub(crate) struct Functions {
     pub(crate) usleep: unsafe extern "C-unwind" fn(c_uint) -> c_int,
     pub(crate) sleep: unsafe extern "C-unwind" fn(c_uint) -> c_uint,
     pub(crate) sched_yield: unsafe extern "C-unwind" fn() -> c_int,
-    pub(crate) syscall: unsafe extern "C-unwind" fn(c_long, ...) -> c_long,
+    /// It is declared with all its arguments, since a variadic call that passes one on the stack
+    /// cannot be a tail call.
+    pub(crate) syscall:
+        unsafe extern "C-unwind" fn(c_long, Word, Word, Word, Word, Word, Word) -> c_long,
     pub(crate) close: unsafe extern "C-unwind" fn(c_int) -> c_int,
     pub(crate) dup2: unsafe extern "C-unwind" fn(c_int, c_int) -> c_int,
     pub(crate) dup3: unsafe extern "C-unwind" fn(c_int, c_int, c_int) -> c_int,
@@ -144,7 +150,8 @@ pub(crate) fn get<F>(pick: impl FnOnce(&Functions) -> F) -> F {
 impl Functions {
     #[inline(never)]
     fn find() -> Self {
-        // SAFETY: each field has the type that glibc declares for the function of its name.
+        // SAFETY: each field has the type that glibc declares for the function of its name, or for
+        // `syscall` one that is called alike on our targets.
         unsafe {
             Self {
                 recv: next(c"recv"),
@@ -247,9 +254,21 @@ pub(crate) fn socket_option(fd: BorrowedFd<'_>, name: c_int) -> nix::Result<c_in
 
 /// Makes a private futex call without a timeout, in the kernel.
 pub(crate) fn futex(word: &AtomicU32, command: c_int, value: u32) {
-    let (operation, forever) = (command | libc::FUTEX_PRIVATE_FLAG, ptr::null::<timespec>());
+    let integer = |value: u32| ptr::without_provenance_mut(value as usize);
+    let operation = integer((command | libc::FUTEX_PRIVATE_FLAG) as u32);
+    let (word, none) = (word.as_ptr().cast(), ptr::null_mut());
     // SAFETY: the word outlives the call.
-    unsafe { get(|f| f.syscall)(libc::SYS_futex, word.as_ptr(), operation, value, forever) };
+    unsafe {
+        get(|f| f.syscall)(
+            libc::SYS_futex,
+            word,
+            operation,
+            integer(value),
+            none,
+            none,
+            none,
+        )
+    };
 }
 
 pub(crate) fn action_of(signal: c_int) -> Option<libc::sigaction> {

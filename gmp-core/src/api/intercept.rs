@@ -49,7 +49,7 @@ pub fn unsupported_reason() -> Option<&'static str> {
 /// false in the runtime's code, in an announced call, under a [`NoSuspend`](crate::NoSuspend), and on
 /// another stack than the goroutine's. A signal handler that runs on that stack must not switch
 /// either, and [`has_blocked_signals`] finds those.
-#[inline]
+#[inline(never)]
 pub fn may_switch() -> bool {
     with_goroutine(|context| {
         context.is_some_and(|context| {

@@ -89,8 +89,13 @@ pub(crate) fn wait(
     }
 }
 
-/// `FUTEX_WAKE`, from anywhere. `in_kernel` makes that call. Returns how many were woken in all.
+/// Call it after the word has been changed. If it is false, no goroutine needs a wake.
 #[inline]
+pub(crate) fn may_have_waiters(address: usize) -> bool {
+    TABLE[index_of(address)].may_have_waiters()
+}
+
+/// `FUTEX_WAKE`, from anywhere. `in_kernel` makes that call. Returns how many were woken in all.
 pub(crate) fn wake(
     address: usize,
     bitset: u32,
@@ -98,7 +103,7 @@ pub(crate) fn wake(
     in_kernel: impl FnOnce() -> c_long,
 ) -> c_long {
     let threads = in_kernel();
-    if threads < 0 || !TABLE[index_of(address)].may_have_waiters() {
+    if threads < 0 {
         return threads;
     }
     // The kernel wakes one even if it is asked for fewer.
@@ -116,7 +121,7 @@ pub(crate) fn wake_all(addresses: &[usize], in_kernel: impl FnOnce() -> c_long) 
     }
     let waited_on = addresses
         .iter()
-        .filter(|&&address| TABLE[index_of(address)].may_have_waiters());
+        .filter(|&&address| may_have_waiters(address));
     let wake = |&address| {
         wake_goroutines(
             Key {

@@ -18,7 +18,7 @@ unsafe extern "C-unwind" fn getaddrinfo(
     found: *mut *mut addrinfo,
 ) -> c_int {
     // SAFETY: the caller's promise.
-    announce(|| unsafe { real::get(|f| f.getaddrinfo)(node, service, hints, found) })
+    announce(move || unsafe { real::get(|f| f.getaddrinfo)(node, service, hints, found) })
 }
 
 #[unsafe(no_mangle)]
@@ -32,7 +32,7 @@ unsafe extern "C-unwind" fn getnameinfo(
     flags: c_int,
 ) -> c_int {
     // SAFETY: the caller's promise.
-    announce(|| unsafe {
+    announce(move || unsafe {
         real::get(|f| f.getnameinfo)(
             address,
             length,
@@ -48,26 +48,26 @@ unsafe extern "C-unwind" fn getnameinfo(
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn fsync(fd: c_int) -> c_int {
     // SAFETY: the caller's promise.
-    announce(|| unsafe { real::get(|f| f.fsync)(fd) })
+    announce(move || unsafe { real::get(|f| f.fsync)(fd) })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn fdatasync(fd: c_int) -> c_int {
     // SAFETY: the caller's promise.
-    announce(|| unsafe { real::get(|f| f.fdatasync)(fd) })
+    announce(move || unsafe { real::get(|f| f.fdatasync)(fd) })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn msync(address: *mut c_void, length: usize, flags: c_int) -> c_int {
     // SAFETY: the caller's promise.
-    announce(|| unsafe { real::get(|f| f.msync)(address, length, flags) })
+    announce(move || unsafe { real::get(|f| f.msync)(address, length, flags) })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn flock(fd: c_int, operation: c_int) -> c_int {
     let may_block = operation & (libc::LOCK_UN | libc::LOCK_NB) == 0;
     // SAFETY: the caller's promise.
-    announce_if(may_block, || unsafe {
+    announce_if(may_block, move || unsafe {
         real::get(|f| f.flock)(fd, operation)
     })
 }
@@ -75,7 +75,7 @@ unsafe extern "C-unwind" fn flock(fd: c_int, operation: c_int) -> c_int {
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn waitpid(pid: pid_t, status: *mut c_int, options: c_int) -> pid_t {
     // SAFETY: the caller's promise.
-    announce_if(options & libc::WNOHANG == 0, || unsafe {
+    announce_if(options & libc::WNOHANG == 0, move || unsafe {
         real::get(|f| f.waitpid)(pid, status, options)
     })
 }
@@ -88,7 +88,7 @@ unsafe extern "C-unwind" fn waitid(
     options: c_int,
 ) -> c_int {
     // SAFETY: the caller's promise.
-    announce_if(options & libc::WNOHANG == 0, || unsafe {
+    announce_if(options & libc::WNOHANG == 0, move || unsafe {
         real::get(|f| f.waitid)(kind, id, info, options)
     })
 }
@@ -101,7 +101,7 @@ unsafe extern "C-unwind" fn wait4(
     usage: *mut rusage,
 ) -> pid_t {
     // SAFETY: the caller's promise.
-    announce_if(options & libc::WNOHANG == 0, || unsafe {
+    announce_if(options & libc::WNOHANG == 0, move || unsafe {
         real::get(|f| f.wait4)(pid, status, options, usage)
     })
 }
@@ -109,7 +109,7 @@ unsafe extern "C-unwind" fn wait4(
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn pthread_join(thread: pthread_t, result: *mut *mut c_void) -> c_int {
     // SAFETY: the caller's promise.
-    announce(|| unsafe { real::get(|f| f.pthread_join)(thread, result) })
+    announce(move || unsafe { real::get(|f| f.pthread_join)(thread, result) })
 }
 
 #[unsafe(no_mangle)]
@@ -123,7 +123,7 @@ unsafe extern "C-unwind" fn select(
     // SAFETY: the caller's promise.
     let may_block = unsafe { timeout.as_ref() }.is_none_or(|t| (t.tv_sec, t.tv_usec) != (0, 0));
     // SAFETY: the caller's promise.
-    announce_if(may_block, || unsafe {
+    announce_if(may_block, move || unsafe {
         real::get(|f| f.select)(count, read, write, except, timeout)
     })
 }
@@ -136,7 +136,7 @@ unsafe extern "C-unwind" fn sendfile64(
     count: usize,
 ) -> isize {
     // SAFETY: the caller's promise.
-    announce(|| unsafe { real::get(|f| f.sendfile64)(to, from, offset, count) })
+    announce(move || unsafe { real::get(|f| f.sendfile64)(to, from, offset, count) })
 }
 
 #[unsafe(no_mangle)]
@@ -149,5 +149,7 @@ unsafe extern "C-unwind" fn splice(
     flags: c_uint,
 ) -> isize {
     // SAFETY: the caller's promise.
-    announce(|| unsafe { real::get(|f| f.splice)(from, from_offset, to, to_offset, count, flags) })
+    announce(move || unsafe {
+        real::get(|f| f.splice)(from, from_offset, to, to_offset, count, flags)
+    })
 }

@@ -8,6 +8,10 @@
 //! are passed alike whether they are variadic or not. So `syscall`, `fcntl` and `ioctl` are defined
 //! with all the arguments that they can have, and pass on those that the caller has left out unread.
 //!
+//! On a plain thread each should end in a jump to libc. A frame that outlasts the system call costs a
+//! mispredicted return, which is more than all the rest. So closures here capture by value: the
+//! compiler makes no tail call once the address of a local has been taken.
+//!
 //! They are `C-unwind` only so that `pthread_cancel` still works on a plain thread. Nothing of ours
 //! unwinds out of them.
 

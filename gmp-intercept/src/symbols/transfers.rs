@@ -21,14 +21,14 @@ unsafe fn on_socket(
     direction: Direction,
     buffers: Buffers,
     flags: c_int,
-    call: impl Fn(c_int) -> isize,
+    call: impl Fn(c_int) -> isize + Copy,
 ) -> isize {
     // SAFETY: the caller's promise.
     let Some(transfer) = (unsafe { borrow(fd).map(|fd| Transfer::new(fd, direction, buffers)) })
     else {
         return call(flags);
     };
-    route(|| call(flags), || transfer.on_socket(flags, &call))
+    route(move || call(flags), move || transfer.on_socket(flags, call))
 }
 
 /// Makes a `call` on a descriptor of any kind.
@@ -40,14 +40,14 @@ unsafe fn on_any(
     fd: c_int,
     direction: Direction,
     buffers: Buffers,
-    call: impl Fn() -> isize,
+    call: impl Fn() -> isize + Copy,
 ) -> isize {
     // SAFETY: the caller's promise.
     let Some(transfer) = (unsafe { borrow(fd).map(|fd| Transfer::new(fd, direction, buffers)) })
     else {
         return call();
     };
-    route(&call, || transfer.on_any(&call))
+    route(call, move || transfer.on_any(call))
 }
 
 #[unsafe(no_mangle)]
@@ -59,7 +59,7 @@ unsafe extern "C-unwind" fn recv(
 ) -> isize {
     // SAFETY: the caller's promise.
     unsafe {
-        let call = |flags| real::get(|f| f.recv)(fd, data, length, flags);
+        let call = move |flags| real::get(|f| f.recv)(fd, data, length, flags);
         on_socket(fd, Read, Buffers::one(data, length), flags, call)
     }
 }
@@ -75,7 +75,8 @@ unsafe extern "C-unwind" fn recvfrom(
 ) -> isize {
     // SAFETY: the caller's promise.
     unsafe {
-        let call = |flags| real::get(|f| f.recvfrom)(fd, data, length, flags, from, from_length);
+        let call =
+            move |flags| real::get(|f| f.recvfrom)(fd, data, length, flags, from, from_length);
         on_socket(fd, Read, Buffers::one(data, length), flags, call)
     }
 }
@@ -84,13 +85,13 @@ unsafe extern "C-unwind" fn recvfrom(
 unsafe extern "C-unwind" fn recvmsg(fd: c_int, message: *mut msghdr, flags: c_int) -> isize {
     // SAFETY: the caller's promise, which covers reading the message.
     unsafe {
-        let call = |flags| real::get(|f| f.recvmsg)(fd, message, flags);
+        let call = move |flags| real::get(|f| f.recvmsg)(fd, message, flags);
         if !is_on_goroutine_stack() || message.is_null() {
             return call(flags);
         }
         // Control messages could come with any part, and there is one buffer for them all.
         if flags & libc::MSG_WAITALL != 0 && (*message).msg_controllen > 0 {
-            return announce(|| call(flags));
+            return announce(move || call(flags));
         }
         let buffers = Buffers::Many((*message).msg_iov, (*message).msg_iovlen);
         on_socket(fd, Read, buffers, flags, call)
@@ -106,7 +107,7 @@ unsafe extern "C-unwind" fn send(
 ) -> isize {
     // SAFETY: the caller's promise.
     unsafe {
-        let call = |flags| real::get(|f| f.send)(fd, data, length, flags);
+        let call = move |flags| real::get(|f| f.send)(fd, data, length, flags);
         on_socket(fd, Write, Buffers::one(data, length), flags, call)
     }
 }
@@ -122,11 +123,11 @@ unsafe extern "C-unwind" fn sendto(
 ) -> isize {
     // SAFETY: the caller's promise.
     unsafe {
-        let call = |flags| real::get(|f| f.sendto)(fd, data, length, flags, to, to_length);
+        let call = move |flags| real::get(|f| f.sendto)(fd, data, length, flags, to, to_length);
         if is_on_goroutine_stack() && is_unix_address(to, to_length) {
             return route(
-                || call(flags),
-                || descriptor::send_to_unix_address(flags, call),
+                move || call(flags),
+                move || descriptor::send_to_unix_address(flags, call),
             );
         }
         on_socket(fd, Write, Buffers::one(data, length), flags, call)
@@ -137,14 +138,14 @@ unsafe extern "C-unwind" fn sendto(
 unsafe extern "C-unwind" fn sendmsg(fd: c_int, message: *const msghdr, flags: c_int) -> isize {
     // SAFETY: the caller's promise, which covers reading the message.
     unsafe {
-        let call = |flags| real::get(|f| f.sendmsg)(fd, message, flags);
+        let call = move |flags| real::get(|f| f.sendmsg)(fd, message, flags);
         if !is_on_goroutine_stack() || message.is_null() {
             return call(flags);
         }
         if is_unix_address((*message).msg_name.cast(), (*message).msg_namelen) {
             return route(
-                || call(flags),
-                || descriptor::send_to_unix_address(flags, call),
+                move || call(flags),
+                move || descriptor::send_to_unix_address(flags, call),
             );
         }
         let buffers = Buffers::Many((*message).msg_iov, (*message).msg_iovlen);
@@ -156,7 +157,7 @@ unsafe extern "C-unwind" fn sendmsg(fd: c_int, message: *const msghdr, flags: c_
 unsafe extern "C-unwind" fn read(fd: c_int, data: *mut c_void, length: usize) -> isize {
     // SAFETY: the caller's promise.
     unsafe {
-        let call = || real::get(|f| f.read)(fd, data, length);
+        let call = move || real::get(|f| f.read)(fd, data, length);
         on_any(fd, Read, Buffers::one(data, length), call)
     }
 }
@@ -165,7 +166,7 @@ unsafe extern "C-unwind" fn read(fd: c_int, data: *mut c_void, length: usize) ->
 unsafe extern "C-unwind" fn readv(fd: c_int, buffers: *const iovec, count: c_int) -> isize {
     // SAFETY: the caller's promise.
     unsafe {
-        let call = || real::get(|f| f.readv)(fd, buffers, count);
+        let call = move || real::get(|f| f.readv)(fd, buffers, count);
         on_any(fd, Read, Buffers::Many(buffers, count as usize), call)
     }
 }
@@ -174,7 +175,7 @@ unsafe extern "C-unwind" fn readv(fd: c_int, buffers: *const iovec, count: c_int
 unsafe extern "C-unwind" fn write(fd: c_int, data: *const c_void, length: usize) -> isize {
     // SAFETY: the caller's promise.
     unsafe {
-        let call = || real::get(|f| f.write)(fd, data, length);
+        let call = move || real::get(|f| f.write)(fd, data, length);
         on_any(fd, Write, Buffers::one(data, length), call)
     }
 }
@@ -183,7 +184,7 @@ unsafe extern "C-unwind" fn write(fd: c_int, data: *const c_void, length: usize)
 unsafe extern "C-unwind" fn writev(fd: c_int, buffers: *const iovec, count: c_int) -> isize {
     // SAFETY: the caller's promise.
     unsafe {
-        let call = || real::get(|f| f.writev)(fd, buffers, count);
+        let call = move || real::get(|f| f.writev)(fd, buffers, count);
         on_any(fd, Write, Buffers::Many(buffers, count as usize), call)
     }
 }
@@ -195,7 +196,7 @@ unsafe extern "C-unwind" fn accept(
     length: *mut socklen_t,
 ) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { on_listener(fd, || real::get(|f| f.accept)(fd, from, length)) }
+    unsafe { on_listener(fd, move || real::get(|f| f.accept)(fd, from, length)) }
 }
 
 #[unsafe(no_mangle)]
@@ -206,7 +207,7 @@ unsafe extern "C-unwind" fn accept4(
     flags: c_int,
 ) -> c_int {
     // SAFETY: the caller's promise.
-    let call = || unsafe { real::get(|f| f.accept4)(fd, from, length, flags) };
+    let call = move || unsafe { real::get(|f| f.accept4)(fd, from, length, flags) };
     if flags & !(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK) != 0 {
         return call();
     }
@@ -216,23 +217,27 @@ unsafe extern "C-unwind" fn accept4(
 
 /// # Safety
 /// The call was given `fd`.
-unsafe fn on_listener(fd: c_int, call: impl Fn() -> c_int) -> c_int {
+unsafe fn on_listener(fd: c_int, call: impl Fn() -> c_int + Copy) -> c_int {
     // SAFETY: the caller's promise.
     let Some(fd) = (unsafe { borrow(fd) }) else {
         return call();
     };
-    route(&call, || descriptor::accept(fd, || Errno::result(call())))
+    route(call, move || {
+        descriptor::accept(fd, move || Errno::result(call()))
+    })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn connect(fd: c_int, to: *const sockaddr, length: socklen_t) -> c_int {
     // SAFETY: the caller's promise.
-    let call = || unsafe { real::get(|f| f.connect)(fd, to, length) };
+    let call = move || unsafe { real::get(|f| f.connect)(fd, to, length) };
     // SAFETY: the caller's promise.
     let Some(fd) = (unsafe { borrow(fd) }) else {
         return call();
     };
-    route(call, || descriptor::connect(fd, || Errno::result(call())))
+    route(call, move || {
+        descriptor::connect(fd, move || Errno::result(call()))
+    })
 }
 
 /// # Safety

@@ -1,6 +1,6 @@
 //! The calls that only wait: for descriptors, for a time, or on a futex.
 
-use std::ffi::{c_int, c_long, c_uint, c_void};
+use std::ffi::{c_int, c_long, c_uint};
 use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 use std::{ptr, slice};
@@ -13,7 +13,8 @@ use super::borrow;
 use crate::call::{self, announce, announce_if, is_enabled, may_park, protect, route};
 use crate::descriptor::{self, Interest, MOST_POLLED};
 use crate::futex::{self, ANY_BIT};
-use crate::{real, time};
+use crate::real::{self, Word};
+use crate::time;
 
 /// A timeout as `poll` takes it, where a negative one is none.
 fn from_millis(millis: c_int) -> Option<Duration> {
@@ -22,20 +23,20 @@ fn from_millis(millis: c_int) -> Option<Duration> {
 
 /// The reverse, which rounds up as the kernel does.
 fn to_millis(timeout: Option<Duration>) -> c_int {
-    let millis = timeout.map(|timeout| timeout.as_nanos().div_ceil(1_000_000));
-    millis.map_or(-1, |millis| millis.try_into().unwrap_or(c_int::MAX))
+    let millis = timeout.map(move |timeout| timeout.as_nanos().div_ceil(1_000_000));
+    millis.map_or(-1, move |millis| millis.try_into().unwrap_or(c_int::MAX))
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn poll(entries: *mut pollfd, count: nfds_t, millis: c_int) -> c_int {
     // SAFETY: the caller's promise.
-    let call = |millis| unsafe { real::get(|f| f.poll)(entries, count, millis) };
+    let call = move |millis| unsafe { real::get(|f| f.poll)(entries, count, millis) };
     if millis == 0 || !may_park() {
         return call(millis);
     }
     // SAFETY: the caller's promise.
     unsafe {
-        park_in_poll(entries, count, from_millis(millis), |left| {
+        park_in_poll(entries, count, from_millis(millis), move |left| {
             call(to_millis(left))
         })
     }
@@ -49,7 +50,7 @@ unsafe extern "C-unwind" fn ppoll(
     mask: *const sigset_t,
 ) -> c_int {
     // SAFETY: the caller's promise, and our own timeouts outlive the call.
-    let call = |timeout| unsafe { real::get(|f| f.ppoll)(entries, count, timeout, mask) };
+    let call = move |timeout| unsafe { real::get(|f| f.ppoll)(entries, count, timeout, mask) };
     if !may_park() {
         return call(timeout);
     }
@@ -60,11 +61,11 @@ unsafe extern "C-unwind" fn ppoll(
     };
     // With a mask it waits for a signal too, and those go to threads.
     if !mask.is_null() {
-        return announce(|| call(timeout));
+        return announce(move || call(timeout));
     }
-    let call_for = |left: Option<Duration>| {
+    let call_for = move |left: Option<Duration>| {
         let left = left.map(nix::sys::time::TimeSpec::from_duration);
-        call(left.as_ref().map_or(ptr::null(), |left| left.as_ref()))
+        call(left.as_ref().map_or(ptr::null(), move |left| left.as_ref()))
     };
     // SAFETY: the caller's promise.
     unsafe { park_in_poll(entries, count, duration, call_for) }
@@ -76,7 +77,7 @@ unsafe fn park_in_poll(
     entries: *mut pollfd,
     count: nfds_t,
     timeout: Option<Duration>,
-    call: impl Fn(Option<Duration>) -> c_int,
+    call: impl Fn(Option<Duration>) -> c_int + Copy,
 ) -> c_int {
     let entries: &[pollfd] = match count as usize {
         0 => &[],
@@ -84,15 +85,15 @@ unsafe fn park_in_poll(
         count @ ..=MOST_POLLED if !entries.is_null() => unsafe {
             slice::from_raw_parts(entries, count)
         },
-        _ => return announce(|| call(timeout)),
+        _ => return announce(move || call(timeout)),
     };
-    let parking = || {
+    let parking = move || {
         // SAFETY: the call was given these descriptors.
         let with_fd = |entry: &pollfd| Some((unsafe { borrow(entry.fd) }?, entry.events));
         let interests = Interest::of_poll(entries.iter().filter_map(with_fd));
-        descriptor::poll(&interests, timeout, |left| Errno::result(call(left)))
+        descriptor::poll(&interests, timeout, move |left| Errno::result(call(left)))
     };
-    route(|| call(timeout), parking)
+    route(move || call(timeout), parking)
 }
 
 #[unsafe(no_mangle)]
@@ -104,7 +105,7 @@ unsafe extern "C-unwind" fn epoll_wait(
 ) -> c_int {
     // SAFETY: the caller's promise.
     unsafe {
-        on_epoll(fd, millis, |millis| {
+        on_epoll(fd, millis, move |millis| {
             real::get(|f| f.epoll_wait)(fd, events, capacity, millis)
         })
     }
@@ -119,9 +120,10 @@ unsafe extern "C-unwind" fn epoll_pwait(
     mask: *const sigset_t,
 ) -> c_int {
     // SAFETY: the caller's promise.
-    let call = |millis| unsafe { real::get(|f| f.epoll_pwait)(fd, events, capacity, millis, mask) };
+    let call =
+        move |millis| unsafe { real::get(|f| f.epoll_pwait)(fd, events, capacity, millis, mask) };
     if !mask.is_null() {
-        return announce_if(millis != 0, || call(millis));
+        return announce_if(millis != 0, move || call(millis));
     }
     // SAFETY: the caller's promise.
     unsafe { on_epoll(fd, millis, call) }
@@ -130,15 +132,15 @@ unsafe extern "C-unwind" fn epoll_pwait(
 /// # Safety
 /// `call` waits on `fd`, for the milliseconds that it is given.
 #[inline(always)]
-unsafe fn on_epoll(fd: c_int, millis: c_int, call: impl Fn(c_int) -> c_int) -> c_int {
+unsafe fn on_epoll(fd: c_int, millis: c_int, call: impl Fn(c_int) -> c_int + Copy) -> c_int {
     // SAFETY: the caller's promise.
     let Some(fd) = unsafe { borrow(fd) }.filter(|_| millis != 0 && may_park()) else {
         return call(millis);
     };
-    let call_for = |left| Errno::result(call(to_millis(left)));
+    let call_for = move |left| Errno::result(call(to_millis(left)));
     route(
-        || call(millis),
-        || descriptor::epoll_wait(fd, from_millis(millis), call_for),
+        move || call(millis),
+        move || descriptor::epoll_wait(fd, from_millis(millis), call_for),
     )
 }
 
@@ -150,7 +152,7 @@ fn sleep_for<R: From<u8>>(
 ) -> R {
     match may_park().then(duration).flatten() {
         Some(duration) => {
-            protect(|| time::sleep(duration));
+            protect(move || time::sleep(duration));
             R::from(0)
         }
         None => announce(real),
@@ -162,8 +164,8 @@ unsafe extern "C-unwind" fn nanosleep(time: *const timespec, left: *mut timespec
     // SAFETY: the caller's promise.
     unsafe {
         sleep_for(
-            || time::duration(time.as_ref()?),
-            || real::get(|f| f.nanosleep)(time, left),
+            move || time::duration(time.as_ref()?),
+            move || real::get(|f| f.nanosleep)(time, left),
         )
     }
 }
@@ -175,7 +177,7 @@ unsafe extern "C-unwind" fn clock_nanosleep(
     time: *const timespec,
     left: *mut timespec,
 ) -> c_int {
-    let duration = || {
+    let duration = move || {
         // SAFETY: the caller's promise.
         let time = unsafe { time.as_ref() }?;
         match (clock, flags) {
@@ -186,23 +188,23 @@ unsafe extern "C-unwind" fn clock_nanosleep(
         }
     };
     // SAFETY: the caller's promise.
-    sleep_for(duration, || unsafe {
+    sleep_for(duration, move || unsafe {
         real::get(|f| f.clock_nanosleep)(clock, flags, time, left)
     })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn usleep(micros: c_uint) -> c_int {
-    let duration = || Some(Duration::from_micros(micros.into()));
+    let duration = move || Some(Duration::from_micros(micros.into()));
     // SAFETY: it takes no pointer.
-    sleep_for(duration, || unsafe { real::get(|f| f.usleep)(micros) })
+    sleep_for(duration, move || unsafe { real::get(|f| f.usleep)(micros) })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn sleep(seconds: c_uint) -> c_uint {
-    let duration = || Some(Duration::from_secs(seconds.into()));
+    let duration = move || Some(Duration::from_secs(seconds.into()));
     // SAFETY: it takes no pointer.
-    sleep_for(duration, || unsafe { real::get(|f| f.sleep)(seconds) })
+    sleep_for(duration, move || unsafe { real::get(|f| f.sleep)(seconds) })
 }
 
 #[unsafe(no_mangle)]
@@ -220,49 +222,68 @@ unsafe extern "C-unwind" fn sched_yield() -> c_int {
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn syscall(
     number: c_long,
-    a: *mut c_void,
-    b: *mut c_void,
-    c: *mut c_void,
-    d: *mut c_void,
-    e: *mut c_void,
-    f: *mut c_void,
+    a: Word,
+    b: Word,
+    c: Word,
+    d: Word,
+    e: Word,
+    f: Word,
 ) -> c_long {
     // SAFETY: the caller's promise.
-    let call = || unsafe { real::get(|f| f.syscall)(number, a, b, c, d, e, f) };
-    match number {
-        // SAFETY: the caller's promise.
-        libc::SYS_futex if is_enabled() => unsafe { on_futex([a, b, c, d, e, f], call) },
-        libc::SYS_clone | libc::SYS_clone3 => {
-            let result = call();
-            // This forks without running the handlers of `pthread_atfork`.
-            if result == 0 {
-                call::note_fork();
+    unsafe {
+        match number {
+            libc::SYS_futex if is_enabled() && may_involve_goroutines(a, b.addr() as c_int) => {
+                on_futex([a, b, c, d, e, f])
             }
-            result
+            libc::SYS_clone | libc::SYS_clone3 => on_clone(number, [a, b, c, d, e, f]),
+            _ => real::get(|f| f.syscall)(number, a, b, c, d, e, f),
         }
-        _ => call(),
     }
 }
 
+/// This forks without running the handlers of `pthread_atfork`.
+///
 /// # Safety
-/// `call` is a futex call with these arguments.
+/// As for `syscall`.
+#[inline(never)]
+unsafe fn on_clone(number: c_long, [a, b, c, d, e, f]: [Word; 6]) -> c_long {
+    // SAFETY: the caller's promise.
+    let result = unsafe { real::get(|f| f.syscall)(number, a, b, c, d, e, f) };
+    if result == 0 {
+        call::note_fork();
+    }
+    result
+}
+
 #[inline(always)]
-unsafe fn on_futex(arguments: [*mut c_void; 6], call: impl Fn() -> c_long) -> c_long {
+fn may_involve_goroutines(word: Word, operation: c_int) -> bool {
+    // Another process may wake a shared futex, and it would never look in our table.
+    operation & libc::FUTEX_PRIVATE_FLAG != 0
+        && match operation & !libc::FUTEX_PRIVATE_FLAG {
+            libc::FUTEX_WAIT | libc::FUTEX_WAIT_BITSET => may_park(),
+            libc::FUTEX_WAKE | libc::FUTEX_WAKE_BITSET => futex::may_have_waiters(word.addr()),
+            _ => true,
+        }
+}
+
+/// # Safety
+/// These are the arguments of a futex call that [`may_involve_goroutines`].
+#[inline(never)]
+unsafe fn on_futex(arguments: [Word; 6]) -> c_long {
+    let [a, b, c, d, e, f] = arguments;
+    // SAFETY: the caller's promise.
+    let call = || unsafe { real::get(|f| f.syscall)(libc::SYS_futex, a, b, c, d, e, f) };
     let [word, operation, value, timeout, other_word, bitset] = arguments;
     // Those that are not pointers have 32 bits. The rest of their registers may hold anything.
-    let (operation, value) = (operation.addr() as c_int, || value.addr() as u32);
-    // Another process may wake a shared futex, and it would never look in our table.
-    if operation & libc::FUTEX_PRIVATE_FLAG == 0 {
-        return call();
-    }
+    let (operation, value) = (operation.addr() as c_int, value.addr() as u32);
     let (word, timeout) = (word.cast::<u32>(), timeout.cast::<timespec>());
-    let wake = |bitset| futex::wake(word.addr(), bitset, value() as c_int, &call);
     match operation & !libc::FUTEX_PRIVATE_FLAG {
-        libc::FUTEX_WAKE => wake(ANY_BIT),
-        libc::FUTEX_WAKE_BITSET => wake(bitset.addr() as u32),
+        libc::FUTEX_WAKE => futex::wake(word.addr(), ANY_BIT, value as c_int, call),
+        libc::FUTEX_WAKE_BITSET => {
+            futex::wake(word.addr(), bitset.addr() as u32, value as c_int, call)
+        }
         libc::FUTEX_REQUEUE | libc::FUTEX_CMP_REQUEUE => futex::wake_all(&[word.addr()], call),
         libc::FUTEX_WAKE_OP => futex::wake_all(&[word.addr(), other_word.addr()], call),
-        _ if !may_park() => call(),
         command @ (libc::FUTEX_WAIT | libc::FUTEX_WAIT_BITSET) => {
             // SAFETY: the caller's promise.
             let timeout = unsafe { timeout.as_ref() };
@@ -276,8 +297,8 @@ unsafe fn on_futex(arguments: [*mut c_void; 6], call: impl Fn() -> c_long) -> c_
             }
             // SAFETY: the caller's promise: the word lasts the call, and others change it atomically.
             let word = unsafe { AtomicU32::from_ptr(word) };
-            route(&call, || {
-                futex::wait(word, value(), bitset, timeout.flatten()).map(|()| 0)
+            route(call, move || {
+                futex::wait(word, value, bitset, timeout.flatten()).map(|()| 0)
             })
         }
         // What is left inherits priority, or waits by a clock that can be set.
