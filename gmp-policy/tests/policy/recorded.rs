@@ -11,6 +11,9 @@ use gmp_core::policy::{
 use gmp_core::{Builder, Counters, Runnable, Runtime};
 use gmp_policy::sim::Scenario;
 
+/// The policy is told that each run took this long, since a live one's time depends on the machine.
+const RUN_TIME: Duration = Duration::from_micros(1);
+
 pub(crate) fn runtime(policy: impl Policy<Runnable>, procs: usize) -> Runtime {
     // SAFETY: a replay holds nothing of its thread across a wait. This mode is
     // to be had everywhere, and schedules as private mode does.
@@ -82,6 +85,8 @@ impl Log {
 pub(crate) struct Recorded<Pol> {
     policy: Pol,
     slice: Duration,
+    /// The policy is told that every run stops at this time.
+    made_at: Instant,
     log: Log,
 }
 
@@ -90,6 +95,7 @@ impl<Pol> Recorded<Pol> {
         let recorded = Self {
             policy,
             slice,
+            made_at: Instant::now(),
             log: Log::default(),
         };
         let log = recorded.log.clone();
@@ -191,12 +197,13 @@ impl<T: G, Pol: Policy<T>> Policy<T> for Recorded<Pol> {
     fn stopping(&self, local: &mut Pol::Local, g: &T, stop: Stop) {
         self.log
             .push(Call::Stopping(self.log.number(g), stop.reason));
+        let stop = Stop::new(stop.reason, RUN_TIME, self.made_at);
         self.policy.stopping(local, g, stop);
     }
 
-    fn charge(&self, local: &mut Pol::Local, group: &GroupInfo, ran: Duration) {
+    fn charge(&self, local: &mut Pol::Local, group: &GroupInfo, _: Duration) {
         self.log.push(Call::Charge(group.weight()));
-        self.policy.charge(local, group, ran);
+        self.policy.charge(local, group, RUN_TIME);
     }
 
     fn ended(&self, g: &T) {
