@@ -49,6 +49,8 @@ struct Rules {
     capped: bool,
     streak: u32,
     steals: bool,
+    /// Its built-in steps are those of every ranked preset.
+    has_ranked_order: bool,
 }
 
 impl Rules {
@@ -74,6 +76,11 @@ impl Rules {
                 RunNext::On | RunNext::Off => Self::STREAK,
             },
             steals: settings.has(Step::Steal),
+            has_ranked_order: (settings.steps()).eq([
+                Step::Timers,
+                Step::PollCheck,
+                Step::GlobalBatch,
+            ]),
         }
     }
 }
@@ -353,15 +360,19 @@ impl<T: G, Custom: CustomSteps<T>> Policy<T> for Composed<T, Custom> {
         self.ranked().map_or(Tracking::Off, |_| Tracking::Sampled)
     }
 
-    #[inline]
+    #[inline(always)]
     fn running(&self, local: &mut LocalQueue<T>, g: &T, start: Start) -> Option<Duration> {
-        let local = &local.ranked;
-        with_ranked!(self.ranked()?, |ranked| ranked.running(local, g, start))
+        if local.ranked.note_start(start) {
+            return None;
+        }
+        self.running_ranked(&local.ranked, g, start)
     }
 
-    #[inline]
+    #[inline(always)]
     fn stopping(&self, local: &mut LocalQueue<T>, g: &T, stop: Stop) {
-        if let Some(ranked) = self.ranked() {
+        if !local.ranked.note_stop(stop)
+            && let Some(ranked) = self.ranked()
+        {
             with_ranked!(ranked, |ranked| ranked.stopping(&local.ranked, g, stop));
         }
     }
@@ -372,10 +383,12 @@ impl<T: G, Custom: CustomSteps<T>> Policy<T> for Composed<T, Custom> {
         }
     }
 
-    #[inline]
+    #[inline(never)]
     fn may_follow(&self, local: &mut LocalQueue<T>, _current: &T, g: &T) -> bool {
-        let ask = |any: &_| with_ranked!(any, |ranked| ranked.may_follow(&local.ranked, g));
-        self.ranked().is_none_or(ask)
+        match self.ranked() {
+            Some(ranked) => with_ranked!(ranked, |ranked| ranked.may_follow(&local.ranked, g)),
+            None => true,
+        }
     }
 
     fn preempts(&self) -> bool {

@@ -3,7 +3,9 @@
 //! Its queues on all Ps act as the one global queue, so the steps that take from that do the whole
 //! search. Those for runnext, a P's own queue and stealing have nothing left to do.
 
-use gmp_core::policy::{G, M, P, Processors, Reason, Wake};
+use std::time::Duration;
+
+use gmp_core::policy::{G, M, P, Processors, Reason, Start, Wake};
 
 use super::Composed;
 use crate::Step;
@@ -12,13 +14,6 @@ use crate::local_queue::LocalQueue;
 use crate::order::AnyStep;
 use crate::ranked::any::{AnyRanked, with_ranked};
 use crate::ranked::{Queue, Ranked, RankedLocal, Ranking};
-
-/// The order of every ranked preset, which is that of [`Ranked::next`].
-const USUAL: [AnyStep; 3] = [
-    AnyStep::BuiltIn(Step::Timers),
-    AnyStep::BuiltIn(Step::PollCheck),
-    AnyStep::BuiltIn(Step::GlobalBatch),
-];
 
 impl<T: G, Custom: CustomSteps<T>> Composed<T, Custom> {
     #[inline(never)]
@@ -39,6 +34,16 @@ impl<T: G, Custom: CustomSteps<T>> Composed<T, Custom> {
     }
 
     #[inline(never)]
+    pub(super) fn running_ranked(
+        &self,
+        local: &RankedLocal,
+        g: &T,
+        start: Start,
+    ) -> Option<Duration> {
+        with_ranked!(self.ranked()?, |ranked| ranked.running(local, g, start))
+    }
+
+    #[inline(always)]
     pub(super) fn search_ranked(
         &self,
         ranked: &AnyRanked<T>,
@@ -46,8 +51,22 @@ impl<T: G, Custom: CustomSteps<T>> Composed<T, Custom> {
         p: &impl P<G = T>,
         m: &impl M,
     ) -> Option<T> {
+        if self.rules.has_ranked_order && Custom::COUNT == 0 {
+            return with_ranked!(ranked, |ranked| ranked.next(local, p, m));
+        }
+        self.search_step_by_step(ranked, local, p, m)
+    }
+
+    #[inline(never)]
+    fn search_step_by_step(
+        &self,
+        ranked: &AnyRanked<T>,
+        local: &RankedLocal,
+        p: &impl P<G = T>,
+        m: &impl M,
+    ) -> Option<T> {
+        let custom = &self.custom;
         with_ranked!(ranked, |ranked| {
-            let custom = &self.custom;
             let search = Searching {
                 ranked,
                 custom,
@@ -55,7 +74,10 @@ impl<T: G, Custom: CustomSteps<T>> Composed<T, Custom> {
                 p,
                 m,
             };
-            search.in_order(self.order.steps())
+            (self.order.steps().iter()).find_map(|&any_step| match any_step {
+                AnyStep::BuiltIn(step) => search.run(step),
+                AnyStep::Custom(index) => custom.find_in(index, &search),
+            })
         })
     }
 }
@@ -67,25 +89,6 @@ struct Searching<'a, AnyRanking, Custom, Proc, Mach> {
     local: &'a RankedLocal,
     p: &'a Proc,
     m: &'a Mach,
-}
-
-impl<AnyRanking, Custom, Proc, Mach> Searching<'_, AnyRanking, Custom, Proc, Mach> {
-    #[inline(always)]
-    fn in_order<T: G>(&self, steps: &[AnyStep]) -> Option<T>
-    where
-        Self: Search<T>,
-        Custom: CustomSteps<T>,
-    {
-        if steps == USUAL {
-            self.run(Step::Timers);
-            self.run(Step::PollCheck);
-            return self.run(Step::GlobalBatch);
-        }
-        steps.iter().find_map(|&any_step| match any_step {
-            AnyStep::BuiltIn(step) => self.run(step),
-            AnyStep::Custom(index) => self.custom.find_in(index, self),
-        })
-    }
 }
 
 impl<AnyRanking, Custom, Proc, Mach> Sealed for Searching<'_, AnyRanking, Custom, Proc, Mach> {}
@@ -107,7 +110,6 @@ where
         self.m
     }
 
-    #[inline(always)]
     fn run(&self, step: Step) -> Option<T> {
         let (ranked, local, p) = (self.ranked, self.local, self.p);
         let offer = |g, reason| self.custom.offer(g, reason);

@@ -156,10 +156,10 @@ impl Groups {
         self.groups.get(index).is_capped.load(Relaxed)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_held(&self, index: usize) -> bool {
-        let release = self.groups.get(index).release.load(Relaxed);
-        release != 0 && release > self.now.load(Relaxed)
+        let now = self.now.load(Relaxed);
+        self.last_release.load(Relaxed) > now && self.groups.get(index).release.load(Relaxed) > now
     }
 
     /// The time until which the group is held, which may have passed.

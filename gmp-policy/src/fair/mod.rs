@@ -50,13 +50,17 @@ impl ByShare {
 impl<T: G> Ranking<T> for ByShare {
     const AGES_BY_TIME: bool = true;
     const IS_DYNAMIC: bool = true;
+    const PREEMPTS_FOR_EQUALS: bool = false;
 
     #[inline]
     fn class(&self, g: &T, reason: Reason) -> Class {
-        let group = g.group();
-        self.0.read_settings(group);
         let computes = matches!(reason, Reason::Yielded | Reason::Preempted);
-        2 * group.index() as Class + Class::from(computes)
+        2 * g.group().index() as Class + Class::from(computes)
+    }
+
+    #[inline]
+    fn meet(&self, g: &T) {
+        self.0.read_settings(g.group());
     }
 
     #[inline]

@@ -57,7 +57,7 @@ impl<T> Default for GroupQueue<T> {
 
 impl<T: G> GroupQueue<T> {
     /// The group that is owed most, of those that have a G here and may run.
-    #[inline]
+    #[inline(always)]
     fn top(&mut self, groups: &Groups) -> Option<usize> {
         // With one group there is nothing to compare, and it stays listed while it is empty.
         if let ([Reverse((_, index))], []) = (self.order.as_slice(), &*self.held) {
@@ -130,13 +130,13 @@ impl<T: G> Queue<T, ByShare> for GroupQueue<T> {
         self.len
     }
 
-    #[inline]
+    #[inline(always)]
     fn first(&mut self, ByShare(groups): &ByShare) -> Option<Class> {
         let index = self.top(groups)?;
         self.lanes[index].gs.first()
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, entry: Entry<T>, ByShare(groups): &ByShare) {
         let index = group_of(entry.class);
         if !self.lanes.get(index).is_some_and(|lane| lane.is_listed) {
@@ -146,7 +146,7 @@ impl<T: G> Queue<T, ByShare> for GroupQueue<T> {
         self.len += 1;
     }
 
-    #[inline]
+    #[inline(always)]
     fn pop(&mut self, ageing: Ageing, ByShare(groups): &ByShare) -> Option<Taken<T>> {
         let mut index = self.top(groups)?;
         let last = &mut self.lanes[self.last];

@@ -96,7 +96,7 @@ impl<T: G> RankedList<T> {
     }
 
     /// The class of the most urgent G.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn first(&self) -> Option<Class> {
         if self.by_rank.is_empty() {
             return (!self.line.is_empty()).then_some(self.line_class);
@@ -104,7 +104,7 @@ impl<T: G> RankedList<T> {
         self.most_urgent().map(|key| key.class)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, entry: Entry<T>) {
         self.arrivals += 1;
         if !entry.is_ahead && (entry.class == self.line_class || self.line.is_empty()) {
@@ -127,7 +127,7 @@ impl<T: G> RankedList<T> {
     }
 
     /// Takes the most urgent G, or the oldest if that has been overtaken for long enough.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn pop(&mut self, ageing: Ageing) -> Option<Taken<T>> {
         if self.by_rank.is_empty() {
             self.overtaken = 0;
@@ -158,10 +158,10 @@ impl<T: G> RankedList<T> {
         Some((entry, key.class != urgent.class))
     }
 
-    #[inline]
+    #[inline(always)]
     fn pop_line(&mut self) -> Option<Entry<T>> {
         let (_, g) = self.line.pop_front()?;
-        if self.line.is_empty() {
+        if self.line.is_empty() && self.line.capacity() > KEPT_CAPACITY {
             self.line.shrink_to(KEPT_CAPACITY);
         }
         Some(Entry::new(g, self.line_class))
@@ -175,6 +175,7 @@ impl<T: G> RankedList<T> {
         })
     }
 
+    #[inline(never)]
     fn most_urgent(&self) -> Option<Key> {
         let in_trees = self.by_rank.keys().next().copied();
         in_trees.into_iter().chain(self.line_key()).min()

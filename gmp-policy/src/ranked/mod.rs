@@ -109,7 +109,7 @@ impl<T: G, R: Ranking<T>, Q: Queue<T, R>> Ranked<T, R, Q> {
     }
 
     /// Changes a P's queue, and brings the copies beside it up to date.
-    #[inline]
+    #[inline(always)]
     fn change<V>(&self, shared: &Shared<Q>, change: impl FnOnce(&mut Q) -> V) -> V {
         let mut queue = lock(&shared.queue);
         let result = change(&mut queue);
@@ -119,7 +119,7 @@ impl<T: G, R: Ranking<T>, Q: Queue<T, R>> Ranked<T, R, Q> {
     }
 
     /// Adds a G to the queue of the P that owns `local`.
-    #[inline]
+    #[inline(always)]
     fn admit(&self, local: &RankedLocal, queue: &mut Q, mut entry: Entry<T>) {
         // A G that was preempted goes on before its equals start. Otherwise each wake-up would begin
         // another hog, and those without checkpoints take a thread each.
@@ -130,25 +130,38 @@ impl<T: G, R: Ranking<T>, Q: Queue<T, R>> Ranked<T, R, Q> {
         queue.push(entry, &self.ranking);
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&self, local: Option<&RankedLocal>, entry: Entry<T>) {
-        if let Some(local) = local {
-            let own = self.processors.get(local.id);
-            self.change(own, |queue| self.admit(local, queue, entry));
-        } else {
-            let mut inbox = lock(&self.inbox);
-            inbox.push(entry);
-            self.inbox_len.store(inbox.len(), Relaxed);
-        }
+        let Some(local) = local else {
+            return self.push_to_inbox(entry);
+        };
+        let own = self.processors.get(local.id);
+        self.change(own, |queue| self.admit(local, queue, entry));
+    }
+
+    #[inline(never)]
+    fn push_to_inbox(&self, entry: Entry<T>) {
+        let mut inbox = lock(&self.inbox);
+        inbox.push(entry);
+        self.inbox_len.store(inbox.len(), Relaxed);
     }
 
     pub(crate) fn enqueue(&self, local: Option<&RankedLocal>, g: T, reason: Reason) -> Wake {
-        let class = self.ranking.class(&g, reason);
+        let class = self.class(local, &g, reason);
         self.push(local, Entry::new(g, class));
         Wake::Any
     }
 
-    #[inline]
+    #[inline(always)]
+    fn class(&self, local: Option<&RankedLocal>, g: &T, reason: Reason) -> Class {
+        let class = self.ranking.class(g, reason);
+        if local.is_none_or(|local| local.class.get() != class) {
+            self.ranking.meet(g);
+        }
+        class
+    }
+
+    #[inline(always)]
     pub(crate) fn enqueue_with(
         &self,
         local: Option<&RankedLocal>,
@@ -156,28 +169,46 @@ impl<T: G, R: Ranking<T>, Q: Queue<T, R>> Ranked<T, R, Q> {
         reason: Reason,
         processors: &impl Processors,
     ) -> Wake {
-        let class = self.ranking.class(&g, reason);
-        let (near, is_served) = match local {
-            // Between two runs, the P is about to take the first of its queue.
-            Some(local) if !local.is_running.get() => {
-                let has_stopped = matches!(reason, Reason::Yielded | Reason::Preempted);
-                (local.id, has_stopped || self.would_be_first(local, class))
-            }
-            Some(local) => (local.id, false),
+        let class = self.class(local, &g, reason);
+        let (near, preempts_nobody) = match local {
+            Some(local) => (local.id, self.preempts_nobody(local, class, reason)),
             None => (g.last_processor().unwrap_or(0), false),
         };
         self.push(local, Entry::new(g, class));
-        if is_served {
+        if preempts_nobody {
             return Wake::Any;
         }
+        self.preempt_for(local, class, reason, near, processors)
+    }
+
+    /// What can be told without a look at other Ps.
+    #[inline(always)]
+    fn preempts_nobody(&self, local: &RankedLocal, class: Class, reason: Reason) -> bool {
+        if local.is_running.get() {
+            let has_no_victim = !R::PREEMPTS_FOR_EQUALS || self.procs.load(Relaxed) == 1;
+            return class == local.class.get() && has_no_victim;
+        }
+        // Between two runs, the P is about to take the first of its queue.
+        let first = || self.processors.get(local.id).first.get();
+        matches!(reason, Reason::Yielded | Reason::Preempted)
+            || first().is_none_or(|first| self.ranking.outranks(class, first))
+    }
+
+    /// Whom to wake for a G that has been queued, of the Ps from `near` on.
+    #[inline(never)]
+    fn preempt_for(
+        &self,
+        local: Option<&RankedLocal>,
+        class: Class,
+        reason: Reason,
+        near: usize,
+        processors: &impl Processors,
+    ) -> Wake {
         let waker = local.filter(|_| matches!(reason, Reason::Spawned | Reason::Woken));
-        let waker = waker.map(|local| local.class.get());
         // A spawner goes on, so that Gs which it spawns together start in the order of their ranks.
-        let spawner = local
-            .filter(|_| reason == Reason::Spawned)
-            .map(|local| local.id);
-        let candidates = self.near(near).filter(|&id| Some(id) != spawner);
-        let Some(victim) = self.victim(class, candidates, waker) else {
+        let spared = waker.filter(|_| reason == Reason::Spawned);
+        let (spared, waker) = (spared.map(|it| it.id), waker.map(|it| it.class.get()));
+        let Some(victim) = self.victim(class, near, spared, waker) else {
             return Wake::Any;
         };
         // An idle P serves as well, and costs no G its run.
@@ -192,35 +223,31 @@ impl<T: G, R: Ranking<T>, Q: Queue<T, R>> Ranked<T, R, Q> {
         Wake::Preempt(chosen)
     }
 
-    #[inline]
-    fn would_be_first(&self, local: &RankedLocal, class: Class) -> bool {
-        let first = self.processors.get(local.id).first.get();
-        first.is_none_or(|first| self.ranking.outranks(class, first))
-    }
-
     /// Some of the Ps, from the one numbered `first` on.
     #[inline]
     fn near(&self, first: usize) -> impl Iterator<Item = usize> {
         let procs = self.procs.load(Relaxed);
         let first = if first < procs { first } else { 0 };
-        (first..procs).chain(0..first).take(PS_PER_WAKE)
+        (first..first + procs.min(PS_PER_WAKE)).map(move |id| id.checked_sub(procs).unwrap_or(id))
     }
 
     /// The P with the least urgent G, if a G of `class` should preempt that.
-    #[inline]
+    #[inline(never)]
     fn victim(
         &self,
         class: Class,
-        candidates: impl Iterator<Item = usize>,
+        near: usize,
+        spared: Option<usize>,
         waker: Option<Class>,
     ) -> Option<usize> {
         if !self.tuning.preempts {
             return None;
         }
         let mut victim = None;
-        for id in candidates {
+        for id in self.near(near) {
             if let Some(running) = self.processors.get(id).running.get()
                 && running != class
+                && Some(id) != spared
                 && self.ranking.preempts(class, running, waker)
                 && victim.is_none_or(|(_, least)| self.ranking.outranks(least, running))
             {
@@ -232,50 +259,77 @@ impl<T: G, R: Ranking<T>, Q: Queue<T, R>> Ranked<T, R, Q> {
 
     /// Runnext and `join` only save a trip through the queue: they never let a G pass a more urgent
     /// one.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn may_follow(&self, local: &RankedLocal, g: &T) -> bool {
+        let class = self.ranking.class(g, Reason::Woken);
+        let first = self.processors.get(local.id).first.get();
+        // Nearly always all the Gs in question are of one class, and need no ranking.
+        if class != local.class.get()
+            || first.is_some_and(|first| first != class)
+            || self.ranking.is_held(class)
+        {
+            return self.may_follow_by_rank(local, g, class, first);
+        }
+        if !local.is_running.get() {
+            local.picked.set(Some(class));
+            return true;
+        }
+        let may_preempt = R::PREEMPTS_FOR_EQUALS && self.procs.load(Relaxed) > 1;
+        first.is_none() && self.may_wait_in_run_next(local, class, may_preempt)
+    }
+
+    #[inline(never)]
+    fn may_follow_by_rank(
+        &self,
+        local: &RankedLocal,
+        g: &T,
+        class: Class,
+        first: Option<Class>,
+    ) -> bool {
         let ranking = &self.ranking;
-        let class = ranking.class(g, Reason::Woken);
+        ranking.meet(g);
         // Other Ps, and the inbox, may hold Gs that rank between the two.
         if ranking.outranks(local.class.get(), class) || ranking.is_held(class) {
             return false;
         }
         if !local.is_running.get() {
-            let first = self.processors.get(local.id).first.get();
+            local.picked.set(Some(class));
             return first.is_none_or(|first| !ranking.outranks(first, class));
         }
-        // Equals keep their order, and a G in runnext could preempt nobody.
-        !local.has_follower.replace(true)
-            && self.would_be_first(local, class)
-            && self.inbox_len.load(Relaxed) == 0
-            && self
-                .victim(class, self.near(local.id), Some(local.class.get()))
-                .is_none()
+        first.is_none_or(|first| ranking.outranks(class, first))
+            && self.may_wait_in_run_next(local, class, true)
     }
 
+    /// Equals keep their order, and a G in runnext could preempt nobody.
+    #[inline(always)]
+    fn may_wait_in_run_next(&self, local: &RankedLocal, class: Class, may_preempt: bool) -> bool {
+        let waker = Some(local.class.get());
+        !local.has_follower.replace(true)
+            && self.global_len() == 0
+            && !(may_preempt && self.victim(class, local.id, None, waker).is_some())
+    }
+
+    /// The rest of `Policy::running`, after [`RankedLocal::note_start`].
     #[inline]
     pub(crate) fn running(&self, local: &RankedLocal, g: &T, start: Start) -> Option<Duration> {
         let picked = local.picked.take();
-        let class = picked.filter(|_| start.reason == StartReason::Picked);
-        let class = class.unwrap_or_else(|| self.ranking.class(g, Reason::Woken));
+        let class = picked.filter(|_| start.reason != StartReason::Regained);
+        let class = class.unwrap_or_else(|| self.class(None, g, Reason::Woken));
         let own = self.processors.get(local.id);
         own.running.set(Some(class));
         local.class.set(class);
-        local.is_running.set(true);
-        local.has_follower.set(false);
         if start.reason != StartReason::Inherited {
             local.is_alone.set(own.first.get().is_none());
         }
         self.ranking.running(class, start, local.is_alone.get())
     }
 
-    #[inline]
+    /// The rest of `Policy::stopping`, after [`RankedLocal::note_stop`].
+    #[inline(never)]
     pub(crate) fn stopping(&self, local: &RankedLocal, g: &T, stop: Stop) {
-        local.is_running.set(false);
         self.ranking.stopping(g, stop);
-        match stop.reason {
-            StopReason::Yielded | StopReason::Parked | StopReason::Ended => {}
-            _ => self.cut_short(local, g, stop),
+        if !state::is_voluntary(stop) {
+            self.cut_short(local, g, stop);
         }
     }
 

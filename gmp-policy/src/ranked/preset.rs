@@ -118,12 +118,17 @@ macro_rules! ranked_policy {
                     g: &T,
                     start: Start,
                 ) -> Option<Duration> {
+                    if local.note_start(start) {
+                        return None;
+                    }
                     self.0.running(local, g, start)
                 }
 
                 #[inline]
                 fn stopping(&self, local: &mut RankedLocal, g: &T, stop: Stop) {
-                    self.0.stopping(local, g, stop);
+                    if !local.note_stop(stop) {
+                        self.0.stopping(local, g, stop);
+                    }
                 }
 
                 fn charge(&self, local: &mut RankedLocal, group: &GroupInfo, ran: Duration) {

@@ -22,8 +22,16 @@ pub(crate) trait Ranking<T: G>: Sized + Send + Sync + 'static {
     /// Whether the order of the classes changes while their Gs are queued.
     const IS_DYNAMIC: bool = false;
 
+    /// Whether a G ever [preempts](Self::preempts) when one of its own class has woken it.
+    const PREEMPTS_FOR_EQUALS: bool = true;
+
     /// The class of a G that is runnable for this reason.
     fn class(&self, g: &T, reason: Reason) -> Class;
+
+    /// Is shown each G before its class is first used, unless that class is the one that its P ran
+    /// last.
+    #[inline]
+    fn meet(&self, _g: &T) {}
 
     /// Whether a G of `class` is so much more urgent that it should not wait for one of `other`.
     #[inline]
@@ -94,17 +102,17 @@ impl<T: G, R> Queue<T, R> for RankedList<T> {
         self.len()
     }
 
-    #[inline]
+    #[inline(always)]
     fn first(&mut self, _: &R) -> Option<Class> {
         Self::first(self)
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, entry: Entry<T>, _: &R) {
         self.push(entry);
     }
 
-    #[inline]
+    #[inline(always)]
     fn pop(&mut self, ageing: Ageing, _: &R) -> Option<Taken<T>> {
         self.pop(ageing)
     }

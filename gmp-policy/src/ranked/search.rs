@@ -17,7 +17,7 @@ use super::state::Shared;
 use super::{Ageing, Class, Entry, Queue, Ranked, RankedLocal, Ranking, Taken, lock, nanos};
 use crate::steps::Amount;
 
-/// How many peers a search compares its own queue with. After a run that was cut short, it is all.
+/// How many peers a search compares its own queue with, before it is worth a look at all.
 const PEERS_PER_SEARCH: usize = 4;
 /// The searches between two looks for a peer that has more Gs, or has stopped searching.
 const BALANCE_PERIOD: u64 = 61;
@@ -25,7 +25,7 @@ const BALANCE_PERIOD: u64 = 61;
 const MOST_STOLEN: usize = 128;
 
 impl<T: G, R: Ranking<T>, Q: Queue<T, R>> Ranked<T, R, Q> {
-    #[inline]
+    #[inline(never)]
     pub(crate) fn next(&self, local: &RankedLocal, p: &impl P<G = T>, m: &impl M) -> Option<T> {
         let offer = |g, _| Some(g);
         self.timers(local, p, p.id(), offer);
@@ -34,7 +34,7 @@ impl<T: G, R: Ranking<T>, Q: Queue<T, R>> Ranked<T, R, Q> {
     }
 
     /// Queues the Gs whose timers on the P numbered `owner` are due. True if there were any.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn timers(
         &self,
         local: &RankedLocal,
@@ -46,6 +46,7 @@ impl<T: G, R: Ranking<T>, Q: Queue<T, R>> Ranked<T, R, Q> {
     }
 
     /// Queues the Gs whose sockets are ready. True if there were any.
+    #[inline(never)]
     pub(crate) fn network(
         &self,
         local: &RankedLocal,
@@ -62,7 +63,7 @@ impl<T: G, R: Ranking<T>, Q: Queue<T, R>> Ranked<T, R, Q> {
     }
 
     /// Polls the network now and then, and after each slice that ran to its end.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn poll_check(
         &self,
         local: &RankedLocal,
@@ -78,7 +79,7 @@ impl<T: G, R: Ranking<T>, Q: Queue<T, R>> Ranked<T, R, Q> {
     }
 
     /// Steps 2 to 5, and the inbox.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take_or_steal(
         &self,
         local: &RankedLocal,
@@ -92,16 +93,50 @@ impl<T: G, R: Ranking<T>, Q: Queue<T, R>> Ranked<T, R, Q> {
         local.picked.set(None);
         self.ranking.advance(|| p.processors().coarse_now());
 
-        let mut has_moved = self.global_len() > 0 && self.empty_inbox(local, own, p);
         let follower = p.take_next();
-        let follower = follower.map(|g| (self.ranking.class(&g, Reason::Woken), g));
+        let checks_stall = searches.is_multiple_of(BALANCE_PERIOD);
+        // Nearly every search has nothing to gather, and nothing to weigh against its own queue.
+        let is_plain = follower.is_none()
+            && self.global_len() == 0
+            && !local.was_forced.get()
+            && (p.count() == 1 || !checks_stall && !self.sees_urgent(local, own, p.count()));
+        let found = if is_plain {
+            self.take(local, own)
+        } else {
+            self.gather_and_take(local, p, follower, checks_stall)
+        };
+        found.or_else(|| self.when_dry(local, p, m, offer))
+    }
+
+    /// Whether one of a few peers has a G that outranks the first of the P's own.
+    #[inline(always)]
+    fn sees_urgent(&self, local: &RankedLocal, own: &Shared<Q>, procs: usize) -> bool {
+        let Some(first) = own.first.get() else {
+            return false;
+        };
+        (0..PEERS_PER_SEARCH.min(procs - 1)).any(|_| {
+            let class = self.processors.get(local.next_peer(procs)).first.get();
+            class.is_some_and(|class| class != first && self.ranking.outranks(class, first))
+        })
+    }
+
+    #[inline(never)]
+    fn gather_and_take(
+        &self,
+        local: &RankedLocal,
+        p: &impl P<G = T>,
+        follower: Option<T>,
+        checks_stall: bool,
+    ) -> Option<T> {
+        let own = self.processors.get(local.id);
+        let mut has_moved = self.global_len() > 0 && self.empty_inbox(local, own, p);
+        let follower = follower.map(|g| (self.class(Some(local), &g, Reason::Woken), g));
         let was_forced = local.was_forced.take();
         // With nothing of its own, the P is better served by half of a queue than by one G.
         let first = follower.as_ref().map(|&(class, _)| class);
         if let Some(first) = first.or(own.first.get())
             && p.count() > 1
         {
-            let checks_stall = searches.is_multiple_of(BALANCE_PERIOD);
             has_moved |= self.take_over_urgent(local, p, first, was_forced)
                 || (was_forced || checks_stall) && self.balance(local, p, first, checks_stall);
         }
@@ -111,7 +146,7 @@ impl<T: G, R: Ranking<T>, Q: Queue<T, R>> Ranked<T, R, Q> {
         if has_moved && own.len.load(Relaxed) > 0 {
             p.announce(Wake::Any);
         }
-        found.or_else(|| self.when_dry(local, p, m, offer))
+        found
     }
 
     /// Steals from one peer, and takes the most urgent G that the P then has.
@@ -125,6 +160,7 @@ impl<T: G, R: Ranking<T>, Q: Queue<T, R>> Ranked<T, R, Q> {
     fn keep_follower(&self, local: &RankedLocal, own: &Shared<Q>, g: T, class: Class) -> Option<T> {
         let outranks = |first| self.ranking.outranks(first, class);
         if !own.first.get().is_some_and(outranks) && !self.ranking.is_held(class) {
+            local.picked.set(Some(class));
             return Some(g);
         }
         let is_ahead = true;
@@ -133,7 +169,7 @@ impl<T: G, R: Ranking<T>, Q: Queue<T, R>> Ranked<T, R, Q> {
     }
 
     /// Takes the next G of the P's own queue.
-    #[inline]
+    #[inline(always)]
     fn take(&self, local: &RankedLocal, own: &Shared<Q>) -> Option<T> {
         if own.len.load(Relaxed) == 0 {
             local.passed.set(0);
@@ -146,7 +182,7 @@ impl<T: G, R: Ranking<T>, Q: Queue<T, R>> Ranked<T, R, Q> {
         Some(entry.g)
     }
 
-    #[inline]
+    #[inline(always)]
     fn ageing(&self, local: &RankedLocal) -> Ageing {
         let mut limit = self.tuning.ageing;
         if R::AGES_BY_TIME {
@@ -162,7 +198,7 @@ impl<T: G, R: Ranking<T>, Q: Queue<T, R>> Ranked<T, R, Q> {
         Ageing { passed, limit }
     }
 
-    #[inline]
+    #[inline(always)]
     fn pop_live(&self, queue: &mut Q, mut ageing: Ageing) -> Option<Taken<T>> {
         loop {
             let taken = queue.pop(ageing, &self.ranking)?;
@@ -197,14 +233,19 @@ impl<T: G, R: Ranking<T>, Q: Queue<T, R>> Ranked<T, R, Q> {
 
     /// Takes over the most urgent G that it sees in another queue, if that outranks `first`.
     #[inline]
-    fn take_over_urgent(&self, local: &RankedLocal, p: &impl P, first: Class, all: bool) -> bool {
+    fn take_over_urgent(
+        &self,
+        local: &RankedLocal,
+        p: &impl P,
+        first: Class,
+        refreshes: bool,
+    ) -> bool {
         let procs = p.count();
-        let most = if all { usize::MAX } else { PEERS_PER_SEARCH };
         let (mut urgent, mut holder) = (first, None);
-        for _ in 0..most.min(procs - 1) {
+        for _ in 1..procs {
             let id = local.next_peer(procs);
             let peer = self.processors.get(id);
-            if R::IS_DYNAMIC && all && peer.len.load(Relaxed) > 0 {
+            if R::IS_DYNAMIC && refreshes && peer.len.load(Relaxed) > 0 {
                 // What it published may be a whole slice old.
                 self.change(peer, |_| ());
             }
@@ -291,7 +332,7 @@ impl<T: G, R: Ranking<T>, Q: Queue<T, R>> Ranked<T, R, Q> {
                     }
                 } else if !self.timers(local, p, grace.and(Some(peer))?, offer) {
                     let g = p.steal_next(peer, grace?)?;
-                    let class = self.ranking.class(&g, Reason::Woken);
+                    let class = self.class(Some(local), &g, Reason::Woken);
                     return self.keep_follower(local, own, g, class);
                 }
                 self.take(local, own)

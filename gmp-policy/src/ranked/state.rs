@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
+use gmp_core::policy::{Start, StartReason, Stop, StopReason};
 
 use super::{Class, NO_CLASS};
 
@@ -58,7 +59,7 @@ pub struct RankedLocal {
     /// The class of the G that runs, or ran last.
     pub(super) class: Cell<Class>,
     pub(super) is_running: Cell<bool>,
-    /// The class of the G that the last search took by rank.
+    /// The class of the G that runs next, if the search or `may_follow` has worked it out.
     pub(super) picked: Cell<Option<Class>>,
     /// The G that runs has put another in runnext.
     pub(super) has_follower: Cell<bool>,
@@ -86,8 +87,27 @@ impl RankedLocal {
     pub(crate) fn new(id: usize) -> Self {
         Self {
             id,
+            class: Cell::new(NO_CLASS),
             ..Self::default()
         }
+    }
+
+    /// Notes the start of a run. True if that is all there is to do, since it goes on in the slice
+    /// and the class of the run before.
+    #[inline(always)]
+    pub(crate) fn note_start(&self, start: Start) -> bool {
+        self.is_running.set(true);
+        self.has_follower.set(false);
+        start.reason == StartReason::Inherited && self.picked.get() == Some(self.class.get())
+    }
+
+    /// Notes the end of a run. True if that is all there is to do, since it was neither timed nor
+    /// cut short.
+    #[inline(always)]
+    pub(crate) fn note_stop(&self, stop: Stop) -> bool {
+        self.is_running.set(false);
+        self.picked.set(None);
+        stop.ran.is_zero() && is_voluntary(stop)
     }
 
     /// The next peer in turn, of `procs` Ps. There must be at least two.
@@ -100,4 +120,10 @@ impl RankedLocal {
         let peer = self.id + offset;
         peer.checked_sub(procs).unwrap_or(peer)
     }
+}
+
+#[inline(always)]
+pub(super) fn is_voluntary(stop: Stop) -> bool {
+    use StopReason::{Ended, Parked, Yielded};
+    matches!(stop.reason, Yielded | Parked | Ended)
 }
