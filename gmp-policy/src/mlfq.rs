@@ -72,6 +72,7 @@ impl ByLevel {
 impl<T: G> Ranking<T> for ByLevel {
     const AGES_BY_TIME: bool = true;
     const PREEMPTS_FOR_EQUALS: bool = false;
+    const JOINS_ANY_CLASS: bool = true;
 
     #[inline]
     fn class(&self, g: &T, reason: Reason) -> Class {

@@ -19,21 +19,21 @@
 
 pub(crate) mod any;
 mod list;
+mod preempt;
 mod preset;
 mod ranking;
+mod runs;
 mod search;
 mod state;
 mod table;
 
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
-use gmp_core::policy::{
-    G, GroupInfo, Processors, Reason, Start, StartReason, Stop, StopReason, Wake,
-};
+use gmp_core::policy::{G, Processors, Reason, Wake};
 
 pub(crate) use self::list::{Ageing, Entry, RankedList, Taken};
 pub(crate) use self::preset::ranked_policy;
@@ -42,9 +42,6 @@ pub use self::state::RankedLocal;
 use self::state::Shared;
 pub(crate) use self::table::Table;
 use crate::steps::Stealing;
-
-/// How many Ps a wake-up looks at for one to preempt, so that its cost does not grow with their number.
-const PS_PER_WAKE: usize = 16;
 
 /// The settings of a ranked policy. A period of 0 is never.
 #[derive(Clone, Copy, Debug)]
@@ -78,6 +75,9 @@ pub(crate) struct Ranked<T, R, Q = RankedList<T>> {
     pub(crate) tuning: Tuning,
     processors: Table<Shared<Q>>,
     procs: AtomicUsize,
+    /// Whether any G has run that is not of `first_class`. Until then none can outrank another.
+    is_mixed: AtomicBool,
+    first_class: OnceLock<Class>,
     inbox: Mutex<Vec<Entry<T>>>,
     inbox_len: CachePadded<AtomicUsize>,
 }
@@ -93,6 +93,8 @@ impl<T: G, R: Ranking<T>, Q: Queue<T, R>> Ranked<T, R, Q> {
             tuning,
             processors: Table::new(),
             procs: AtomicUsize::new(0),
+            is_mixed: AtomicBool::new(false),
+            first_class: OnceLock::new(),
             inbox: Mutex::default(),
             inbox_len: CachePadded::default(),
         }
@@ -113,9 +115,14 @@ impl<T: G, R: Ranking<T>, Q: Queue<T, R>> Ranked<T, R, Q> {
     fn change<V>(&self, shared: &Shared<Q>, change: impl FnOnce(&mut Q) -> V) -> V {
         let mut queue = lock(&shared.queue);
         let result = change(&mut queue);
+        self.publish(shared, queue);
+        result
+    }
+
+    #[inline(always)]
+    fn publish(&self, shared: &Shared<Q>, mut queue: MutexGuard<'_, Q>) {
         shared.len.store(queue.len(), Relaxed);
         shared.first.set(queue.first(&self.ranking));
-        result
     }
 
     /// Adds a G to the queue of the P that owns `local`.
@@ -179,184 +186,6 @@ impl<T: G, R: Ranking<T>, Q: Queue<T, R>> Ranked<T, R, Q> {
             return Wake::Any;
         }
         self.preempt_for(local, class, reason, near, processors)
-    }
-
-    /// What can be told without a look at other Ps.
-    #[inline(always)]
-    fn preempts_nobody(&self, local: &RankedLocal, class: Class, reason: Reason) -> bool {
-        if local.is_running.get() {
-            let has_no_victim = !R::PREEMPTS_FOR_EQUALS || self.procs.load(Relaxed) == 1;
-            return class == local.class.get() && has_no_victim;
-        }
-        // Between two runs, the P is about to take the first of its queue.
-        let first = || self.processors.get(local.id).first.get();
-        matches!(reason, Reason::Yielded | Reason::Preempted)
-            || first().is_none_or(|first| self.ranking.outranks(class, first))
-    }
-
-    /// Whom to wake for a G that has been queued, of the Ps from `near` on.
-    #[inline(never)]
-    fn preempt_for(
-        &self,
-        local: Option<&RankedLocal>,
-        class: Class,
-        reason: Reason,
-        near: usize,
-        processors: &impl Processors,
-    ) -> Wake {
-        let waker = local.filter(|_| matches!(reason, Reason::Spawned | Reason::Woken));
-        // A spawner goes on, so that Gs which it spawns together start in the order of their ranks.
-        let spared = waker.filter(|_| reason == Reason::Spawned);
-        let (spared, waker) = (spared.map(|it| it.id), waker.map(|it| it.class.get()));
-        let Some(victim) = self.victim(class, near, spared, waker) else {
-            return Wake::Any;
-        };
-        // An idle P serves as well, and costs no G its run.
-        let is_free = |&id: &usize| {
-            let runs_nothing = self.processors.get(id).running.get().is_none();
-            runs_nothing && id < processors.count() && processors.is_idle(id)
-        };
-        let free = self.near(near).find(is_free);
-        let chosen = free.unwrap_or(victim);
-        // So the next urgent G preempts another P.
-        self.processors.get(chosen).running.set(Some(class));
-        Wake::Preempt(chosen)
-    }
-
-    /// Some of the Ps, from the one numbered `first` on.
-    #[inline]
-    fn near(&self, first: usize) -> impl Iterator<Item = usize> {
-        let procs = self.procs.load(Relaxed);
-        let first = if first < procs { first } else { 0 };
-        (first..first + procs.min(PS_PER_WAKE)).map(move |id| id.checked_sub(procs).unwrap_or(id))
-    }
-
-    /// The P with the least urgent G, if a G of `class` should preempt that.
-    #[inline(never)]
-    fn victim(
-        &self,
-        class: Class,
-        near: usize,
-        spared: Option<usize>,
-        waker: Option<Class>,
-    ) -> Option<usize> {
-        if !self.tuning.preempts {
-            return None;
-        }
-        let mut victim = None;
-        for id in self.near(near) {
-            if let Some(running) = self.processors.get(id).running.get()
-                && running != class
-                && Some(id) != spared
-                && self.ranking.preempts(class, running, waker)
-                && victim.is_none_or(|(_, least)| self.ranking.outranks(least, running))
-            {
-                victim = Some((id, running));
-            }
-        }
-        Some(victim?.0).filter(|_| !self.ranking.is_held(class))
-    }
-
-    /// Runnext and `join` only save a trip through the queue: they never let a G pass a more urgent
-    /// one.
-    #[inline(always)]
-    pub(crate) fn may_follow(&self, local: &RankedLocal, g: &T) -> bool {
-        let class = self.ranking.class(g, Reason::Woken);
-        let first = self.processors.get(local.id).first.get();
-        // Nearly always all the Gs in question are of one class, and need no ranking.
-        if class != local.class.get()
-            || first.is_some_and(|first| first != class)
-            || self.ranking.is_held(class)
-        {
-            return self.may_follow_by_rank(local, g, class, first);
-        }
-        if !local.is_running.get() {
-            local.picked.set(Some(class));
-            return true;
-        }
-        let may_preempt = R::PREEMPTS_FOR_EQUALS && self.procs.load(Relaxed) > 1;
-        first.is_none() && self.may_wait_in_run_next(local, class, may_preempt)
-    }
-
-    #[inline(never)]
-    fn may_follow_by_rank(
-        &self,
-        local: &RankedLocal,
-        g: &T,
-        class: Class,
-        first: Option<Class>,
-    ) -> bool {
-        let ranking = &self.ranking;
-        ranking.meet(g);
-        // Other Ps, and the inbox, may hold Gs that rank between the two.
-        if ranking.outranks(local.class.get(), class) || ranking.is_held(class) {
-            return false;
-        }
-        if !local.is_running.get() {
-            local.picked.set(Some(class));
-            return first.is_none_or(|first| !ranking.outranks(first, class));
-        }
-        first.is_none_or(|first| ranking.outranks(class, first))
-            && self.may_wait_in_run_next(local, class, true)
-    }
-
-    /// Equals keep their order, and a G in runnext could preempt nobody.
-    #[inline(always)]
-    fn may_wait_in_run_next(&self, local: &RankedLocal, class: Class, may_preempt: bool) -> bool {
-        let waker = Some(local.class.get());
-        !local.has_follower.replace(true)
-            && self.global_len() == 0
-            && !(may_preempt && self.victim(class, local.id, None, waker).is_some())
-    }
-
-    /// The rest of `Policy::running`, after [`RankedLocal::note_start`].
-    #[inline]
-    pub(crate) fn running(&self, local: &RankedLocal, g: &T, start: Start) -> Option<Duration> {
-        let picked = local.picked.take();
-        let class = picked.filter(|_| start.reason != StartReason::Regained);
-        let class = class.unwrap_or_else(|| self.class(None, g, Reason::Woken));
-        let own = self.processors.get(local.id);
-        own.running.set(Some(class));
-        local.class.set(class);
-        if start.reason != StartReason::Inherited {
-            local.is_alone.set(own.first.get().is_none());
-        }
-        self.ranking.running(class, start, local.is_alone.get())
-    }
-
-    /// The rest of `Policy::stopping`, after [`RankedLocal::note_stop`].
-    #[inline(never)]
-    pub(crate) fn stopping(&self, local: &RankedLocal, g: &T, stop: Stop) {
-        self.ranking.stopping(g, stop);
-        if !state::is_voluntary(stop) {
-            self.cut_short(local, g, stop);
-        }
-    }
-
-    #[cold]
-    fn cut_short(&self, local: &RankedLocal, g: &T, stop: Stop) {
-        if stop.reason == StopReason::Blocked {
-            // The P may go idle without a search.
-            return self.processors.get(local.id).running.set(None);
-        }
-        let was_preempted = stop.reason == StopReason::Preempted;
-        let ran = local.interrupted_ran.take().saturating_add(stop.ran);
-        let goes_on = was_preempted && ran < self.tuning.slice;
-        if goes_on {
-            local.interrupted_ran.set(ran);
-        }
-        local.interrupted.set(goes_on.then(|| g.id()));
-        local.was_preempted.set(was_preempted);
-        local.was_forced.set(true);
-    }
-
-    #[inline]
-    pub(crate) fn charge(&self, local: &RankedLocal, group: &GroupInfo, ran: Duration) {
-        if R::AGES_BY_TIME {
-            local.passed.update(|sum| sum.saturating_add(nanos(ran)));
-        }
-        let procs = self.procs.load(Relaxed);
-        self.ranking.charge(group, ran, local.is_alone.get(), procs);
     }
 
     /// `ids` are the numbers of the asking P and its peers.

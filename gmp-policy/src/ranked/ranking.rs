@@ -25,6 +25,10 @@ pub(crate) trait Ranking<T: G>: Sized + Send + Sync + 'static {
     /// Whether a G ever [preempts](Self::preempts) when one of its own class has woken it.
     const PREEMPTS_FOR_EQUALS: bool = true;
 
+    /// Whether `join` switches straight between parent and child whatever their classes, since they
+    /// share one slice.
+    const JOINS_ANY_CLASS: bool = false;
+
     /// The class of a G that is runnable for this reason.
     fn class(&self, g: &T, reason: Reason) -> Class;
 

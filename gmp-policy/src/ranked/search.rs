@@ -176,7 +176,10 @@ impl<T: G, R: Ranking<T>, Q: Queue<T, R>> Ranked<T, R, Q> {
             return None;
         }
         let ageing = self.ageing(local);
-        let (entry, by_age) = self.change(own, |queue| self.pop_live(queue, ageing))?;
+        let mut queue = lock(&own.queue);
+        let taken = self.pop_live(&mut queue, ageing);
+        self.publish(own, queue);
+        let (entry, by_age) = taken?;
         // A G that has its turn by age counts as one that has waited, which is harder to preempt.
         local.picked.set((!by_age).then_some(entry.class));
         Some(entry.g)
