@@ -14,6 +14,7 @@ mod limits;
 #[cfg(target_os = "linux")]
 mod overflow;
 mod parallelism;
+mod presets;
 mod resize;
 mod seam;
 mod shutdown;
