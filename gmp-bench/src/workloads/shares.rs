@@ -12,8 +12,8 @@ const HEAVY_TASKS: u64 = 8;
 const LIGHT_WEIGHT: u32 = 100;
 const HEAVY_WEIGHT: u32 = 300;
 
-pub(super) const SHARES: Workload = Workload {
-    name: "shares",
+pub(super) const TENANTS: Workload = Workload {
+    name: "tenants",
     about: "64 tasks in a group of weight 100 and 8 in one of 300 compute for {} ms, with checkpoints",
     full_size: 2_000,
     ops_per_size: 1,
@@ -24,18 +24,18 @@ pub(super) const SHARES: Workload = Workload {
     live_tasks: |_, _| LIGHT_TASKS + HEAVY_TASKS,
 };
 
-pub(super) const SHARES_SPIN: Workload = Workload {
-    name: "shares-spin",
-    about: "as shares for {} ms, but without checkpoints",
+pub(super) const TENANT_HOGS: Workload = Workload {
+    name: "tenant-hogs",
+    about: "as tenants for {} ms, but without checkpoints",
     body: |runtime, millis| Ok(contend(runtime, millis, false)),
-    ..SHARES
+    ..TENANTS
 };
 
-pub(super) const SHARES_IDLE: Workload = Workload {
-    name: "shares-idle",
-    about: "as shares for {} ms, but the 8 sleep, so the 64 should have all Ps",
+pub(super) const TENANT_IDLE: Workload = Workload {
+    name: "tenant-idle",
+    about: "as tenants for {} ms, but the 8 sleep, so the 64 should have all Ps",
     body: |runtime, millis| Ok(beside_sleepers(runtime, millis)),
-    ..SHARES
+    ..TENANTS
 };
 
 fn spawn_in(

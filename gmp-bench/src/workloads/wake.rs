@@ -13,8 +13,6 @@ use super::{join_sum, step};
 use crate::{Metric, Outcome, Stopwatch, Workload};
 
 const HOGS_PER_P: usize = 2;
-/// The time between two wake-ups. It is no multiple of a slice or of the monitor's period.
-const GAP: Duration = Duration::from_micros(2_130);
 
 pub(super) const CHANNEL: Workload = Workload {
     name: "wake-channel",
@@ -29,8 +27,8 @@ pub(super) const CHANNEL: Workload = Workload {
     live_tasks: |_, procs| HOGS_PER_P as u64 * procs + 1,
 };
 
-pub(super) const CHANNEL_SPIN: Workload = Workload {
-    name: "wake-channel-spin",
+pub(super) const CHANNEL_HOGS: Workload = Workload {
+    name: "wake-channel-hogs",
     about: "as wake-channel {} times, but without checkpoints",
     body: |runtime, count| beside_hogs(runtime, count, false, by_channel),
     ..CHANNEL
@@ -43,8 +41,8 @@ pub(super) const TIMER: Workload = Workload {
     ..CHANNEL
 };
 
-pub(super) const TIMER_SPIN: Workload = Workload {
-    name: "wake-timer-spin",
+pub(super) const TIMER_HOGS: Workload = Workload {
+    name: "wake-timer-hogs",
     about: "as wake-timer {} times, but without checkpoints",
     body: |runtime, count| beside_hogs(runtime, count, false, by_timer),
     ..CHANNEL
@@ -57,12 +55,17 @@ pub(super) const NETWORK: Workload = Workload {
     ..CHANNEL
 };
 
-pub(super) const NETWORK_SPIN: Workload = Workload {
-    name: "wake-network-spin",
+pub(super) const NETWORK_HOGS: Workload = Workload {
+    name: "wake-network-hogs",
     about: "as wake-network {} times, but without checkpoints",
     body: |runtime, count| beside_hogs(runtime, count, false, by_network),
     ..CHANNEL
 };
+
+/// The time before a wake-up: from 2 to 3 ms, so that it keeps in step with no round of the monitor.
+fn gap(round: u64) -> Duration {
+    Duration::from_micros(2_000 + round * 617 % 1_000)
+}
 
 type Waits = Result<Vec<Duration>>;
 
@@ -95,8 +98,8 @@ fn beside_hogs(
 }
 
 fn by_timer(count: u64) -> Waits {
-    let sleep = |_| {
-        let due = Instant::now() + GAP;
+    let sleep = |round| {
+        let due = Instant::now() + gap(round);
         gmp::sleep_until(due);
         due.elapsed()
     };
@@ -108,8 +111,8 @@ fn by_channel(count: u64) -> Waits {
     let (send, receive) = gmp::chan::bounded(1);
     let (answer, answers) = std::sync::mpsc::channel();
     thread::spawn(move || {
-        (0..count).try_for_each(|_| {
-            thread::sleep(GAP);
+        (0..count).try_for_each(|round| {
+            thread::sleep(gap(round));
             send.send(Instant::now()).ok()?;
             answers.recv().ok()
         })
@@ -128,8 +131,8 @@ fn by_network(count: u64) -> Waits {
     let address = listener.local_addr()?;
     let mut client = gmp::blocking(move || std::net::TcpStream::connect(address))?;
     thread::spawn(move || {
-        (0..count).try_for_each(|_| {
-            thread::sleep(GAP);
+        (0..count).try_for_each(|round| {
+            thread::sleep(gap(round));
             client.write_all(&(origin.elapsed().as_nanos() as u64).to_le_bytes())?;
             client.read_exact(&mut [0])
         })
