@@ -72,6 +72,7 @@ impl Rules {
             preempted_stays: stays(settings.preempted),
             capped: matches!(run_next, RunNext::Capped(_)),
             streak: match run_next {
+                _ if settings.ranking_of_all().is_some() => crate::ranked::STREAK,
                 RunNext::Capped(gs) => gs,
                 RunNext::On | RunNext::Off => Self::STREAK,
             },

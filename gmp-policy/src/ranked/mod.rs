@@ -43,6 +43,10 @@ use self::state::Shared;
 pub(crate) use self::table::Table;
 use crate::steps::Stealing;
 
+/// How many Gs may follow each other without a search. A search breaks up the depth-first order of
+/// `join`, and `may_follow` has weighed each of them, so this is more than Go's order allows.
+pub(crate) const STREAK: u32 = 256;
+
 /// The settings of a ranked policy. A period of 0 is never.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Tuning {

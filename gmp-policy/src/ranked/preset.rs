@@ -87,6 +87,10 @@ macro_rules! ranked_policy {
                     self.0.tuning.join_runs_child
                 }
 
+                fn streak(&self) -> u32 {
+                    $crate::ranked::STREAK
+                }
+
                 fn time_slice(&self) -> Duration {
                     self.0.tuning.slice
                 }
