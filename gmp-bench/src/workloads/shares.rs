@@ -11,6 +11,8 @@ const LIGHT_TASKS: u64 = 64;
 const HEAVY_TASKS: u64 = 8;
 const LIGHT_WEIGHT: u32 = 100;
 const HEAVY_WEIGHT: u32 = 300;
+/// A task that sees this much time pass in ten steps has been stopped meanwhile.
+const SHORTEST_GAP: Duration = Duration::from_micros(500);
 
 pub(super) const TENANTS: Workload = Workload {
     name: "tenants",
@@ -48,23 +50,28 @@ fn spawn_in(
     tasks.expect("workloads run in a runtime")
 }
 
-fn steps_until(end: Instant, checkpoints: bool) -> u64 {
-    let mut steps = 0;
-    while Instant::now() < end {
-        (0..20).for_each(|_| step(checkpoints));
-        steps += 20;
+/// Computes until `end`, and returns the nanoseconds in which it was seen to run. A count of steps
+/// would not do, since the cores of a virtual machine differ in speed.
+fn compute_until(end: Instant, checkpoints: bool) -> u64 {
+    let (mut ran, mut last) = (Duration::ZERO, Instant::now());
+    while last < end {
+        (0..10).for_each(|_| step(checkpoints));
+        let before = std::mem::replace(&mut last, Instant::now());
+        if last - before < SHORTEST_GAP {
+            ran += last - before;
+        }
     }
-    steps
+    ran.as_nanos() as u64
 }
 
-/// The shares are those of the work that got done, so the runtime's own accounts have no say.
+/// The tasks time themselves, so the runtime's own accounts have no say.
 fn contend(runtime: &Runtime, millis: u64, checkpoints: bool) -> Outcome {
     runtime.run(move || {
         let light = SchedGroup::new("light", LIGHT_WEIGHT);
         let heavy = SchedGroup::new("heavy", HEAVY_WEIGHT);
         let stopwatch = Stopwatch::start();
         let end = Instant::now() + Duration::from_millis(millis);
-        let work = move || steps_until(end, checkpoints);
+        let work = move || compute_until(end, checkpoints);
         let light = spawn_in(&light, LIGHT_TASKS, work);
         let heavy = spawn_in(&heavy, HEAVY_TASKS, work);
         let (light, heavy) = (join_sum(light), join_sum(heavy));
@@ -86,7 +93,7 @@ fn beside_sleepers(runtime: &Runtime, millis: u64) -> Outcome {
             gmp::sleep_until(end);
             0
         });
-        let light = spawn_in(&light, LIGHT_TASKS, move || steps_until(end, true));
+        let light = spawn_in(&light, LIGHT_TASKS, move || compute_until(end, true));
         stopwatch.stop(join_sum(light) + join_sum(heavy))
     });
     let all = outcome.wall_ns as f64 * runtime.procs() as f64;
