@@ -65,6 +65,8 @@ pub struct RankedLocal {
     pub(super) has_follower: Cell<bool>,
     /// No other G waited here when the slice began.
     pub(super) is_alone: Cell<bool>,
+    /// The last run was timed, and so charged.
+    was_timed: Cell<bool>,
     /// The last run was cut short, so it was long, or some other G is urgent.
     pub(super) was_forced: Cell<bool>,
     /// The last run was preempted, so the next take is for the G that preempted it.
@@ -93,12 +95,14 @@ impl RankedLocal {
     }
 
     /// Notes the start of a run. True if that is all there is to do, since it goes on in the slice
-    /// and the class of the run before.
+    /// and the class of a run that has changed no account.
     #[inline(always)]
     pub(crate) fn note_start(&self, start: Start) -> bool {
         self.is_running.set(true);
         self.has_follower.set(false);
-        start.reason == StartReason::Inherited && self.picked.get() == Some(self.class.get())
+        start.reason == StartReason::Inherited
+            && !self.was_timed.get()
+            && self.picked.get() == Some(self.class.get())
     }
 
     /// Notes the end of a run. True if that is all there is to do, since it was neither timed nor
@@ -107,6 +111,7 @@ impl RankedLocal {
     pub(crate) fn note_stop(&self, stop: Stop) -> bool {
         self.is_running.set(false);
         self.picked.set(None);
+        self.was_timed.set(!stop.ran.is_zero());
         stop.ran.is_zero() && is_voluntary(stop)
     }
 
