@@ -11,8 +11,9 @@
 //! | `expired` | a hog whose slice is over | after those, the oldest first |
 //!
 //! So that hogs do not starve, a P keeps count of the time that it gives to other Gs while they wait,
-//! and each unit of their own time pays off three. When it owes one slice, they go before all but the
-//! woken. When it owes three, a hog gets a slice that nothing preempts. So they keep a quarter of it.
+//! and each unit of their own time pays off three. When it owes one slice, or 10 ms if that is less,
+//! they go before all but the woken. When it owes three slices, a hog gets one that nothing preempts.
+//! So hogs keep a quarter of the P.
 //!
 //! While the queues are empty, all this costs a search one load. One lock guards them, and their
 //! length is copied to an atomic that orders nothing, as with the global queue.
@@ -25,7 +26,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
-use gmp_core::policy::{Event, G, P, Processors, Reason, Wake};
+use gmp_core::policy::{DEFAULT_TIME_SLICE, Event, G, P, Processors, Reason, Wake};
 
 use crate::global_queue::GlobalQueue;
 use crate::local_queue::{LocalQueue, Thief};
@@ -45,7 +46,8 @@ pub(crate) struct Hogs<T> {
     len: CachePadded<AtomicUsize>,
     woken_len: AtomicUsize,
     interrupted_len: AtomicUsize,
-    /// How often the queues have become empty.
+    /// How often the queues have become empty. An *episode* lasts from one such time to the next,
+    /// and what a P owes the hogs lapses with it.
     episodes: AtomicU64,
     queues: Mutex<Queues<T>>,
 }
@@ -207,8 +209,8 @@ impl<T: G> Hogs<T> {
         })
     }
 
-    /// Opens a search, if [`len`](Self::len) is not 0. `just_woken` fires the P's timers, and
-    /// takes its runnext.
+    /// The first step of a search, while [`len`](Self::len) is not 0. `just_woken` fires the P's
+    /// timers and takes its runnext, since such a G goes before a hog whose turn it is.
     #[cold]
     #[inline(never)]
     pub(crate) fn first(
@@ -236,7 +238,8 @@ impl<T: G> Hogs<T> {
         }
         let many_are_interrupted =
             self.interrupted_len.load(Relaxed) > MOST_INTERRUPTED * p.count();
-        if owed < slice && !many_are_interrupted {
+        // However long the slice, a G that yields until a hog is done must soon let that hog run.
+        if owed < slice.min(DEFAULT_TIME_SLICE) && !many_are_interrupted {
             return None;
         }
         // A hog's turn is none for the Gs in the other queues, so the count goes on.
@@ -247,7 +250,7 @@ impl<T: G> Hogs<T> {
         })
     }
 
-    /// Closes a search that has found nothing else.
+    /// The last step of a search that has found nothing else.
     #[inline]
     pub(crate) fn last(
         &self,
