@@ -165,6 +165,10 @@ impl Goroutine {
         self.hints.priority()
     }
 
+    pub(crate) fn deadline(&self) -> Option<Instant> {
+        self.hints.deadline()
+    }
+
     pub(crate) fn set_priority(&self, priority: i32) {
         self.hints.priority.store(priority, Relaxed);
     }

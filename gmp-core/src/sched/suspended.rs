@@ -4,7 +4,7 @@
 //! second, there would be a thousand. So once the *limit* is reached, a G does not start while one of
 //! its *kind* is suspended: one that was spawned at the same place, with the same group and priority.
 //! The M resumes the latest of those instead, whose entry in the policy's queue becomes stale. Gs of
-//! other kinds, and all that have started, run as ever.
+//! other kinds, those with an earlier deadline, and all that have started, run as ever.
 //!
 //! The hogs may never finish, or wait for the very G that is kept back. So after as long as it would
 //! take to give each of them a slice, the limit doubles. It halves again as their number falls.
@@ -44,7 +44,8 @@ impl SuspendedGs {
         self.is_at_limit.load(Relaxed)
     }
 
-    /// Returns whether the limit is reached.
+    /// Drops the Gs that have been resumed, lowers a doubled limit that is no longer needed, and
+    /// returns whether the limit is reached.
     fn count(&self, state: &mut State, procs: usize) -> bool {
         state.list.retain(|g| !g.is_stale());
         while state.doublings > 0 && 4 * state.list.len() <= procs * state.limit() {
@@ -58,7 +59,7 @@ impl SuspendedGs {
 }
 
 impl State {
-    /// For each P.
+    /// How many Gs may be suspended for each P.
     fn limit(&self) -> usize {
         FIRST_LIMIT << self.doublings
     }
@@ -79,8 +80,12 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
             return None;
         }
         let kind = |g: &Goroutine| (g.spawned_at(), g.group(), g.priority());
-        let is_alike = |hog: &GRef| kind(hog.goroutine()) == kind(new);
-        let latest = state.list.iter().rposition(is_alike)?;
+        let is_due_before = |hog: &Goroutine| match (new.deadline(), hog.deadline()) {
+            (Some(due), Some(hog_due)) => due < hog_due,
+            (due, _) => due.is_some(),
+        };
+        let goes_first = |hog: &Goroutine| kind(hog) == kind(new) && !is_due_before(hog);
+        let latest = (state.list.iter()).rposition(|hog| goes_first(hog.goroutine()))?;
 
         let slices = u32::try_from(state.limit()).unwrap_or(u32::MAX);
         let since = *state.kept_back_since.get_or_insert_with(Instant::now);
