@@ -94,7 +94,8 @@ pub(crate) enum Place {
 impl HandlerState {
     fn may_sleep_at(&self, place: Place) -> bool {
         use std::sync::atomic::Ordering::Relaxed;
-        /// It may hold a lesser lock there, such as a stream's, so any other place is preferred.
+        /// After a system call a thread may still hold a lesser lock, such as a stream's. So it sleeps
+        /// there only once this many signals in a row have found it nowhere else.
         const MOST_CALLS: u32 = 4;
 
         let calls = match place {

@@ -21,8 +21,8 @@ const NAMES: [&str; 7] = [
     "libdl-2.",
 ];
 
-/// These take no lock and call nothing. Each variant of one is shorter than the given length, and its
-/// neighbours are of the same kind.
+/// Functions that take no lock and call nothing, and how many bytes from the start of each are taken
+/// to be its code. That covers its longest variant, and what follows a shorter one is as harmless.
 const LOCK_FREE: (&[&CStr], usize) = (
     &[
         c"memcpy", c"memmove", c"memset", c"memcmp", c"memchr", c"memrchr", c"strlen", c"strchr",
@@ -30,7 +30,7 @@ const LOCK_FREE: (&[&CStr], usize) = (
     ],
     4096,
 );
-/// These make the system calls during which a lock of the allocator's may be held.
+/// Likewise, the functions that make a system call while a lock of the allocator's may be held.
 const UNDER_LOCKS: (&[&CStr], usize) = (
     &[
         c"brk",

@@ -193,7 +193,8 @@ impl WorkerHistory {
 
         // A new number means that the worker has been through its scheduler. Time it afresh.
         let last = self.slice.take_if(|slice| slice.number != number);
-        // A round is much of a short slice. But one that follows a request began just after that.
+        // A slice is first seen up to a round late, which would lengthen a short one by much. So if
+        // the worker has just answered a request to yield, the new slice is timed from that request.
         let began = (last.and_then(|last| last.asked)).filter(|&asked| {
             length < SHORT_SLICE && now - asked < 2 * length.min(conditions.grace())
         });

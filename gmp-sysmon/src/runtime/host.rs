@@ -178,7 +178,8 @@ impl Host for RuntimeHost {
         } else {
             LONGEST_HOLD
         };
-        // The list grows first. An allocation may wait for a suspended thread, and no P must.
+        // The list grows before the P is taken. An allocation may have to wait for a suspended thread,
+        // and the P must not be held meanwhile.
         let holds = &mut lock(&self.memory).holds;
         holds.retain(|(other, _)| other.is_held());
         holds.push((worker.clone(), Instant::now() + longest));
