@@ -55,6 +55,13 @@ impl CurrentRun {
         self.group.store(group.0, Release);
     }
 
+    /// Whether the group that runs, or ran last, has a cap.
+    pub(crate) fn is_capped(&self) -> bool {
+        // Pairs with `set_group`.
+        let group = GroupIndex(self.group.load(Acquire));
+        group.info().cap().is_some()
+    }
+
     /// The nanoseconds up to `now` that the P has yet to charge to `group`.
     pub(crate) fn uncharged(&self, group: GroupIndex, now: u64) -> u64 {
         // Pairs with `set_group`.

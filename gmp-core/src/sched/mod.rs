@@ -226,14 +226,16 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
         Some(self.nanos(self.policy.held_until(&p.remote, remotes)?))
     }
 
-    /// Whether a G or a due timer could use `p`, which is busy.
+    /// Whether a G or a due timer could use `p`, which is busy, or it must search for another reason.
     fn has_work_for(&self, p: &Processor<Pol>) -> bool {
         let next_due = || {
             self.earliest_timer()
                 .min(self.held_until(p).unwrap_or(NEVER))
         };
-        // A surplus P has to search, in order to retire.
-        self.has_work(p) || next_due() <= self.now() || p.id >= self.procs()
+        // A surplus P has to search, in order to retire. So does one that runs a capped group, which
+        // the policy may not have known when the slice began.
+        let must_search = p.id >= self.procs() || self.settings.tracks_runs() && p.run.is_capped();
+        self.has_work(p) || next_due() <= self.now() || must_search
     }
 
     /// Whether a spinner on `p` would find a G.

@@ -181,7 +181,7 @@ impl Groups {
 
     /// A group with a tenth of all Ps pays for each millisecond on one of two Ps with five.
     pub(super) fn charge_cap(&self, info: &GroupInfo, ran: Duration, procs: usize) {
-        // Without an origin, the cap was set during this very run.
+        // Without an origin, no run has begun under a cap yet.
         if let (Some(cap), Some(_)) = (info.cap(), self.origin.get()) {
             let price = (nanos(ran) as f64 / (cap * procs as f64)) as u64;
             let price = price.min(nanos(LONGEST_HOLD));

@@ -115,8 +115,11 @@ impl<T: G> Ranking<T> for ByShare {
         } else {
             ran
         };
+        // A cap that was set during this run must not be paid for from its start, which may be long ago.
+        if self.0.is_capped(group.index()) {
+            self.0.charge_cap(group, ran, procs);
+        }
         self.0.charge(group, owed);
-        self.0.charge_cap(group, ran, procs);
     }
 
     fn shutting_down(&self) {

@@ -110,6 +110,24 @@ fn an_earlier_deadline_preempts_whatever_wakes_it() {
 }
 
 #[test]
+fn an_earlier_deadline_starts_however_many_hogs_are_suspended() {
+    let runtime = runtime("deadline,slice=3600s", 1);
+    let (stop, started, mut due) = (Count::default(), Count::default(), Instant::now() + HOUR);
+    for count in 1..=12 {
+        let (stop, begun) = (stop.clone(), started.clone());
+        let hog = move || {
+            begun.add();
+            while stop.get() == 0 {}
+        };
+        due -= MILLISECOND;
+        let how = GoroutineBuilder::new().deadline(due);
+        how.spawn_on(&runtime, hog).unwrap();
+        until(|| started.get() == count);
+    }
+    stop.add();
+}
+
+#[test]
 fn a_group_of_a_higher_priority_preempts_whatever_wakes_it() {
     let builder = Builder::new().procs(2);
     let runtime = builder.policy(Fair::new().time_slice(HOUR)).build();
@@ -125,6 +143,25 @@ fn by_default_a_timer_or_a_socket_preempts_a_hog() {
         let runtime = builder.policy(Go::tuned().time_slice(HOUR)).build();
         wakes_beside_hogs(&runtime.unwrap(), GoroutineBuilder::new(), false);
     }
+}
+
+#[test]
+fn a_preempted_hog_does_not_wait_out_a_long_slice_behind_one_that_yields() {
+    let runtime = runtime("tuned,slice=3600s", 1);
+    let waiter = runtime.spawn(|| {
+        let woke = Count::default();
+        let hog = gmp::spawn(woke.lend(|woke| {
+            while woke.get() == 0 {
+                gmp::checkpoint();
+            }
+        }));
+        gmp::sleep(5 * MILLISECOND);
+        woke.add();
+        while !hog.is_finished() {
+            gmp::yield_now();
+        }
+    });
+    watched("the waiter", || waiter.join().unwrap());
 }
 
 #[test]
@@ -219,6 +256,43 @@ fn a_capped_group_leaves_the_ps_idle_and_still_gets_on() {
         // Without the cap this takes 50 ms, and with it about 500.
         assert!(start.elapsed() > 100 * MILLISECOND, "{:?}", start.elapsed());
     }
+}
+
+#[test]
+fn a_cap_holds_for_a_lone_hog_that_runs_in_the_slice_of_its_joiner() {
+    let runtime = runtime("fair", 1);
+    let (capped, stop) = (SchedGroup::new("capped", 100), Count::default());
+    let how = GoroutineBuilder::new().sched_group(&capped.with_cap(0.5));
+    let hog = stop.lend(|stop| {
+        while stop.get() == 0 {
+            gmp::checkpoint();
+        }
+    });
+    let joiner = runtime.spawn(move || how.spawn(hog).unwrap().join().unwrap());
+    until(|| runtime.counters().asks >= 5);
+    stop.add();
+    joiner.join().unwrap();
+}
+
+#[test]
+fn a_cap_that_is_set_on_a_lone_hog_holds_from_then_on() {
+    let runtime = runtime("fair", 1);
+    // This has the policy keep the time for caps from the start.
+    let other = SchedGroup::new("other", 100).with_cap(1.0);
+    drop(Hogs::of(&runtime, &other, 1, true));
+    let group = SchedGroup::new("runaway", 100);
+    let hog = || {
+        loop {
+            gmp::checkpoint();
+        }
+    };
+    let how = GoroutineBuilder::new().sched_group(&group);
+    how.spawn_on(&runtime, hog).unwrap();
+    until(|| group.cpu_time() > 50 * MILLISECOND);
+    let before = runtime.counters().asks;
+    // It must be stopped, and run again. To pay for the time before the cap would take an hour.
+    group.set_cap(Some(1e-6)).unwrap();
+    until(|| runtime.counters().asks >= before + 2);
 }
 
 #[test]

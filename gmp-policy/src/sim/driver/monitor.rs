@@ -17,6 +17,7 @@ use std::time::Duration;
 use gmp_core::policy::{Policy, Reason, StopReason};
 
 use super::Driver;
+use super::runs::Run;
 use super::world::{Event, Phase, World, nanos};
 use crate::sim::script::{BETWEEN_CHECKPOINTS, Work};
 use crate::sim::{Check, Fault, VirtualG};
@@ -177,12 +178,14 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
         !may_run_on
     }
 
-    /// Whether a G or a due timer could use `p`, which is busy.
+    /// Whether a G or a due timer could use `p`, which is busy, or it must search for another reason.
     fn work_waits(&self, p: usize) -> bool {
         let world = &self.world;
         let timer = world.timers.first().map(|(due, _)| *due);
         let is_due = |time: Option<u64>| time.is_some_and(|time| time <= world.time());
+        let is_capped = |run: &Run| world.groups[run.group].info().cap().is_some();
         p >= world.procs
+            || world.settings.tracks_runs() && world.ps[p].run.as_ref().is_some_and(is_capped)
             || is_due(timer)
             || world.any_run_next()
             || self.has_work(p)

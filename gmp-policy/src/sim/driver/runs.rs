@@ -22,7 +22,7 @@ const LONGEST_UNTIMED: u64 = 1_000_000;
 pub(super) struct Run {
     pub(super) g: usize,
     /// The group that it started in.
-    group: usize,
+    pub(super) group: usize,
 }
 
 /// Decides when a P reads the time. Under `Tracking::Sampled`, time that passes earns credit, and
