@@ -34,6 +34,10 @@ use crate::{Config, Event, Limits, Sample};
 const LONGEST_CALL: Duration = DEFAULT_TIME_SLICE;
 /// How long a sleep must be seen to last, so that a brief wait for a lock costs no P.
 const SHORTEST_BLOCK: Duration = Duration::from_micros(50);
+/// After this many slices without a retake, a block is found one round later.
+const SLICES_BEFORE_TRUST: u32 = 16;
+/// How long past its grace a worker keeps its P while the kernel does not run it.
+const LONGEST_WAIT_FOR_CORE: Duration = DEFAULT_TIME_SLICE;
 /// A task that blocks before it has used this much CPU time may as well have run without a P.
 const LITTLE_CPU: Duration = Duration::from_millis(1);
 
@@ -94,6 +98,8 @@ pub(crate) struct WorkerHistory {
     /// The last check for an unannounced sleep. It outlives slices, so that a worker that gets
     /// through many of them costs only a reading of its CPU time.
     sleep_check: Option<SleepCheck>,
+    /// How many slices it has been seen to begin since it last lost its P.
+    slices_since_retake: u32,
     /// Set while it runs a task without a P.
     detached: Option<Detached>,
     /// Set while it has no P because its task is expected to block.
@@ -113,6 +119,8 @@ struct Slice {
     awake_at: Option<Instant>,
     /// When the worker was asked to yield.
     asked: Option<Instant>,
+    /// Its CPU time then.
+    cpu_when_asked: Option<Duration>,
     /// The number of the announced call that it is in, and when that was first seen.
     call: Option<(u64, Instant)>,
     /// When a retake that the host refused may be repeated, and the pause that led there.
@@ -142,7 +150,10 @@ impl WorkerHistory {
     ) -> Decision {
         match sample {
             Sample::Idle => {
-                *self = Self::default();
+                *self = Self {
+                    slices_since_retake: self.slices_since_retake,
+                    ..Self::default()
+                };
                 Decision::default()
             }
             Sample::Running { slice, work_waits } => {
@@ -193,6 +204,8 @@ impl WorkerHistory {
 
         // A new number means that the worker has been through its scheduler. Time it afresh.
         let last = self.slice.take_if(|slice| slice.number != number);
+        let is_new = self.slice.is_none();
+        self.slices_since_retake = self.slices_since_retake.saturating_add(is_new.into());
         // A slice is first seen up to a round late, which would lengthen a short one by much. So if
         // the worker has just answered a request to yield, the new slice is timed from that request.
         let began = (last.and_then(|last| last.asked)).filter(|&asked| {
@@ -208,7 +221,7 @@ impl WorkerHistory {
         // is far cheaper than a retake.
         let ask_at = slice.time_to_ask(conditions, thread);
         if ask_at.is_some_and(|ask_at| now >= ask_at) {
-            slice.asked = Some(now);
+            (slice.asked, slice.cpu_when_asked) = (Some(now), thread.cpu_time());
             let pause = match call {
                 // A worker in a call cannot answer, so a grace would only delay the retake.
                 Some(_) => SHORTEST_SLEEP,
@@ -228,6 +241,11 @@ impl WorkerHistory {
 
         let status = match slice.call {
             Some((_, since)) => slice.status_in_call(since, work_waits, conditions, thread),
+            // Asking the kernel about every slice is half of the monitor's work where threads share
+            // their cores. A worker that has long kept moving is asked about only once it stops.
+            None if is_new && self.slices_since_retake > SLICES_BEFORE_TRUST => {
+                Status::NotStuck(None)
+            }
             None => slice.status_running(&mut self.sleep_check, work_waits, conditions, thread),
         };
         match status {
@@ -249,6 +267,7 @@ impl Slice {
             cpu: None,
             awake_at: None,
             asked: None,
+            cpu_when_asked: None,
             call: None,
             retry: None,
         }
@@ -323,8 +342,16 @@ impl Slice {
         let now = conditions.now;
         // Go's compiler makes sure that a goroutine answers. A Rust task may never look.
         let unanswered_at = self.asked.map(|asked| asked + conditions.grace());
-        if unanswered_at.is_some_and(|at| now >= at) {
+        if let Some(at) = unanswered_at.filter(|&at| now >= at) {
             let asleep = thread.is_asleep();
+            // A thread that is waiting for a core has had no chance to answer, and giving its P to
+            // another would only add one more thread to the wait.
+            if asleep == Some(false)
+                && now < at + LONGEST_WAIT_FOR_CORE
+                && !self.has_run_since_asked(conditions.grace() / 4, thread)
+            {
+                return Status::NotStuck(None);
+            }
             return Status::Stuck(Event::Unanswered { asleep });
         }
         // It may also block without announcing it. Only the kernel knows, and asking costs system
@@ -337,6 +364,12 @@ impl Slice {
             return Status::Stuck(Event::Asleep);
         }
         Status::NotStuck(earliest(unanswered_at, blocked_from))
+    }
+
+    /// Whether the thread has had `least` CPU time since it was asked to yield, for all that we know.
+    fn has_run_since_asked(&self, least: Duration, thread: &impl ThreadStats) -> bool {
+        let readings = thread.cpu_time().zip(self.cpu_when_asked);
+        readings.is_none_or(|(cpu, before)| cpu.saturating_sub(before) >= least)
     }
 
     /// The time of the next attempt at a retake. The pauses double, from the grace up to a slice.

@@ -87,6 +87,7 @@ fn a_hog_is_asked_then_retaken_then_suspended() {
         (Some(Action::Ask { slice: 1 }), Some(10_200))
     );
     assert_eq!(scenario.at(10_199, running(1, true)), (None, Some(10_200)));
+    scenario.kernel.cpu += 200;
     assert_eq!(scenario.at(10_200, running(1, true)).0, retake(unanswered));
     scenario.history.retaken(unanswered, scenario.start);
     // Each signal is declined.
@@ -131,6 +132,7 @@ fn limits_take_the_place_of_the_settings_even_in_the_middle_of_a_slice() {
         (Some(Action::Ask { slice: 1 }), Some(50_080))
     );
     let unanswered = retake(Event::Unanswered { asleep: AWAKE });
+    scenario.kernel.cpu += 50;
     assert_eq!(scenario.at(50_080, running(1, true)).0, unanswered);
 }
 
@@ -317,4 +319,42 @@ fn a_block_is_early_by_the_cpu_time_of_its_own_slice() {
             is_early
         );
     }
+}
+
+#[test]
+fn a_worker_that_waits_for_a_core_keeps_its_p_for_a_while() {
+    for gets_a_core in [true, false] {
+        let mut scenario = Scenario::new(Load::Full, AWAKE);
+        scenario.at(0, running(1, true));
+        assert_eq!(
+            scenario.at(10_000, running(1, true)).0,
+            Some(Action::Ask { slice: 1 })
+        );
+        assert_eq!(scenario.at(10_200, running(1, true)).0, None);
+        let (cpu, then) = if gets_a_core {
+            (100, 10_600)
+        } else {
+            (0, 20_200)
+        };
+        scenario.kernel.cpu += cpu;
+        assert_eq!(
+            scenario.at(then, running(1, true)).0,
+            retake(Event::Unanswered { asleep: AWAKE })
+        );
+    }
+}
+
+#[test]
+fn a_block_after_many_slices_is_found_one_round_later() {
+    let mut scenario = Scenario::new(Load::Full, AWAKE);
+    for slice in 0..20 {
+        assert_eq!(scenario.at(400 * slice, running(slice, true)).0, None);
+    }
+    scenario.kernel.asleep = ASLEEP;
+    assert_eq!(scenario.at(8_000, running(20, true)), (None, Some(18_000)));
+    assert_eq!(scenario.at(8_400, running(20, true)), (None, Some(8_450)));
+    assert_eq!(
+        scenario.at(8_450, running(20, true)).0,
+        retake(Event::Asleep)
+    );
 }
