@@ -231,7 +231,8 @@ fn a_thread_is_not_suspended_inside_libc() {
         // is half filled.
         static BLOCK: [AtomicU64; 1 << 20] = [const { AtomicU64::new(0) }; _];
         let (host, _sysmon, worker) = TestHost::default().start(Config::default(), |host| {
-            for byte in (0..=255).cycle().take_while(|_| !host.finish.load(SeqCst)) {
+            // A first pass with zeros would not show, and its page faults can outlast all our looks.
+            for byte in (1..=255).cycle().take_while(|_| !host.finish.load(SeqCst)) {
                 // SAFETY: the block is interior-mutable, and read only while we are suspended.
                 unsafe {
                     libc::memset(BLOCK.as_ptr().cast_mut().cast(), byte, size_of_val(&BLOCK))
@@ -426,7 +427,8 @@ fn a_host_can_have_a_thread_suspended_in_the_middle_of_memset() {
         static BLOCK: [AtomicU64; 1 << 20] = [const { AtomicU64::new(0) }; _];
         let config = Config::default().suspend_in_libc();
         let (host, _sysmon, worker) = TestHost::default().start(config, |host| {
-            for byte in (0..=255).cycle().take_while(|_| !host.finish.load(SeqCst)) {
+            // A first pass with zeros would not show, and its page faults can outlast all our looks.
+            for byte in (1..=255).cycle().take_while(|_| !host.finish.load(SeqCst)) {
                 // SAFETY: the block is interior-mutable, and read only while we are suspended.
                 unsafe {
                     libc::memset(BLOCK.as_ptr().cast_mut().cast(), byte, size_of_val(&BLOCK))
