@@ -97,9 +97,9 @@
 //! Go's policy treats all Gs alike. One that gives each [`SchedGroup`] its share, or keeps priorities,
 //! uses [more of the seam](policy#policies-that-control-time), and adds these steps to a G's life:
 //!
-//! - **It is timed.** The policy is told as each run starts and stops, and the time is charged to the
-//!   G's group (`start_run` in [sched/runs.rs]). A direct switch first asks the policy whether the
-//!   next G may follow (`choose_next_timed` in [machine/runs.rs]).
+//! - **It is timed.** A policy that asks for [tracking](Policy::tracking) is told as each run starts and
+//!   stops, and the time is charged to the G's group (`start_run` in [sched/runs.rs]). A direct switch
+//!   first asks it whether the next G may follow (`choose_next_timed` in [machine/runs.rs]).
 //! - **It is preempted** for a more urgent G. The policy names a P as it queues that G, and the G on
 //!   that P is asked to yield as a hog is (`preempt` in [sched/preempt.rs]).
 //! - **It is held back**, because its group has reached a cap. Its P goes idle until the time that the
@@ -113,8 +113,8 @@
 //! | whether a spawn or a wake-up uses runnext, and whether `join` runs its child | [`Policy::uses_run_next`], [`Policy::join_runs_child`] |
 //! | whether queueing a G wakes an idle P | the [`Wake`](policy::Wake) that `enqueue` returns. A G that goes to runnext always does (`put_run_next` in [machine/calls.rs]). |
 //! | whether queueing a G stops a running one | [`Wake::Preempt`](policy::Wake::Preempt), from [`Policy::enqueue_with`] |
-//! | the length of a time slice | [`Policy::time_slice`]; for each run, [`Policy::running`] |
-//! | which Gs inherit a time slice | [`Policy::may_follow`]; beyond that, both ways to the next G: `claim_direct` in [machine/schedule.rs], and `search` in [machine/search.rs] |
+//! | the length of a time slice | [`Policy::time_slice`]; for each run, [`Policy::running`], with tracking |
+//! | which Gs inherit a time slice | [`Policy::may_follow`], with tracking; beyond that, both ways to the next G: `claim_direct` in [machine/schedule.rs], and `search` in [machine/search.rs] |
 //! | how soon a hog or a blocked thread loses its P | your [`Monitor`], or gmp-sysmon's `Config` |
 //! | whether an announced call keeps its P at first | [`blocking`] in place of [`syscall`]; for all calls, the monitor's [`Duty`](monitor::Duty) |
 //! | whether a hog is suspended by signal | gmp-sysmon's `RuntimeMonitor::without_suspension` |

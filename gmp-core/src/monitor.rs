@@ -33,10 +33,12 @@
 //! | gives a run a slice of its own | goes by [`Worker::time_slice`] |
 //! | preempts a goroutine | is [told](Monitor::preempt_requested), and retakes if that does not answer |
 //! | [preempts](Watched::preempts) for timers and the network | [fires timers](Watched::fire_timers) and polls while every P is busy |
-//! | ranks its goroutines | [keeps the P](Worker::retake_and_hold) from searching until a hog is queued |
+//! | ranks its goroutines | [keeps the P](Worker::retake_and_withhold) from searching until a hog is queued |
 //!
 //! A monitor need not do it all. For each [`Duty`] that it does not take, the core has a slower way of
-//! its own. But only a monitor ever asks, retakes from a running goroutine, or suspends.
+//! its own. But only a monitor retakes from a running goroutine, or suspends one. The core asks too,
+//! but never because time has passed: for a [`Wake::Preempt`](crate::policy::Wake::Preempt), say, or at
+//! shutdown.
 
 use std::any::Any;
 use std::fmt;
@@ -245,7 +247,7 @@ pub enum Activity {
     /// It runs a goroutine that is expected to block. That has no P, and looks for none until it is
     /// [asked to yield](Worker::ask_to_yield). This arises only after [`Worker::note_blocked`].
     #[non_exhaustive]
-    Blocking {
+    ExpectedToBlock {
         /// Changes with each time slice.
         slice: u64,
     },
@@ -259,15 +261,16 @@ pub struct Worker {
 }
 
 // The methods that suspend it are in `machine/suspend.rs`, and `note_blocked` is in
-// `machine/hand_off.rs`.
+// `machine/blocking_runs.rs`.
 impl Worker {
-    /// What it was doing a moment ago.
+    /// What it was doing a moment ago. Unless that is `Detached`, this also hands off a
+    /// [withheld](Self::retake_and_withhold) P.
     pub fn activity(&self) -> Activity {
         note_monitor_thread();
         let activity = self.read_activity();
         // The goroutine may have moved on just before its P was put aside for it.
         if activity != Activity::Detached {
-            self.hand_off();
+            self.hand_off_withheld();
         }
         activity
     }
@@ -286,7 +289,7 @@ impl Worker {
         ) {
             (true, None) => Activity::Running { slice },
             (true, Some(call)) => Activity::Syscall { slice, call },
-            (false, _) if machine.is_blocking() => Activity::Blocking { slice },
+            (false, _) if machine.is_expected_to_block() => Activity::ExpectedToBlock { slice },
             // At the thread limit, suspending it would leave no thread to run the P.
             (false, None) if lacks_threads() => Activity::Idle,
             (false, None) => Activity::Detached,
@@ -340,19 +343,19 @@ impl Worker {
     /// most urgent.
     ///
     /// The core passes the P on in [`queue_suspended`](Self::queue_suspended), or when the goroutine
-    /// comes to a checkpoint. If neither happens soon, call [`hand_off`](Self::hand_off).
-    pub fn retake_and_hold(&self) -> bool {
+    /// comes to a checkpoint. If neither happens soon, call [`hand_off_withheld`](Self::hand_off_withheld).
+    pub fn retake_and_withhold(&self) -> bool {
         self.scheduler.call(|s| s.retake(&self.machine, true)) == Some(true)
     }
 
-    /// Whether the P of [`retake_and_hold`](Self::retake_and_hold) is still held for it.
-    pub fn is_held(&self) -> bool {
+    /// Whether the P of [`retake_and_withhold`](Self::retake_and_withhold) is still withheld for it.
+    pub fn has_withheld_p(&self) -> bool {
         self.machine.has_withheld()
     }
 
-    /// Hands off the P of [`retake_and_hold`](Self::retake_and_hold), if that is still held.
-    pub fn hand_off(&self) {
-        if self.is_held() {
+    /// Hands off the P of [`retake_and_withhold`](Self::retake_and_withhold), if there is one.
+    pub fn hand_off_withheld(&self) {
+        if self.has_withheld_p() {
             self.scheduler.call(|s| s.hand_off_withheld(&self.machine));
         }
     }

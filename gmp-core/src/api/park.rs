@@ -211,8 +211,8 @@ pub fn yield_now() {
     unwind_if_interrupted(&context);
 }
 
-/// Yields if the goroutine has used up its time slice or lost its P. Go's compiler puts such a check
-/// in each function, where it calls `morestack`.
+/// Yields if the goroutine has been asked to, or has lost its P. It reads no clock, so it takes a monitor
+/// to end a time slice. Go's compiler puts such a check in each function, where it calls `morestack`.
 ///
 /// It costs a few loads, so it can stand in a hot loop. Like a wait, it unwinds once if the runtime
 /// shuts down.

@@ -110,12 +110,12 @@ struct ExitSyscall<'a>(&'a Context);
 impl Drop for ExitSyscall<'_> {
     #[inline]
     fn drop(&mut self) {
-        let has_p = self.0.call_machine(Code::Scheduler, |machine| {
+        let may_go_on = self.0.call_machine(Code::Scheduler, |machine| {
             self.0.state.goroutine().status.exit_syscall();
             machine.exit_syscall()
         });
-        // The G must not run on without a P. Its M finds one or queues it, in `after_retake`.
-        if !has_p {
+        // The G has lost its P. Its M finds another or queues it, in `after_retake`.
+        if !may_go_on {
             switch(self.0, SwitchReason::ExitSyscall, None);
         }
     }

@@ -37,8 +37,8 @@ pub(crate) trait DynMachine {
     fn claim_call_permit(&self, call: QueuedCall) -> bool;
     /// Go's `entersyscall`, or `entersyscallblock` if the call is known to block.
     fn enter_syscall(&self, known_to_block: bool);
-    /// The fast path of Go's `exitsyscall`. Returns false if the P is gone, and the G must switch to
-    /// the scheduler for another.
+    /// The fast path of Go's `exitsyscall`. Returns whether the G may go on: it has its P, or is meant
+    /// to run without one. If not, it must switch to the scheduler for another.
     fn exit_syscall(&self) -> bool;
     /// Go's `dolockOSThread`. Reserves this M for the current G.
     fn lock_thread(&self) -> Result<(), ThreadShortage>;
@@ -103,7 +103,7 @@ impl<Pol: Policy<Runnable>> DynMachine for Machine<'_, Pol> {
         if self.scheduler.call_permits.are_scarce() {
             self.return_call_permit();
         }
-        self.holder.exit_syscall(&self.last_p.get().status) || self.shared.is_blocking()
+        self.holder.exit_syscall(&self.last_p.get().status) || self.shared.is_expected_to_block()
     }
 
     fn lock_thread(&self) -> Result<(), ThreadShortage> {

@@ -47,7 +47,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         if self.scheduler.observer.is_on_or_times_runs() {
             self.begin_watched_run(p, stack.state());
         } else {
-            self.begin_run(p);
+            self.unpin_for_goroutine(p);
         }
         if self.scheduler.blocking_sites.is_watching() {
             self.hand_off_ahead(stack.state());
@@ -57,7 +57,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
 
     /// From here on the monitor times the G, and may take the P.
     #[inline(always)]
-    pub(super) fn begin_run(&self, p: PinnedP<'s, Pol>) {
+    pub(super) fn unpin_for_goroutine(&self, p: PinnedP<'s, Pol>) {
         self.unpin_p(p);
         self.shared.runs_goroutine.store(true, Relaxed);
     }

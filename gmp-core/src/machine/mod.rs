@@ -12,15 +12,15 @@
 //! | [`execute`] | getting that G ready to run | `execute`, `startlockedm` |
 //! | [`calls`] | what the M does for a G that keeps running | `newproc`, `ready`, `entersyscall` |
 //! | [`runs`] | when a run starts and stops, for a policy or a group that times them | |
-//! | [`hand_off`] | running a G without a P, where Gs keep blocking | |
+//! | [`blocking_runs`] | running a G without a P, where Gs keep blocking | |
 //! | [`suspend`] | stopping a hog's thread, and resuming it | `doSigPreempt` |
 //! | [`shared`] | the half of an M that other threads see | |
 //! | [`spawner`] | creating Ms | `newm`, `templateThread` |
 //! | [`observe`] | events for diagnostics | `traceLocker` |
 
+mod blocking_runs;
 mod calls;
 mod execute;
-mod hand_off;
 mod observe;
 mod runs;
 mod schedule;

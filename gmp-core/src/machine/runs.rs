@@ -16,7 +16,7 @@ use crate::policy::{Policy, StartReason, StopReason};
 use crate::processor::{PinnedP, Private, Processor};
 
 impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
-    /// `begin_run` for a G that comes from a search or was reserved, if anybody wants to know.
+    /// `unpin_for_goroutine` for a G that comes from a search or was reserved, if anybody wants to know.
     #[inline(never)]
     pub(super) fn begin_watched_run(&self, mut p: PinnedP<'s, Pol>, state: &RunState) {
         let scheduler = self.scheduler;
@@ -33,7 +33,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             };
             self.start_run(&mut p, state.goroutine(), reason);
         }
-        self.begin_run(p);
+        self.unpin_for_goroutine(p);
         if scheduler.observer.is_on() {
             self.shared.is_watched.store(true, Relaxed);
             self.begin_observing(state);

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Condvar, Mutex, PoisonError};
 
-use super::hand_off::BlockingRun;
+use super::blocking_runs::BlockingRun;
 use super::suspend::Suspension;
 use crate::context::ContextFinder;
 use crate::protocol::p_status::Holder;
@@ -27,7 +27,7 @@ pub(crate) struct MachineShared {
     pub(super) is_watched: AtomicBool,
     /// How many time slices it has begun. The monitor finds a hog by this staying the same.
     pub(crate) slice: AtomicU64,
-    /// The last slice in which the monitor asked its G to yield.
+    /// The last slice in which its G was asked to yield.
     asked_in_slice: AtomicU64,
     /// Counts entries to and exits from announced calls, so it is odd inside one: Go's `syscalltick`.
     syscall_tick: AtomicU64,

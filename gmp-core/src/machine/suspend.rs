@@ -94,7 +94,7 @@ impl Worker {
         g.inject(Reason::Preempted);
         // Any M may resume it from that list, which must not happen before the policy has queued it.
         self.scheduler.call(|s| s.note_suspended(copy));
-        self.hand_off();
+        self.hand_off_withheld();
     }
 
     /// Ends a suspension without a P, and makes its queue entry stale. Returns false if an M has

@@ -36,7 +36,7 @@
 //! | keep a G from jumping the queue | [`may_follow`](Policy::may_follow) | `ops.select_cpu` |
 //! | see the time, and what each P runs | [`enqueue_with`](Policy::enqueue_with), [`Processors`] | `scx_bpf_now`, `scx_bpf_cpu_rq` |
 //! | preempt | [`Wake::Preempt`], [`preempts`](Policy::preempts) | `SCX_KICK_PREEMPT` |
-//! | hold Gs back until a time | [`held_until`](Policy::held_until) | a BPF timer |
+//! | hold Gs back until a time | [`throttled_until`](Policy::throttled_until) | a BPF timer |
 //!
 //! A *run* is a time during which one G holds one P. On each P, `running` and `stopping` take turns,
 //! and so they do for each G. Between two runs the calls come in this order:
@@ -356,7 +356,7 @@ pub trait Policy<T: G>: Send + Sync + 'static {
     }
 
     /// Whether a G that a timer or the network wakes may [preempt](Wake::Preempt) another. It is
-    /// asked once, when the runtime is built.
+    /// asked once, when the runtime is built. Other wake-ups may preempt whatever this says.
     ///
     /// A P looks at those only between two runs. With `true` the monitor does so too while every P
     /// is busy, and their Gs come to [`enqueue_with`](Self::enqueue_with) with no P.
@@ -370,7 +370,7 @@ pub trait Policy<T: G>: Send + Sync + 'static {
     /// It is asked whenever [`has_work`](Self::has_work) says no, which that should for such Gs. The
     /// P then goes idle, and searches again at this time. So every queued G must be covered by one of
     /// the two answers. A time that has passed counts as work.
-    fn held_until<'a>(
+    fn throttled_until<'a>(
         &self,
         _own: &Self::Remote,
         _peers: impl Iterator<Item = &'a Self::Remote>,
@@ -380,6 +380,6 @@ pub trait Policy<T: G>: Send + Sync + 'static {
 
     /// The runtime is shutting down, so hold no G back any longer: each must run once more to
     /// unwind, and one that does not within the grace is leaked. The Ps that wait for
-    /// [such Gs](Self::held_until) then search at once.
+    /// [such Gs](Self::throttled_until) then search at once.
     fn shutting_down(&self) {}
 }

@@ -84,7 +84,8 @@ pub enum StopReason {
     Yielded,
     /// It waits for a waker, a timer or the network.
     Parked,
-    /// Its time slice is over. It yielded at a checkpoint, or the monitor took the P.
+    /// Its time slice is over. It yielded at a checkpoint, or the monitor took the P. After this and the
+    /// next alike, it is queued as [`Reason::Preempted`](super::Reason::Preempted).
     Expired,
     /// The same, but before its time: for a [`Wake::Preempt`](super::Wake::Preempt), or because the
     /// runtime needed the P to search.

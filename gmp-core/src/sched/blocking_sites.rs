@@ -61,7 +61,7 @@ impl BlockingSites {
     }
 
     /// Counts a run that begins at `site`, and returns whether it should hand its P off.
-    pub(crate) fn begin_run(&self, site: usize) -> bool {
+    pub(crate) fn should_hand_off(&self, site: usize) -> bool {
         if let Some(entry) = self.find(site) {
             if count_down(&entry.hand_offs) {
                 return true;
@@ -125,7 +125,7 @@ mod tests {
     fn hand_offs(sites: &BlockingSites, runs: usize, period: usize) -> usize {
         let mut kept = 0;
         for _ in 0..runs {
-            if !(sites.is_watching() && sites.begin_run(SITE)) {
+            if !(sites.is_watching() && sites.should_hand_off(SITE)) {
                 kept += 1;
                 if kept % period == 0 {
                     sites.note_block(Some(SITE));
@@ -139,7 +139,7 @@ mod tests {
     fn a_site_that_always_blocks_is_nearly_always_handed_off_and_no_other_is() {
         let sites = BlockingSites::new();
         assert!(hand_offs(&sites, 10_000, 1) > 9_950);
-        assert!(!sites.begin_run(SITE + 1) && !sites.begin_run(SITE + SITES));
+        assert!(!sites.should_hand_off(SITE + 1) && !sites.should_hand_off(SITE + SITES));
     }
 
     #[test]

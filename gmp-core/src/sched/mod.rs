@@ -203,7 +203,7 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
     /// true if that time has come. This is asked together with `has_work`, so the argument of
     /// [`crate::protocol::idle`] covers a G that is held back just as it does any other.
     fn set_alarm_unless_due(&self, p: &Processor<Pol>) -> bool {
-        let Some(deadline) = self.held_until(p) else {
+        let Some(deadline) = self.throttled_until(p) else {
             return false;
         };
         let is_due = deadline <= self.now();
@@ -220,17 +220,17 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
         }
     }
 
-    fn held_until(&self, p: &Processor<Pol>) -> Option<u64> {
+    fn throttled_until(&self, p: &Processor<Pol>) -> Option<u64> {
         let peers = self.processors_in_use().filter(|peer| peer.id != p.id);
         let remotes = peers.map(|peer| &*peer.remote);
-        Some(self.nanos(self.policy.held_until(&p.remote, remotes)?))
+        Some(self.nanos(self.policy.throttled_until(&p.remote, remotes)?))
     }
 
     /// Whether a G or a due timer could use `p`, which is busy, or it must search for another reason.
     fn has_work_for(&self, p: &Processor<Pol>) -> bool {
         let next_due = || {
             self.earliest_timer()
-                .min(self.held_until(p).unwrap_or(NEVER))
+                .min(self.throttled_until(p).unwrap_or(NEVER))
         };
         // A surplus P has to search, in order to retire. So does one that runs a capped group, which
         // the policy may not have known when the slice began.

@@ -61,7 +61,7 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
         };
         // The G goes on without a P, and does not know it. This makes it switch to its M at its next
         // checkpoint, where `Machine::after_retake` looks for another P.
-        if !machine.is_blocking() {
+        if !machine.is_expected_to_block() {
             machine.preempt.store(true, Relaxed);
         }
         if self.is_timing_runs() {

@@ -396,13 +396,13 @@ impl<T: G, Custom: CustomSteps<T>> Policy<T> for Composed<T, Custom> {
         self.spec.settings().preempt
     }
 
-    fn held_until<'a>(
+    fn throttled_until<'a>(
         &self,
         own: &Thief<T>,
         peers: impl Iterator<Item = &'a Thief<T>>,
     ) -> Option<Instant> {
         let ids = iter::once(own.id()).chain(peers.map(Thief::id));
-        with_ranked!(self.ranked()?, |ranked| ranked.held_until(ids))
+        with_ranked!(self.ranked()?, |ranked| ranked.throttled_until(ids))
     }
 
     fn shutting_down(&self) {

@@ -166,7 +166,7 @@ impl<T: G> Queue<T, ByShare> for GroupQueue<T> {
         lane.gs.pop(Ageing { passed, ..ageing })
     }
 
-    fn held_until(&mut self, ByShare(groups): &ByShare) -> Option<Instant> {
+    fn throttled_until(&mut self, ByShare(groups): &ByShare) -> Option<Instant> {
         let ordered = self.order.iter().map(|&Reverse((_, index))| index);
         let listed = ordered.chain(self.held.iter().copied());
         let waiting = listed.filter(|&index| self.lanes[index].gs.len() > 0);

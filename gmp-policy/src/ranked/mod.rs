@@ -200,8 +200,8 @@ impl<T: G, R: Ranking<T>, Q: Queue<T, R>> Ranked<T, R, Q> {
         self.global_len() > 0 || self.occupied(ids).any(is_runnable)
     }
 
-    pub(crate) fn held_until(&self, ids: impl Iterator<Item = usize>) -> Option<Instant> {
-        let each = |shared: &Shared<Q>| lock(&shared.queue).held_until(&self.ranking);
+    pub(crate) fn throttled_until(&self, ids: impl Iterator<Item = usize>) -> Option<Instant> {
+        let each = |shared: &Shared<Q>| lock(&shared.queue).throttled_until(&self.ranking);
         self.occupied(ids).filter_map(each).min()
     }
 

@@ -67,12 +67,13 @@ macro_rules! ranked_policy {
                     self.0.has_work(iter::once(*own).chain(peers.copied()))
                 }
 
-                fn held_until<'a>(
+                fn throttled_until<'a>(
                     &self,
                     own: &usize,
                     peers: impl Iterator<Item = &'a usize>,
                 ) -> Option<Instant> {
-                    self.0.held_until(iter::once(*own).chain(peers.copied()))
+                    self.0
+                        .throttled_until(iter::once(*own).chain(peers.copied()))
                 }
 
                 fn evict(&self, local: &mut RankedLocal) -> Vec<T> {

@@ -89,7 +89,7 @@ pub(crate) trait Queue<T, R>: Default + Send + 'static {
     fn pop(&mut self, ageing: Ageing, ranking: &R) -> Option<Taken<T>>;
 
     /// The earliest time at which one of its Gs is no longer held.
-    fn held_until(&mut self, _ranking: &R) -> Option<Instant> {
+    fn throttled_until(&mut self, _ranking: &R) -> Option<Instant> {
         None
     }
 

@@ -208,7 +208,7 @@ pub enum Check {
     BoundedStarvation,
     /// It does not panic, which would abort a live process.
     NoPanic,
-    /// A G that it holds back is released when `held_until` says, and at shutdown.
+    /// A G that it holds back is released when `throttled_until` says, and at shutdown.
     HeldUntil,
     /// It preempts only Ps that exist and that then run another G, and it looks at a running G only
     /// if it tracks runs, and only to read.
@@ -229,7 +229,7 @@ impl fmt::Display for Check {
             Self::WorkIsLeft => "has_work never lies",
             Self::BoundedStarvation => "starvation is bounded",
             Self::NoPanic => "the policy does not panic",
-            Self::HeldUntil => "held_until never lies",
+            Self::HeldUntil => "throttled_until never lies",
             Self::Preemption => "preemption is used rightly",
             Self::Shares => "groups get their shares",
             Self::Caps => "groups keep to their caps",

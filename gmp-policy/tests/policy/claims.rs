@@ -107,7 +107,7 @@ fn priority_bounds_every_urgent_wait_if_it_does_not_age() {
 #[test]
 fn misuse_of_the_seam_is_caught_without_any_claim() {
     for (flaw, check, words) in [
-        (Flaw::HidesHeldGs, Check::ExactlyOnce, "`held_until`"),
+        (Flaw::HidesHeldGs, Check::ExactlyOnce, "`throttled_until`"),
         (
             Flaw::ReleasesEarlierThanItSays,
             Check::HeldUntil,

@@ -224,12 +224,12 @@ impl<T: G, Pol: Policy<T>> Policy<T> for Recorded<Pol> {
         self.policy.preempts()
     }
 
-    fn held_until<'a>(
+    fn throttled_until<'a>(
         &self,
         own: &Pol::Remote,
         peers: impl Iterator<Item = &'a Pol::Remote>,
     ) -> Option<Instant> {
-        self.policy.held_until(own, peers)
+        self.policy.throttled_until(own, peers)
     }
 
     fn shutting_down(&self) {

@@ -55,7 +55,7 @@ struct Group<T> {
     virtual_time: u128,
     /// When its cap will have paid for all its runs so far.
     paid_at: Option<Instant>,
-    held_until: Option<Instant>,
+    throttled_until: Option<Instant>,
 }
 
 impl<T> State<T> {
@@ -64,7 +64,7 @@ impl<T> State<T> {
             queue: VecDeque::new(),
             virtual_time: 0,
             paid_at: None,
-            held_until: None,
+            throttled_until: None,
         })
     }
 
@@ -164,13 +164,13 @@ impl<T: G> Policy<T> for Timed<T> {
         for group in state.groups.values_mut() {
             let releases = is_stopping || self.flaw != Flaw::NeverReleases;
             group
-                .held_until
+                .throttled_until
                 .take_if(|until| releases && (*until <= now || is_stopping));
         }
         let free = state
             .groups
             .values_mut()
-            .filter(|it| it.held_until.is_none());
+            .filter(|it| it.throttled_until.is_none());
         let ranked = free.filter_map(|it| Some(((-it.queue.front()?.0, it.virtual_time), it)));
         let ((_, virtual_time), group) = ranked.min_by_key(|(rank, _)| *rank)?;
         let (priority, g) = group.queue.pop_front()?;
@@ -182,11 +182,17 @@ impl<T: G> Policy<T> for Timed<T> {
     }
 
     fn has_work<'a>(&self, _: &(), _: impl Iterator<Item = &'a ()>) -> bool {
-        self.state().waiting().any(|it| it.held_until.is_none())
+        self.state()
+            .waiting()
+            .any(|it| it.throttled_until.is_none())
     }
 
-    fn held_until<'a>(&self, _: &(), _: impl Iterator<Item = &'a ()>) -> Option<Instant> {
-        let earliest = self.state().waiting().filter_map(|it| it.held_until).min();
+    fn throttled_until<'a>(&self, _: &(), _: impl Iterator<Item = &'a ()>) -> Option<Instant> {
+        let earliest = self
+            .state()
+            .waiting()
+            .filter_map(|it| it.throttled_until)
+            .min();
         match self.flaw {
             Flaw::HidesHeldGs => None,
             Flaw::ReleasesEarlierThanItSays => Some(earliest? + SLICE),
@@ -221,8 +227,9 @@ impl<T: G> Policy<T> for Timed<T> {
         let mut state = self.state();
         *started_at = Some(start.now);
         // A G that has regained a P has passed no queue, so its group may be held.
-        let held_until = state.group(g.group()).held_until;
-        let is_held = held_until.is_some_and(|until| until > start.now) && !state.is_shutting_down;
+        let throttled_until = state.group(g.group()).throttled_until;
+        let is_held =
+            throttled_until.is_some_and(|until| until > start.now) && !state.is_shutting_down;
         (self.flaw != Flaw::GivesNoSlice).then_some(if is_held { Duration::ZERO } else { SLICE })
     }
 
@@ -243,7 +250,7 @@ impl<T: G> Policy<T> for Timed<T> {
         if let Some(cap) = cap {
             let from = group.paid_at.max(*started_at).expect("a run has started");
             group.paid_at = Some(from + ran.div_f64(cap * procs as f64));
-            group.held_until = group.paid_at;
+            group.throttled_until = group.paid_at;
         }
     }
 

@@ -122,7 +122,7 @@ impl Host for RuntimeHost {
                 work_waits: self.note_slice(machine, slice),
             },
             Activity::Detached => Sample::Detached,
-            Activity::Blocking { slice, .. } => Sample::Blocking { slice },
+            Activity::ExpectedToBlock { slice, .. } => Sample::Blocking { slice },
             _ => Sample::Idle,
         }
     }
@@ -181,9 +181,9 @@ impl Host for RuntimeHost {
         // The list grows before the P is taken. An allocation may have to wait for a suspended thread,
         // and the P must not be held meanwhile.
         let holds = &mut lock(&self.memory).holds;
-        holds.retain(|(other, _)| other.is_held());
+        holds.retain(|(other, _)| other.has_withheld_p());
         holds.push((worker.clone(), Instant::now() + longest));
-        worker.retake_and_hold()
+        worker.retake_and_withhold()
     }
 
     fn suspended(&self, machine: &Arc<Machine>, ticket: Ticket) {
@@ -206,9 +206,9 @@ impl Host for RuntimeHost {
 
         memory.holds.retain(|(worker, until)| {
             if now >= *until {
-                worker.hand_off();
+                worker.hand_off_withheld();
             }
-            worker.is_held()
+            worker.has_withheld_p()
         });
         let mut due = memory.holds.iter().map(|&(_, until)| until).min();
         if memory.last_long_slice.is_some() && self.runtime.preempts() && !self.has_spare() {

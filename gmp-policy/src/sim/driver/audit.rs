@@ -65,7 +65,7 @@ impl AuditOptions {
 pub(super) struct Suspicions {
     /// How many searches in a row found nothing after `has_work` had said yes.
     fruitless_searches: usize,
-    /// How many found nothing while `held_until` gave a time.
+    /// How many found nothing while `throttled_until` gave a time.
     fruitless_alarms: usize,
     /// The value of [`World::changes`] during them.
     changes: u64,
@@ -144,8 +144,9 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
             }
         }
         let is_later = |time: u64| time > self.world.time();
-        let holds =
-            |&p: &usize| left != 0 && !self.has_work(p) && self.held_until(p).is_some_and(is_later);
+        let holds = |&p: &usize| {
+            left != 0 && !self.has_work(p) && self.throttled_until(p).is_some_and(is_later)
+        };
         active.into_iter().find(holds).map_or(Ok(()), |p| {
             let detail = format!("it still holds a G back from P{p} after `shutting_down`");
             fault(Check::HeldUntil, detail)
@@ -226,7 +227,7 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
             .position(|g| g.runnable_since.is_some());
         let detail = format!(
             "G{} never runs: it was enqueued, and no search of any P returns it, nor does \
-             `held_until` give a time",
+             `throttled_until` give a time",
             lost.expect("one is runnable")
         );
         fault(Check::ExactlyOnce, detail)

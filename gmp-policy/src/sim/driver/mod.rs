@@ -189,19 +189,21 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
         let policy_has_work = self.has_work(p);
         self.world
             .log(|| format!("P{p} goes idle; has_work says {policy_has_work}"));
-        let held_until = (!policy_has_work).then(|| self.held_until(p)).flatten();
-        if let Some(time) = held_until {
+        let throttled_until = (!policy_has_work)
+            .then(|| self.throttled_until(p))
+            .flatten();
+        if let Some(time) = throttled_until {
             let time = Duration::from_nanos(time);
-            self.world.log(|| format!("held_until says {time:?}"));
+            self.world.log(|| format!("throttled_until says {time:?}"));
         }
-        let is_due = held_until.is_some_and(|time| time <= self.world.time());
-        if let Some(time) = held_until.filter(|&time| !is_due && time != u64::MAX) {
+        let is_due = throttled_until.is_some_and(|time| time <= self.world.time());
+        if let Some(time) = throttled_until.filter(|&time| !is_due && time != u64::MAX) {
             self.world.set_alarm(p, time);
         }
         if !policy_has_work && !is_due {
-            self.audit_no_work(p, held_until)?;
+            self.audit_no_work(p, throttled_until)?;
         }
-        self.audit_fruitless(p, was_spinning, policy_has_work, held_until.is_some())?;
+        self.audit_fruitless(p, was_spinning, policy_has_work, throttled_until.is_some())?;
         if policy_has_work || is_due || self.world.any_run_next() {
             self.world.restart(p, will_park);
         } else if !will_park && !self.world.has_polling_m {
@@ -217,10 +219,13 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
             .has_work(&rest[0], below.iter().chain(&rest[1..]))
     }
 
-    fn held_until(&self, p: usize) -> Option<u64> {
+    fn throttled_until(&self, p: usize) -> Option<u64> {
         let (below, rest) = self.remotes[..self.world.visible].split_at(p);
         let peers = below.iter().chain(&rest[1..]);
-        Some(self.world.time_of(self.policy.held_until(&rest[0], peers)?))
+        Some(
+            self.world
+                .time_of(self.policy.throttled_until(&rest[0], peers)?),
+        )
     }
 
     /// The polling M takes a P for what is due.

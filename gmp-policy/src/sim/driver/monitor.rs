@@ -189,7 +189,7 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
             || is_due(timer)
             || world.any_run_next()
             || self.has_work(p)
-            || is_due(self.held_until(p))
+            || is_due(self.throttled_until(p))
     }
 
     /// Takes the P from a hog. It runs nothing until that hog is suspended and queued, so that its

@@ -58,7 +58,7 @@ impl Policy<Runnable> for Delaying {
             .any(|&(at, _)| self.is_due(at))
     }
 
-    fn held_until<'a>(&self, _: &(), _: impl Iterator<Item = &'a ()>) -> Option<Instant> {
+    fn throttled_until<'a>(&self, _: &(), _: impl Iterator<Item = &'a ()>) -> Option<Instant> {
         self.queue.lock().unwrap().iter().map(|&(at, _)| at).min()
     }
 

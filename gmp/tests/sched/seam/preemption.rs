@@ -238,12 +238,12 @@ fn a_p_that_is_held_runs_nothing_until_its_hog_is_queued_or_the_monitor_gives_up
             let low = spawn_at(&runtime, 0, low_ran.lend(|ran| _ = ran.add()));
             let worker = monitor.busy_worker();
             worker.ask_to_yield();
-            assert!(worker.retake_and_hold());
+            assert!(worker.retake_and_withhold());
             assert_eq!(worker.activity(), Activity::Detached);
             std::thread::sleep(5 * MILLISECOND);
             assert_eq!((low.state(), low_ran.get()), (State::Runnable, 0));
             if gives_up {
-                worker.hand_off();
+                worker.hand_off_withheld();
                 low_ran.spin_until(1);
             }
             step.add();

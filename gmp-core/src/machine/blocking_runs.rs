@@ -1,7 +1,7 @@
 //! Runs that go without a P, in a program that keeps blocking unannounced.
 //!
 //! Usually a G that has lost its P looks for one at its next checkpoint. A
-//! [blocking](crate::monitor::Activity::Blocking) one does not. It goes on as a plain thread would,
+//! [blocking](crate::monitor::Activity::ExpectedToBlock) one does not. It goes on as a plain thread would,
 //! until it waits, yields or ends, or until the monitor finds it computing and asks it to yield.
 //!
 //! That saves it a trip through the queue, and it ends convoys. A G that wakes from a std `Mutex`
@@ -30,7 +30,7 @@ pub(super) struct BlockingRun {
 
 impl MachineShared {
     /// Whether its G is to go on without a P.
-    pub(crate) fn is_blocking(&self) -> bool {
+    pub(crate) fn is_expected_to_block(&self) -> bool {
         self.is_now(&self.blocking_run.blocking_in_slice) && !self.preempt.load(Relaxed)
     }
 
@@ -55,7 +55,7 @@ impl Worker {
     /// [`retake`](Self::retake). `is_early` says that the slice had used little CPU time by then.
     ///
     /// If that keeps happening, the core hands Ps off ahead of the runs that block early, and lets
-    /// goroutines go on as [`Blocking`](crate::monitor::Activity::Blocking). So only a monitor that
+    /// goroutines go on as [`Blocking`](crate::monitor::Activity::ExpectedToBlock). So only a monitor that
     /// deals with that activity may call this.
     pub fn note_blocked(&self, is_early: bool) {
         let machine = &self.machine;
@@ -70,7 +70,7 @@ impl Worker {
     /// A blocking G that has to be asked to yield counts against its site.
     pub(crate) fn forget_site_if_blocking(&self) {
         let machine = &self.machine;
-        if let Some(site) = machine.site().filter(|_| machine.is_blocking()) {
+        if let Some(site) = machine.site().filter(|_| machine.is_expected_to_block()) {
             self.scheduler.call(|s| s.blocking_sites().forget(site));
         }
     }
@@ -84,7 +84,7 @@ impl<Pol: Policy<Runnable>> Machine<'_, Pol> {
         shared.blocking_run.site.store(site, Relaxed);
         shared.set_to_now(&shared.blocking_run.site_of_slice);
         // A policy that gives a run its own slice shares out time, and could not count this run's.
-        if self.scheduler.blocking_sites.begin_run(site)
+        if self.scheduler.blocking_sites.should_hand_off(site)
             && self.current_p().run.slice().is_none()
             && let Some(p) = self.pin_p()
         {
