@@ -16,6 +16,8 @@ const ON: u8 = 1;
 /// The child of a `fork` has none of the threads that would wake a goroutine.
 const FORKED: u8 = 2;
 
+/// It orders no other memory. The futex table and the counts of changes are statics that need no
+/// setting up.
 static STATE: AtomicU8 = AtomicU8::new(OFF);
 /// Whether our `sched_yield` has ever been called, which shows that the linker has chosen it.
 static IS_LINKED: AtomicBool = AtomicBool::new(false);

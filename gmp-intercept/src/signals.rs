@@ -14,6 +14,8 @@ use gmp_core::intercept;
 use crate::call::is_enabled;
 use crate::real;
 
+/// Once set, it stays so. A handler sees it because it is stored before the system call that installs
+/// that handler, and a goroutine sees its own store.
 static MUST_CHECK_MASK: AtomicBool = AtomicBool::new(false);
 
 /// False in a handler on a goroutine's stack, and while the goroutine blocks a signal.
