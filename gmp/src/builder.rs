@@ -10,7 +10,7 @@ use gmp_core::{BuildError, Mode, Monitor, Policy, Runnable, Runtime, Waker};
 use gmp_policy::{Composed, Go};
 use gmp_sysmon::RuntimeMonitor;
 
-use crate::diag::Diagnostics;
+use crate::diag::{Diagnostics, Files};
 use crate::settings;
 
 /// Runs `work` as the first goroutine of a default runtime, then shuts that down.
@@ -156,7 +156,8 @@ impl<Pol: Policy<Runnable>> Builder<Pol> {
     /// mode cannot be had, or the system refuses a thread or a descriptor.
     pub fn build(self) -> Result<Runtime, BuildError> {
         let Self { core, in_code } = self;
-        let diagnostics = settings::diagnostics(in_code.diagnostics)?;
+        let mut files = Files::default();
+        let diagnostics = settings::diagnostics(in_code.diagnostics, &mut files)?;
         let mut core = core.detect_deadlock(diagnostics.detects_deadlock());
         if !in_code.procs
             && let Some(procs) = settings::procs()?

@@ -6,7 +6,7 @@ use std::env;
 use gmp_core::{BuildError, MAX_PROCS};
 use gmp_policy::Spec;
 
-use crate::diag::Diagnostics;
+use crate::diag::{Diagnostics, Files};
 
 /// `GMP_PROCS`: the number of Ps.
 pub(crate) fn procs() -> Result<Option<usize>, BuildError> {
@@ -21,9 +21,12 @@ pub(crate) fn policy() -> Result<Option<Spec>, BuildError> {
     read("GMP_POLICY", str::parse)
 }
 
-/// `GMP_DEBUG`: those diagnostics that `in_code` leaves unset.
-pub(crate) fn diagnostics(in_code: Diagnostics) -> Result<Diagnostics, BuildError> {
-    Ok(read("GMP_DEBUG", |text| in_code.or_parse(text))?.unwrap_or(in_code))
+/// `GMP_DEBUG`: those diagnostics that `in_code` and `files` leave unset.
+pub(crate) fn diagnostics(
+    in_code: Diagnostics,
+    files: &mut Files,
+) -> Result<Diagnostics, BuildError> {
+    Ok(read("GMP_DEBUG", |text| in_code.or_parse(files, text))?.unwrap_or(in_code))
 }
 
 /// Parses a variable without its outer spaces. An empty one is as good as unset.

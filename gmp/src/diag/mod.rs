@@ -19,4 +19,5 @@ pub use gmp_core::diag::*;
 
 pub use self::leaks::assert_no_leaks;
 pub use self::switches::Diagnostics;
+pub(crate) use self::switches::Files;
 pub use self::timeline::write_timeline;

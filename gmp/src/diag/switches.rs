@@ -1,6 +1,7 @@
 //! Which diagnostics are on, as the code and `GMP_DEBUG` say.
 
 use std::io;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use gmp_core::Runtime;
@@ -33,6 +34,16 @@ pub struct Diagnostics {
     schedtrace: Option<Duration>,
     sigquit: Option<bool>,
     times: Option<bool>,
+}
+
+/// The keys of `GMP_DEBUG` that name a file. They are apart from [`Diagnostics`], which is `Copy`.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Files {}
+
+impl Files {
+    fn of_key(&mut self, _key: &str) -> Option<&mut Option<PathBuf>> {
+        None
+    }
 }
 
 impl Diagnostics {
@@ -100,13 +111,17 @@ impl Diagnostics {
         self
     }
 
-    /// Sets what is still unset from the text of `GMP_DEBUG`.
-    pub(crate) fn or_parse(self, text: &str) -> Result<Self, String> {
-        let (mut all, text) = (self, text.to_lowercase());
+    /// Sets what is still unset from the text of `GMP_DEBUG`, here and in `files`.
+    pub(crate) fn or_parse(self, files: &mut Files, text: &str) -> Result<Self, String> {
+        let mut all = self;
         // From the end, so that the last of two equal keys counts.
         for item in text.rsplit(',').filter(|item| !item.trim().is_empty()) {
             let (key, value) = item.split_once('=').unwrap_or((item, ""));
-            let (key, value) = (key.trim(), value.trim());
+            let (key, value) = (&*key.trim().to_lowercase(), value.trim());
+            if let Some(file) = files.of_key(key) {
+                file.get_or_insert(parse_path(key, value)?);
+                continue;
+            }
             let switch = match key {
                 "deadlock" => &mut all.deadlock,
                 "events" => &mut all.events,
@@ -123,7 +138,7 @@ impl Diagnostics {
                 }
                 _ => return Err(format!("there is no key {key:?}; the keys are {KEYS}")),
             };
-            switch.get_or_insert(match value {
+            switch.get_or_insert(match &*value.to_lowercase() {
                 "1" | "on" | "true" => true,
                 "0" | "off" | "false" => false,
                 _ => return Err(format!("{key} takes 1 or 0, as in {key}=1")),
@@ -159,4 +174,16 @@ impl Diagnostics {
         }
         Ok(())
     }
+}
+
+/// Unlike the other values, a path keeps its letter case.
+fn parse_path(key: &str, value: &str) -> Result<PathBuf, String> {
+    if value.is_empty() {
+        return Err(format!("{key} takes the path of a file, as in {key}=FILE"));
+    }
+    // The variable was read lossily, so this would name another file than the one that was meant.
+    if value.contains(char::REPLACEMENT_CHARACTER) {
+        return Err(format!("{key} takes a path in UTF-8"));
+    }
+    Ok(value.into())
 }
