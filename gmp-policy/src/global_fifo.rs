@@ -56,6 +56,10 @@ impl<T: G> Policy<T> for GlobalFifo<T> {
         Vec::new()
     }
 
+    fn name(&self) -> String {
+        "global-fifo".to_owned()
+    }
+
     fn global_len(&self) -> usize {
         self.0.len()
     }

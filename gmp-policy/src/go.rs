@@ -10,9 +10,11 @@ use crate::global_queue::GlobalQueue;
 use crate::hogs::Hogs;
 use crate::local_queue::{LocalQueue, Thief};
 use crate::shared_queue::Discipline;
+use crate::spec::Spec;
+use crate::spec::settings::{Place, RunNext};
 use crate::steps::{MAX_PASSES, Stealing, Steps};
 
-/// Go's queues and order, written out by hand. A [`Spec`](crate::Spec) composes the same steps in
+/// Go's queues and order, written out by hand. A [`Spec`] composes the same steps in
 /// any order.
 ///
 /// # Where a runnable G goes
@@ -345,6 +347,35 @@ impl<T: G> Policy<T> for Go<T> {
 
     fn sweep(&self, local: &mut LocalQueue<T>) -> usize {
         local.sweep() + self.global.sweep()
+    }
+
+    fn name(&self) -> String {
+        let numbers = &self.numbers;
+        // The two presets have their steps in different orders.
+        let preset = if numbers.run_next_first {
+            "tuned"
+        } else {
+            "go"
+        };
+        Spec::text_of(preset, |settings| {
+            settings.global_every = numbers.global_every;
+            settings.capacity = numbers.queue_size;
+            settings.global_batch = numbers.global_batch;
+            settings.stealing = numbers.stealing;
+            settings.slice = numbers.time_slice;
+            settings.join_runs_child = numbers.join_runs_child;
+            settings.preempt = numbers.preempt;
+            settings.run_next = if numbers.run_next {
+                RunNext::On
+            } else {
+                RunNext::Off
+            };
+            settings.yielded = if numbers.local_yield {
+                Place::Local
+            } else {
+                Place::Global
+            };
+        })
     }
 
     fn local_len(&self, remote: &Thief<T>) -> usize {

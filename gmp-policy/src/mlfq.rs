@@ -106,7 +106,7 @@ impl<T: G> Ranking<T> for ByLevel {
     }
 }
 
-ranked_policy!(Mlfq);
+ranked_policy!(Mlfq, levels);
 
 impl<T: G> Mlfq<T> {
     /// With the preset's settings.

@@ -34,6 +34,7 @@ fn publish(now: &Metrics) {
     for p in &now.processors {
         gauge!("gmp_queue_length", "queue" => format!("P{}", p.id)).set(p.queue as f64);
     }
+    gauge!("gmp_policy_info", "policy" => now.policy.to_string()).set(1);
     gauge!("gmp_procs").set(now.processors.len() as f64);
     gauge!("gmp_cpus").set(now.cpus as f64);
     gauge!("gmp_threads").set(now.threads.len() as f64);

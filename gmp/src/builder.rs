@@ -7,7 +7,7 @@ use std::fmt;
 use std::time::Duration;
 
 use gmp_core::{BuildError, Mode, Monitor, Policy, Runnable, Runtime, Waker};
-use gmp_policy::{Composed, Go};
+use gmp_policy::Go;
 use gmp_sysmon::RuntimeMonitor;
 
 use crate::diag::{Diagnostics, Files};
@@ -47,7 +47,7 @@ where
 /// | variable | stands in for | example |
 /// |---|---|---|
 /// | `GMP_PROCS` | [`procs`](Self::procs) | `4` |
-/// | `GMP_POLICY` | [`policy`](Self::policy), as a [`Spec`](crate::policy::Spec) | `go,steal=one` |
+/// | `GMP_POLICY` | [`policy`](Self::policy), as a [`Spec`](crate::policy::Spec) or a [registered](crate::policy::register) name | `go,steal=one` |
 /// | `GMP_DEBUG` | [`diagnostics`](Self::diagnostics), key by key | `schedtrace=1000,sigquit=1` |
 #[must_use = "it starts nothing until `build`"]
 pub struct Builder<Pol = Go> {
@@ -165,13 +165,14 @@ impl<Pol: Policy<Runnable>> Builder<Pol> {
             core = core.procs(procs);
         }
         // A policy from the environment has another type than `Pol`, so each arm builds.
-        let spec = if in_code.policy {
+        let from_environment = if in_code.policy {
             None
         } else {
             settings::policy()?
         };
-        let mut runtime = match spec {
-            Some(spec) => start_composed(core.policy(spec.build()))?,
+        let mut runtime = match from_environment {
+            // The code has set no policy, so this only tells the compiler that it is the default.
+            Some(start) => start(core.policy(Go::tuned()))?,
             None => start(core)?,
         };
         diagnostics.start(&mut runtime)?;
@@ -189,15 +190,8 @@ impl<Pol: Policy<Runnable>> Builder<Pol> {
     }
 }
 
-fn start(core: gmp_core::Builder<impl Policy<Runnable>>) -> Result<Runtime, BuildError> {
+pub(crate) fn start(core: gmp_core::Builder<impl Policy<Runnable>>) -> Result<Runtime, BuildError> {
     core.poller(gmp_netpoll::Poller::<Waker>::new()?).build()
-}
-
-/// Not generic, so that this second scheduler is compiled once, here, and not
-/// in every crate that builds a runtime.
-#[inline(never)]
-fn start_composed(core: gmp_core::Builder<Composed>) -> Result<Runtime, BuildError> {
-    start(core)
 }
 
 impl Default for Builder {

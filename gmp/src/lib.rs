@@ -28,6 +28,7 @@ mod group;
 mod local;
 pub mod net;
 pub mod os_thread;
+pub mod policy;
 mod scope;
 mod settings;
 mod span;
@@ -49,13 +50,6 @@ pub use group::{Group, GroupScope};
 pub use local::{AccessError, LocalKey};
 pub use scope::{Scope, ScopedJoinHandle, scope};
 pub use span::in_current_span;
-
-/// The policies that come with gmp, and the traits for writing another.
-pub mod policy {
-    pub use gmp_core::Runnable;
-    pub use gmp_core::policy::*;
-    pub use gmp_policy::*;
-}
 
 /// The standard monitor, and the trait for writing another.
 pub mod monitor {

@@ -4,9 +4,9 @@
 use std::env;
 
 use gmp_core::{BuildError, MAX_PROCS};
-use gmp_policy::Spec;
 
 use crate::diag::{Diagnostics, Files};
+use crate::policy::registry::{self, Start};
 
 /// `GMP_PROCS`: the number of Ps.
 pub(crate) fn procs() -> Result<Option<usize>, BuildError> {
@@ -16,9 +16,9 @@ pub(crate) fn procs() -> Result<Option<usize>, BuildError> {
     })
 }
 
-/// `GMP_POLICY`: a policy in its text form.
-pub(crate) fn policy() -> Result<Option<Spec>, BuildError> {
-    read("GMP_POLICY", str::parse)
+/// `GMP_POLICY`: a preset or a registered policy, in its text form.
+pub(crate) fn policy() -> Result<Option<Start>, BuildError> {
+    read("GMP_POLICY", registry::find)
 }
 
 /// `GMP_DEBUG`: those diagnostics that `in_code` and `files` leave unset.

@@ -6,7 +6,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::{Arc, Mutex};
 
-use gmp::policy::GlobalFifo;
+use gmp::policy::{GlobalFifo, Go, Priority, register, register_with};
 use gmp::{BuildError, Builder, GoroutineBuilder, Runtime};
 
 fn with_variable(variable: &str, value: impl AsRef<OsStr>, test: impl FnOnce()) {
@@ -125,4 +125,76 @@ fn a_bad_value_is_an_error_that_names_the_variable_and_the_value() {
             assert!(message.contains(hint), "{message}");
         });
     }
+}
+
+fn register_ours() {
+    register("By_Rank", Priority::new);
+    register("lifo", GlobalFifo::new);
+    register_with("mine", |keys| {
+        let run_next = keys.get("run-next")?.unwrap_or(true);
+        match keys.get("batch")?.unwrap_or(8) {
+            0 => Err("a batch cannot be empty".into()),
+            batch => Ok(Go::new().run_next(run_next).global_batch(batch)),
+        }
+    });
+}
+
+#[test]
+fn gmp_policy_names_a_registered_policy_and_reports_say_so() {
+    for (value, name, order) in [
+        (" by-RANK, ", "by-rank", [3, 2, 1]),
+        ("mine", "mine", [2, 1, 3]),
+        (
+            "Mine, run_next=true, Run-Next = false",
+            "mine,run-next=false",
+            [1, 3, 2],
+        ),
+        // A preset that a later release adds must not take a program's own name from it.
+        ("lifo", "lifo", [1, 3, 2]),
+        ("Go, Steal=one", "go,steal=one", [2, 1, 3]),
+        ("", "tuned", [2, 1, 3]),
+    ] {
+        with_variable("GMP_POLICY", value, || {
+            register_ours();
+            let runtime = one_p().build().unwrap();
+            assert_eq!(&*runtime.metrics().policy, name);
+            let dump = gmp::dump().to_string();
+            assert!(dump.contains(&format!(", policy {name}\n")), "{dump}");
+            assert_eq!(run_order(Ok(runtime)), order);
+            let in_code = one_p().policy(GlobalFifo::new()).build().unwrap();
+            assert_eq!(&*in_code.metrics().policy, "global-fifo");
+        });
+    }
+}
+
+#[test]
+fn a_registered_policy_refuses_what_it_cannot_read() {
+    for (value, hint) in [
+        ("yours", "or one of this program's: by-rank, lifo, mine"),
+        (
+            "mine,bach=2",
+            "no key is called \"bach\"; the keys are run-next, batch",
+        ),
+        (
+            "mine,batch=many",
+            "`batch` cannot be \"many\": invalid digit",
+        ),
+        ("mine,batch=0", "a batch cannot be empty"),
+        ("by-rank,slice=1ms", "`by-rank` has no keys"),
+    ] {
+        with_variable("GMP_POLICY", value, || {
+            register_ours();
+            let message = Builder::new().build().unwrap_err().to_string();
+            assert!(
+                message.starts_with("GMP_POLICY=") && message.contains(hint),
+                "{message}"
+            );
+        });
+    }
+}
+
+#[test]
+#[should_panic = "a policy's name must be letters"]
+fn a_name_that_gmp_policy_could_not_spell_is_refused() {
+    register("mine,yours", GlobalFifo::new);
 }

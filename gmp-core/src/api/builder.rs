@@ -30,6 +30,7 @@ use crate::util::warn;
 #[must_use = "it starts nothing until `build`"]
 pub struct Builder<Pol> {
     policy: Pol,
+    policy_name: Option<String>,
     settings: Settings,
     monitor: Option<Arc<dyn Monitor>>,
     poller: Option<Arc<dyn Poller>>,
@@ -52,6 +53,7 @@ impl<Pol: Policy<Runnable>> Builder<Pol> {
     pub fn new(policy: Pol) -> Self {
         Self {
             policy,
+            policy_name: None,
             settings: Settings {
                 procs: None,
                 stack_size: 256 << 10,
@@ -71,10 +73,17 @@ impl<Pol: Policy<Runnable>> Builder<Pol> {
     pub fn policy<New: Policy<Runnable>>(self, policy: New) -> Builder<New> {
         Builder {
             policy,
+            policy_name: None,
             settings: self.settings,
             monitor: self.monitor,
             poller: self.poller,
         }
+    }
+
+    /// What dumps and metrics call the present policy, in place of its own [name](Policy::name).
+    pub fn policy_name(mut self, name: impl Into<String>) -> Self {
+        self.policy_name = Some(name.into());
+        self
     }
 
     /// Adds the monitor that takes Ps back from goroutines that hog or block.
@@ -169,6 +178,7 @@ impl<Pol: Policy<Runnable>> Builder<Pol> {
     /// a thread.
     pub fn build(self) -> Result<Runtime, BuildError> {
         let components = Components {
+            policy_name: (self.policy_name.unwrap_or_else(|| self.policy.name())).into(),
             policy: self.policy,
             monitor: self.monitor,
             poller: self

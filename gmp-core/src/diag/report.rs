@@ -57,13 +57,14 @@ impl Metrics {
         let counts = &self.goroutines;
         writeln!(
             f,
-            "runtime {}: {} on {}, {}, {} mode, up {:.1?}",
+            "runtime {}: {} on {}, {}, {} mode, up {:.1?}, policy {}",
             self.runtime,
             counted(self.processors.len(), "P"),
             counted(self.cpus, "CPU"),
             counted(self.threads.len(), "M"),
             self.mode,
             self.uptime,
+            self.policy.escape_debug(),
         )?;
         writeln!(
             f,

@@ -295,6 +295,14 @@ pub trait Policy<T: G>: Send + Sync + 'static {
         0
     }
 
+    /// What dumps and metrics call it. The default is the type's name, without its path and its
+    /// parameters. It is asked once, when the runtime is built.
+    fn name(&self) -> String {
+        let full = std::any::type_name::<Self>();
+        let path = full.split('<').next().unwrap_or(full);
+        path.rsplit("::").next().unwrap_or(path).to_owned()
+    }
+
     /// How many entries a P's queues hold, for reports. Any thread may ask.
     fn local_len(&self, _remote: &Self::Remote) -> usize {
         0

@@ -1,5 +1,6 @@
 //! Reading a scheduler's state from outside, without stopping it.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{DynScheduler, Scheduler, cpu_time_of};
@@ -41,6 +42,7 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
         Metrics {
             runtime: self.id,
             mode: self.config.mode,
+            policy: Arc::clone(&self.policy_name),
             uptime: self.started_at.elapsed(),
             cpus: default_procs(),
             goroutines,

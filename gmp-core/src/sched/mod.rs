@@ -67,6 +67,7 @@ use crate::util::{barrier, lock, reserve_ids};
 /// What a scheduler is made of.
 pub(crate) struct Components<Pol> {
     pub(crate) policy: Pol,
+    pub(crate) policy_name: Arc<str>,
     pub(crate) monitor: Option<Arc<dyn Monitor>>,
     pub(crate) poller: Arc<dyn Poller>,
     /// `None` follows the number of CPUs.
@@ -81,6 +82,7 @@ pub(crate) struct Scheduler<Pol: Policy<Runnable>> {
     pub(crate) config: Config,
     /// It owns every run queue, the global one too.
     pub(crate) policy: Pol,
+    policy_name: Arc<str>,
     pub(crate) settings: PolicySettings,
     pub(crate) monitor: Option<Arc<dyn Monitor>>,
     pub(crate) duties: Duties,
@@ -146,6 +148,7 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
             config: components.config,
             settings: PolicySettings::of(&components.policy),
             policy: components.policy,
+            policy_name: components.policy_name,
             monitor: components.monitor,
             duties: Duties::default(),
             poller: components.poller,

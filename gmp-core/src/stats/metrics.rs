@@ -20,6 +20,8 @@ pub struct Metrics {
     pub runtime: u64,
     /// Its mode.
     pub mode: Mode,
+    /// The [name](crate::Policy::name) of its policy.
+    pub policy: Arc<str>,
     /// The time since it was built.
     pub uptime: Duration,
     /// The CPUs that affinity and container quota allow.

@@ -336,6 +336,14 @@ impl<T: G, Custom: CustomSteps<T>> Policy<T> for Composed<T, Custom> {
         kept + self.custom.kept_by_all()
     }
 
+    fn name(&self) -> String {
+        // With a step of the user's, it is no longer the policy that the text alone would build.
+        match Custom::COUNT {
+            0 => self.spec.to_string(),
+            steps => format!("{},custom-steps={steps}", self.spec),
+        }
+    }
+
     fn local_len(&self, remote: &Thief<T>) -> usize {
         match self.ranked() {
             Some(ranked) => with_ranked!(ranked, |ranked| ranked.local_len(remote.id())),

@@ -1,8 +1,9 @@
 //! Makes a public policy of a [`Ranked`](super::Ranked).
 
-/// Gives `struct $name<T>(Ranked<T, _>)`, which has a `new`, its settings and its `Policy`.
+/// Gives `struct $name<T>(Ranked<T, _>)`, which has a `new`, its settings and its `Policy`. The
+/// struct has its preset's name. Any further arguments are the settings that its ranking keeps.
 macro_rules! ranked_policy {
-    ($name:ident) => {
+    ($name:ident $(, $setting:ident)*) => {
         const _: () = {
             use std::time::{Duration, Instant};
             use std::{fmt, iter};
@@ -98,6 +99,15 @@ macro_rules! ranked_policy {
 
                 fn sweep(&self, local: &mut RankedLocal) -> usize {
                     self.0.sweep(local)
+                }
+
+                fn name(&self) -> String {
+                    $crate::Spec::text_of(stringify!($name), |settings| {
+                        settings.slice = self.0.tuning.slice;
+                        settings.ageing = self.0.tuning.ageing;
+                        settings.preempt = self.0.tuning.preempts;
+                        $(settings.$setting = self.0.ranking.$setting;)*
+                    })
                 }
 
                 fn local_len(&self, id: &usize) -> usize {

@@ -140,6 +140,17 @@ impl Spec {
         &self.settings
     }
 
+    /// The text form of a policy that is written by hand, and differs from `preset` by `change`.
+    pub(crate) fn text_of(preset: &str, change: impl FnOnce(&mut Settings)) -> String {
+        let unchanged: Self = preset.parse().expect("it is a preset's name");
+        let mut spec = unchanged.clone();
+        change(&mut spec.settings);
+        let differs =
+            |key: &&Key| key.value_in(&spec.settings) != key.value_in(&unchanged.settings);
+        spec.changed = Self::keys().iter().filter(differs).collect();
+        spec.to_string()
+    }
+
     fn of(preset: &'static Preset) -> Self {
         let mut spec = Self {
             preset,

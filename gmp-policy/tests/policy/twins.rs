@@ -14,6 +14,7 @@ use crate::text::spec;
 #[test]
 fn twins_make_the_same_choices_in_the_simulator() {
     fn assert_twins<Pol: Policy<VirtualG>>(name: &str, twin: fn() -> Pol) {
+        assert_eq!(twin().name(), name);
         let slice = twin().time_slice();
         assert_eq!(spec(name).build::<VirtualG>().time_slice(), slice);
         for (seed, procs) in (0..).zip([1, 2, 5, 64]) {
@@ -47,4 +48,27 @@ fn twins_make_the_same_choices_on_a_live_p() {
     assert!(calls(Go::tuned()) == calls(spec("tuned").build()));
     assert!(calls(GlobalFifo::new()) == calls(spec("global-fifo").build()));
     assert!(calls(Go::new()) != calls(Go::tuned()));
+}
+
+#[test]
+fn a_changed_twin_has_the_name_of_the_spec_that_decides_alike() {
+    fn assert_named<Pol: Policy<VirtualG>>(name: &str, twin: impl Fn() -> Pol) {
+        assert_eq!(twin().name(), name);
+        assert_eq!(spec(name).build::<VirtualG>().name(), name);
+        let (simulation, scenario) = (Simulation::new(3), every_action());
+        let by_name = simulation.run(spec(name).build(), &scenario);
+        assert_eq!(simulation.run(twin(), &scenario), by_name, "{name}");
+    }
+    let slice = Duration::from_micros(500);
+    assert_named("go,global-every=31,run-next=off,passes=2", || {
+        Go::new().passes(2).run_next(false).global_every(31)
+    });
+    assert_named("go,yielded=local", || Go::new().local_yield(true));
+    assert_named("tuned,slice=500us,preempt=off", || {
+        Go::tuned().preempt(false).time_slice(slice)
+    });
+    assert_named("mlfq,slice=500us,levels=2", || {
+        Mlfq::new().levels(2).time_slice(slice)
+    });
+    assert_named("priority,ageing=never", || Priority::new().ageing(0));
 }

@@ -23,7 +23,7 @@ pub(super) fn start(runtime: &mut Runtime, period: Duration, detail: bool) -> io
     })
 }
 
-/// One line, with the fields of Go's in Go's order, and then three of our own.
+/// One line, with the fields of Go's in Go's order, and then four of our own.
 struct Line<'a>(&'a Metrics);
 
 impl Display for Line<'_> {
@@ -43,7 +43,7 @@ impl Display for Line<'_> {
             f,
             "SCHED {}ms: procs={} idleprocs={idle_ps} threads={} spinningthreads={} \
              needspinning={} idlethreads={idle_ms} runqueue={} [ {}] schedticks=[ {}] \
-             cpus={} goroutines={} runnable={}",
+             cpus={} goroutines={} runnable={} policy={}",
             metrics.uptime.as_millis(),
             ps.len(),
             ms.len(),
@@ -55,6 +55,7 @@ impl Display for Line<'_> {
             metrics.cpus,
             gs.total(),
             gs.runnable,
+            metrics.policy.escape_debug(),
         )
     }
 }

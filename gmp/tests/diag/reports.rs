@@ -58,7 +58,7 @@ fn schedtrace_prints_gos_fields_each_period() {
             .split(' ')
             .filter_map(|field| Some(field.split_once('=')?.0));
         let expected = "procs idleprocs threads spinningthreads needspinning idlethreads \
-                        runqueue schedticks cpus goroutines runnable";
+                        runqueue schedticks cpus goroutines runnable policy";
         assert_eq!(Vec::from_iter(keys).join(" "), expected);
         assert_has(line, &["ms: procs=2 ", " runqueue=0 [ 0 0 ] "]);
         assert!(!output.contains("P0"), "{output}");
