@@ -141,6 +141,7 @@
 //! | `goroutine` | **G**: its record, its closure and result, its waker, its group |
 //! | `context` | stacks, and the switch |
 //! | `tls` | thread-locals of a G's own, which make it safe to move a G between threads |
+//! | [`steplog`] | the file that a program is recorded in, for a replay |
 //! | [`policy`] | the third trait |
 //! | `protocol` | the state machines that loom checks |
 //! | `util` | small tools |
@@ -256,6 +257,7 @@ mod processor;
 mod protocol;
 mod sched;
 mod stats;
+pub mod steplog;
 mod tls;
 mod util;
 

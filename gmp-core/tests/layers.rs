@@ -9,10 +9,11 @@ use walkdir::WalkDir;
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src");
 
 /// From the bottom up. A module may name only those before it.
-const LAYERS: [&str; 15] = [
+const LAYERS: [&str; 16] = [
     "util",
     "protocol",
     "policy",
+    "steplog",
     "tls",
     "context",
     "goroutine",

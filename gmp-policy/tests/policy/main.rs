@@ -14,6 +14,7 @@ mod sim;
 mod sim_time;
 mod stalls;
 mod starvation;
+mod steplog;
 mod steps;
 mod text;
 mod timed;

@@ -16,6 +16,7 @@ mod switches;
 mod timeline;
 
 pub use gmp_core::diag::*;
+pub use gmp_core::steplog;
 
 pub use self::leaks::assert_no_leaks;
 pub use self::switches::Diagnostics;
