@@ -28,6 +28,7 @@ pub struct ChildTest<'a> {
     timeout: Duration,
     variables: &'a [(&'a str, &'a str)],
     merges_output: bool,
+    is_captured: bool,
 }
 
 impl<'a> ChildTest<'a> {
@@ -38,6 +39,7 @@ impl<'a> ChildTest<'a> {
             timeout,
             variables: &[],
             merges_output: false,
+            is_captured: false,
         }
     }
 
@@ -49,6 +51,12 @@ impl<'a> ChildTest<'a> {
     /// Sends the child's standard error to its standard output, which keeps the two in order.
     pub fn merge_output(mut self) -> Self {
         self.merges_output = true;
+        self
+    }
+
+    /// Lets the child's harness capture what the test prints, as it does under `cargo test`.
+    pub fn captured(mut self) -> Self {
+        self.is_captured = true;
         self
     }
 
@@ -89,7 +97,9 @@ impl<'a> ChildTest<'a> {
         let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
         let error_file = if self.merges_output { &stdout } else { &stderr };
         let mut child = Command::new(env::current_exe().unwrap())
-            .args([test, "--exact", "--nocapture", "--include-ignored"])
+            .args([test, "--exact", "--include-ignored"])
+            .args((!self.is_captured).then_some("--nocapture"))
+            .env_remove("RUST_TEST_NOCAPTURE")
             .env(CASE, self.case)
             .envs(self.variables.iter().copied())
             .stdin(Stdio::null())

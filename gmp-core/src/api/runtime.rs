@@ -10,7 +10,9 @@ use super::spawn::{JoinHandle, SpawnError, in_goroutine};
 use super::syscall::announce;
 use crate::config::{BuildError, Mode, check_procs};
 use crate::context::{on_machine_tls, spawn_helper_thread};
-use crate::diag::{Dump, Inspector, Periodic, forward_to_tracing, wait_or_report_deadlock};
+use crate::diag::{
+    Dump, Inspector, Periodic, forward_to_tracing, repeat_for_harness, wait_or_report_deadlock,
+};
 use crate::goroutine::Aborted;
 use crate::machine::runtime_of_this_thread;
 use crate::poller::Poller;
@@ -69,6 +71,8 @@ impl Runtime {
     /// with no timer and no I/O to wait for, and every other thread of the process
     /// is a runtime's, is in `run`, or is [ignored](crate::diag::ignore_this_thread).
     /// That check needs Linux.
+    ///
+    /// In a test, the message of `work`'s panic is among the output that the harness captures.
     #[track_caller]
     pub fn run<F, T>(&self, work: F) -> T
     where
@@ -83,7 +87,13 @@ impl Runtime {
             Ok(result) => result,
             Err(payload) => match payload.downcast::<Aborted>() {
                 Ok(aborted) => panic!("{aborted}"),
-                Err(payload) => resume_unwind(payload),
+                Err(payload) => {
+                    // In the other modes it has run on a thread that inherited the capture.
+                    if self.mode() == Mode::Private {
+                        repeat_for_harness(&*payload);
+                    }
+                    resume_unwind(payload)
+                }
             },
         }
     }

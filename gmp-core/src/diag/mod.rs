@@ -14,6 +14,7 @@
 mod blocked;
 mod deadlock;
 mod dump;
+mod harness;
 mod periodic;
 mod recorder;
 mod report;
@@ -26,6 +27,7 @@ use std::sync::Arc;
 pub use self::blocked::Blocked;
 pub(crate) use self::deadlock::wait_or_report_deadlock;
 pub use self::dump::{Dump, GoroutineGroup, Member, Wait, dump};
+pub(crate) use self::harness::repeat_for_harness;
 pub(crate) use self::periodic::Periodic;
 pub use self::recorder::Recorder;
 pub(crate) use self::recorder::forward_to_tracing;

@@ -8,6 +8,7 @@ mod blocked;
 #[cfg(target_os = "linux")]
 mod deadlock;
 mod dump;
+mod harness;
 mod metrics;
 mod reports;
 mod timeline;
