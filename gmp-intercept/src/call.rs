@@ -1,6 +1,6 @@
 //! Whether a call may park its goroutine, and the way in and out of one that does.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::sync::{Mutex, PoisonError};
 use std::{process, thread};
@@ -16,8 +16,8 @@ const ON: u8 = 1;
 /// The child of a `fork` has none of the threads that would wake a goroutine.
 const FORKED: u8 = 2;
 
-/// It orders no other memory. The futex table and the counts of changes are statics that need no
-/// setting up.
+/// Whoever reads `ON` also sees what the first scan of the signal handlers has found. The futex
+/// table and the counts of changes are statics that need no setting up.
 static STATE: AtomicU8 = AtomicU8::new(OFF);
 /// Whether our `sched_yield` has ever been called, which shows that the linker has chosen it.
 static IS_LINKED: AtomicBool = AtomicBool::new(false);
@@ -40,7 +40,10 @@ pub(crate) fn enable() -> Result<(), String> {
     }
     real::call_in_forked_child(note_fork).map_err(|errno| format!("pthread_atfork: {errno}"))?;
     futex::start_waker_thread().map_err(|error| format!("cannot start a thread: {error}"))?;
-    STATE.store(ON, Relaxed);
+    // A handler that we do not know of could be taken for its goroutine as soon as calls park.
+    signals::note_installed_handlers();
+    STATE.store(ON, Release); // Pairs with `is_enabled`.
+    // Our `sigaction` changes no action until now, so one may have come since the first scan.
     signals::note_installed_handlers();
     Ok(())
 }
@@ -57,7 +60,7 @@ pub(crate) fn note_linked() {
 
 #[inline]
 pub(crate) fn is_enabled() -> bool {
-    STATE.load(Relaxed) == ON
+    STATE.load(Acquire) == ON
 }
 
 /// Whether the caller is a goroutine's own code, or a signal handler that has interrupted that.

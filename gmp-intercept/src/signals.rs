@@ -11,7 +11,6 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use gmp_core::intercept;
 
-use crate::call::is_enabled;
 use crate::real;
 
 /// Once set, it stays so. A handler sees it because it is stored before the system call that installs
@@ -39,7 +38,7 @@ pub(crate) fn note_handler(handler: libc::sighandler_t, flags: c_int) -> bool {
 /// mask: it then blocks `SIGSTKFLT`, which Linux never sends.
 pub(crate) fn note_action(action: &libc::sigaction) -> Option<libc::sigaction> {
     let is_on_goroutine = note_handler(action.sa_sigaction, action.sa_flags);
-    (is_on_goroutine && action.sa_flags & libc::SA_NODEFER != 0 && is_enabled())
+    (is_on_goroutine && action.sa_flags & libc::SA_NODEFER != 0)
         .then(|| real::also_blocking(*action, libc::SIGSTKFLT))
 }
 

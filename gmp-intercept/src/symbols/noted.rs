@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_ulong, c_void};
 
 use libc::{sighandler_t, sigset_t, socklen_t};
 
-use crate::call::announce_if;
+use crate::call::{announce_if, is_enabled};
 use crate::descriptor::changes;
 use crate::{real, signals};
 
@@ -95,6 +95,7 @@ unsafe extern "C-unwind" fn sigaction(
 ) -> c_int {
     // SAFETY: the caller's promise. libc reads the action as well.
     let changed = unsafe { new.as_ref() }.and_then(signals::note_action);
+    let changed = changed.filter(|_| is_enabled());
     let new = changed.as_ref().map_or(new, |changed| changed);
     // SAFETY: the caller's promise, and our copy of the action outlives the call.
     unsafe { real::get(|f| f.sigaction)(number, new, old) }

@@ -2,6 +2,8 @@
 //! child process, most on one P and without a monitor: there, only parking lets another goroutine run.
 
 #[cfg(intercepts)]
+mod announced;
+#[cfg(intercepts)]
 mod cancellation;
 #[cfg(intercepts)]
 mod descriptors;

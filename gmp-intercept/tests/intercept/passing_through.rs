@@ -96,6 +96,49 @@ fn nothing_parks_in_a_signal_handler_on_either_stack() {
 }
 
 #[test]
+fn nothing_parks_in_a_handler_that_was_installed_before_enable() {
+    extern "C" fn sleep(_: c_int) {
+        thread::sleep(2 * MILLISECOND);
+    }
+    ChildTest::new("early", TIMEOUT).passes(|| {
+        install(libc::SIGUSR1, libc::SA_NODEFER, sleep);
+        gmp_intercept::enable().unwrap();
+        one_p().run(|| assert!(!parks(|_| raise(Signal::SIGUSR1).unwrap())));
+    });
+}
+
+#[test]
+fn nothing_parks_in_a_handler_that_runs_during_enable() {
+    static IS_IN_HANDLER: AtomicBool = AtomicBool::new(false);
+    static IS_ENABLED: AtomicBool = AtomicBool::new(false);
+    extern "C" fn spin(_: c_int) {
+        IS_IN_HANDLER.store(true, SeqCst);
+        while !IS_ENABLED.load(SeqCst) {
+            thread::yield_now();
+        }
+    }
+    unsafe extern "C" {
+        /// glibc's other name for `signal`, which is not intercepted. Only a scan finds its handler.
+        fn bsd_signal(signal: c_int, handler: extern "C" fn(c_int)) -> libc::sighandler_t;
+    }
+    ChildTest::new("during", TIMEOUT).passes(|| {
+        // The scan comes to this signal last.
+        let signal = libc::SIGRTMAX();
+        // SAFETY: the handler is async-signal-safe.
+        assert_ne!(unsafe { bsd_signal(signal, spin) }, libc::SIG_ERR);
+        let runtime = one_p();
+        // SAFETY: it takes no pointer, and the signal has a handler.
+        let raising = runtime.spawn(move || parks(|_| _ = unsafe { libc::raise(signal) }));
+        while !IS_IN_HANDLER.load(SeqCst) {
+            thread::yield_now();
+        }
+        gmp_intercept::enable().unwrap();
+        IS_ENABLED.store(true, SeqCst);
+        assert!(!raising.join().unwrap());
+    });
+}
+
+#[test]
 fn a_signal_handler_wakes_a_goroutine_whatever_it_interrupts() {
     static PARKED: OnceLock<Thread> = OnceLock::new();
     static SIGNALS: AtomicU32 = AtomicU32::new(0);
