@@ -147,22 +147,29 @@ macro_rules! time_limit_methods {
     };
 }
 
+/// The way to a socket's [`Cancellable`](crate::net::Cancellable).
+macro_rules! context_methods {
+    () => {
+        /// Borrows this for calls that give up when `context` ends.
+        pub fn with_context<'a>(
+            &'a self,
+            context: &'a crate::context::Context,
+        ) -> crate::net::Cancellable<'a, Self> {
+            let socket = self;
+            crate::net::Cancellable { socket, context }
+        }
+
+        fn without_context(&self) -> crate::net::Cancellable<'_, Self> {
+            self.with_context(&crate::net::cancellable::BACKGROUND)
+        }
+    };
+}
+
 /// `with_context`, `Debug` and the traits that lend the descriptor.
 macro_rules! descriptor_traits {
     ($ours:ty) => {
         impl $ours {
-            /// Borrows this for calls that give up when `context` ends.
-            pub fn with_context<'a>(
-                &'a self,
-                context: &'a crate::context::Context,
-            ) -> crate::net::Cancellable<'a, Self> {
-                let socket = self;
-                crate::net::Cancellable { socket, context }
-            }
-
-            fn without_context(&self) -> crate::net::Cancellable<'_, Self> {
-                self.with_context(&crate::net::cancellable::BACKGROUND)
-            }
+            crate::net::common::context_methods!();
         }
 
         impl std::fmt::Debug for $ours {
@@ -262,6 +269,6 @@ macro_rules! plain_io {
 }
 
 pub(super) use {
-    descriptor_traits, forward, plain_io, shutdown_method, socket_methods, socket_traits,
-    time_limit_methods,
+    context_methods, descriptor_traits, forward, plain_io, shutdown_method, socket_methods,
+    socket_traits, time_limit_methods,
 };

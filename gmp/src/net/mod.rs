@@ -19,6 +19,8 @@
 //! .unwrap();
 //! ```
 //!
+//! [`MemoryStream`] and [`MemoryListener`] have the same shape, and never reach the kernel.
+//!
 //! # Timeouts and deadlines
 //!
 //! | | limits | a call that waits already | error kind |
@@ -55,6 +57,8 @@
 
 mod cancellable;
 mod common;
+mod limits;
+mod memory;
 mod operation;
 mod pollable;
 mod raw;
@@ -72,6 +76,7 @@ pub use std::net::{
 };
 
 pub use cancellable::Cancellable;
+pub use memory::{MemoryAddr, MemoryIncoming, MemoryListener, MemoryStream};
 pub use pollable::Pollable;
 pub use tcp::{Incoming, TcpListener, TcpStream};
 pub use udp::UdpSocket;

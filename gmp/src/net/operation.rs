@@ -207,35 +207,21 @@ impl<T: AsFd + 'static> Operation<'_, T> {
             expiry = expiry.or(timeout.take().and_then(from_now));
             state.park(mark, expiry)?;
             has_parked = true;
-            self.check_cancelled()?;
+            source.deadlines.check_cancelled(self.context, direction)?;
             out_of_time = self.check_limits().and(check_timeout(expiry)).err();
         }
     }
 
     /// Returns the earlier of the socket's and the context's deadlines, or why the call is over.
     fn check_limits(&self) -> io::Result<Option<Instant>> {
-        self.context.check()?;
-        let deadline = self.source.deadline(self.direction);
-        if has_passed(deadline) {
-            return Err(deadline_passed());
-        }
-        Ok(earlier(deadline, self.context.deadline()))
-    }
-
-    /// Unlike a call that has run out of time, one that was told to stop takes nothing more.
-    fn check_cancelled(&self) -> io::Result<()> {
-        match self.context.check() {
-            Err(cancelled) if !cancelled.is_timeout() => Err(cancelled.into()),
-            _ if self.source.is_cancelled(self.direction) => Err(deadline_passed()),
-            _ => Ok(()),
-        }
+        self.source.deadlines.check(self.context, self.direction)
     }
 
     /// Parks until `limit` or the deadline, at the latest. The caller is in a queue already, so a
     /// deadline that is set after we have read it here wakes us.
     #[track_caller]
     fn park_until(&self, limit: Option<Instant>) {
-        let deadline = self.source.deadline(self.direction);
+        let deadline = self.source.deadlines.get(self.direction);
         // If the context has ended this does not park, and the loop finds out why.
         let _ = self
             .context
@@ -340,7 +326,7 @@ impl<T: AsFd + 'static> Drop for WaitState<'_, T> {
     }
 }
 
-fn earlier(first: Option<Instant>, second: Option<Instant>) -> Option<Instant> {
+pub(super) fn earlier(first: Option<Instant>, second: Option<Instant>) -> Option<Instant> {
     first.into_iter().chain(second).min()
 }
 
@@ -350,20 +336,16 @@ fn is_distant(deadline: Instant) -> bool {
     deadline.saturating_duration_since(Instant::now()) > Duration::from_secs(1)
 }
 
-fn has_passed(instant: Option<Instant>) -> bool {
+pub(super) fn has_passed(instant: Option<Instant>) -> bool {
     instant.is_some_and(|instant| instant <= Instant::now())
 }
 
 /// A timeout ends a call with the error that the kernel gives a blocking socket.
-fn check_timeout(expiry: Option<Instant>) -> io::Result<()> {
+pub(super) fn check_timeout(expiry: Option<Instant>) -> io::Result<()> {
     if has_passed(expiry) {
         return Err(io::Error::from_raw_os_error(libc::EAGAIN));
     }
     Ok(())
-}
-
-fn deadline_passed() -> io::Error {
-    io::Error::new(ErrorKind::TimedOut, "the deadline has passed")
 }
 
 /// `None` if that is beyond the end of time.

@@ -1,14 +1,15 @@
 //! The state behind every socket type: the descriptor, its time limits and its waiters.
 
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use gmp_netpoll::Direction;
 use socket2::SockRef;
 
+use super::limits::{Deadlines, PerDirection, Timeouts};
 use super::raw::{is_flag_ours, set_flag_ours};
 use super::registrations::{Registration, Registrations};
 use super::wait_queue::{HandleId, WaitQueue};
@@ -16,48 +17,10 @@ use super::wait_queue::{HandleId, WaitQueue};
 /// A shorter timeout would reach the kernel as zero, which means none.
 const FINEST_TIMEOUT: Duration = Duration::from_micros(1);
 
-/// An optional duration in one word. From 584 years on, it counts as none.
-struct Limit(AtomicU64);
-
-impl Default for Limit {
-    fn default() -> Self {
-        Limit(AtomicU64::new(u64::MAX))
-    }
-}
-
-impl Limit {
-    fn get(&self) -> Option<Duration> {
-        let nanos = self.0.load(Relaxed);
-        (nanos != u64::MAX).then(|| Duration::from_nanos(nanos))
-    }
-
-    /// Returns whether the new limit is tighter than the old.
-    fn set(&self, limit: Option<Duration>) -> bool {
-        let nanos = limit.and_then(|limit| limit.as_nanos().try_into().ok());
-        let nanos = nanos.unwrap_or(u64::MAX);
-        nanos < self.0.swap(nanos, Relaxed)
-    }
-}
-
-#[derive(Default)]
-struct PerDirection<T> {
-    read: T,
-    write: T,
-}
-
-impl<T> PerDirection<T> {
-    fn of(&self, direction: Direction) -> &T {
-        match direction {
-            Direction::Read => &self.read,
-            _ => &self.write,
-        }
-    }
-}
-
 /// What the kernel would keep for a blocking socket, and so share among its duplicates.
 #[derive(Default)]
 struct Shared {
-    timeouts: PerDirection<Limit>,
+    timeouts: Timeouts,
     nonblocking: AtomicBool,
     waiters: PerDirection<WaitQueue>,
 }
@@ -67,9 +30,7 @@ pub(super) struct Source<T: AsFd> {
     pub(super) registrations: Registrations<T>,
     io: Arc<T>,
     shared: Arc<Shared>,
-    /// Measured from `created`. Zero stands for one that had already passed when it was set.
-    deadlines: PerDirection<Limit>,
-    created: Instant,
+    pub(super) deadlines: Deadlines,
 }
 
 impl<T: AsFd + 'static> Source<T> {
@@ -94,8 +55,7 @@ impl<T: AsFd + 'static> Source<T> {
             registrations: Registrations::new(),
             io: Arc::new(io),
             shared,
-            deadlines: PerDirection::default(),
-            created: Instant::now(),
+            deadlines: Deadlines::new(),
         }
     }
 
@@ -112,14 +72,9 @@ impl<T: AsFd + 'static> Source<T> {
         }
         let shared = Shared::default();
         shared.nonblocking.store(nonblocking, Relaxed);
-        shared
-            .timeouts
-            .read
-            .set(socket.read_timeout().unwrap_or(None));
-        shared
-            .timeouts
-            .write
-            .set(socket.write_timeout().unwrap_or(None));
+        let timeouts = &shared.timeouts;
+        let _ = timeouts.set(Direction::Read, socket.read_timeout().unwrap_or(None));
+        let _ = timeouts.set(Direction::Write, socket.write_timeout().unwrap_or(None));
         Source::with_shared(io, Arc::new(shared))
     }
 
@@ -165,7 +120,7 @@ impl<T: AsFd + 'static> Source<T> {
     }
 
     pub(super) fn timeout(&self, direction: Direction) -> Option<Duration> {
-        self.shared.timeouts.of(direction).get()
+        self.shared.timeouts.get(direction)
     }
 
     pub(super) fn set_timeout(
@@ -173,43 +128,13 @@ impl<T: AsFd + 'static> Source<T> {
         direction: Direction,
         timeout: Option<Duration>,
     ) -> io::Result<()> {
-        if timeout == Some(Duration::ZERO) {
-            return Err(zero_timeout());
-        }
-        self.shared.timeouts.of(direction).set(timeout);
-        Ok(())
-    }
-
-    pub(super) fn deadline(&self, direction: Direction) -> Option<Instant> {
-        let offset = self.deadlines.of(direction).get()?;
-        self.created.checked_add(offset)
-    }
-
-    /// Whether the deadline was set to a time that had passed, which is how a Go program cancels
-    /// the calls that wait.
-    pub(super) fn is_cancelled(&self, direction: Direction) -> bool {
-        self.deadlines.of(direction).get() == Some(Duration::ZERO)
+        self.shared.timeouts.set(direction, timeout)
     }
 
     pub(super) fn set_deadline(&self, direction: Direction, deadline: Option<Instant>) {
-        let offset = deadline.map(|at| {
-            if at <= Instant::now() {
-                Duration::ZERO
-            } else {
-                at - self.created
-            }
-        });
-        // A later deadline wakes nobody: a waiter finds it when the old one comes.
-        if self.deadlines.of(direction).set(offset) {
+        if self.deadlines.set(direction, deadline) {
             self.waiters(direction).wake_handle(self.id());
             self.registrations.wake(direction);
         }
     }
-}
-
-pub(super) fn zero_timeout() -> io::Error {
-    io::Error::new(
-        ErrorKind::InvalidInput,
-        "a timeout must be longer than zero",
-    )
 }

@@ -10,8 +10,9 @@ use socket2::{Domain, SockAddr, SockRef, Socket, Type};
 
 use super::cancellable::{BACKGROUND, Cancellable};
 use super::common::{self, forward, plain_io, socket_methods, socket_traits, time_limit_methods};
+use super::limits::zero_timeout;
 use super::operation::{Operation, from_now};
-use super::source::{Source, zero_timeout};
+use super::source::Source;
 use crate::context::Context;
 
 /// A [`std::net::TcpListener`] whose `accept` parks the goroutine.

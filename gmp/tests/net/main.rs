@@ -6,6 +6,7 @@ mod common;
 mod kinds;
 mod late;
 mod limits;
+mod memory;
 mod polling;
 mod porting;
 mod runtimes;
