@@ -208,8 +208,10 @@ pub enum Action {
         object: u64,
         /// How many.
         permits: u32,
+        /// How many it has in all, free or held.
+        total: u32,
     },
-    /// Adds permits to a semaphore. It is taken to start with the fewest that its steps need.
+    /// Adds permits to a semaphore, or gives them back.
     Release {
         /// The semaphore.
         object: u64,

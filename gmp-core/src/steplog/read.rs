@@ -262,7 +262,7 @@ impl Fields<'_> {
             tag::UNLOCK => Action::Unlock { object: self.number()?, shared: self.flag()? },
             tag::SEND => Action::Send { object: self.number()?, capacity: self.option()? },
             tag::RECEIVE => Action::Receive { object: self.number()? },
-            tag::ACQUIRE => Action::Acquire { object: self.number()?, permits: self.number()? },
+            tag::ACQUIRE => Action::Acquire { object: self.number()?, permits: self.number()?, total: self.number()? },
             tag::RELEASE => Action::Release { object: self.number()?, permits: self.number()? },
             tag::SIGNAL => Action::Signal { object: self.number()? },
             tag::AWAIT => Action::Await { object: self.number()? },

@@ -103,7 +103,11 @@ impl Block {
                 put(tag::SEND, &[object, option(capacity.map(u64::from))]);
             }
             Action::Receive { object } => put(tag::RECEIVE, &[object]),
-            Action::Acquire { object, permits } => put(tag::ACQUIRE, &[object, permits.into()]),
+            Action::Acquire {
+                object,
+                permits,
+                total,
+            } => put(tag::ACQUIRE, &[object, permits.into(), total.into()]),
             Action::Release { object, permits } => put(tag::RELEASE, &[object, permits.into()]),
             Action::Signal { object } => put(tag::SIGNAL, &[object]),
             Action::Await { object } => put(tag::AWAIT, &[object]),

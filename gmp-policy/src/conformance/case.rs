@@ -196,7 +196,8 @@ impl Generator {
     /// From a hundredth of the usual to ten times as much, each by itself.
     fn costs(&mut self) -> Costs {
         let mut costs = Costs::default();
-        for (_, cost) in costs.iter_mut() {
+        // No script takes a lock. A draw for `spin` would only change which case a seed stands for.
+        for (_, cost) in costs.iter_mut().filter(|(name, _)| *name != "spin") {
             *cost = *cost * 10u32.pow(self.rng.u32(..4)) / 100;
         }
         costs

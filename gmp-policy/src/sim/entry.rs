@@ -42,7 +42,9 @@ pub(super) type FirstFault = Arc<OnceLock<Fault>>;
 
 /// What a goroutine's entries share with the driver.
 pub(super) struct GRecord {
+    /// Its place among the driver's Gs, which a later G may take over.
     pub(super) index: usize,
+    pub(super) id: u64,
     pub(super) value: AtomicU64,
     pub(super) deadline: Option<Instant>,
     /// How often it has been claimed. Only an entry of this count is live.
@@ -100,7 +102,7 @@ impl VirtualG {
 
 impl G for VirtualG {
     fn id(&self) -> u64 {
-        self.index() as u64
+        self.record.id
     }
 
     fn priority(&self) -> i32 {

@@ -92,6 +92,12 @@ impl Group {
         self.0.cap.map(f64::from_bits)
     }
 
+    pub(super) fn renamed(&self, name: String) -> Self {
+        let mut copy = self.clone();
+        Arc::make_mut(&mut copy.0).name = name;
+        copy
+    }
+
     /// What a policy sees of it.
     pub(super) fn info(&self, index: usize) -> GroupInfo {
         let info = GroupInfo::new(index, self.weight()).with_priority(self.priority());

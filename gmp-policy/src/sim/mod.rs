@@ -20,6 +20,8 @@
 //! # Ok::<(), gmp_policy::sim::Error>(())
 //! ```
 //!
+//! In place of a script it can [replay](Simulation::replay) a real program that was recorded.
+//!
 //! Each call into the policy happens at one instant, and its [`Costs`] are paid
 //! afterwards. So a search never sees a G that arrives while it goes on, and
 //! races inside a policy's own code do not show.
@@ -27,6 +29,8 @@
 pub(crate) mod driver;
 mod entry;
 mod group;
+mod prediction;
+mod program;
 mod replay;
 mod report;
 pub(crate) mod script;
@@ -36,6 +40,8 @@ use gmp_core::Policy;
 use self::driver::{AuditOptions, Driver};
 pub use self::entry::VirtualG;
 pub use self::group::Group;
+pub use self::prediction::{Network, PathPart, Prediction, Run, Timeline, Usage};
+pub use self::program::{Program, ProgramError};
 pub use self::replay::Replayed;
 pub use self::report::{Check, Costs, Error, Fault, GroupReport, Report, Waits};
 use self::script::Input;
@@ -51,6 +57,8 @@ pub struct Simulation {
     pub(crate) procs: usize,
     pub(crate) seed: u64,
     pub(crate) costs: Costs,
+    network: Network,
+    timeline: usize,
 }
 
 impl Simulation {
@@ -60,6 +68,8 @@ impl Simulation {
             procs,
             seed: 0,
             costs: Costs::default(),
+            network: Network::default(),
+            timeline: 0,
         }
     }
 
@@ -73,6 +83,53 @@ impl Simulation {
     pub fn costs(mut self, costs: Costs) -> Self {
         self.costs = costs;
         self
+    }
+
+    /// How a [replay](Self::replay) times the other end of each socket.
+    pub fn network(mut self, network: Network) -> Self {
+        self.network = network;
+        self
+    }
+
+    /// Has a [replay](Self::replay) keep this many runs in [`Prediction::timeline`].
+    pub fn timeline(mut self, runs: usize) -> Self {
+        self.timeline = runs;
+        self
+    }
+
+    /// Plays a recorded program to its end. `docs/replay.md` says what that can and cannot know.
+    ///
+    /// ```
+    /// use gmp_core::steplog::{Action, Actor, Entry, Step, Writer};
+    /// use gmp_policy::Go;
+    /// use gmp_policy::sim::{Program, Simulation};
+    ///
+    /// // As `GMP_DEBUG=record=FILE` would write it: on one P, four Gs each compute for 5 ms.
+    /// let mut file = Writer::new(Vec::new())?;
+    /// for child in 1..=4 {
+    ///     let spawn = Action::Spawn { child, site: 0, group: 0, priority: 0, deadline: None };
+    ///     let exit = Step::new(Actor::Goroutine(child), child * 5_000_000, 5_000_000, Action::Exit);
+    ///     file.write(&Entry::Step(Step::new(Actor::Thread(0), 0, 0, spawn)))?;
+    ///     file.write(&Entry::Step(exit))?;
+    /// }
+    /// let program = Program::read(&file.finish(20_000_000)?[..])?;
+    ///
+    /// let prediction = Simulation::new(2).replay(Go::new(), &program)?;
+    /// assert_eq!(prediction.report.elapsed.as_millis(), 10);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    /// The number of Ps is out of range, or the policy lost or stranded a G, or misused the seam.
+    pub fn replay(
+        &self,
+        policy: impl Policy<VirtualG>,
+        program: &Program,
+    ) -> Result<Prediction, Error> {
+        if !(1..=MAX_PROCS).contains(&self.procs) {
+            return Err(Error::Procs(self.procs));
+        }
+        Ok(Driver::new(policy, self, AuditOptions::default()).replay(program, self)?)
     }
 
     /// Plays `scenario` until nothing more can happen, or until it [stops](Scenario::stop_at).

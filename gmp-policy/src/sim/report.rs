@@ -8,7 +8,7 @@ use super::Group;
 /// The virtual time that each thing takes. Whatever is not here takes none:
 /// there are no caches, no allocator, and a core for every P.
 ///
-/// The defaults are round figures of the right size, not measurements.
+/// The defaults are round figures of the right size. `gmp-bench calibrate` measures a machine's own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Costs {
@@ -43,6 +43,8 @@ pub struct Costs {
     /// Between two rounds of the monitor; or half a slice, if that is less. In each it looks at blocked
     /// threads, and for a policy that preempts, polls the network and learns of new timers.
     pub monitor_round: Duration,
+    /// Each of the four pauses of a G that finds a lock taken, before it parks. Only a replay has locks.
+    pub spin: Duration,
 }
 
 impl Default for Costs {
@@ -61,6 +63,7 @@ impl Default for Costs {
             urgent_grace: Duration::from_micros(100),
             suspend: Duration::from_micros(50),
             monitor_round: Duration::from_micros(400),
+            spin: Duration::from_nanos(500),
         }
     }
 }
@@ -88,6 +91,7 @@ impl Costs {
             ("urgent_grace", &mut self.urgent_grace),
             ("suspend", &mut self.suspend),
             ("monitor_round", &mut self.monitor_round),
+            ("spin", &mut self.spin),
         ]
         .into_iter()
     }

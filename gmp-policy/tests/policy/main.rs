@@ -8,6 +8,7 @@ mod go;
 mod kit;
 mod live;
 mod presets;
+mod programs;
 mod recorded;
 mod replay;
 mod sim;

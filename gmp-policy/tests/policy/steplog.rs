@@ -29,7 +29,7 @@ fn every_kind() -> Vec<Entry> {
         Action::Send { object, capacity: Some(0) },
         Action::Send { object, capacity: None },
         Action::Receive { object },
-        Action::Acquire { object, permits: 2 },
+        Action::Acquire { object, permits: 2, total: 5 },
         Action::Release { object, permits: 3 },
         Action::Signal { object },
         Action::Await { object },

@@ -8,7 +8,7 @@ use gmp_core::policy::{Policy, Reason, StopReason};
 use super::Driver;
 use super::world::{Event, Phase, nanos};
 use crate::sim::script::{Action, Pause, Work};
-use crate::sim::{Fault, VirtualG};
+use crate::sim::{Fault, Group, VirtualG};
 
 /// The other side of a `join`, which may inherit the slice.
 enum Successor {
@@ -19,6 +19,9 @@ enum Successor {
 impl<Pol: Policy<VirtualG>> Driver<Pol> {
     /// Does the next action of `g`, which runs on `p`.
     pub(super) fn act(&mut self, p: usize, g: usize) -> Result<(), Fault> {
+        if self.world.playback.is_some() {
+            return self.act_recorded(p, g);
+        }
         let goroutine = &mut self.world.gs[g];
         let (kind, left) = goroutine.work_left;
         let action = if left.is_zero() {
@@ -43,23 +46,19 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
         match action {
             Some(Action::Work(kind, time)) => self.world.compute(p, g, kind, time),
             Some(Action::Yield) => self.requeue(p, g, StopReason::Yielded),
-            Some(Action::SetGroup(group)) => {
-                let group = self.world.groups.index_of(group.as_ref());
-                let before = std::mem::replace(&mut self.world.gs[g].group, group);
-                self.yield_if(p, g, before != group);
-            }
-            Some(Action::SetPriority(priority)) => {
-                let before = std::mem::replace(&mut self.world.gs[g].priority, priority);
-                self.yield_if(p, g, before != priority);
-            }
+            Some(Action::SetGroup(group)) => self.set_group(p, g, group.as_ref()),
+            Some(Action::SetPriority(priority)) => self.set_priority(p, g, priority),
             Some(Action::Spawn(script)) => {
                 let child = self.world.create(&script, self.world.gs[g].group);
                 self.world.gs[g].children.push_back(child);
-                self.ready_and_go_on(p, g, Some(child), Reason::Spawned);
+                self.ready(p, child, Reason::Spawned);
+                self.go_on(p, g);
             }
             Some(Action::Signal(semaphore)) => {
-                let woken = self.world.signal(semaphore);
-                self.ready_and_go_on(p, g, woken, Reason::Woken);
+                if let Some(woken) = self.world.signal(semaphore) {
+                    self.ready(p, woken, Reason::Woken);
+                }
+                self.go_on(p, g);
             }
             Some(Action::Wait(semaphore)) => {
                 if self.world.wait(semaphore, g) {
@@ -71,18 +70,20 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
             Some(Action::Join) => self.join(p, g),
             Some(Action::Pause(pause, time)) => return self.pause(p, g, pause, time),
             Some(Action::Repeat(..)) => unreachable!("a cursor unrolls loops"),
-            None => {
-                let joiner = self.world.end(g);
-                let joiner = joiner.map(|joiner| self.world.make_runnable(joiner));
-                self.stop_run(p, StopReason::Ended);
-                self.switch(p, g, joiner.map(Successor::Joiner));
-            }
+            None => self.end(p, g),
         }
         Ok(())
     }
 
+    pub(super) fn end(&mut self, p: usize, g: usize) {
+        let joiner = self.world.end(g);
+        let joiner = joiner.map(|joiner| self.world.make_runnable(joiner));
+        self.stop_run(p, StopReason::Ended);
+        self.switch(p, g, joiner.map(Successor::Joiner));
+    }
+
     /// Takes the P from `g` if it is time to, and says whether it was.
-    fn preempt(&mut self, p: usize, g: usize, is_hog: bool) -> bool {
+    pub(super) fn preempt(&mut self, p: usize, g: usize, is_hog: bool) -> bool {
         // A G always gets one action before it is preempted, or a slice of no length would stop it
         // for good.
         let must_stop =
@@ -96,8 +97,19 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
         must_stop
     }
 
-    fn go_on(&mut self, p: usize, g: usize) {
+    pub(super) fn go_on(&mut self, p: usize, g: usize) {
         self.world.proceed(p, Phase::Running(g), Duration::ZERO);
+    }
+
+    pub(super) fn set_group(&mut self, p: usize, g: usize, group: Option<&Group>) {
+        let group = self.world.groups.index_of(group);
+        let before = std::mem::replace(&mut self.world.gs[g].group, group);
+        self.yield_if(p, g, before != group);
+    }
+
+    pub(super) fn set_priority(&mut self, p: usize, g: usize, priority: i32) {
+        let before = std::mem::replace(&mut self.world.gs[g].priority, priority);
+        self.yield_if(p, g, before != priority);
     }
 
     /// A G whose group or priority has changed yields, so that the policy can place it anew.
@@ -109,16 +121,14 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
         }
     }
 
-    fn ready_and_go_on(&mut self, p: usize, g: usize, other: Option<usize>, reason: Reason) {
-        if let Some(other) = other {
-            let entry = self.world.make_runnable(other);
-            self.queue(p, entry, reason);
-            self.world.send_pending_wake(p, None);
-        }
-        self.go_on(p, g);
+    /// Queues a G that the one on `p` has spawned or woken.
+    pub(super) fn ready(&mut self, p: usize, other: usize, reason: Reason) {
+        let entry = self.world.make_runnable(other);
+        self.queue(p, entry, reason);
+        self.world.send_pending_wake(p, None);
     }
 
-    fn requeue(&mut self, p: usize, g: usize, why: StopReason) {
+    pub(super) fn requeue(&mut self, p: usize, g: usize, why: StopReason) {
         self.stop_run(p, why);
         let reason = match why {
             StopReason::Yielded => Reason::Yielded,
@@ -129,7 +139,7 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
         self.world.proceed(p, Phase::Searching, Duration::ZERO);
     }
 
-    fn park(&mut self, p: usize, g: usize) {
+    pub(super) fn park(&mut self, p: usize, g: usize) {
         self.stop_run(p, StopReason::Parked);
         self.switch(p, g, None);
     }
@@ -140,6 +150,11 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
             return self.go_on(p, g);
         };
         self.world.gs[child].joiner = Some(g);
+        self.park_for(p, g, child);
+    }
+
+    /// Parks `g` in a `join`, and runs `child` in its place if it may.
+    pub(super) fn park_for(&mut self, p: usize, g: usize, child: usize) {
         self.stop_run(p, StopReason::Parked);
         let runs_child = self.world.gs[child].record.is_unclaimed()
             && self.may_follow(p, g, &self.world.entry_for(child).shown())
@@ -148,7 +163,13 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
         self.switch(p, g, successor);
     }
 
-    fn pause(&mut self, p: usize, g: usize, pause: Pause, time: Duration) -> Result<(), Fault> {
+    pub(super) fn pause(
+        &mut self,
+        p: usize,
+        g: usize,
+        pause: Pause,
+        time: Duration,
+    ) -> Result<(), Fault> {
         let due = self.world.after(time);
         match pause {
             Pause::Sleep => {

@@ -37,22 +37,33 @@ pub(super) struct Semaphore {
 impl World {
     /// The new G is in its parent's group, unless its script names another.
     pub(super) fn create(&mut self, script: &Script, parents_group: usize) -> usize {
-        let index = self.gs.len();
         let group = match &script.group {
             Some(group) => self.groups.index_of(Some(group)),
             None => parents_group,
         };
-        self.gs.push(Goroutine {
+        self.create_with(script.cursor(), script.priority, script.deadline, group)
+    }
+
+    pub(super) fn create_with(
+        &mut self,
+        cursor: Cursor,
+        priority: i32,
+        deadline: Option<Duration>,
+        group: usize,
+    ) -> usize {
+        let index = self.free_gs.pop().unwrap_or(self.gs.len());
+        let goroutine = Goroutine {
             record: Arc::new(GRecord {
                 index,
+                id: self.report.goroutines,
                 value: 0.into(),
-                deadline: script.deadline.map(|delay| self.instant(self.after(delay))),
+                deadline: deadline.map(|delay| self.instant(self.after(delay))),
                 claims: 0.into(),
                 first_fault: Arc::clone(&self.first_fault),
             }),
-            cursor: script.cursor(),
+            cursor,
             work_left: (Work::WithCheckpoints, Duration::ZERO),
-            priority: script.priority,
+            priority,
             group,
             due_at: None,
             runnable_since: None,
@@ -61,7 +72,12 @@ impl World {
             joiner: None,
             is_suspended: false,
             ended: false,
-        });
+        };
+        match self.gs.get_mut(index) {
+            Some(place) => *place = goroutine,
+            None => self.gs.push(goroutine),
+        }
+        self.report.goroutines += 1;
         self.alive += 1;
         self.most_alive = self.most_alive.max(self.alive);
         index

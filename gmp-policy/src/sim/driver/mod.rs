@@ -5,6 +5,7 @@
 //! | here | the scheduling loop, giving up a P, and resizing | `schedule`, `handoffp`, `procresize` |
 //! | `search` | one search for a G, and the `P` and `M` traits | `findRunnable` |
 //! | `execute` | what a G does, and who gets its P when it stops | `execute`, `gopark`, `goready` |
+//! | `playback` | the same for a recorded program, with its locks and channels | |
 //! | `idle` | idle Ps, spinners, the polling M and wake-ups | `wakep`, `startm` |
 //! | `runs` | telling the policy of each run, and charging a group | |
 //! | `monitor` | slices that end, preemption, hogs and blocked threads | `sysmon`, `retake` |
@@ -26,6 +27,7 @@ mod goroutines;
 mod groups;
 mod idle;
 mod monitor;
+mod playback;
 mod runs;
 mod search;
 mod settings;
@@ -89,6 +91,9 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
                 self.world.schedule(nanos(*time), Event::Input);
             }
             let Some(event) = self.world.advance() else {
+                if self.force_a_wait() {
+                    continue;
+                }
                 return Ok(());
             };
             match event {
@@ -97,6 +102,7 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
                 Event::Unblock(g) => self.unblock(g),
                 Event::MonitorPolls => self.poll_for_monitor(),
                 Event::MonitorLooks => self.look_for_monitor(),
+                Event::Outside(actor) => self.act_outside(actor),
                 Event::Input => {
                     match &inputs.next().expect("it was scheduled").1 {
                         Input::Spawn(script) => {

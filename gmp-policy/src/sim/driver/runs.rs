@@ -117,6 +117,9 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
         let processor = &mut world.ps[p];
         (processor.run, processor.clock.group) = (Some(Run { g, group }), Some(group));
         processor.has_acted = false;
+        if let Some(playback) = &mut world.playback {
+            playback.start_run(p, g, now);
+        }
         if !world.settings.tracks_runs() {
             return;
         }
@@ -152,6 +155,9 @@ impl<Pol: Policy<VirtualG>> Driver<Pol> {
             if reason == Ended {
                 self.policy.ended(&shown);
             }
+        }
+        if let Some(playback) = &mut world.playback {
+            playback.stop_run(p, g, reason, now);
         }
         world.groups[group].active -= 1;
         world.ps[p].run = None;

@@ -11,6 +11,7 @@ use super::goroutines::{Goroutine, Semaphore};
 use super::groups::Groups;
 use super::idle::PendingWake;
 use super::monitor::Stretch;
+use super::playback::Playback;
 use super::runs::{Run, RunClock};
 use super::settings::Settings;
 use super::slice::Slice;
@@ -36,6 +37,8 @@ pub(super) enum Event {
     MonitorLooks,
     /// The scenario's next input arrives.
     Input,
+    /// This actor of a recorded program acts, without a P.
+    Outside(u32),
 }
 
 /// What a P does at its next turn.
@@ -122,6 +125,8 @@ pub(super) struct World {
     pub(super) has_polling_m: bool,
 
     pub(super) gs: Vec<Goroutine>,
+    /// Places in `gs` to be used again. Only a replay frees any, since a script may join a G late.
+    pub(super) free_gs: Vec<usize>,
     pub(super) runnable: usize,
     pub(super) alive: usize,
     pub(super) most_alive: usize,
@@ -134,6 +139,8 @@ pub(super) struct World {
     pub(super) sockets: Deadlines,
     pub(super) alarms: Deadlines,
     pub(super) semaphores: HashMap<u32, Semaphore>,
+    /// The recorded program that the Gs follow, in place of scripts.
+    pub(super) playback: Option<Box<Playback>>,
 
     pub(super) events: u64,
     /// How many of them there have been since the clock last moved.
@@ -165,6 +172,7 @@ impl World {
             spinners: 0,
             has_polling_m: false,
             gs: Vec::new(),
+            free_gs: Vec::new(),
             runnable: 0,
             alive: 0,
             most_alive: 0,
@@ -175,6 +183,7 @@ impl World {
             sockets: Deadlines::new(),
             alarms: Deadlines::new(),
             semaphores: HashMap::new(),
+            playback: None,
             events: 0,
             events_at_once: 0,
             changes: 0,
@@ -334,7 +343,6 @@ impl World {
         let (working, most) = (worked().sum::<Duration>(), worked().max());
         let if_any = |waits: &mut [u64]| (!waits.is_empty()).then(|| Waits::of(waits));
         Report {
-            goroutines: self.gs.len() as u64,
             deadlocked: self.alive as u64 - self.report.unfinished,
             imbalance: match most.filter(|most| !most.is_zero()) {
                 Some(most) => most.div_duration_f64(working) * self.ps.len() as f64,
