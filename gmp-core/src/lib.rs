@@ -266,6 +266,7 @@ pub use api::group::{
     SchedGroup, SchedGroupError, current_priority, set_priority, set_sched_group,
 };
 pub use api::intercept;
+pub use api::operation::{Object, Operation};
 pub use api::park::{
     NoSuspend, checkpoint, park, park_until, park_with, sleep, sleep_until, yield_now,
 };

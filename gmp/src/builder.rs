@@ -4,13 +4,14 @@
 #![allow(unsafe_code)]
 
 use std::fmt;
+use std::io::Write;
 use std::time::Duration;
 
 use gmp_core::{BuildError, Mode, Monitor, Policy, Runnable, Runtime, Waker};
 use gmp_policy::Go;
 use gmp_sysmon::RuntimeMonitor;
 
-use crate::diag::{Diagnostics, Files};
+use crate::diag::{Diagnostics, Files, open_recording};
 use crate::settings;
 
 /// Runs `work` as the first goroutine of a default runtime, then shuts that down.
@@ -48,7 +49,7 @@ where
 /// |---|---|---|
 /// | `GMP_PROCS` | [`procs`](Self::procs) | `4` |
 /// | `GMP_POLICY` | [`policy`](Self::policy), as a [`Spec`](crate::policy::Spec) or a [registered](crate::policy::register) name | `go,steal=one` |
-/// | `GMP_DEBUG` | [`diagnostics`](Self::diagnostics), key by key | `schedtrace=1000,sigquit=1` |
+/// | `GMP_DEBUG` | [`diagnostics`](Self::diagnostics), key by key, and [`record`](Self::record) | `schedtrace=1000,sigquit=1` |
 #[must_use = "it starts nothing until `build`"]
 pub struct Builder<Pol = Go> {
     core: gmp_core::Builder<Pol>,
@@ -60,6 +61,7 @@ pub struct Builder<Pol = Go> {
 struct SetInCode {
     policy: bool,
     procs: bool,
+    record: bool,
     diagnostics: Diagnostics,
 }
 
@@ -131,6 +133,32 @@ impl<Pol: Policy<Runnable>> Builder<Pol> {
         self
     }
 
+    /// Records what the goroutines do until the runtime is dropped, for `gmp-bench sim` to replay
+    /// under other policies and numbers of Ps. `GMP_DEBUG=record=FILE` does the same.
+    ///
+    /// A thread of its own writes a [step log](crate::diag::steplog) to `output` every 10 ms, so
+    /// that needs no buffer. If it falls 8 MiB behind, steps are left out, and the log says how
+    /// many. An error ends the log. Either gives a warning, and neither holds up a goroutine.
+    ///
+    /// ```
+    /// use std::fs::File;
+    /// use gmp::diag::steplog::{Action, Entry, Reader};
+    ///
+    /// # let folder = tempfile::tempdir()?;
+    /// # let path = folder.path().join("run.gmp");
+    /// let runtime = gmp::Builder::new().record(File::create(&path)?).build()?;
+    /// runtime.run(gmp::yield_now);
+    /// drop(runtime);
+    ///
+    /// let mut entries = Reader::new(File::open(&path)?)?.flatten();
+    /// assert!(entries.any(|e| matches!(e, Entry::Step(step) if step.action == Action::Yield)));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn record(mut self, output: impl Write + Send + 'static) -> Self {
+        self.in_code.record = true;
+        self.map(|core| core.record(output))
+    }
+
     /// Demands a mode: `build` fails if it cannot be had. The default is private
     /// mode where that works, and threads mode elsewhere.
     pub fn mode(self, mode: Mode) -> Self {
@@ -170,6 +198,9 @@ impl<Pol: Policy<Runnable>> Builder<Pol> {
         } else {
             settings::policy()?
         };
+        if let Some(path) = files.record.filter(|_| !in_code.record) {
+            core = core.record(settings::explain_debug(open_recording(&path))?);
+        }
         let mut runtime = match from_environment {
             // The code has set no policy, so this only tells the compiler that it is the default.
             Some(start) => start(core.policy(Go::tuned()))?,

@@ -59,5 +59,6 @@ pub mod monitor {
 
 /// What waits of your own are built from.
 pub mod wait {
-    pub use gmp_core::{NoSuspend, Waker, park, park_until, park_with};
+    pub use gmp_core::steplog::Action;
+    pub use gmp_core::{NoSuspend, Object, Operation, Waker, park, park_until, park_with};
 }

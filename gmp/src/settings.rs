@@ -8,6 +8,8 @@ use gmp_core::{BuildError, MAX_PROCS};
 use crate::diag::{Diagnostics, Files};
 use crate::policy::registry::{self, Start};
 
+const DEBUG: &str = "GMP_DEBUG";
+
 /// `GMP_PROCS`: the number of Ps.
 pub(crate) fn procs() -> Result<Option<usize>, BuildError> {
     read("GMP_PROCS", |text| match text.parse() {
@@ -26,7 +28,16 @@ pub(crate) fn diagnostics(
     in_code: Diagnostics,
     files: &mut Files,
 ) -> Result<Diagnostics, BuildError> {
-    Ok(read("GMP_DEBUG", |text| in_code.or_parse(files, text))?.unwrap_or(in_code))
+    Ok(read(DEBUG, |text| in_code.or_parse(files, text))?.unwrap_or(in_code))
+}
+
+/// Blames `GMP_DEBUG` for the failure of something that it has asked for.
+pub(crate) fn explain_debug<V>(result: Result<V, String>) -> Result<V, BuildError> {
+    result.map_err(|reason| BuildError::Environment {
+        variable: DEBUG,
+        value: env::var(DEBUG).unwrap_or_default(),
+        reason,
+    })
 }
 
 /// Parses a variable without its outer spaces. An empty one is as good as unset.

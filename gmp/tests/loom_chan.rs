@@ -62,6 +62,7 @@ mod sync {
     }
 
     // Every waiter of a model is a plain thread.
+    pub use gmp::wait::{Action, Object, Operation};
     pub use gmp::{RuntimeHandle, in_goroutine};
 
     pub fn current_goroutine() -> Option<Waker> {
@@ -104,8 +105,6 @@ mod sync {
             Self
         }
     }
-
-    pub fn checkpoint() {}
 
     pub fn back_off(failures: u32) {
         // Two threads could yield to each other for ever, while the holder never runs.

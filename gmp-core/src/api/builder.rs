@@ -1,9 +1,10 @@
 //! Composing a runtime.
 
 use std::fmt;
+use std::io::Write;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Once};
+use std::sync::{Arc, Mutex, Once, PoisonError};
 use std::time::Duration;
 
 use super::runtime::Runtime;
@@ -11,12 +12,14 @@ use crate::config::{
     BuildError, Config, MAX_STACK_SIZE, MIN_STACK_SIZE, Mode, check_procs, default_procs,
 };
 use crate::context::{StackKind, on_machine_tls};
+use crate::diag::{Output, StepWriter};
 use crate::goroutine::Runnable;
 use crate::machine;
 use crate::monitor::Monitor;
 use crate::policy::Policy;
 use crate::poller::{NoNetwork, Poller};
 use crate::sched::{Components, Scheduler};
+use crate::steplog::Entry;
 use crate::tls::PrivateTls;
 use crate::util::warn;
 
@@ -34,6 +37,8 @@ pub struct Builder<Pol> {
     settings: Settings,
     monitor: Option<Arc<dyn Monitor>>,
     poller: Option<Arc<dyn Poller>>,
+    /// The lock only keeps the builder `Sync`.
+    recording: Option<Mutex<Output>>,
 }
 
 #[derive(Debug)]
@@ -66,6 +71,7 @@ impl<Pol: Policy<Runnable>> Builder<Pol> {
             },
             monitor: None,
             poller: None,
+            recording: None,
         }
     }
 
@@ -77,6 +83,7 @@ impl<Pol: Policy<Runnable>> Builder<Pol> {
             settings: self.settings,
             monitor: self.monitor,
             poller: self.poller,
+            recording: self.recording,
         }
     }
 
@@ -150,6 +157,17 @@ impl<Pol: Policy<Runnable>> Builder<Pol> {
         self
     }
 
+    /// Records what the goroutines do, from the start until the runtime is dropped, as a
+    /// [step log](crate::steplog) that a simulator can replay.
+    ///
+    /// A thread of its own writes to `output` every 10 ms, so that needs no buffer. If it falls
+    /// 8 MiB behind, steps are left out, and the log says how many. An error ends the log. Either
+    /// gives a warning, and neither holds up a goroutine.
+    pub fn record(mut self, output: impl Write + Send + 'static) -> Self {
+        self.recording = Some(Mutex::new(Box::new(output)));
+        self
+    }
+
     /// Demands a mode: `build` fails if it cannot be had. The default is private
     /// mode where that works, and threads mode elsewhere. Shared mode is chosen
     /// through [`share_thread_locals`](Self::share_thread_locals).
@@ -177,15 +195,23 @@ impl<Pol: Policy<Runnable>> Builder<Pol> {
     /// A setting is out of range, the mode cannot be had, or the system refuses
     /// a thread.
     pub fn build(self) -> Result<Runtime, BuildError> {
+        let procs = self.settings.procs.map(check_procs).transpose()?;
+        let config = self.settings.checked()?;
+        let policy = self.policy_name.unwrap_or_else(|| self.policy.name());
+        let output = self
+            .recording
+            .map(|output| output.into_inner().unwrap_or_else(PoisonError::into_inner));
+        let writer = output.map(StepWriter::new).transpose()?;
         let components = Components {
-            policy_name: (self.policy_name.unwrap_or_else(|| self.policy.name())).into(),
+            policy_name: policy.as_str().into(),
             policy: self.policy,
             monitor: self.monitor,
             poller: self
                 .poller
                 .unwrap_or_else(|| Arc::new(NoNetwork::default())),
-            procs: self.settings.procs.map(check_procs).transpose()?,
-            config: self.settings.checked()?,
+            procs,
+            config,
+            steps: writer.as_ref().map(|writer| Arc::clone(&writer.log)),
         };
         // The caller may be a G of another runtime, and this calls the policy.
         let scheduler = on_machine_tls(|| {
@@ -197,7 +223,12 @@ impl<Pol: Policy<Runnable>> Builder<Pol> {
         if let Some(procs) = self.settings.procs {
             warn_if_beyond_cpus(procs);
         }
-        Ok(Runtime::new(scheduler))
+        let mut runtime = Runtime::new(scheduler);
+        if let Some(writer) = writer {
+            let procs = procs as u32;
+            runtime.keep(writer.start(Entry::Runtime { procs, policy })?);
+        }
+        Ok(runtime)
     }
 }
 

@@ -4,11 +4,13 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::operation::{Operation, for_caller};
 use super::park::yield_now;
 use crate::context::with_goroutine;
 use crate::goroutine::{Goroutine, GroupIndex, GroupRef, MAX_SCHED_GROUPS};
 use crate::policy::{GroupInfo, MAX_WEIGHT};
 use crate::sched::{cpu_time_of, enclosing_group, use_group};
+use crate::steplog::Action;
 
 /// Goroutines that get their share of the CPU together, as the tasks of a cgroup do.
 ///
@@ -188,7 +190,13 @@ fn checked_weight(weight: u32) -> Result<u32, SchedGroupError> {
 pub fn set_sched_group(group: Option<&SchedGroup>) -> bool {
     let root = GroupRef::ROOT;
     let group = group.map_or(&root, |group| &group.0);
-    change_current(|g| {
+    let action = || {
+        let id = for_caller(|machine| machine.group(group.index()), |_| 0);
+        Action::SetGroup {
+            group: id.unwrap_or(0),
+        }
+    };
+    change_current(action, |g| {
         let is_change = g.group() != group.index();
         if is_change {
             use_group(g.runtime_id(), group);
@@ -210,7 +218,8 @@ pub fn set_sched_group(group: Option<&SchedGroup>) -> bool {
 /// });
 /// ```
 pub fn set_priority(priority: i32) -> bool {
-    change_current(|g| {
+    let action = || Action::SetPriority { priority };
+    change_current(action, |g| {
         let is_change = g.priority() != priority;
         g.set_priority(priority);
         is_change
@@ -223,9 +232,14 @@ pub fn current_priority() -> Option<i32> {
 }
 
 /// Returns whether there is a current G. It yields if `change` says that it has changed that G.
-fn change_current(change: impl FnOnce(&Goroutine) -> bool) -> bool {
+fn change_current(
+    action: impl FnOnce() -> Action,
+    change: impl FnOnce(&Goroutine) -> bool,
+) -> bool {
     let has_changed = with_goroutine(|context| Some(change(context?.state.goroutine())));
     if has_changed == Some(true) {
+        // In a recording, the change stands for the yield too.
+        let _operation = Operation::begin().inspect(|operation| operation.note(action()));
         yield_now();
     }
     has_changed.is_some()

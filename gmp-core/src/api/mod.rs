@@ -4,6 +4,7 @@
 pub(crate) mod builder;
 pub(crate) mod group;
 pub mod intercept;
+pub(crate) mod operation;
 pub(crate) mod park;
 pub(crate) mod runtime;
 pub(crate) mod spawn;

@@ -9,9 +9,12 @@ use std::panic::{AssertUnwindSafe, Location, catch_unwind, resume_unwind};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use super::operation::Operation;
 use super::thread::ThreadLock;
 use crate::context::{Context, current_goroutine, with_context, with_goroutine};
 use crate::goroutine::{Aborted, GRef, SwitchReason};
+use crate::stats::{ThreadSteps, is_any_recorded, nanos};
+use crate::steplog::Action;
 use crate::util::jitter::jitter;
 
 /// Waits for a [`Waker`](crate::Waker), or blocks the thread if there is no current goroutine. This
@@ -150,6 +153,9 @@ pub fn park_with(reason: &'static str, deadline: Option<Instant>, commit: impl F
 
 #[inline(never)]
 fn park_thread(deadline: Option<Instant>) {
+    if is_any_recorded() {
+        ThreadSteps::with(ThreadSteps::note_park);
+    }
     match deadline {
         Some(deadline) => thread::park_timeout(deadline.saturating_duration_since(Instant::now())),
         None => thread::park(),
@@ -172,8 +178,13 @@ pub fn sleep(duration: Duration) {
     match Instant::now().checked_add(duration) {
         _ if duration.is_zero() => checkpoint(),
         Some(deadline) => {
+            let operation = Operation::begin();
             park_until("sleep", Some(deadline));
             sleep_until(deadline);
+            if let Some(operation) = operation {
+                let time = nanos(duration);
+                operation.note(Action::Sleep { time });
+            }
         }
         // A sleep without end still has a timer, so that it is not taken for a deadlock.
         None => loop {
@@ -185,9 +196,12 @@ pub fn sleep(duration: Duration) {
 /// Parks the goroutine until `deadline` has passed.
 #[track_caller]
 pub fn sleep_until(deadline: Instant) {
-    checkpoint();
+    let operation = Operation::at_checkpoint();
     while Instant::now() < deadline {
         park_until("sleep", Some(deadline));
+    }
+    if let Some(operation) = operation {
+        operation.note_sleep_until(deadline);
     }
 }
 

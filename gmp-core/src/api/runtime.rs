@@ -6,6 +6,7 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use super::builder::warn_if_beyond_cpus;
+use super::operation::Operation;
 use super::spawn::{JoinHandle, SpawnError, in_goroutine};
 use super::syscall::announce;
 use crate::config::{BuildError, Mode, check_procs};
@@ -18,6 +19,7 @@ use crate::machine::runtime_of_this_thread;
 use crate::poller::Poller;
 use crate::sched::{DynScheduler, WeakScheduler, current_scheduler, spawn_from_outside};
 use crate::stats::{Counters, Metrics};
+use crate::steplog::Action;
 use crate::util::warn;
 
 /// A scheduler, with its Ps and threads. Several can run side by side.
@@ -80,10 +82,16 @@ impl Runtime {
         T: Send + 'static,
     {
         let mut handle = self.spawn(work);
+        // The join begins here, or a recording would take the wait for the thread's own work.
+        let operation = Operation::begin();
         if self.scheduler.config().detects_deadlock {
             wait_or_report_deadlock(&mut handle.0);
         }
-        match handle.join() {
+        let (goroutine, joined) = (handle.id(), handle.join());
+        if let Some(operation) = operation {
+            operation.note(Action::Join { goroutine });
+        }
+        match joined {
             Ok(result) => result,
             Err(payload) => match payload.downcast::<Aborted>() {
                 Ok(aborted) => panic!("{aborted}"),

@@ -8,13 +8,15 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::group::SchedGroup;
-use super::park::{checkpoint, park_for, park_until, yield_if_preempted};
+use super::operation::Operation;
+use super::park::{park_for, park_until, yield_if_preempted};
 use super::runtime::Runtime;
 use crate::config::{MAX_STACK_SIZE, MIN_STACK_SIZE};
 use crate::context::{Code, Context, current_goroutine, with_context, with_goroutine};
 use crate::goroutine::{self, Aborted, GroupRef, Joiner, Options, Waker};
 use crate::protocol::g_status::State;
 use crate::sched::{current_scheduler, spawn_from_outside, use_group};
+use crate::steplog::Action;
 
 /// Runs `work` on a new goroutine of the current runtime: Go's `go` statement, which
 /// calls `newproc`.
@@ -89,13 +91,36 @@ impl<T> JoinHandle<T> {
     #[track_caller]
     #[inline]
     pub fn join(mut self) -> thread::Result<T> {
+        if let Some(operation) = Operation::begin() {
+            self.wait_recorded(operation);
+        }
+        self.wait();
+        self.take_result()
+    }
+
+    #[track_caller]
+    #[inline(always)]
+    fn wait(&mut self) {
         if !self.0.is_finished() && self.0.set_waiter(Waker::current()) {
             // Each park offers the child to the M, which runs it at once if it has not started.
             while !self.0.is_finished() {
                 park_for("join", Location::caller(), None, || self.0.unstarted());
             }
         }
-        self.take_result()
+    }
+
+    #[cold]
+    #[track_caller]
+    fn wait_recorded(&mut self, operation: Operation) {
+        self.wait();
+        self.note_join(Some(operation));
+    }
+
+    fn note_join(&self, operation: Option<Operation>) {
+        if let Some(operation) = operation {
+            let goroutine = self.id();
+            operation.note(Action::Join { goroutine });
+        }
     }
 
     /// Like [`join`](Self::join), but gives up after `timeout`. A goroutine that has ended is joined,
@@ -130,12 +155,13 @@ impl<T> JoinHandle<T> {
     /// The handle, if the goroutine has not ended.
     #[track_caller]
     pub fn try_join_until(mut self, deadline: Instant) -> Result<thread::Result<T>, Self> {
-        checkpoint();
+        let operation = Operation::at_checkpoint();
         self.wake_at_end(Waker::current());
         while !self.is_finished() && Instant::now() < deadline {
             park_until("join", Some(deadline));
         }
         if self.is_finished() {
+            self.note_join(operation);
             Ok(self.take_result())
         } else {
             Err(self)
@@ -179,9 +205,12 @@ impl<T> Future for JoinHandle<T> {
     type Output = thread::Result<T>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<Self::Output> {
+        let operation = Operation::begin();
         if self.0.set_waiter(context.waker().clone().into()) {
+            operation.inspect(Operation::note_pending);
             return Poll::Pending;
         }
+        self.note_join(operation);
         Poll::Ready(self.take_result())
     }
 }

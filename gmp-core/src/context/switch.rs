@@ -288,6 +288,13 @@ impl Context {
         self.machine().shared.preempt.load(Relaxed)
     }
 
+    /// As `is_preempted`, or the runtime's steps are being recorded. It takes no more instructions.
+    #[inline]
+    pub(crate) fn is_preempted_or_recorded(&self) -> bool {
+        let machine = self.machine();
+        machine.shared.preempt.load(Relaxed) | machine.is_recorded
+    }
+
     /// The M's free G records. Do not keep the reference across a switch.
     #[inline]
     pub(crate) fn g_cache(&self) -> &GCache {
@@ -355,6 +362,7 @@ pub(crate) struct MachineContext {
     /// Set while a [`Switcher`] exists.
     machine: Cell<Option<NonNull<dyn DynMachine>>>,
     shared: Arc<MachineShared>,
+    is_recorded: bool,
     pub(crate) g_cache: GCache,
     blocked_signals: u64,
     _signal_stack: InstalledSignalStack,
@@ -367,6 +375,7 @@ impl MachineContext {
         private: Option<PrivateTls>,
         shared: Arc<MachineShared>,
         g_cache: GCache,
+        is_recorded: bool,
     ) -> Self {
         assert!(current().is_null(), "an M began inside a G");
         // Without `black_box` the compiler may work the address out again, on other thread-locals.
@@ -384,6 +393,7 @@ impl MachineContext {
             tls: private.map(|tls| (tls, tls.current())),
             machine: Cell::new(None),
             shared,
+            is_recorded,
             g_cache,
             blocked_signals: blocked_signals(),
             _signal_stack: signal_stack.install(),

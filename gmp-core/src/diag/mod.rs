@@ -8,6 +8,7 @@
 //! | Why was this request slow? | [`times`] | the same, and a few system calls in each 50 µs |
 //! | What ran when, and why? | [`Inspector::record`] | clock readings and a lock at each switch |
 //! | The same, in my logs? | [`Runtime::trace_events`](crate::Runtime::trace_events) | the same, and a thread |
+//! | What would another policy do, or more Ps? | [`Builder::record`](crate::Builder::record) | clock readings at each switch and operation, and a thread |
 //!
 //! None of them stops the runtime, so their parts are from slightly different moments.
 
@@ -19,6 +20,7 @@ mod periodic;
 mod recorder;
 mod report;
 mod source;
+mod step_writer;
 mod symbols;
 
 use std::fmt;
@@ -31,6 +33,7 @@ pub(crate) use self::harness::repeat_for_harness;
 pub(crate) use self::periodic::Periodic;
 pub use self::recorder::Recorder;
 pub(crate) use self::recorder::forward_to_tracing;
+pub(crate) use self::step_writer::{Output, StepWriter};
 pub use self::symbols::Frame;
 use crate::context::{Code, with_context, with_goroutine};
 pub use crate::goroutine::Times;

@@ -26,6 +26,7 @@
 //! | [`cache`] | free records |
 //! | [`group`] | the groups that share the CPU |
 //! | [`times`] | where its time has gone, for diagnostics |
+//! | [`trail`] | what it has done since its last step, while the program is recorded |
 
 mod cache;
 mod group;
@@ -36,6 +37,7 @@ mod runnable;
 #[allow(unsafe_code)]
 mod task;
 mod times;
+mod trail;
 mod waker;
 mod weak;
 
@@ -59,6 +61,7 @@ pub use self::task::Aborted;
 pub(crate) use self::task::{Joiner, RunState, SwitchReason, create, finish};
 pub use self::times::Times;
 pub(crate) use self::times::{Account, AccountKey, Reading};
+pub(crate) use self::trail::{Trail, WaitStage};
 pub use self::waker::Waker;
 pub(crate) use self::weak::{WeakG, goroutines_of};
 use crate::util::drop_despite_panics;

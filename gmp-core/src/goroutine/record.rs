@@ -16,7 +16,7 @@ use nix::sys::mman::{self, MapFlags, MmapAdvise, ProtFlags};
 
 use super::task::{self, Aborted, Body, Payload, RunState};
 use super::waker::Waker;
-use super::{Hints, Options};
+use super::{Hints, Options, Trail};
 use crate::context::{GStack, ParkedStack};
 use crate::machine::MachineShared;
 use crate::policy::Reason;
@@ -49,8 +49,8 @@ const _: () = assert!(size_of::<Goroutine>() == 128);
 // closures and results that are `Send`.
 unsafe impl Sync for Goroutine {}
 
-/// What a G has only under some policies, and its record has no room for. Each lies a whole
-/// [`Chunk`] above its record, in memory that costs nothing until it is written.
+/// What a G has only under some policies or diagnostics, and its record has no room for. Each lies
+/// a whole [`Chunk`] above its record, in memory that costs nothing until it is written.
 #[repr(C, align(128))]
 pub(super) struct Extension {
     /// The id of the G whose `value` this is, so that a new G need not clear that.
@@ -58,6 +58,7 @@ pub(super) struct Extension {
     pub(super) value: AtomicU64,
     /// See [`Resuming`](super::resuming::Resuming).
     pub(super) is_resuming: AtomicBool,
+    pub(super) trail: Trail,
 }
 
 const _: () = assert!(size_of::<Extension>() == size_of::<Goroutine>());

@@ -19,6 +19,7 @@ use crate::monitor::Duty;
 use crate::policy::{Policy, Reason, Wake};
 use crate::processor::PinnedP;
 use crate::sched::{QueuedCall, ThreadShortage, View};
+use crate::stats::MachineSteps;
 use crate::util::jitter::jitter;
 use crate::util::{abort_on_panic, barrier};
 
@@ -44,6 +45,8 @@ pub(crate) trait DynMachine {
     fn lock_thread(&self) -> Result<(), ThreadShortage>;
     /// Where the time of the current G has gone, if that is accounted for.
     fn times(&self, state: &RunState) -> Option<Times>;
+    /// What takes down the steps of its Gs, if the program is recorded.
+    fn steps(&self) -> Option<&MachineSteps<'_>>;
 }
 
 impl<Pol: Policy<Runnable>> DynMachine for Machine<'_, Pol> {
@@ -83,7 +86,7 @@ impl<Pol: Policy<Runnable>> DynMachine for Machine<'_, Pol> {
     fn enter_syscall(&self, known_to_block: bool) {
         self.shared.notes.begin_call();
         self.shared.count_syscall_boundary();
-        self.observe_syscall();
+        self.observe_syscall(known_to_block);
         // If the P has been retaken already, it only must not wait for this G.
         let Some(p) = self.pin_p() else {
             return on_machine_tls(|| self.scheduler.hand_off_withheld(&self.shared));
@@ -99,7 +102,7 @@ impl<Pol: Policy<Runnable>> DynMachine for Machine<'_, Pol> {
 
     fn exit_syscall(&self) -> bool {
         self.shared.count_syscall_boundary();
-        self.observe_syscall();
+        self.observe_syscall(false);
         if self.scheduler.call_permits.are_scarce() {
             self.return_call_permit();
         }
@@ -116,6 +119,10 @@ impl<Pol: Policy<Runnable>> DynMachine for Machine<'_, Pol> {
 
     fn times(&self, state: &RunState) -> Option<Times> {
         self.times_so_far(state)
+    }
+
+    fn steps(&self) -> Option<&MachineSteps<'_>> {
+        self.steps.as_deref()
     }
 }
 

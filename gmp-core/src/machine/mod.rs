@@ -48,7 +48,7 @@ use crate::processor::{PinnedP, Processor};
 use crate::protocol::idle::{Assignment, Parker, Releaser};
 use crate::protocol::p_status::LocalHolder;
 use crate::sched::Scheduler;
-use crate::stats::{Role, RoleGuard, ThreadClock};
+use crate::stats::{MachineSteps, Role, RoleGuard, ThreadClock};
 use crate::util::jitter::jitter;
 use crate::util::{clock, os};
 
@@ -86,6 +86,8 @@ struct Machine<'s, Pol: Policy<Runnable>> {
     /// Whether the current G's run was reported to the observer, so that its stop must be too.
     is_observed: Cell<bool>,
     thread_clock: ThreadClock,
+    /// Takes down its Gs' steps, if the program is recorded.
+    steps: Option<Box<MachineSteps<'s>>>,
     /// A digest of other Ps' runnext from its last failed search. See `SearchResult::PeerIsBusy`.
     peer_versions: Cell<u64>,
     random: Cell<fastrand::Rng>,
@@ -108,11 +110,18 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
 
         let private_tls = scheduler.config.stacks.private;
         let g_cache = GCache::new(scheduler.id);
+        let log = scheduler.observer.steps.as_ref();
         let machine = Self {
             scheduler,
             shared: Arc::clone(shared),
             holder: shared.holder.local(),
-            context: MachineContext::new(signal_stack, private_tls, Arc::clone(shared), g_cache),
+            context: MachineContext::new(
+                signal_stack,
+                private_tls,
+                Arc::clone(shared),
+                g_cache,
+                log.is_some(),
+            ),
             parker: Arc::default(),
             last_p: Cell::new(scheduler.processor(0)),
             spinning: Cell::new(false),
@@ -123,6 +132,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             deferred_wake: Cell::default(),
             is_observed: Cell::new(false),
             thread_clock: ThreadClock::new(),
+            steps: log.map(|log| Box::new(MachineSteps::new(log, &shared.notes.suspended))),
             peer_versions: Cell::new(0),
             random: Cell::default(),
             woken: Cell::default(),

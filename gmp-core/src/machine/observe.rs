@@ -1,4 +1,4 @@
-//! What an M tells the observer, while somebody records events, or measures latency or times.
+//! What an M tells the observer, while somebody records events or steps, or measures latency or times.
 //!
 //! Nothing here changes what the scheduler does.
 
@@ -14,6 +14,7 @@ use crate::goroutine::{
 use crate::policy::{Policy, Reason};
 use crate::processor::PinnedP;
 use crate::stats::EventKind;
+use crate::steplog::{Call, Checkpoints};
 
 impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     /// Reports this run, and every stop and run that follows until the next search.
@@ -49,10 +50,16 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         self.begin_turn(state, ready_at);
         let name = || state.options().and_then(Options::short_name);
         observer.record(Some(p.id), || EventKind::run(g, name()));
+        if let Some(steps) = &self.steps {
+            steps.run(g);
+        }
     }
 
     fn observe_stop(&self, state: &RunState) {
         let (observer, g) = (&self.scheduler.observer, state.goroutine());
+        if let Some(steps) = &self.steps {
+            steps.stop(state, || self.what_preemption_shows());
+        }
         self.with_account(state, |account| {
             account.end_turn(self.read_thread_clock(), state);
         });
@@ -86,6 +93,23 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             goroutine,
             why,
         });
+    }
+
+    /// For a G that has stopped at a checkpoint: whether it came to that one in time.
+    fn what_preemption_shows(&self) -> Checkpoints {
+        if self
+            .shared
+            .holder
+            .token()
+            .is_some_and(|token| self.current_p().status.is_valid(token))
+        {
+            Checkpoints::Seen
+        } else if self.shared.was_asked_to_yield() {
+            Checkpoints::Absent
+        } else {
+            // It has lost its P by blocking.
+            Checkpoints::Unknown
+        }
     }
 
     /// Opens the account of a G that is about to run, or adds to it the time since its last turn.
@@ -146,14 +170,20 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     }
 
     #[inline(always)]
-    pub(super) fn observe_syscall(&self) {
+    pub(super) fn observe_syscall(&self, known_to_block: bool) {
         if self.scheduler.observer.is_on() {
-            self.record_syscall();
+            self.record_syscall(known_to_block);
         }
     }
 
     #[cold]
-    fn record_syscall(&self) {
+    fn record_syscall(&self, known_to_block: bool) {
+        match (&self.steps, self.shared.syscall()) {
+            (Some(steps), Some(_)) if known_to_block => steps.enter_call(Call::Blocking),
+            (Some(steps), Some(_)) => steps.enter_call(Call::Syscall),
+            (Some(steps), None) => steps.exit_call(),
+            (None, _) => {}
+        }
         let goroutine = current_id().expect("only a G announces a call");
         let kind = || match self.shared.syscall() {
             Some(_) => EventKind::SyscallEnter { goroutine },

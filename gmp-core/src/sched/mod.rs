@@ -60,7 +60,7 @@ use crate::policy::{Policy, Reason, Tracking, Wake};
 use crate::poller::Poller;
 use crate::processor::{Processor, Table, Timer};
 use crate::protocol::idle::{IdleLists, MachineSource, NEVER, Releaser};
-use crate::stats::Observer;
+use crate::stats::{Observer, StepLog};
 use crate::util::jitter::jitter;
 use crate::util::{barrier, lock, reserve_ids};
 
@@ -73,6 +73,7 @@ pub(crate) struct Components<Pol> {
     /// `None` follows the number of CPUs.
     pub(crate) procs: Option<usize>,
     pub(crate) config: Config,
+    pub(crate) steps: Option<Arc<StepLog>>,
 }
 
 /// The policy is a type parameter, so that the loop calls it without a virtual call.
@@ -167,7 +168,7 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
             has_dropped: AtomicBool::new(false),
             closing: AtomicBool::new(false),
             stopped: AtomicBool::new(false),
-            observer: Observer::new(),
+            observer: Observer::new(components.steps),
         }
     }
 

@@ -30,12 +30,14 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
     /// that are ready go to `woken`, for the caller to queue.
     pub(crate) fn wait_for_network(&self, deadline: u64, woken: &mut Vec<GRef>) {
         let mut collect = |waker| self.collect(waker, woken);
-        if deadline == NEVER {
-            self.poller.wait(None, &mut collect);
-        } else {
-            let timeout = Duration::from_nanos(deadline.saturating_sub(self.now()));
-            os::with_precise_timers(|| self.poller.wait(Some(timeout), &mut collect));
-        }
+        self.observer.poll(true, || {
+            if deadline == NEVER {
+                self.poller.wait(None, &mut collect);
+            } else {
+                let timeout = Duration::from_nanos(deadline.saturating_sub(self.now()));
+                os::with_precise_timers(|| self.poller.wait(Some(timeout), &mut collect));
+            }
+        });
         self.netpoll.last_poll.store(self.now(), Relaxed);
     }
 
@@ -47,7 +49,8 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
         {
             return;
         }
-        self.poller.poll(&mut |waker| self.collect(waker, woken));
+        let poll = || self.poller.poll(&mut |waker| self.collect(waker, woken));
+        self.observer.poll(false, poll);
         self.netpoll.last_poll.store(self.now(), Relaxed);
         self.netpoll.being_polled.store(false, Relaxed);
     }

@@ -8,6 +8,7 @@ mod event;
 mod histogram;
 mod metrics;
 mod observer;
+mod steps;
 mod thread_clock;
 mod thread_notes;
 mod thread_roles;
@@ -23,6 +24,7 @@ pub use self::metrics::{
     ThreadState,
 };
 pub(crate) use self::observer::Observer;
+pub(crate) use self::steps::{MachineSteps, StepLog, ThreadSteps, is_any_recorded, nanos};
 pub(crate) use self::thread_clock::ThreadClock;
 pub(crate) use self::thread_notes::ThreadNotes;
 pub use self::thread_roles::ignore_this_thread;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use crossbeam_utils::CachePadded;
 use crossbeam_utils::sync::ShardedLock;
 
-use super::{AtomicHistogram, Counters, EventBuffers, EventKind, PreemptStep};
+use super::{AtomicHistogram, Counters, EventBuffers, EventKind, PreemptStep, StepLog};
 use crate::context::on_machine_tls;
 use crate::goroutine::{AccountKey, Goroutine};
 use crate::policy::Reason;
@@ -19,14 +19,16 @@ const IS_ON: u8 = 1;
 const TIMES_RUNS: u8 = 2;
 
 pub(crate) struct Observer {
-    /// `IS_ON` if any of the next three is set, and `TIMES_RUNS`.
+    /// `IS_ON` if any of the next four is set, and `TIMES_RUNS`.
     flags: AtomicU8,
+    /// The log of the program's steps, which lasts as long as the runtime.
+    pub(crate) steps: Option<Arc<StepLog>>,
     is_recording: AtomicBool,
     /// When the measuring of latency began, by `micros`; 0 while it is off.
     measuring_since: AtomicU64,
     /// The same for the accounting of each G's times.
     accounting_since: AtomicU64,
-    /// Its write lock also guards changes to the four above.
+    /// Its write lock also guards changes to the atomics above.
     recorders: ShardedLock<Vec<Arc<EventBuffers>>>,
     epoch: Instant,
     counts: CachePadded<Counts>,
@@ -42,9 +44,10 @@ struct Counts {
 }
 
 impl Observer {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new(steps: Option<Arc<StepLog>>) -> Self {
         Self {
-            flags: AtomicU8::new(0),
+            flags: AtomicU8::new(if steps.is_some() { IS_ON } else { 0 }),
+            steps,
             is_recording: AtomicBool::new(false),
             measuring_since: AtomicU64::new(0),
             accounting_since: AtomicU64::new(0),
@@ -112,6 +115,9 @@ impl Observer {
     ) {
         // An evicted G has been runnable all along.
         if reason != Reason::Evicted {
+            if let Some(steps) = &self.steps {
+                steps.ready(g, reason);
+            }
             self.begin_delay(g);
             let goroutine = g.id();
             self.record(processor, || EventKind::Ready {
@@ -138,6 +144,16 @@ impl Observer {
             if let Some((at, run)) = event {
                 self.write(at, Some(processor), run);
             }
+        }
+    }
+
+    /// Runs `poll`, which asks the poller for ready sockets.
+    pub(crate) fn poll(&self, may_sleep: bool, poll: impl FnOnce()) {
+        let steps = self.steps.as_ref();
+        let began = steps.filter(|_| may_sleep).map(|steps| steps.now());
+        poll();
+        if let Some(steps) = steps {
+            steps.polled(began);
         }
     }
 
@@ -252,7 +268,7 @@ impl Observer {
             .unwrap_or_else(PoisonError::into_inner);
         change(&mut recorders);
         self.is_recording.store(!recorders.is_empty(), Relaxed);
-        if self.is_timing() || !recorders.is_empty() {
+        if self.is_timing() || !recorders.is_empty() || self.steps.is_some() {
             self.flags.fetch_or(IS_ON, Relaxed);
         } else {
             self.flags.fetch_and(!IS_ON, Relaxed);

@@ -22,11 +22,14 @@
 //! once only for a select that names both sides, or while the whole buffer is reserved for sends.
 
 use std::collections::VecDeque;
+use std::future::poll_fn;
 use std::mem;
+use std::pin::Pin;
+use std::task::Poll;
 
 use super::discard::drop_each;
 use super::lock::{SpinLock, Wakeups};
-use super::sync::{AtomicUsize, Ordering, fresh_seed};
+use super::sync::{Action, AtomicUsize, Object, Operation, Ordering, fresh_seed};
 use super::waiter::{Lists, Outcome, Packet, QueueId, Queues, Want, move_message, unpack};
 
 /// The capacity of a channel that has no bound.
@@ -57,6 +60,15 @@ pub(super) enum StepError {
     Paired,
 }
 
+/// The ends of an operation that a recording has a step for.
+#[derive(Clone, Copy)]
+pub(super) enum Passage {
+    Sent,
+    Received,
+    /// A receiver has found that all senders are gone.
+    Closed,
+}
+
 /// What the handles of one channel share. Go's `hchan`.
 pub(super) struct Channel<T> {
     pub(super) state: SpinLock<State<T>>,
@@ -80,6 +92,12 @@ impl<T> Channel<T> {
     }
 
     pub(super) fn remove_handle(&self, side: Side) {
+        // Each sender's drop is a step. With more Ps, another may be the last.
+        let operation = (side == Side::Send).then(Operation::begin).flatten();
+        if let Some(operation) = &operation {
+            let object = self.state.lock().object.id();
+            operation.note(Action::Signal { object });
+        }
         // Pairs with itself: the last handle disconnects after all that the others did.
         if self.handles[side as usize].fetch_sub(1, Ordering::AcqRel) == 1 {
             let mut wakeups = Wakeups::default();
@@ -88,6 +106,33 @@ impl<T> Channel<T> {
             drop(wakeups);
             drop_each(unread);
         }
+    }
+
+    /// Tells a recording what `operation` has done.
+    #[cold]
+    pub(super) fn note(&self, operation: &Operation, passage: Passage) {
+        let action = self.state.lock().action(passage);
+        operation.note(action);
+    }
+
+    /// Awaits `future`, with each poll an [`Operation`], and notes its `passage` at the end.
+    pub(super) fn noted<F: Future>(
+        &self,
+        mut future: Pin<&mut F>,
+        passage: fn(&F::Output) -> Option<Passage>,
+    ) -> impl Future<Output = F::Output> {
+        poll_fn(move |context| {
+            let operation = Operation::begin();
+            let poll = future.as_mut().poll(context);
+            match (&operation, &poll) {
+                (Some(operation), Poll::Pending) => operation.note_pending(),
+                (Some(operation), Poll::Ready(output)) => {
+                    passage(output).inspect(|&passage| self.note(operation, passage));
+                }
+                (None, _) => {}
+            }
+            poll
+        })
     }
 }
 
@@ -104,6 +149,7 @@ pub(super) struct State<T> {
     disconnected: bool,
     /// For the selects that lock this channel first; zero until one does.
     seed: u64,
+    object: Object,
 }
 
 impl<T> State<T> {
@@ -117,6 +163,7 @@ impl<T> State<T> {
             unconfirmed_sends: 0,
             disconnected: false,
             seed: 0,
+            object: Object::new(),
         }
     }
 
@@ -384,6 +431,9 @@ pub(super) trait Selectable {
     /// A random number. The generator lives here because the lock is held anyway.
     fn random(&mut self) -> u64;
 
+    /// The step of a recording for `passage`.
+    fn action(&self, passage: Passage) -> Action;
+
     fn lists(&mut self) -> &mut Lists;
 }
 
@@ -445,6 +495,15 @@ impl<T> Selectable for State<T> {
         let number = generator.u64(..);
         self.seed = generator.get_seed();
         number
+    }
+
+    fn action(&self, passage: Passage) -> Action {
+        let (object, capacity) = (self.object.id(), self.capacity.try_into().ok());
+        match passage {
+            Passage::Sent => Action::Send { object, capacity },
+            Passage::Received => Action::Receive { object },
+            Passage::Closed => Action::Await { object },
+        }
     }
 
     #[inline]

@@ -14,10 +14,10 @@ use std::time::Instant;
 
 use smallvec::SmallVec;
 
-use super::channel::{Selectable, Side, StepError};
+use super::channel::{Passage, Selectable, Side, StepError};
 use super::limit::{WaitLimit, has_passed};
 use super::lock::{Guard, SpinLock, Wakeups};
-use super::sync::{AtomicUsize, Ordering, Waker, checkpoint, fresh_seed, now, park_until};
+use super::sync::{AtomicUsize, Operation, Ordering, Waker, fresh_seed, now, park_until};
 use super::timer::{Timer, TimerWaiter};
 use super::waiter::{AnyChannel, CaseWaiters, Outcome, QueueId, Waiter, Want};
 
@@ -70,6 +70,7 @@ pub(super) enum Selected {
 }
 
 /// Chooses one of `cases`, or none when `limit` runs out.
+#[inline]
 #[track_caller]
 pub(super) fn choose<'a>(
     cases: &[Case<'a>],
@@ -77,7 +78,49 @@ pub(super) fn choose<'a>(
     want: Want,
     limit: WaitLimit,
 ) -> Option<(Case<'a>, Selected)> {
-    checkpoint();
+    match Operation::at_checkpoint() {
+        None => choose_now(cases, biased, want, limit),
+        Some(operation) => choose_noted(operation, cases, biased, want, limit),
+    }
+}
+
+/// Tells a recording of the case that wins. A send is noted later, once it has its message.
+#[cold]
+#[track_caller]
+fn choose_noted<'a>(
+    operation: Operation,
+    cases: &[Case<'a>],
+    biased: bool,
+    want: Want,
+    limit: WaitLimit,
+) -> Option<(Case<'a>, Selected)> {
+    // A select that only asks for readiness has no step, so its parks must be recorded.
+    let operation = (want != Want::Readiness).then_some(operation);
+    let (case, selected) = choose_now(cases, biased, want, limit)?;
+    match (operation, case.source, selected) {
+        (Some(operation), Source::Timer(timer), Selected::Tick(fired)) if timer.is_ticker() => {
+            operation.note_sleep_until(fired)
+        }
+        (Some(operation), Source::Channel(channel), _) if case.side == Side::Recv => {
+            let passage = match selected {
+                Selected::Reservation => Passage::Received,
+                _ => Passage::Closed,
+            };
+            let action = channel.0.lock().action(passage);
+            operation.note(action);
+        }
+        _ => {}
+    }
+    Some((case, selected))
+}
+
+#[track_caller]
+fn choose_now<'a>(
+    cases: &[Case<'a>],
+    biased: bool,
+    want: Want,
+    limit: WaitLimit,
+) -> Option<(Case<'a>, Selected)> {
     // Also the order of enqueueing, which decides between cases on the same channel.
     let mut order = PerCase::new();
     cases.iter().for_each(|case| order.push(case));

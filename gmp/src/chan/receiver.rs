@@ -8,11 +8,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, future};
 
-use super::channel::{Channel, Selectable, Side, StepError};
+use super::channel::{Channel, Passage, Selectable, Side, StepError};
 use super::error::{RecvError, RecvTimeoutError, TryRecvError};
 use super::limit::{WaitLimit, has_passed};
 use super::lock::Wakeups;
-use super::sync::{Waker, checkpoint, now};
+use super::sync::{Operation, Waker, now};
 use super::timer::{self, Repeat, Timer};
 use super::waiter::{Outcome, Packet, QueueId, Waiter, current_task};
 
@@ -134,7 +134,13 @@ impl<T> Receiver<T> {
     /// background thread keeps those times.
     pub async fn recv_async(&self) -> Result<T, RecvError> {
         match &self.0 {
-            Flavor::Channel(channel) => channel.recv_async().await,
+            Flavor::Channel(channel) => {
+                let passage = |result: &Result<T, _>| match result {
+                    Ok(_) => Some(Passage::Received),
+                    Err(RecvError) => Some(Passage::Closed),
+                };
+                channel.noted(pin!(channel.recv_async()), passage).await
+            }
             Flavor::Timer(timer, convert) => Ok(convert(timer::recv_async(timer).await)),
             Flavor::Never => future::pending().await,
         }
@@ -197,11 +203,31 @@ impl<T> Channel<T> {
     #[inline]
     #[track_caller]
     fn recv(&self, packet: &mut Packet<T>, limit: WaitLimit) -> Result<(), RecvTimeoutError> {
-        checkpoint();
+        if let Some(operation) = Operation::at_checkpoint() {
+            return self.recv_noted(operation, packet, limit);
+        }
         match self.recv_once(packet, limit) {
             Some(result) => result,
             None => self.recv_again(packet, limit),
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    #[track_caller]
+    fn recv_noted(
+        &self,
+        operation: Operation,
+        packet: &mut Packet<T>,
+        limit: WaitLimit,
+    ) -> Result<(), RecvTimeoutError> {
+        let result = self.recv_again(packet, limit);
+        match result {
+            Ok(()) => self.note(&operation, Passage::Received),
+            Err(RecvTimeoutError::Disconnected) => self.note(&operation, Passage::Closed),
+            Err(RecvTimeoutError::Timeout) => {}
+        }
+        result
     }
 
     /// The loop is apart, because the compiler would prepare for its second round in every receive.

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 use std::{fmt, mem, ptr};
 
-use super::channel::{Selectable, Side};
+use super::channel::{Passage, Selectable, Side};
 use super::choose::{Case, Selected, Source, choose};
 use super::error::{
     ReadyTimeoutError, RecvError, SelectTimeoutError, SendError, TryReadyError, TrySelectError,
@@ -12,6 +12,7 @@ use super::limit::WaitLimit;
 use super::lock::Wakeups;
 use super::receiver::{Flavor, Receiver};
 use super::sender::Sender;
+use super::sync::Operation;
 use super::waiter::{AnyChannel, Packet, Want, unpack};
 
 /// Waits on several channel operations, like `select!`, when the cases are known only at run time.
@@ -340,9 +341,13 @@ fn commit_send<T>(
     is_reserved: bool,
     packet: &Packet<T>,
 ) -> Result<(), SendError<T>> {
+    let operation = Operation::begin();
     let mut wakeups = Wakeups::default();
     // A send that was chosen without a reservation has found the channel disconnected.
     if is_reserved && sender.0.state.lock().commit_send(packet, &mut wakeups) {
+        if let Some(operation) = &operation {
+            sender.0.note(operation, Passage::Sent);
+        }
         Ok(())
     } else {
         Err(SendError(unpack(packet)))

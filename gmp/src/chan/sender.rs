@@ -6,12 +6,12 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::channel::{Channel, Side, StepError};
+use super::channel::{Channel, Passage, Side, StepError};
 use super::error::{SendError, SendTimeoutError, TrySendError};
 use super::limit::WaitLimit;
 use super::lock::Wakeups;
 use super::receiver::{Flavor, Receiver};
-use super::sync::{Waker, checkpoint};
+use super::sync::{Operation, Waker};
 use super::timer::Timer;
 use super::waiter::{Outcome, Packet, QueueId, Waiter, current_task, unpack};
 
@@ -107,7 +107,12 @@ impl<T> Sender<T> {
     /// Dropping the future drops the message with it, unless the channel has taken it already.
     pub async fn send_async(&self, message: T) -> Result<(), SendError<T>> {
         let mut packet = Packet::new(Some(message));
-        let is_sent = self.0.send_async(&mut packet).await;
+        let is_sent = {
+            let sending = pin!(self.0.send_async(&mut packet));
+            self.0
+                .noted(sending, |is_sent| is_sent.then_some(Passage::Sent))
+                .await
+        };
         is_sent
             .then_some(())
             .ok_or_else(|| SendError(unpack(&packet)))
@@ -144,7 +149,29 @@ impl<T> Channel<T> {
     #[inline]
     #[track_caller]
     fn send(&self, packet: &mut Packet<T>, limit: WaitLimit) -> Result<(), SendFailure> {
-        checkpoint();
+        match Operation::at_checkpoint() {
+            None => self.send_now(packet, limit),
+            Some(operation) => self.send_noted(operation, packet, limit),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    #[track_caller]
+    fn send_noted(
+        &self,
+        operation: Operation,
+        packet: &mut Packet<T>,
+        limit: WaitLimit,
+    ) -> Result<(), SendFailure> {
+        self.send_now(packet, limit)?;
+        self.note(&operation, Passage::Sent);
+        Ok(())
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[track_caller]
+    fn send_now(&self, packet: &mut Packet<T>, limit: WaitLimit) -> Result<(), SendFailure> {
         let mut wakeups = Wakeups::default();
         let mut state = self.state.lock();
         match (state.send(packet, &mut wakeups), limit) {

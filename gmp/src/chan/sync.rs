@@ -7,7 +7,10 @@ pub(super) use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 use std::{hint, thread};
 
-pub(super) use gmp_core::{NoSuspend, RuntimeHandle, Waker, checkpoint, in_goroutine, park_until};
+pub(super) use gmp_core::steplog::Action;
+pub(super) use gmp_core::{
+    NoSuspend, Object, Operation, RuntimeHandle, Waker, in_goroutine, park_until,
+};
 
 pub(super) use crate::time::thread::ScheduledWake;
 

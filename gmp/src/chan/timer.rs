@@ -27,7 +27,7 @@ use slab::Slab;
 
 use super::limit::{WaitLimit, has_passed};
 use super::lock::{SpinLock, Wakeups};
-use super::sync::{ScheduledWake, Waker, checkpoint, current_goroutine, now, park_until};
+use super::sync::{Operation, ScheduledWake, Waker, current_goroutine, now, park_until};
 use super::timer_queue::{Origin, Position, Sleeper, TimerQueue};
 
 /// What follows a message.
@@ -123,6 +123,10 @@ impl Schedule {
 }
 
 impl Timer {
+    pub(super) fn is_ticker(&self) -> bool {
+        matches!(self.schedule.lock().repeat, Repeat::Every(_))
+    }
+
     pub(crate) fn new(due: Option<Instant>, repeat: Repeat) -> Self {
         Self {
             schedule: SpinLock::new(Schedule {
@@ -325,7 +329,8 @@ fn next_tick(fired: Instant, period: Duration, now: Instant) -> Option<Instant> 
 /// Waits for a message from `timer`. With no timer there is never one.
 #[track_caller]
 pub(super) fn recv(timer: Option<&Timer>, limit: WaitLimit) -> Option<Instant> {
-    checkpoint();
+    // A tick is due whenever its receiver comes. Any other timer is recorded as its park is.
+    let operation = Operation::at_checkpoint().filter(|_| timer.is_some_and(Timer::is_ticker));
     let _subscription = limit.subscribe();
     // It lasts from the first park to the end, so that a stray wake-up costs us no turn.
     let mut waiter = None;
@@ -334,6 +339,9 @@ pub(super) fn recv(timer: Option<&Timer>, limit: WaitLimit) -> Option<Instant> {
         let is_over = limit.is_over();
         let fired = timer.and_then(|timer| timer.take(waiter.as_ref(), &mut Wakeups::default()));
         if fired.is_some() || is_over {
+            if let Some((operation, fired)) = operation.zip(fired) {
+                operation.note_sleep_until(fired);
+            }
             return fired;
         }
         let due = timer.and_then(|timer| {

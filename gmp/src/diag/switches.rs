@@ -8,7 +8,8 @@ use gmp_core::Runtime;
 
 use super::{hooks, schedtrace};
 
-const KEYS: &str = "deadlock, events, latency, panicnames, scheddetail, schedtrace, sigquit, times";
+const KEYS: &str =
+    "deadlock, events, latency, panicnames, record, scheddetail, schedtrace, sigquit, times";
 
 /// What a runtime reports without being asked. See
 /// [`Builder::diagnostics`](crate::Builder::diagnostics).
@@ -38,11 +39,13 @@ pub struct Diagnostics {
 
 /// The keys of `GMP_DEBUG` that name a file. They are apart from [`Diagnostics`], which is `Copy`.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Files {}
+pub(crate) struct Files {
+    pub(crate) record: Option<PathBuf>,
+}
 
 impl Files {
-    fn of_key(&mut self, _key: &str) -> Option<&mut Option<PathBuf>> {
-        None
+    fn of_key(&mut self, key: &str) -> Option<&mut Option<PathBuf>> {
+        (key == "record").then_some(&mut self.record)
     }
 }
 

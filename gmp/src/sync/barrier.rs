@@ -5,7 +5,7 @@
 
 use std::fmt;
 
-use super::platform::checkpoint;
+use super::platform::{Action, Object, Operation};
 use super::wait_list::WaitList;
 
 /// Holds goroutines back until a given number have arrived, round after round.
@@ -22,7 +22,8 @@ use super::wait_list::WaitList;
 /// ```
 pub struct Barrier {
     parties: usize,
-    arrived: WaitList,
+    /// Each with the number by which a recording knows this round, if it is recorded.
+    arrived: WaitList<Option<u64>>,
 }
 
 /// What [`Barrier::wait`] returns.
@@ -49,8 +50,15 @@ impl Barrier {
     /// counts.
     #[track_caller]
     pub fn wait(&self) -> BarrierWaitResult {
-        checkpoint();
+        let operation = Operation::at_checkpoint();
         let mut arrived = self.arrived.lock();
+        // Each round is an object of its own, or a party would await early arrivals at the next.
+        let round = operation.as_ref().map(|operation| {
+            let known = arrived.first_live().and_then(|round| *round);
+            let object = known.unwrap_or_else(|| Object::new().id());
+            operation.note(Action::Signal { object });
+            object
+        });
         // This walks the whole list, so only a party that seems to be the last does it.
         if arrived.len() + 1 >= self.parties {
             arrived.remove_leaked();
@@ -58,8 +66,12 @@ impl Barrier {
         let is_last = arrived.len() + 1 >= self.parties;
         if is_last {
             arrived.serve_all();
+            drop(arrived);
         } else {
-            arrived.enqueue((), |_, _| ()).wait("barrier", None);
+            arrived.enqueue(round, |_, _| ()).wait("barrier", None);
+        }
+        if let Some((operation, object)) = operation.zip(round) {
+            operation.note(Action::Await { object });
         }
         BarrierWaitResult(is_last)
     }

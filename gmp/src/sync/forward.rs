@@ -80,6 +80,9 @@ macro_rules! lock_methods {
             guard.expect("there is no deadline")
         }
 
+        super::forward::lock_methods!(beside $lock: $try, $try_for, $try_until -> $Guard);
+    };
+    (beside $lock:ident: $try:ident, $try_for:ident, $try_until:ident -> $Guard:ident) => {
         #[doc = concat!("[`", stringify!($lock), "`](Self::", stringify!($lock), "),")]
         /// if that need not wait.
         #[inline]

@@ -2,6 +2,7 @@
 
 use super::forward::{guard_traits, lock_basics, lock_methods, map_methods, unlock_methods};
 use super::raw_mutex::{RawFairMutex, RawMutex};
+use super::raw_traits::lock_at_checkpoint;
 
 /// Gives one goroutine or thread at a time access to a value.
 ///
@@ -40,10 +41,14 @@ pub struct Mutex<T: ?Sized>(pub(super) lock_api::Mutex<RawMutex, T>);
 lock_basics!(Mutex(raw: RawMutex) wraps Mutex, const_mutex);
 
 impl<T: ?Sized> Mutex<T> {
-    lock_methods! {
-        /// Waits until the lock is free, and not on its way to a starving waiter.
-        lock, try_lock, try_lock_for, try_lock_until -> MutexGuard
+    /// Waits until the lock is free, and not on its way to a starving waiter.
+    #[inline]
+    #[track_caller]
+    pub fn lock(&self) -> MutexGuard<'_, T> {
+        MutexGuard(lock_at_checkpoint(&self.0))
     }
+
+    lock_methods!(beside lock: try_lock, try_lock_for, try_lock_until -> MutexGuard);
 }
 
 /// Access to the value in a [`Mutex`], which is unlocked when this is dropped.

@@ -5,7 +5,8 @@ use std::panic::catch_unwind;
 pub(super) use std::sync::atomic::AtomicU64;
 use std::time::Instant;
 
-pub(super) use gmp_core::{NoSuspend, Waker, checkpoint, park_until};
+pub(super) use gmp_core::steplog::Action;
+pub(super) use gmp_core::{NoSuspend, Object, Operation, Waker, checkpoint, park_until};
 
 pub(super) use crate::util::{ShortGuard, ShortLock};
 

@@ -16,19 +16,23 @@
 //! No wake-up is lost, because whoever holds the list's lock leaves the word as the table says.
 //! `CONTENDED` changes only under that lock, and is set only while `LOCKED` is: an unlock either
 //! comes first and lets the waiter in, or sees the bit.
+//!
+//! While the program is recorded, a holder also sets `NOTED`. That sends its unlock to the slow
+//! path, so the fast one need not ask about a recording.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::{Duration, Instant};
 use std::{fmt, mem};
 
 use super::limit::Limit;
-use super::platform::{AtomicU64, SPINS, now, pause};
+use super::platform::{Action, AtomicU64, Operation, SPINS, now, pause};
 use super::wait_list::{Served, WaitList, WaitListGuard};
 
 pub(super) const LOCKED: u64 = 1;
 const CONTENDED: u64 = 2;
+const NOTED: u64 = 4;
 /// The lowest bit of the word that the mutex leaves alone. A `RawRwLock` uses the rest.
-pub(super) const FIRST_FREE_BIT: u64 = 4;
+pub(super) const FIRST_FREE_BIT: u64 = 8;
 
 /// Go's `starvationThresholdNs`.
 const STARVATION: Duration = Duration::from_millis(1);
@@ -82,11 +86,58 @@ impl RawMutex {
         self.word.fetch_or(LOCKED, Acquire) & LOCKED == 0
     }
 
+    /// As `try_acquire`, and a step of a recording.
+    #[inline]
+    pub(super) fn try_acquire_noted(&self) -> bool {
+        let operation = Operation::begin();
+        let is_held = self.try_acquire();
+        if let Some(operation) = operation.filter(|_| is_held) {
+            self.note_lock(&operation);
+        }
+        is_held
+    }
+
     /// False if the limit came first. If it unwinds, the lock is not held.
     #[inline]
     #[track_caller]
     pub(super) fn acquire(&self, reason: &'static str, limit: impl Limit) -> bool {
-        self.try_acquire() || self.acquire_contended(reason, limit)
+        self.acquire_in(Operation::begin(), reason, || limit)
+    }
+
+    /// As `acquire`, for a caller that has looked for a recording.
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn acquire_in<L: Limit>(
+        &self,
+        operation: Option<Operation>,
+        reason: &'static str,
+        limit: impl FnOnce() -> L,
+    ) -> bool {
+        match operation {
+            None => self.try_acquire() || self.acquire_contended(reason, limit()),
+            Some(operation) => self.acquire_noted(operation, reason, limit()),
+        }
+    }
+
+    #[cold]
+    #[track_caller]
+    fn acquire_noted(&self, operation: Operation, reason: &'static str, limit: impl Limit) -> bool {
+        let is_held = self.try_acquire() || self.acquire_contended(reason, limit);
+        if is_held {
+            self.note_lock(&operation);
+        }
+        is_held
+    }
+
+    #[cold]
+    fn note_lock(&self, operation: &Operation) {
+        self.word.fetch_or(NOTED, Relaxed);
+        let (object, shared) = (self.object(), false);
+        operation.note(Action::Lock { object, shared });
+    }
+
+    pub(super) fn object(&self) -> u64 {
+        self.waiters.object()
     }
 
     /// Go's `lockSlow`.
@@ -186,12 +237,25 @@ impl RawMutex {
     /// Go's `unlockSlow`.
     #[cold]
     fn release_contended(&self, fairness: Fairness) {
+        if self.word.load(Relaxed) & NOTED != 0 {
+            return self.release_noted(fairness);
+        }
         // The fast path also fails for the bits of a `RawRwLock`, with nobody waiting here.
         let unlock = |word| (word & CONTENDED == 0).then_some(word & !LOCKED);
         if fairness == Fairness::Strict || self.word.fetch_update(Release, Relaxed, unlock).is_err()
         {
             self.unlock_with_waiters(self.waiters.lock(), fairness);
         }
+    }
+
+    fn release_noted(&self, fairness: Fairness) {
+        let operation = Operation::begin();
+        if let Some(operation) = &operation {
+            let (object, shared) = (self.object(), false);
+            operation.note(Action::Unlock { object, shared });
+        }
+        self.word.fetch_and(!NOTED, Relaxed);
+        self.release(fairness);
     }
 
     fn unlock_with_waiters(&self, mut waiters: WaitListGuard<WaiterState>, fairness: Fairness) {

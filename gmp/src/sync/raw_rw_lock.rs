@@ -28,13 +28,13 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use scopeguard::{ScopeGuard, guard};
 
 use super::limit::Limit;
-use super::platform::{AtomicU64, SPINS, pause};
+use super::platform::{Action, AtomicU64, Operation, SPINS, pause};
 use super::raw_mutex::{FIRST_FREE_BIT, Fairness, LOCKED, RawMutex};
 use super::wait_list::{Served, WaitList};
 
 const WRITING: u64 = FIRST_FREE_BIT;
 const READERS_WAIT: u64 = FIRST_FREE_BIT << 1;
-/// The count has 60 bits, more than a program can fill with leaked guards.
+/// The count has 59 bits, more than a program can fill with leaked guards.
 const ONE_READER: u64 = FIRST_FREE_BIT << 2;
 const READERS: u64 = !(ONE_READER - 1);
 
@@ -68,11 +68,20 @@ impl Reader {
 
 /// How a writer came by the mutex.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Writer {
+enum Writer {
     /// It took the mutex on its way to writing, and gives it up if it does not get there.
     Plain,
     /// It is an upgradable reader, and stays one if it does not get to write.
     Upgrading,
+}
+
+/// What a caller has of the lock.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Hold {
+    Nothing,
+    Read,
+    Upgradable,
+    Write,
 }
 
 impl RawRwLock {
@@ -106,14 +115,20 @@ impl RawRwLock {
 
     #[inline]
     pub(super) fn try_read(&self, reader: Reader) -> bool {
-        self.enter(reader) || self.pass_over_leaked_writer() && self.enter(reader)
+        let operation = Operation::begin();
+        let is_held = self.enter(reader) || self.pass_over_leaked_writer() && self.enter(reader);
+        self.note(operation.filter(|_| is_held), Hold::Nothing, Hold::Read);
+        is_held
     }
 
     /// False if the limit came first. If it unwinds, the lock is not held.
     #[inline]
     #[track_caller]
     pub(super) fn read<L: Limit>(&self, reader: Reader, limit: impl FnOnce() -> L) -> bool {
-        self.enter(reader) || self.read_contended(reader, limit())
+        let operation = Operation::begin();
+        let is_held = self.enter(reader) || self.read_contended(reader, limit());
+        self.note(operation.filter(|_| is_held), Hold::Nothing, Hold::Read);
+        is_held
     }
 
     #[cold]
@@ -153,10 +168,12 @@ impl RawRwLock {
 
     #[inline]
     pub(super) fn end_read(&self) {
+        let operation = Operation::begin();
         let before = self.word().fetch_sub(ONE_READER, Release);
         if before & (WRITING | READERS) == WRITING | ONE_READER {
             self.wake_writer();
         }
+        self.note(operation, Hold::Read, Hold::Nothing);
     }
 
     /// Called by the last of the readers that a writer waits for.
@@ -182,13 +199,35 @@ impl RawRwLock {
     }
 
     pub(super) fn try_upgradable_read(&self) -> bool {
-        self.mutex.try_acquire() || self.pass_over_leaked_writer() && self.mutex.try_acquire()
+        let operation = Operation::begin();
+        let is_held =
+            self.mutex.try_acquire() || self.pass_over_leaked_writer() && self.mutex.try_acquire();
+        self.note(
+            operation.filter(|_| is_held),
+            Hold::Nothing,
+            Hold::Upgradable,
+        );
+        is_held
     }
 
     /// False if the limit came first. If it unwinds, the lock is not held.
     #[track_caller]
     pub(super) fn upgradable_read<L: Limit>(&self, limit: impl FnOnce() -> L) -> bool {
-        self.try_upgradable_read() || self.mutex.acquire_contended("rwlock read", limit())
+        let operation = Operation::begin();
+        let is_held =
+            self.try_upgradable_read() || self.mutex.acquire_contended("rwlock read", limit());
+        self.note(
+            operation.filter(|_| is_held),
+            Hold::Nothing,
+            Hold::Upgradable,
+        );
+        is_held
+    }
+
+    pub(super) fn end_upgradable_read(&self, fairness: Fairness) {
+        let operation = Operation::begin();
+        self.mutex.release(fairness);
+        self.note(operation, Hold::Upgradable, Hold::Nothing);
     }
 
     /// Counts the holder of the mutex as a reader, so that it can give up the mutex and read on.
@@ -199,6 +238,14 @@ impl RawRwLock {
 
     #[inline]
     pub(super) fn try_write(&self) -> bool {
+        let operation = Operation::begin();
+        let is_held = self.write_if_free();
+        self.note(operation.filter(|_| is_held), Hold::Nothing, Hold::Write);
+        is_held
+    }
+
+    #[inline]
+    fn write_if_free(&self) -> bool {
         // A free lock's word is zero, since the other flags are set only along with `LOCKED`.
         let word = self.word();
         let before = word.compare_exchange(0, LOCKED | WRITING, Acquire, Relaxed);
@@ -209,7 +256,10 @@ impl RawRwLock {
     #[inline]
     #[track_caller]
     pub(super) fn write<L: Limit>(&self, limit: impl FnOnce() -> L) -> bool {
-        self.try_write() || self.write_contended(limit())
+        let operation = Operation::begin();
+        let is_held = self.write_if_free() || self.write_contended(limit());
+        self.note(operation.filter(|_| is_held), Hold::Nothing, Hold::Write);
+        is_held
     }
 
     #[cold]
@@ -220,6 +270,7 @@ impl RawRwLock {
 
     #[inline]
     pub(super) fn end_write(&self, fairness: Fairness) {
+        let operation = Operation::begin();
         let word = self.word();
         let unlock = || word.compare_exchange(LOCKED | WRITING, 0, Release, Relaxed);
         if fairness == Fairness::Strict || unlock().is_err() {
@@ -227,18 +278,31 @@ impl RawRwLock {
             self.admit_readers();
             self.mutex.release(fairness);
         }
+        self.note(operation, Hold::Write, Hold::Nothing);
     }
 
     /// Makes the holder of the mutex the writer, if no reader is inside.
-    pub(super) fn try_exclude_readers(&self) -> bool {
+    pub(super) fn try_upgrade_now(&self) -> bool {
         let enter = |word| (word & READERS == 0).then_some(word | WRITING);
-        self.word().fetch_update(Acquire, Relaxed, enter).is_ok()
+        let operation = Operation::begin();
+        let is_held = self.word().fetch_update(Acquire, Relaxed, enter).is_ok();
+        self.note(operation.filter(|_| is_held), Hold::Upgradable, Hold::Write);
+        is_held
+    }
+
+    /// Makes the holder of the mutex the writer, unless the limit comes first.
+    #[track_caller]
+    pub(super) fn upgrade_within(&self, limit: impl Limit) -> bool {
+        let operation = Operation::begin();
+        let is_held = self.exclude_readers(Writer::Upgrading, limit);
+        self.note(operation.filter(|_| is_held), Hold::Upgradable, Hold::Write);
+        is_held
     }
 
     /// Stops new readers and waits for the others. The caller holds the mutex. If this returns
     /// false or unwinds, it has [cancelled](Self::cancel_write) the write.
     #[track_caller]
-    pub(super) fn exclude_readers(&self, writer: Writer, limit: impl Limit) -> bool {
+    fn exclude_readers(&self, writer: Writer, limit: impl Limit) -> bool {
         self.word().fetch_or(WRITING, Relaxed);
         let cancel = guard(writer, |writer| self.cancel_write(writer));
         let has_readers = || self.word().load(Acquire) & READERS != 0;
@@ -281,6 +345,38 @@ impl RawRwLock {
             let admitted = readers.serve_all() as u64 * ONE_READER;
             let change = admitted.wrapping_sub(WRITING | READERS_WAIT);
             self.word().fetch_add(change, Release);
+        }
+    }
+
+    /// Tells a recording that the caller's hold has changed.
+    #[inline]
+    pub(super) fn note(&self, operation: Option<Operation>, from: Hold, to: Hold) {
+        if let Some(operation) = operation {
+            self.note_change(&operation, from, to);
+        }
+    }
+
+    /// To a recording this is two locks, as it is here: the mutex, and one that readers share.
+    #[cold]
+    fn note_change(&self, operation: &Operation, from: Hold, to: Hold) {
+        let (mutex, value) = (self.mutex.object(), self.readers.object());
+        let locks = |hold| match hold {
+            Hold::Nothing => [None, None],
+            Hold::Read => [None, Some((value, true))],
+            Hold::Upgradable => [Some((mutex, false)), None],
+            Hold::Write => [Some((mutex, false)), Some((value, false))],
+        };
+        let changes = || {
+            locks(from)
+                .into_iter()
+                .zip(locks(to))
+                .filter(|(a, b)| a != b)
+        };
+        for (object, shared) in changes().filter_map(|(released, _)| released) {
+            operation.note(Action::Unlock { object, shared });
+        }
+        for (object, shared) in changes().filter_map(|(_, taken)| taken) {
+            operation.note(Action::Lock { object, shared });
         }
     }
 }

@@ -12,8 +12,9 @@ use std::time::{Duration, Instant};
 use lock_api::GuardSend;
 use scopeguard::{ScopeGuard, guard};
 
+use super::platform::Operation;
 use super::raw_mutex::{Fairness, RawFairMutex, RawMutex};
-use super::raw_rw_lock::{RawRwLock, Reader, Writer};
+use super::raw_rw_lock::{Hold, RawRwLock, Reader};
 use super::wait_list::deadline_after;
 
 /// Should `acquire` unwind, runs it again on the way out, when a park no longer unwinds.
@@ -21,6 +22,23 @@ pub(super) fn lock_even_if_unwound(acquire: impl Fn() -> bool) {
     let again = guard((), |()| _ = acquire());
     acquire();
     ScopeGuard::into_inner(again);
+}
+
+/// A checkpoint and a first lock. Unlike the timed method, it learns of a recording from that
+/// checkpoint, which spares the most common lock a test.
+#[inline]
+#[track_caller]
+pub(super) fn lock_at_checkpoint<T: ?Sized>(
+    mutex: &lock_api::Mutex<RawMutex, T>,
+) -> lock_api::MutexGuard<'_, RawMutex, T> {
+    // SAFETY: this only takes the lock, and the guard is made for that hold.
+    unsafe {
+        let is_held = mutex
+            .raw()
+            .acquire_in(Operation::at_checkpoint(), "mutex", || None);
+        assert!(is_held, "there is no deadline");
+        mutex.make_guard_unchecked()
+    }
 }
 
 // SAFETY: one caller at a time sets `LOCKED` or inherits it, and `lock` ends only when it has.
@@ -34,7 +52,7 @@ unsafe impl lock_api::RawMutex for RawMutex {
 
     #[inline]
     fn try_lock(&self) -> bool {
-        self.try_acquire()
+        self.try_acquire_noted()
     }
 
     #[inline]
@@ -62,7 +80,7 @@ unsafe impl lock_api::RawMutexTimed for RawMutex {
     #[inline]
     #[track_caller]
     fn try_lock_for(&self, timeout: Duration) -> bool {
-        self.try_acquire() || self.acquire_contended("mutex", deadline_after(timeout))
+        self.acquire_in(Operation::begin(), "mutex", || deadline_after(timeout))
     }
 
     #[track_caller]
@@ -82,7 +100,7 @@ unsafe impl lock_api::RawMutex for RawFairMutex {
 
     #[inline]
     fn try_lock(&self) -> bool {
-        self.0.try_acquire()
+        self.0.try_acquire_noted()
     }
 
     #[inline]
@@ -176,8 +194,10 @@ unsafe impl lock_api::RawRwLockFair for RawRwLock {
 // SAFETY: the writer counts as a reader before it lets go of anything.
 unsafe impl lock_api::RawRwLockDowngrade for RawRwLock {
     unsafe fn downgrade(&self) {
+        let operation = Operation::begin();
         self.add_reader();
         self.end_write(Fairness::Eventual);
+        self.note(operation, Hold::Write, Hold::Read);
     }
 }
 
@@ -193,35 +213,39 @@ unsafe impl lock_api::RawRwLockUpgrade for RawRwLock {
     }
 
     unsafe fn unlock_upgradable(&self) {
-        self.mutex.release(Fairness::Eventual);
+        self.end_upgradable_read(Fairness::Eventual);
     }
 
     #[track_caller]
     unsafe fn upgrade(&self) {
-        self.exclude_readers(Writer::Upgrading, None);
+        self.upgrade_within(None);
     }
 
     unsafe fn try_upgrade(&self) -> bool {
-        self.try_exclude_readers()
+        self.try_upgrade_now()
     }
 }
 
 // SAFETY: as for `RawRwLockUpgrade`.
 unsafe impl lock_api::RawRwLockUpgradeFair for RawRwLock {
     unsafe fn unlock_upgradable_fair(&self) {
-        self.mutex.release(Fairness::Strict);
+        self.end_upgradable_read(Fairness::Strict);
     }
 }
 
 // SAFETY: the caller keeps the mutex, or counts as a reader before it gives that up.
 unsafe impl lock_api::RawRwLockUpgradeDowngrade for RawRwLock {
     unsafe fn downgrade_upgradable(&self) {
+        let operation = Operation::begin();
         self.add_reader();
         self.mutex.release(Fairness::Eventual);
+        self.note(operation, Hold::Upgradable, Hold::Read);
     }
 
     unsafe fn downgrade_to_upgradable(&self) {
+        let operation = Operation::begin();
         self.admit_readers();
+        self.note(operation, Hold::Write, Hold::Upgradable);
     }
 }
 
@@ -293,12 +317,11 @@ unsafe impl lock_api::RawRwLockUpgradeTimed for RawRwLock {
 
     #[track_caller]
     unsafe fn try_upgrade_for(&self, timeout: Duration) -> bool {
-        self.try_exclude_readers()
-            || self.exclude_readers(Writer::Upgrading, deadline_after(timeout))
+        self.try_upgrade_now() || self.upgrade_within(deadline_after(timeout))
     }
 
     #[track_caller]
     unsafe fn try_upgrade_until(&self, deadline: Instant) -> bool {
-        self.exclude_readers(Writer::Upgrading, Some(deadline))
+        self.upgrade_within(Some(deadline))
     }
 }

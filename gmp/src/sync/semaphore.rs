@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::time::{Duration, Instant};
 
 use super::limit::Limit;
-use super::platform::{AtomicU64, checkpoint};
+use super::platform::{Action, AtomicU64, Operation};
 use super::wait_list::{Served, WaitList, WaitListGuard, deadline_after};
 
 const WAITING: u64 = 1;
@@ -106,13 +106,26 @@ impl Semaphore {
     #[track_caller]
     pub fn try_acquire_many(&self, count: usize) -> Option<SemaphorePermit<'_>> {
         let count = within_limit(count);
-        checkpoint();
+        let operation = Operation::at_checkpoint();
         let is_taken = match self.take(count) {
             Ok(_) => true,
             // There are enough, so only waiters are in the way.
             Err(word) => word / ONE >= count && self.take_past_leaked_waiters(count),
         };
-        is_taken.then(|| SemaphorePermit(self, count))
+        is_taken.then(|| self.permit(operation, count))
+    }
+
+    /// Wraps `count` permits that `operation` has taken.
+    #[inline]
+    fn permit(&self, operation: Option<Operation>, count: u64) -> SemaphorePermit<'_> {
+        if let Some(operation) = operation {
+            operation.note(Action::Acquire {
+                object: self.waiters.object(),
+                permits: saturate(count),
+                total: saturate(self.total.load(Relaxed)),
+            });
+        }
+        SemaphorePermit(self, count)
     }
 
     #[inline]
@@ -202,9 +215,9 @@ impl Semaphore {
         if let Some(permit) = self.try_acquire_many(count) {
             return Some(permit);
         }
-        let count = count as u64;
+        let (count, operation) = (count as u64, Operation::begin());
         let is_taken = self.wait(count, limit());
-        is_taken.then(|| SemaphorePermit(self, count))
+        is_taken.then(|| self.permit(operation, count))
     }
 
     #[track_caller]
@@ -243,6 +256,11 @@ impl Semaphore {
     }
 
     fn release(&self, count: u64) {
+        let operation = Operation::begin();
+        if let Some(operation) = operation.as_ref().filter(|_| count > 0) {
+            let (object, permits) = (self.waiters.object(), saturate(count));
+            operation.note(Action::Release { object, permits });
+        }
         let add_if_no_waiters = |word| (word & WAITING == 0).then(|| word + count * ONE);
         if self
             .word
@@ -278,6 +296,11 @@ impl Semaphore {
 fn after_taking(word: u64, count: u64) -> Option<u64> {
     word.checked_sub(count * ONE)
         .filter(|_| word & WAITING == 0)
+}
+
+/// A count as a recording has it.
+fn saturate(count: u64) -> u32 {
+    u32::try_from(count).unwrap_or(u32::MAX)
 }
 
 #[track_caller]

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use gmp_core::JoinHandle;
 
 use super::limit::Limit;
-use super::platform::{AtomicU64, checkpoint};
+use super::platform::{Action, AtomicU64, Operation};
 use super::wait_list::{WaitList, deadline_after};
 
 const WAITING: u64 = 1;
@@ -67,6 +67,11 @@ impl WaitGroup {
     /// If the count is zero.
     #[track_caller]
     pub fn done(&self) {
+        let operation = Operation::begin();
+        if let Some(operation) = &operation {
+            let object = self.waiters.object();
+            operation.note(Action::Signal { object });
+        }
         // Each step acquires the earlier ones, and the last passes them on to the waiters. The step
         // that would leave `WAITING` alone in the word has waiters to wake, and takes the slow path.
         let count_down = |word: u64| word.checked_sub(ONE).filter(|&word| word != WAITING);
@@ -137,7 +142,17 @@ impl WaitGroup {
 
     #[track_caller]
     pub(crate) fn wait_with(&self, limit: impl Limit) -> bool {
-        checkpoint();
+        let operation = Operation::at_checkpoint();
+        let is_done = self.wait_for_zero(limit);
+        if let Some(operation) = operation.filter(|_| is_done) {
+            let object = self.waiters.object();
+            operation.note(Action::Await { object });
+        }
+        is_done
+    }
+
+    #[track_caller]
+    fn wait_for_zero(&self, limit: impl Limit) -> bool {
         if self.count() == 0 {
             return true;
         }

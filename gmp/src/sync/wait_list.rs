@@ -22,10 +22,15 @@ use std::time::{Duration, Instant};
 use smallvec::SmallVec;
 
 use super::limit::Limit;
-use super::platform::{NoSuspend, ShortGuard, ShortLock, Waker, now, park_for_ever};
+use super::platform::{NoSuspend, Object, ShortGuard, ShortLock, Waker, now, park_for_ever};
 
 /// Waiters that each ask for an `R`. Until the first comes, it is two words and no allocation.
-pub(super) struct WaitList<R = ()>(OnceLock<Box<ShortLock<Queue<R>>>>);
+pub(super) struct WaitList<R = ()>(OnceLock<Box<Allocated<R>>>);
+
+struct Allocated<R> {
+    queue: ShortLock<Queue<R>>,
+    object: Object,
+}
 
 struct Queue<R> {
     /// The keys count up in order of arrival. It is a tree so that a waiter that times out can
@@ -40,23 +45,34 @@ impl<R> WaitList<R> {
     }
 
     pub(super) fn lock(&self) -> WaitListGuard<'_, R> {
-        let queue = self.0.get().map_or_else(|| self.allocate(), Box::as_ref);
         WaitListGuard {
-            queue: queue.lock(),
+            queue: self.allocated().queue.lock(),
             wakeups: Wakeups(SmallVec::new()),
             list: self,
         }
     }
 
+    /// The number by which a recording knows the list's lock. It is kept here, where it makes no
+    /// lock larger.
+    pub(super) fn object(&self) -> u64 {
+        self.allocated().object.id()
+    }
+
+    fn allocated(&self) -> &Allocated<R> {
+        self.0.get().map_or_else(|| self.allocate(), Box::as_ref)
+    }
+
     #[cold]
-    fn allocate(&self) -> &ShortLock<Queue<R>> {
+    fn allocate(&self) -> &Allocated<R> {
         // Other threads block in `get_or_init` until this one is through.
         let _no_suspend = NoSuspend::new();
         self.0.get_or_init(|| {
-            Box::new(ShortLock::new(Queue {
+            let queue = ShortLock::new(Queue {
                 entries: BTreeMap::new(),
                 next_key: 0,
-            }))
+            });
+            let object = Object::new();
+            Box::new(Allocated { queue, object })
         })
     }
 }

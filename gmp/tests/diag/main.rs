@@ -10,6 +10,8 @@ mod deadlock;
 mod dump;
 mod harness;
 mod metrics;
+mod record;
+mod record_files;
 mod reports;
 mod timeline;
 mod times;

@@ -106,6 +106,7 @@ fn a_bad_gmp_debug_is_an_error_that_names_the_variable_and_the_value() {
         ("schedtrace", "whole milliseconds"),
         ("schedtrace=-1", "whole milliseconds"),
         ("sigquit=2", "1 or 0"),
+        ("record=", "the path of a file"),
         (
             "latency=1,gctrace=1",
             "no key \"gctrace\"; the keys are deadlock, ",

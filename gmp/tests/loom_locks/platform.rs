@@ -5,6 +5,8 @@ use std::ops::Deref;
 use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::{Duration, Instant};
 
+// No model is recorded.
+pub use gmp::wait::{Action, Object, Operation};
 pub use loom::sync::MutexGuard as ShortGuard;
 use loom::sync::{Mutex, Notify};
 
