@@ -15,7 +15,9 @@ pub mod workloads;
 pub use anyhow::{Error, Result};
 #[cfg(feature = "criterion")]
 pub use criterion;
-pub use lab::{Comparison, Lab, MAX_ROUNDS, MIN_ROUNDS, Readings, Row, Verdict};
+#[doc(hidden)]
+pub use lab::rounds;
+pub use lab::{Comparison, Lab, MAX_ROUNDS, MIN_ROUNDS, Measure, Readings, Row, Verdict};
 #[doc(hidden)]
 pub use memory::{available_memory, footprint};
 pub use meter::{Outcome, Stopwatch};

@@ -70,14 +70,8 @@ impl Metric {
         }
     }
 
-    /// A positive number to take ratios of, of which less is better.
-    pub(crate) fn cost(self, outcome: &Outcome) -> f64 {
-        let value = self.of(outcome, 1.0);
-        // A run with no lateness at all, or nothing on time, still has a ratio.
-        match self {
-            Self::OnTime | Self::RequestRate => 1.0 / value.max(0.1),
-            _ => value.max(1e-3),
-        }
+    pub(crate) fn higher_is_better(self) -> bool {
+        matches!(self, Self::OnTime | Self::RequestRate)
     }
 }
 

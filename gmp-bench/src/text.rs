@@ -31,21 +31,36 @@ pub fn table(header: &[&str]) -> Table {
     table
 }
 
+/// Text for a plot. plotters escapes markup, but XML has no way at all to write these characters.
+pub fn visible(text: &str) -> String {
+    let forbidden = |c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}');
+    text.replace(forbidden, "\u{fffd}")
+}
+
 /// Like `eprintln!`, but it does not panic when standard error is a closed pipe.
 pub fn print_to_stderr(line: impl Display) {
     // There is nowhere left to report this failure.
     let _ = writeln!(io::stderr(), "{line}");
 }
 
-/// A bar on standard error, drawn only between runs so as not to disturb them.
+/// A bar that counts steps, after a warning if this is a debug build.
 pub fn progress_bar(steps: usize) -> ProgressBar {
+    warn_of_debug_build();
+    bar(steps, "{pos}/{len}")
+}
+
+pub(crate) fn warn_of_debug_build() {
     if cfg!(debug_assertions) {
         print_to_stderr(
             "warning: this is a debug build, so its figures mean little; use --release",
         );
     }
-    let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {msg}");
+}
+
+/// A bar on standard error, drawn only between runs so as not to disturb them.
+pub(crate) fn bar(steps: usize, position: &str) -> ProgressBar {
+    let template = format!("{{bar:30}} {position} {{elapsed}} {{msg}}");
     ProgressBar::new(steps as u64)
-        .with_style(style.expect("the template is valid"))
+        .with_style(ProgressStyle::with_template(&template).expect("the template is valid"))
         .with_finish(ProgressFinish::AndClear)
 }

@@ -50,6 +50,9 @@ where
 /// | `GMP_PROCS` | [`procs`](Self::procs) | `4` |
 /// | `GMP_POLICY` | [`policy`](Self::policy), as a [`Spec`](crate::policy::Spec) or a [registered](crate::policy::register) name | `go,steal=one` |
 /// | `GMP_DEBUG` | [`diagnostics`](Self::diagnostics), key by key, and [`record`](Self::record) | `schedtrace=1000,sigquit=1` |
+///
+/// `gmp-bench ab` also sets `GMP_STATUS`, to a file to which each runtime appends its policy and its
+/// counters.
 #[must_use = "it starts nothing until `build`"]
 pub struct Builder<Pol = Go> {
     core: gmp_core::Builder<Pol>,
@@ -206,6 +209,9 @@ impl<Pol: Policy<Runnable>> Builder<Pol> {
             Some(start) => start(core.policy(Go::tuned()))?,
             None => start(core)?,
         };
+        if let Some(file) = settings::status_file()? {
+            crate::diag::status::start(&mut runtime, file, in_code.policy)?;
+        }
         diagnostics.start(&mut runtime)?;
         Ok(runtime)
     }

@@ -2,6 +2,7 @@
 //! code has not set it.
 
 use std::env;
+use std::fs::File;
 
 use gmp_core::{BuildError, MAX_PROCS};
 
@@ -37,6 +38,13 @@ pub(crate) fn explain_debug<V>(result: Result<V, String>) -> Result<V, BuildErro
         variable: DEBUG,
         value: env::var(DEBUG).unwrap_or_default(),
         reason,
+    })
+}
+
+/// `GMP_STATUS`: the file to which a runtime appends its policy and its counters.
+pub(crate) fn status_file() -> Result<Option<File>, BuildError> {
+    read("GMP_STATUS", |path| {
+        File::options().append(true).create(true).open(path)
     })
 }
 

@@ -3,8 +3,9 @@
 A result's kind is the start of its file's name, up to a dash. Two things are asked of it:
 
 - If the library reads that kind, it reads the saved file, and writing it again loses no value.
-- Today's binary, given the same commands, writes the same format version, with every field that the saved
-  files have and the same type in each. So a tool which a user wrote for the old files reads the new ones.
+- Today's binary, given the same commands, writes the same format version or that in RAISED, with every
+  field that the saved files have and the same type in each. So a tool which a user wrote for the old files
+  reads the new ones.
 """
 
 import json
@@ -15,8 +16,11 @@ from pathlib import Path
 from .commands import run_today
 from .workspace import SCRATCH, TODAY, GateError, UserWorkspace, dependency_on, run
 
-# The kinds that reopen.rs reads, each with the fields that the library's type has never had.
+# The kinds that reopen.rs reads, each with the fields that the first release's type did not have.
 READERS = {"ab": [], "sweep": ["key", "values"], "run": []}
+# The kinds whose format version has been raised on purpose, and to what. docs/releases.md gives the
+# reason for each. Their fields are held to the saved ones all the same.
+RAISED = {"ab": 2, "sweep": 2}
 
 
 def check(release):
@@ -34,7 +38,7 @@ def check(release):
         except (OSError, ValueError) as error:
             breaks.append(f"the command that made {file.name} gives no JSON today: {error}")
             continue
-        if version(today) != version(saved):
+        if version(today) not in (version(saved), RAISED.get(kind, version(saved))):
             breaks.append(f"{file.name} has format version {version(saved)}, and today's has {version(today)}")
         # Which events a timeline has depends on timing, so the files of one kind are taken together.
         collect_fields(saved, kind, saved_fields)

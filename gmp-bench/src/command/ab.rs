@@ -1,16 +1,20 @@
-//! `ab` and `sweep`: policies against a baseline, all in this process.
+//! `ab` and `sweep`: policies against a baseline, on workloads in this process or on a program.
 
-use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use gmp::policy::Spec;
+use gmp::policy::{Spec, SpecError};
+use gmp_bench::rounds::Rules;
+use gmp_bench::text::print_to_stderr;
 use gmp_bench::{Comparison, Lab, Workload, workloads};
-use serde::Serialize;
 
 use crate::RuntimeArgs;
 use crate::choice::Choice;
-use crate::output::{self, Destination};
+use crate::deliver::Delivery;
+use crate::interrupt::Interrupt;
+use crate::program::ProgramArgs;
 use crate::setup;
 
 /// More Bs than this would be unreadable, and take many minutes.
@@ -19,24 +23,24 @@ const MAX_CANDIDATES: usize = 16;
 #[derive(Debug, Args)]
 pub(crate) struct AbArgs {
     /// The baseline, such as `go`
-    a: Choice,
-    /// The policy to judge, such as `go,steal=one`, or several
+    a: String,
+    /// The policy to judge, such as `go,steal=one` or one that COMMAND registers, or several
     #[arg(required = true)]
-    b: Vec<Choice>,
+    b: Vec<String>,
     #[command(flatten)]
     trial: TrialArgs,
 }
 
 #[derive(Debug, Args)]
 pub(crate) struct SweepArgs {
-    /// A key from `gmp-bench policies`, such as `global-every`
+    /// A key from `gmp-bench policies`, such as `global-every`, or one of COMMAND's own policy
     key: String,
     /// Its values, such as `7,61,never`
     #[arg(value_delimiter = ',')]
     values: Vec<String>,
     /// The baseline, whose key is varied
     #[arg(long, default_value = "go")]
-    policy: Spec,
+    policy: String,
     #[command(flatten)]
     trial: TrialArgs,
 }
@@ -44,39 +48,34 @@ pub(crate) struct SweepArgs {
 #[derive(Debug, Args)]
 struct TrialArgs {
     /// Names from `gmp-bench workloads` [default: those with a *]
-    #[arg(long, value_delimiter = ',', value_parser = workloads::find)]
+    #[arg(long, value_delimiter = ',', value_parser = workloads::find, conflicts_with = "command")]
     workload: Vec<&'static Workload>,
+    /// Divides every size by this [default: 10; 100 in threads mode or a debug build]
+    #[arg(long, value_parser = setup::positive, conflicts_with = "command")]
+    shrink: Option<usize>,
     #[command(flatten)]
     runtime: RuntimeArgs,
-    /// Rounds per workload, from 8 to 1000 [default: 31, or fewer to end in about 45 s]
+    /// Runs until every verdict is settled, or this time is used [default: 45 s, or none with --rounds]
+    #[arg(long, value_name = "TIME", value_parser = setup::duration)]
+    budget: Option<Duration>,
+    /// Runs this many rounds, from 8 to 1000; beside --budget, at most this many
     #[arg(long, value_parser = setup::positive)]
     rounds: Option<usize>,
-    /// Divides every size by this [default: 10; 100 in threads mode or a debug build]
-    #[arg(long, value_parser = setup::positive)]
-    shrink: Option<usize>,
+    /// The runs of each policy that come first, and are not counted [default: 1]
+    #[arg(long, value_name = "RUNS", value_parser = |text: &str| text.trim().parse::<usize>())]
+    warmup: Option<usize>,
     /// The difference that a verdict ignores, in percent [default: 3]
-    #[arg(long, value_name = "PERCENT", value_parser = percent)]
+    #[arg(long, value_name = "PERCENT", value_parser = setup::percent)]
     margin: Option<f64>,
-    /// Prints JSON in place of the tables
-    #[arg(long)]
-    json: bool,
-    /// Also draws the ratios into this file, or with - to standard output
-    #[arg(long, value_name = "FILE.svg", value_parser = svg_destination)]
-    plot: Option<Destination>,
-}
-
-#[derive(Serialize)]
-struct Sweep<'a> {
-    #[serde(flatten)]
-    comparison: &'a Comparison,
-    key: &'a str,
-    values: &'a [&'a str],
+    #[command(flatten)]
+    delivery: Delivery,
+    #[command(flatten)]
+    program: ProgramArgs,
 }
 
 pub(crate) fn ab(args: &AbArgs) -> Result<()> {
-    let comparison = args.trial.compare(&args.a, &args.b)?;
-    args.trial
-        .deliver(&comparison, &comparison, || comparison.plot())
+    let policies = [&args.a].into_iter().chain(&args.b).cloned();
+    args.trial.run(&Vec::from_iter(policies), |_| {})
 }
 
 pub(crate) fn sweep(args: &SweepArgs) -> Result<()> {
@@ -88,92 +87,77 @@ pub(crate) fn sweep(args: &SweepArgs) -> Result<()> {
     let values = attached
         .into_iter()
         .chain(args.values.iter().map(String::as_str));
-    let values = &Vec::from_iter(values.map(str::trim));
+    let values = Vec::from_iter(values.map(|value| value.trim().to_owned()));
     ensure!(
         !values.is_empty(),
         "{key:?} needs values, as in `sweep global-every 7,61,never`"
     );
+    // Of two equal keys the last counts, so this also varies one that the baseline has.
+    let baseline = args.policy.trim();
     let variants = values
         .iter()
-        .map(|value| Ok((&args.policy.with(key, value)?).into()));
-    let variants = variants.collect::<Result<Vec<_>>>()?;
-
-    let comparison = &args.trial.compare(&(&args.policy).into(), &variants)?;
-    let json = Sweep {
-        comparison,
-        key,
-        values,
-    };
-    args.trial
-        .deliver(comparison, &json, || comparison.plot_sweep(key, values))
+        .map(|value| format!("{baseline},{key}={value}"));
+    let policies = Vec::from_iter([baseline.to_owned()].into_iter().chain(variants));
+    args.trial.run(&policies, |comparison| {
+        (comparison.key, comparison.values) = (Some(key.to_owned()), values);
+    })
 }
 
 impl TrialArgs {
-    fn compare(&self, baseline: &Choice, candidates: &[Choice]) -> Result<Comparison> {
+    /// Compares the policies, lets `amend` add to the result, and delivers it.
+    fn run(&self, policies: &[String], amend: impl FnOnce(&mut Comparison)) -> Result<()> {
+        let candidates = policies.len() - 1;
         ensure!(
-            candidates.len() <= MAX_CANDIDATES,
-            "at most {MAX_CANDIDATES} policies can be judged at once, not {}",
-            candidates.len()
+            candidates <= MAX_CANDIDATES,
+            "at most {MAX_CANDIDATES} policies can be judged at once, not {candidates}"
         );
-        ensure!(
-            !(self.json && self.plot == Some(Destination::Stdout)),
-            "--json and `--plot -` cannot both have standard output; give the plot a file"
-        );
-        let mut lab = Lab::new().workloads(self.workload.iter().copied());
-        for spec in [baseline].into_iter().chain(candidates) {
-            let setup = self.runtime.with(spec);
-            lab = lab.runtime(spec.to_string(), move |builder| setup.build_on(builder));
+        self.delivery.check()?;
+        let interrupt = Interrupt::catch(self.program.is_given())?;
+        let rules = Rules {
+            rounds: self.rounds,
+            budget: self.budget,
+            margin: self.margin,
+            warm_up: self.warmup,
+            stop: Arc::clone(&interrupt.flag),
+        };
+        let compared = if self.program.is_given() {
+            self.program.compare(policies, self.runtime, &rules)
+        } else {
+            self.compare_here(policies, rules)
+        };
+        let delivered = compared.and_then(|mut comparison| {
+            amend(&mut comparison);
+            self.delivery.comparison(&comparison)
+        });
+        if interrupt.has_come() {
+            if let Err(error) = delivered {
+                print_to_stderr(format!("error: {error:#}"));
+            }
+            interrupt.die();
         }
-        if let Some(rounds) = self.rounds {
-            lab = lab.rounds(rounds);
+        delivered
+    }
+
+    fn compare_here(&self, policies: &[String], rules: Rules) -> Result<Comparison> {
+        let workloads = self.workload.iter().copied();
+        let mut lab = Lab::new().workloads(workloads).rules(rules);
+        for text in policies {
+            let choice = parse_policy(text)?;
+            let setup = self.runtime.with(&choice);
+            lab = lab.runtime(choice.to_string(), move |builder| setup.build_on(builder));
         }
         if let Some(shrink) = self.shrink {
             lab = lab.shrink(shrink as u64);
         }
-        if let Some(percent) = self.margin {
-            lab = lab.margin(percent / 100.0);
-        }
         lab.compare()
     }
-
-    /// Tries both outputs, so that a failure of one does not lose the other.
-    fn deliver(
-        &self,
-        comparison: &Comparison,
-        json: &impl Serialize,
-        plot: impl FnOnce() -> Result<String>,
-    ) -> Result<()> {
-        let text = if self.json {
-            serde_json::to_string_pretty(json)?
-        } else {
-            comparison.to_string()
-        };
-        let Some(destination) = &self.plot else {
-            return output::print(text);
-        };
-        let printed = destination.print_beside(text);
-        let svg = plot()?;
-        destination.write(|out| out.write_all(svg.as_bytes()))?;
-        printed
-    }
 }
 
-/// Parses `3` or `3%`.
-fn percent(text: &str) -> Result<f64> {
-    Ok(text.trim().trim_end_matches('%').trim().parse()?)
-}
-
-/// Refuses now what would otherwise fail after a minute of measuring.
-fn svg_destination(text: &str) -> Result<Destination> {
-    let Destination::File(path) = PathBuf::from(text.trim()).into() else {
-        return Ok(Destination::Stdout);
+fn parse_policy(text: &str) -> Result<Choice> {
+    let hint = match text.parse::<Spec>() {
+        Err(SpecError::Preset(_)) => " without `-- COMMAND`, a program that registers it",
+        _ => "",
     };
-    let is_svg = path
-        .extension()
-        .is_some_and(|ending| ending.eq_ignore_ascii_case("svg"));
-    ensure!(is_svg, "plots are SVG, so the name must end in .svg");
-    let absolute = std::path::absolute(&path)?;
-    let folder = absolute.parent().context("it names no file")?;
-    ensure!(folder.is_dir(), "there is no folder {}", folder.display());
-    Ok(Destination::File(path))
+    let parsed = text.parse::<Choice>();
+    parsed.with_context(|| format!("cannot run the policy {text:?}{hint}"))
 }

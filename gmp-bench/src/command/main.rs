@@ -4,10 +4,14 @@
 
 mod ab;
 mod choice;
+mod deliver;
+mod interrupt;
 mod lists;
 mod output;
 mod peers;
+mod program;
 mod quick;
+mod report;
 #[allow(unsafe_code, reason = "to ask for shared mode")]
 mod setup;
 mod sim;
@@ -24,6 +28,7 @@ use gmp_bench::text::{figure, print_to_stderr};
 use gmp_bench::{Workload, workloads};
 
 use choice::Choice;
+use deliver::UnwantedVerdicts;
 use output::print;
 use setup::{ModeName, Named, Setup};
 
@@ -40,12 +45,14 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
-    /// Judges policy B against policy A; a ratio below 1 means that B is better
+    /// Judges policy B against policy A, on our workloads or your program; a ratio below 1 means that B is better
     Ab(ab::AbArgs),
     /// Runs the full-size workloads beside Go, tokio and may
     Peers(peers::PeersArgs),
     /// Lists the policies, and the keys that change them
     Policies,
+    /// Prints and plots a saved result
+    Report(report::ReportArgs),
     /// Runs one workload once in this process, as for a profiler
     Run(RunArgs),
     /// Runs policies on up to 1024 virtual Ps, and counts what they do
@@ -124,6 +131,7 @@ fn main() -> ExitCode {
         Some(Command::Ab(args)) => ab::ab(&args),
         Some(Command::Peers(args)) => peers::compare(&args).and_then(print),
         Some(Command::Policies) => lists::policies().and_then(print),
+        Some(Command::Report(args)) => report::report(&args),
         Some(Command::Run(args)) => run_once(&args).and_then(print),
         Some(Command::Sim(args)) => sim::simulate(&args).and_then(print),
         Some(Command::Stress(args)) => stress::stress(&args).and_then(print),
@@ -135,6 +143,9 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             print_to_stderr(format!("error: {error:#}"));
+            if error.is::<UnwantedVerdicts>() {
+                return UnwantedVerdicts::STATUS.into();
+            }
             ExitCode::FAILURE
         }
     }

@@ -8,7 +8,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use gmp_bench::text;
 
 /// The value of an option that names an output file.
@@ -71,6 +71,28 @@ impl fmt::Display for Destination {
             Self::File(path) => path.display().fmt(f),
         }
     }
+}
+
+/// The value of `--plot`.
+pub(crate) fn svg_destination(text: &str) -> Result<Destination> {
+    let Destination::File(path) = PathBuf::from(text.trim()).into() else {
+        return Ok(Destination::Stdout);
+    };
+    let is_svg = path
+        .extension()
+        .is_some_and(|ending| ending.eq_ignore_ascii_case("svg"));
+    ensure!(is_svg, "plots are SVG, so the name must end in .svg");
+    file_in_a_folder(text).map(Destination::File)
+}
+
+/// Refuses now what would otherwise fail after a minute of measuring.
+pub(crate) fn file_in_a_folder(text: &str) -> Result<PathBuf> {
+    let path = PathBuf::from(text.trim());
+    ensure!(path.as_os_str() != "-", "for standard output, use --json");
+    let absolute = std::path::absolute(&path)?;
+    let folder = absolute.parent().context("it names no file")?;
+    ensure!(folder.is_dir(), "there is no folder {}", folder.display());
+    Ok(path)
 }
 
 /// Prints a line on standard output, for a command that has more work to do if somebody reads it.

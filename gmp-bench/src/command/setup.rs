@@ -1,8 +1,9 @@
 //! From names on the command line to a runtime.
 
 use std::ffi::OsStr;
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use clap::builder::{EnumValueParser, PossibleValue, TypedValueParser};
 use gmp::policy::Go;
@@ -70,6 +71,22 @@ pub(crate) fn name_of(value: &impl ValueEnum) -> String {
 /// Parses a whole number above zero.
 pub(crate) fn positive(text: &str) -> Result<usize> {
     Ok(text.trim().parse::<std::num::NonZeroUsize>()?.get())
+}
+
+/// Parses `3` or `3%`, as 0.03.
+pub(crate) fn percent(text: &str) -> Result<f64> {
+    Ok(text.trim().trim_end_matches('%').trim().parse::<f64>()? / 100.0)
+}
+
+/// Parses a time above zero, such as `90s` or `5m`. A bare number is in seconds.
+pub(crate) fn duration(text: &str) -> Result<Duration> {
+    let text = text.trim().to_lowercase();
+    let time = match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds)?,
+        Err(_) => humantime::parse_duration(&text)?,
+    };
+    ensure!(!time.is_zero(), "it must be above zero");
+    Ok(time)
 }
 
 /// clap's parser for an enum, made blind to letter case and outer spaces.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use criterion::{Criterion, SamplingMode, Throughput};
 
-use super::Lab;
+use super::{Job, Lab};
 use crate::Metric::{self, *};
 use crate::Outcome;
 
@@ -17,7 +17,7 @@ impl Lab {
     ///
     /// The time that criterion shows is that of the workload's first
     /// [`Metric`]: for a latency the lateness, and for deadlines the length of
-    /// the run over the share that was on time.
+    /// the run over the share that was on time. For a closure it is the wall time.
     ///
     /// This is all of a `benches/` file with `harness = false`:
     ///
@@ -46,19 +46,23 @@ impl Lab {
             None if !measuring => TEST_SHRINK,
             _ => plan.shrink,
         };
-        for workload in &plan.workloads {
-            let (size, metric) = (workload.shrunk_size(shrink), workload.metrics[0]);
-            let mut group = criterion.benchmark_group(workload.name);
+        for job in &plan.jobs {
+            let size = job.size(shrink);
+            let mut group = criterion.benchmark_group(job.name());
             group.sampling_mode(SamplingMode::Flat).sample_size(10);
-            if matches!(metric, NanosPerOp | MicrosPerTask | TotalMillis) {
-                group.throughput(Throughput::Elements(size * workload.ops_per_size));
+            let mut metric = TotalMillis;
+            if let Job::Workload(workload) = job {
+                metric = workload.metrics[0];
+                if matches!(metric, NanosPerOp | MicrosPerTask | TotalMillis) {
+                    group.throughput(Throughput::Elements(size * workload.ops_per_size));
+                }
             }
             for factory in &self.factories {
                 // Built on first use, so that a filter skips it.
                 let mut runtime = None;
                 group.bench_function(&factory.name, |bencher| {
                     let runtime = runtime.get_or_insert_with(|| or_panic(self.build(factory)));
-                    let run = |_| as_time(metric, &or_panic(workload.run(runtime, size)));
+                    let run = |_| as_time(metric, &or_panic(job.run(runtime, size)).0);
                     bencher.iter_custom(|runs| (0..runs).map(run).sum());
                 });
             }
@@ -69,7 +73,13 @@ impl Lab {
 
 /// A figure as a length of time, of which less is better.
 fn as_time(metric: Metric, outcome: &Outcome) -> Duration {
-    let (cost, wall_ns) = (metric.cost(outcome), outcome.wall_ns as f64);
+    let (value, wall_ns) = (metric.of(outcome, 1.0), outcome.wall_ns as f64);
+    // A run with no lateness at all, or nothing on time, still has a time.
+    let cost = if metric.higher_is_better() {
+        1.0 / value.max(0.1)
+    } else {
+        value.max(1e-3)
+    };
     let nanos = match metric {
         NanosPerOp | BytesPerTask | PeakThreads => wall_ns,
         MicrosPerTask | MedianLateness | TailLateness | CpuPerRequest => cost * 1e3,

@@ -3,18 +3,28 @@
 #[cfg(feature = "criterion")]
 mod bench;
 mod compare;
+mod job;
+mod measure;
 mod plot;
 mod report;
+pub mod rounds;
+mod tables;
 mod verdict;
 
 use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use gmp::policy::{Policy, Runnable};
 use gmp::{BuildError, Builder, Mode, Runtime};
 
+use self::job::Job;
+use self::rounds::Rules;
 use crate::{THREAD_LIMIT, Workload, workloads};
 
+pub use measure::Measure;
 pub use report::{Comparison, Readings, Row};
 pub use verdict::{MAX_ROUNDS, MIN_ROUNDS, Verdict};
 
@@ -26,11 +36,10 @@ pub use verdict::{MAX_ROUNDS, MIN_ROUNDS, Verdict};
 #[must_use = "it measures nothing until told to"]
 pub struct Lab {
     factories: Vec<RuntimeFactory>,
-    workloads: Vec<Workload>,
+    jobs: Vec<Job>,
     procs: Option<usize>,
     shrink: Option<u64>,
-    rounds: Option<usize>,
-    margin: Option<f64>,
+    rules: Rules,
 }
 
 impl Lab {
@@ -69,12 +78,9 @@ impl Lab {
     }
 
     /// Adds several workloads. One replaces an earlier one of the same name.
-    pub fn workloads<'a>(mut self, workloads: impl IntoIterator<Item = &'a Workload>) -> Self {
-        for workload in workloads {
-            self.workloads.retain(|known| known.name != workload.name);
-            self.workloads.push(*workload);
-        }
-        self
+    pub fn workloads<'a>(self, workloads: impl IntoIterator<Item = &'a Workload>) -> Self {
+        let jobs = workloads.into_iter().copied().map(Job::Workload);
+        jobs.fold(self, Self::job)
     }
 
     /// The number of Ps. The default is the runtime's.
@@ -90,16 +96,45 @@ impl Lab {
         self
     }
 
-    /// The rounds of a comparison, from [`MIN_ROUNDS`] to [`MAX_ROUNDS`]. The
-    /// default is 31, or fewer if those would take more than 45 s in all.
+    /// Fixes the rounds of a comparison, from [`MIN_ROUNDS`] to [`MAX_ROUNDS`]. Beside a
+    /// [`budget`](Self::budget), it is the most that are run.
     pub fn rounds(mut self, rounds: usize) -> Self {
-        self.rounds = Some(rounds);
+        self.rules.rounds = Some(rounds);
+        self
+    }
+
+    /// Runs each workload until no verdict on it is [inconclusive](Verdict::Inconclusive), or its
+    /// share of this time is used. It gets [`MIN_ROUNDS`] however long they take. The default is 45 s,
+    /// unless the [`rounds`](Self::rounds) are fixed.
+    pub fn budget(mut self, time: Duration) -> Self {
+        self.rules.budget = Some(time);
         self
     }
 
     /// The difference that a verdict ignores, from 0 to 1. The default is 0.03.
     pub fn margin(mut self, fraction: f64) -> Self {
-        self.margin = Some(fraction);
+        self.rules.margin = Some(fraction);
+        self
+    }
+
+    /// The runs of each policy on each workload that come first, and are not counted. The default
+    /// is 1.
+    pub fn warm_up(mut self, runs: usize) -> Self {
+        self.rules.warm_up = Some(runs);
+        self
+    }
+
+    /// Once `flag` is set, as by a signal handler, a comparison starts no more runs. It returns the
+    /// rounds that are whole, and says that it was [interrupted](Comparison::interrupted).
+    pub fn stop_when(mut self, flag: Arc<AtomicBool>) -> Self {
+        self.rules.stop = flag;
+        self
+    }
+
+    /// Replaces all of the five above.
+    #[doc(hidden)]
+    pub fn rules(mut self, rules: Rules) -> Self {
+        self.rules = rules;
         self
     }
 
@@ -117,24 +152,13 @@ impl Lab {
     fn plan(&self) -> Result<Plan> {
         ensure!(!self.factories.is_empty(), "the lab was given no policy");
         ensure!(self.shrink != Some(0), "`shrink` must be 1 or more");
-        let workloads = if self.workloads.is_empty() {
-            [workloads::RACE, workloads::LAB].concat()
+        let jobs = if self.jobs.is_empty() {
+            let workloads = [workloads::RACE, workloads::LAB].concat();
+            Vec::from_iter(workloads.into_iter().map(Job::Workload))
         } else {
-            self.workloads.clone()
+            self.jobs.clone()
         };
-        for Workload {
-            name,
-            repeatable,
-            metrics,
-            ..
-        } in &workloads
-        {
-            ensure!(!metrics.is_empty(), "{name} has no metric");
-            ensure!(
-                *repeatable,
-                "{name} cannot be repeated in one process; `gmp-bench peers` compares policies on it"
-            );
-        }
+        jobs.iter().try_for_each(Job::check)?;
         let mut settings = Vec::new();
         for factory in &self.factories {
             let runtime = self.build(factory)?;
@@ -145,7 +169,7 @@ impl Lab {
             cfg!(debug_assertions) || settings.iter().any(|(mode, _)| *mode == Mode::Threads);
         let (mode, procs) = settings[0];
         Ok(Plan {
-            workloads,
+            jobs,
             mode,
             procs,
             shrink: self.shrink.unwrap_or(if slow { 100 } else { 10 }),
@@ -155,7 +179,7 @@ impl Lab {
 
 /// What a lab's defaults come to.
 struct Plan {
-    workloads: Vec<Workload>,
+    jobs: Vec<Job>,
     shrink: u64,
     /// That of the first policy, as is `procs`.
     mode: Mode,

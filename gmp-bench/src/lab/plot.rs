@@ -3,13 +3,13 @@
 
 use std::ops::Range;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use plotters::coord::Shift;
 use plotters::prelude::*;
 
-use super::report::{percent, ratio};
+use super::tables::{percent, precise};
 use super::{Comparison, Row};
-use crate::text::figure;
+use crate::text::visible;
 
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 
@@ -37,22 +37,23 @@ impl Comparison {
     ///
     /// # Errors
     ///
-    /// If there are no rows.
+    /// If there are no rows, or they are damaged.
     pub fn plot(&self) -> Result<String> {
         let colours = || COLOURS.into_iter().cycle();
         let coloured = self.candidates().iter().zip(colours());
         let legend = coloured.map(|(row, colour)| (format!("B = {}", row.b.policy), colour));
-        let workloads = Vec::from_iter(self.by_workload());
+        let workloads = Vec::from_iter(self.by_measure());
         let candidates = self.candidates().len();
         let height = 60 + workloads.len() * (20 + 8 * candidates);
         self.page(legend, height as u32, |area| {
             // The first workload is at the top.
-            let names = Vec::from_iter(workloads.iter().rev().map(|rows| &rows[0].workload));
+            let names = Vec::from_iter(workloads.iter().rev().map(|rows| self.label(&rows[0])));
+            let longest = names.iter().map(|name| name.chars().count()).max();
             let lines = category_axis(names.len());
             let mut chart = ChartBuilder::on(area)
                 .margin_right(30)
                 .x_label_area_size(50)
-                .y_label_area_size(130)
+                .y_label_area_size((20 + 8 * longest.unwrap_or(0)).clamp(130, 450) as u32)
                 .build_cartesian_2d(self.log_range(&self.rows), lines.clone())?;
             chart
                 .configure_mesh()
@@ -60,7 +61,7 @@ impl Comparison {
                 .max_light_lines(0)
                 .bold_line_style(GRID)
                 .x_desc("B/A: left of 1, B is better")
-                .x_label_formatter(&|log| ratio(log.exp2()))
+                .x_label_formatter(&|log| precise(log.exp2()))
                 .y_labels(names.len() + 1)
                 .y_label_formatter(&|&line| label_at(&names, line))
                 .draw()?;
@@ -87,7 +88,7 @@ impl Comparison {
     ///
     /// # Errors
     ///
-    /// If there are no rows, or not as many values as Bs.
+    /// As `plot`, or if there are not as many values as Bs.
     pub fn plot_sweep(&self, parameter: &str, values: &[impl AsRef<str>]) -> Result<String> {
         let candidates = self.candidates().len();
         anyhow::ensure!(
@@ -95,13 +96,13 @@ impl Comparison {
             "{} values for {candidates} Bs",
             values.len()
         );
-        let workloads = self.by_workload().len();
+        let workloads = self.by_measure().len();
         let across = workloads.clamp(1, PANELS_ACROSS);
         let down = workloads.div_ceil(across);
         let legend = [(format!("B = A with {parameter} as shown"), COLOURS[0])];
         self.page(legend, PANEL_HEIGHT * down as u32, |area| {
             let panels = area.split_evenly((down, across));
-            let mut panels = panels.iter().zip(self.by_workload());
+            let mut panels = panels.iter().zip(self.by_measure());
             panels.try_for_each(|(panel, rows)| self.sweep_panel(panel, rows, values))
         })
     }
@@ -113,7 +114,7 @@ impl Comparison {
         let columns = category_axis(values.len());
         let mut chart = ChartBuilder::on(area)
             .caption(
-                visible(&format!("{workload} (A: {} {unit})", figure(a.value))),
+                visible(&format!("{workload} (A: {} {unit})", precise(a.value))),
                 FONT,
             )
             .margin(8)
@@ -128,7 +129,7 @@ impl Comparison {
             .x_labels(values.len() + 1)
             .x_label_formatter(&|&column| label_at(values, column))
             .y_labels(7)
-            .y_label_formatter(&|log| ratio(log.exp2()))
+            .y_label_formatter(&|log| precise(log.exp2()))
             .draw()?;
         let band = [
             (columns.start, -self.log_margin()),
@@ -151,7 +152,8 @@ impl Comparison {
         body_height: u32,
         body: impl FnOnce(&Area) -> Result<()>,
     ) -> Result<String> {
-        let first = self.rows.first().context("there are no rows to plot")?;
+        self.check()?;
+        let first = &self.rows[0];
         let grey = RGBColor(90, 90, 90);
         let setting = format!(
             "{}. B/A below 1: B is better. Bars: {}% intervals. Band: the margin of {}%.",
@@ -176,6 +178,15 @@ impl Comparison {
             page.present()?;
         }
         Ok(svg)
+    }
+
+    /// The workload's name, and the unit too if it has several.
+    fn label(&self, row: &Row) -> String {
+        let is_sibling = |other: &Row| other.workload == row.workload && other.unit != row.unit;
+        if self.rows.iter().any(is_sibling) {
+            return format!("{}: {}", row.workload, row.unit);
+        }
+        row.workload.clone()
     }
 
     fn log_margin(&self) -> f64 {
@@ -208,10 +219,4 @@ fn label_at(labels: &[impl AsRef<str>], position: f64) -> String {
     label
         .map(|label| visible(label.as_ref()))
         .unwrap_or_default()
-}
-
-/// plotters escapes markup, but XML has no way at all to write these characters.
-fn visible(text: &str) -> String {
-    let forbidden = |c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}');
-    text.replace(forbidden, "\u{fffd}")
 }

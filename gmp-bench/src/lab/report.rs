@@ -1,15 +1,13 @@
-//! The result of a comparison, as data and as text.
+//! The result of a comparison, as data.
 
-use std::fmt;
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Deserializer, Serialize};
 
-use comfy_table::Table;
-use indicatif::HumanCount;
-use serde::{Deserialize, Serialize};
+use super::verdict::{MIN_ROUNDS, Verdict, rounds_to_settle};
+use crate::Metric;
+use crate::text::counted;
 
-use super::Verdict;
-use crate::text::{counted, figure, table};
-
-pub(super) const FORMAT_VERSION: u32 = 1;
+pub(super) const FORMAT_VERSION: u32 = 2;
 pub(super) const RATIO_MEANING: &str = "B's cost over A's: below 1, B is better";
 
 /// How one policy or more (B) did against a baseline (A).
@@ -18,7 +16,8 @@ pub(super) const RATIO_MEANING: &str = "B's cost over A's: below 1, B is better"
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[non_exhaustive]
 pub struct Comparison {
-    /// 1. It goes up when a field goes or changes its meaning.
+    /// It is 2, and goes up when a field goes or changes its meaning. Version 1 had no verdict
+    /// `inconclusive`, and called that `same`; [`judge`](Self::judge) tells the two apart.
     pub format_version: u32,
     /// Which way the ratios point, in words.
     pub ratio_meaning: String,
@@ -32,11 +31,29 @@ pub struct Comparison {
     pub confidence: f64,
     /// The difference that a verdict ignores, such as 0.03.
     pub margin: f64,
-    /// A row for each workload and each B.
+    /// A row for each workload, each of its measures, and each B.
     pub rows: Vec<Row>,
+    /// Whether it was stopped early. Workloads that had no whole round by then have no rows.
+    #[serde(default)]
+    pub interrupted: bool,
+    /// The command line that was run, if a program was compared.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
+    /// The command line that drove that program, if it is a server.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub load: Option<String>,
+    /// In a sweep, the key in which the Bs differ from A.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+    /// In a sweep, each B's value of that key.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub values: Vec<String>,
+    /// What a reader should know about how the figures were taken, in sentences.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
 }
 
-/// One B against A, on one workload.
+/// One B against A, on one measure of one workload.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[non_exhaustive]
 pub struct Row {
@@ -45,7 +62,8 @@ pub struct Row {
     /// B's cost over A's: below 1, B is better. Where more of the unit is
     /// better, the cost is its inverse.
     pub ratio: f64,
-    /// The low and the high end of the ratio's confidence interval.
+    /// The low and the high end of the ratio's confidence interval. With fewer than [`MIN_ROUNDS`]
+    /// there is none, and these are the lowest and the highest ratio of a round.
     pub interval: [f64; 2],
     /// What the interval shows of B.
     pub verdict: Verdict,
@@ -53,8 +71,15 @@ pub struct Row {
     pub size: u64,
     /// How many rounds were run.
     pub rounds: usize,
+    /// If the verdict is inconclusive, about how many rounds in all would settle it. It assumes that
+    /// the ratio stays where it is, so a ratio on the margin itself has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rounds_to_settle: Option<u64>,
     /// The unit of the figure that is compared.
     pub unit: String,
+    /// Whether more of that unit is better.
+    #[serde(default)]
+    pub higher_is_better: bool,
     /// The baseline's figures.
     pub a: Readings,
     /// The figures of the policy that is judged.
@@ -74,7 +99,9 @@ pub struct Readings {
     /// The CPU time of the whole process.
     pub cpu_ms: f64,
     /// The 99th percentile of the workload's lateness samples, over all rounds.
-    /// If it takes none, those of a 1 ms sleeper that runs beside it.
+    /// If it takes none, those of a 1 ms sleeper that runs beside it. For a
+    /// program there is neither, and it is NaN, or `null` in JSON.
+    #[serde(deserialize_with = "number_or_nan")]
     pub p99_late_us: f64,
     /// See [`gmp::Counters::steals`].
     pub steals: u64,
@@ -84,126 +111,112 @@ pub struct Readings {
     pub global_takes: u64,
     /// See [`gmp::Counters::wake_ups`].
     pub wake_ups: u64,
+    /// The figure that is compared, in each round. Version 1 did not save these.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub samples: Vec<f64>,
 }
 
 impl Comparison {
-    /// The rows of each workload.
-    pub(super) fn by_workload(&self) -> impl ExactSizeIterator<Item = &[Row]> {
+    /// The [`format_version`](Self::format_version) that is written, and the newest that is read.
+    pub const FORMAT_VERSION: u32 = FORMAT_VERSION;
+
+    /// Judges every row anew from its interval, at this margin. A result of format version 1 becomes
+    /// one of today's.
+    ///
+    /// ```
+    /// # fn main() -> gmp_bench::Result<()> {
+    /// # let Ok(saved) = std::fs::read_to_string("ab.json") else { return Ok(()) };
+    /// let mut comparison: gmp_bench::Comparison = serde_json::from_str(&saved)?;
+    /// comparison.judge(0.10)?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If the margin is not from 0 to 1, the format is newer than this version knows, or the rows are
+    /// none that a comparison could have made, as from a damaged file.
+    pub fn judge(&mut self, margin: f64) -> Result<()> {
+        check_margin(margin)?;
+        self.check()?;
+        for row in &mut self.rows {
+            // Version 1 did not say, but had only these two units of which more is better.
+            let is_gain = |metric: &Metric| metric.to_string() == row.unit;
+            row.higher_is_better |= self.format_version == 1
+                && [Metric::OnTime, Metric::RequestRate].iter().any(is_gain);
+            row.judge(margin);
+        }
+        (self.format_version, self.margin) = (FORMAT_VERSION, margin);
+        Ok(())
+    }
+
+    /// Finds what would make the tables or the plot wrong.
+    pub(super) fn check(&self) -> Result<()> {
+        let version = self.format_version;
+        ensure!(
+            (1..=FORMAT_VERSION).contains(&version),
+            "its format version is {version}, and this gmp-bench reads 1 to {FORMAT_VERSION}"
+        );
+        ensure!(!self.rows.is_empty(), "there are no rows");
+        check_margin(self.margin)?;
+        let candidates = self.candidates();
+        for (row, like) in self.rows.iter().zip(candidates.iter().cycle()) {
+            let (workload, [low, high]) = (&row.workload, row.interval);
+            ensure!(
+                [1e-15, low, row.ratio, high, 1e15].is_sorted(),
+                "{workload} has the ratio {} in the interval {low} to {high}",
+                row.ratio
+            );
+            ensure!(
+                (&row.a.policy, &row.b.policy) == (&candidates[0].a.policy, &like.b.policy),
+                "{workload} has other policies than the first workload"
+            );
+        }
+        ensure!(
+            self.rows.len().is_multiple_of(candidates.len()),
+            "the last workload lacks a row"
+        );
+        Ok(())
+    }
+
+    /// The rows of each measure of each workload.
+    pub(super) fn by_measure(&self) -> impl ExactSizeIterator<Item = &[Row]> {
         self.rows.chunks(self.candidates().len().max(1))
     }
 
-    /// The rows of the first workload: one for each B.
+    /// The rows of the first measure: one for each B.
     pub(super) fn candidates(&self) -> &[Row] {
-        let mut workloads = self.rows.chunk_by(|a, b| a.workload == b.workload);
-        workloads.next().unwrap_or_default()
+        let is_alike = |a: &Row, b: &Row| (&a.workload, &a.unit) == (&b.workload, &b.unit);
+        self.rows.chunk_by(is_alike).next().unwrap_or_default()
     }
 
     /// Such as "private mode, 2 Ps".
     pub(super) fn setting(&self) -> String {
         format!("{} mode, {}", self.mode, counted(self.procs, "P"))
     }
+}
 
-    /// "B" if there is one, and else "B1", "B2" and so on.
-    fn letter(&self, candidate: usize) -> String {
-        match self.candidates().len() {
-            1 => "B".to_owned(),
-            _ => format!("B{}", candidate + 1),
-        }
-    }
-
-    fn verdicts(&self) -> Table {
-        let interval = format!("{}% interval", percent(self.confidence));
-        let header = [
-            "workload", "unit", "A", "B", "B/A", &interval, "verdict", "rounds",
-        ];
-        let mut table = table(&header);
-        for (candidate, row) in self.by_workload().flat_map(|rows| rows.iter().enumerate()) {
-            let [low, high] = row.interval.map(ratio);
-            table.add_row([
-                row.workload.clone(),
-                row.unit.clone(),
-                figure(row.a.value),
-                figure(row.b.value),
-                ratio(row.ratio),
-                format!("{low} to {high}"),
-                format!("{} {}", self.letter(candidate), row.verdict),
-                row.rounds.to_string(),
-            ]);
-        }
-        table
-    }
-
-    fn causes(&self) -> Table {
-        let mut table = table(&[
-            "workload",
-            "",
-            "wall\nms",
-            "CPU\nms",
-            "p99\nµs late",
-            "steals",
-            "failed\nsteals",
-            "global\ntakes",
-            "wake-ups",
-        ]);
-        for rows in self.by_workload() {
-            table.add_row(rows[0].a.cells(&rows[0].workload, "A"));
-            for (candidate, row) in rows.iter().enumerate() {
-                table.add_row(row.b.cells("", &self.letter(candidate)));
-            }
-        }
-        table
+impl Row {
+    pub(super) fn judge(&mut self, margin: f64) {
+        (self.verdict, self.rounds_to_settle) = match Verdict::of(self.interval, margin) {
+            _ if self.rounds < MIN_ROUNDS => (Verdict::Inconclusive, Some(MIN_ROUNDS as u64)),
+            Verdict::Inconclusive => (
+                Verdict::Inconclusive,
+                rounds_to_settle(self.ratio, self.interval, self.rounds, margin),
+            ),
+            settled => (settled, None),
+        };
     }
 }
 
-impl Readings {
-    fn cells(&self, workload: &str, letter: &str) -> Vec<String> {
-        let counts = [
-            self.steals,
-            self.failed_steals,
-            self.global_takes,
-            self.wake_ups,
-        ];
-        let mut cells = vec![workload.to_owned(), letter.to_owned()];
-        cells.extend([self.wall_ms, self.cpu_ms, self.p99_late_us].map(figure));
-        cells.extend(counts.map(|count| HumanCount(count).to_string()));
-        cells
-    }
+pub(super) fn check_margin(margin: f64) -> Result<()> {
+    ensure!(
+        (0.0..=1.0).contains(&margin),
+        "the margin must be from 0% to 100%, not {}%",
+        margin * 100.0
+    );
+    Ok(())
 }
 
-impl fmt::Display for Comparison {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (candidate, row) in self.candidates().iter().enumerate() {
-            if candidate == 0 {
-                writeln!(formatter, "A = {}", row.a.policy)?;
-            }
-            writeln!(formatter, "{} = {}", self.letter(candidate), row.b.policy)?;
-        }
-        write!(
-            formatter,
-            "{}, 1/{} of full size, interleaved rounds\n{}\n\
-             B/A is {}. The cost of \"% on time\" is its inverse.\n\
-             `same` means that no difference beyond {}% was shown; a wide interval may hide one.\n\n\
-             Medians per run, and the tail of all runs:\n{}",
-            self.setting(),
-            self.shrink,
-            self.verdicts(),
-            self.ratio_meaning,
-            percent(self.margin),
-            self.causes(),
-        )
-    }
-}
-
-/// A ratio with two digits that matter, or more.
-pub(super) fn ratio(value: f64) -> String {
-    match value {
-        ..0.01 => format!("{value:.4}"),
-        0.01..0.1 => format!("{value:.3}"),
-        _ => figure(value),
-    }
-}
-
-/// A fraction in percent, without the float's noise in its last digits.
-pub(super) fn percent(fraction: f64) -> f64 {
-    (fraction * 1e6).round() / 1e4
+fn number_or_nan<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
+    Ok(Option::deserialize(deserializer)?.unwrap_or(f64::NAN))
 }

@@ -43,7 +43,7 @@ fn json_and_plot_have_a_row_for_each_workload() {
         .args(QUICK);
     let json: Value = serde_json::from_str(&stdout_of(command.arg("--plot").arg(&plot))).unwrap();
 
-    assert_eq!(json["format_version"], 1);
+    assert_eq!(json["format_version"], 2);
     let rows = json["rows"].as_array().unwrap();
     let names = Vec::from_iter(rows.iter().map(|row| row["workload"].as_str().unwrap()));
     assert_eq!(names, ["deadlines", "pingpong"]);
@@ -51,7 +51,10 @@ fn json_and_plot_have_a_row_for_each_workload() {
     for (row, name) in rows.iter().zip(names) {
         let ordered = [&row["interval"][0], &row["ratio"], &row["interval"][1]];
         assert!(ordered.map(|number| number.as_f64().unwrap()).is_sorted());
-        assert!(["faster", "slower", "same"].contains(&row["verdict"].as_str().unwrap()));
+        assert!(
+            ["faster", "slower", "same", "inconclusive"]
+                .contains(&row["verdict"].as_str().unwrap())
+        );
         assert!(row["a"]["p99_late_us"].is_f64(), "{row}");
         assert!(texts.iter().any(|text| text == name), "{texts:?}");
     }
@@ -72,7 +75,7 @@ fn a_sweep_judges_each_value_and_plots_it() {
             .args(["--json", "--plot"])
             .arg(&plot);
         let json: Value = serde_json::from_str(&stdout_of(&mut command)).unwrap();
-        assert_eq!(json["format_version"], 1);
+        assert_eq!(json["format_version"], 2);
         assert_eq!(
             json["rows"][0]["b"]["policy"],
             "go,steal=one,global-every=7"

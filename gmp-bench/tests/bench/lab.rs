@@ -3,9 +3,14 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use gmp::policy::Go;
-use gmp_bench::{Comparison, Lab, MIN_ROUNDS, Metric, Outcome, Verdict, Workload, workloads};
+use gmp_bench::{
+    Comparison, Lab, MIN_ROUNDS, Measure, Metric, Outcome, Verdict, Workload, workloads,
+};
 
 use crate::texts_of;
 
@@ -76,6 +81,97 @@ fn where_more_is_better_the_better_b_is_still_below_one() {
 }
 
 #[test]
+fn each_measure_of_a_closure_gets_a_verdict() {
+    let measures = [
+        Measure::higher_is_better("rows/s"),
+        Measure::lower_is_better("errors"),
+        Measure::lower_is_better("retries"),
+    ];
+    let comparison = lab_of(&[("a", 1), ("b", 2)])
+        .measure("import", measures, |runtime| {
+            let procs = runtime.procs() as f64;
+            Ok([procs, procs - 1.0, 0.0])
+        })
+        .compare()
+        .unwrap();
+    let expected = [
+        (0.5, Verdict::Faster),
+        (1e4, Verdict::Slower),
+        (1.0, Verdict::Same),
+    ];
+    assert_eq!(verdicts(&comparison), expected);
+    let texts = texts_of(&comparison.plot().unwrap());
+    assert!(texts.contains(&"import: errors".to_owned()), "{texts:?}");
+}
+
+#[test]
+fn a_timed_closure_runs_on_a_goroutine() {
+    let comparison = lab_of(&[("a", 1), ("b", 1)])
+        .time("nap", || {
+            assert!(gmp::in_goroutine());
+            gmp::sleep(Duration::from_millis(2));
+        })
+        .compare()
+        .unwrap();
+    let samples = &comparison.rows[0].b.samples;
+    assert_eq!(samples.len(), MIN_ROUNDS);
+    assert!(samples.iter().all(|&millis| millis >= 2.0), "{samples:?}");
+}
+
+/// A costs 1. B costs what `cost` says, from the number of its runs so far.
+fn lab_where_b_costs(cost: impl Fn(usize) -> f64 + 'static) -> Lab {
+    let runs = AtomicUsize::new(0);
+    let lab = Lab::new().warm_up(0);
+    lab.runtime("a", |builder| builder.procs(1).build())
+        .runtime("b", |builder| builder.procs(2).build())
+        .measure("job", [Measure::lower_is_better("ms")], move |runtime| {
+            let is_b = runtime.procs() == 2;
+            Ok([if is_b {
+                cost(runs.fetch_add(1, Relaxed))
+            } else {
+                1.0
+            }])
+        })
+}
+
+#[test]
+fn the_rounds_go_on_until_the_verdict_is_settled_or_the_time_is_used() {
+    let end_of = |lab: Lab| {
+        let row = lab.compare().unwrap().rows.remove(0);
+        (row.verdict, row.rounds)
+    };
+    let hour = Duration::from_secs(3600);
+    assert_eq!(
+        end_of(lab_where_b_costs(|_| 2.0).budget(hour)),
+        (Verdict::Slower, 12)
+    );
+
+    // One look at 12 rounds can leave one outlier out. An early look, as one of several, cannot.
+    let small = || lab_where_b_costs(|run| if run == 0 { 1.0 } else { 2.0 }).margin(0.0);
+    assert_eq!(end_of(small().rounds(12)), (Verdict::Slower, 12));
+    assert_eq!(end_of(small().budget(hour)), (Verdict::Slower, 20));
+    assert_eq!(
+        end_of(small().budget(Duration::ZERO)),
+        (Verdict::Inconclusive, MIN_ROUNDS)
+    );
+}
+
+#[test]
+fn a_stop_keeps_the_whole_rounds_and_gives_no_verdict_on_too_few() {
+    let stop = Arc::new(AtomicBool::new(false));
+    let flag = Arc::clone(&stop);
+    let lab = lab_where_b_costs(move |run| {
+        flag.store(run == 5, Relaxed);
+        2.0
+    });
+    let comparison = lab.stop_when(stop).compare().unwrap();
+    assert!(comparison.interrupted);
+    assert_eq!(verdicts(&comparison), [(2.0, Verdict::Inconclusive)]);
+    // The sixth round is whole if A ran first.
+    assert!((5..=6).contains(&comparison.rows[0].rounds));
+}
+
+#[test]
 fn each_round_runs_both_and_either_may_go_first() {
     let builds = Rc::new(RefCell::new(Vec::new()));
     let mut lab = Lab::new().workload(&BY_PROCS).procs(1).rounds(40);
@@ -117,6 +213,8 @@ fn a_wrong_setting_is_refused() {
         (pair().rounds(MIN_ROUNDS - 1), "from 8 to 1000, not 7"),
         (pair().margin(f64::NAN), "margin"),
         (pair().shrink(0), "shrink"),
+        (pair().measure("none", [], |_| Ok([])), "none has no metric"),
+        (lab_where_b_costs(|_| f64::NAN), "\"ms\" is NaN"),
         (
             pair().workload(workloads::find("http").unwrap()),
             "http cannot be repeated",

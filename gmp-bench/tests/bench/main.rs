@@ -4,6 +4,8 @@ mod ab;
 mod command;
 mod lab;
 mod output;
+mod program;
+mod report;
 mod sim;
 mod stress;
 mod trace;

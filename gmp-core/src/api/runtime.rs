@@ -136,6 +136,13 @@ impl Runtime {
         on_machine_tls(|| self.scheduler.counters())
     }
 
+    /// A function with which any thread can read the [`counters`](Self::counters), also after
+    /// shutdown. Unlike an [`Inspector`], it keeps the scheduler's memory until it is dropped.
+    pub fn counter_reader(&self) -> impl Fn() -> Counters + Send + Sync + use<> {
+        let scheduler = Arc::clone(&self.scheduler);
+        move || on_machine_tls(|| scheduler.counters())
+    }
+
     /// Its goroutines, Ps and threads. See [`dump`](crate::diag::dump).
     pub fn dump(&self) -> Dump {
         Dump::of(&[&*self.scheduler])

@@ -13,6 +13,7 @@ mod hooks;
 mod leaks;
 mod record;
 mod schedtrace;
+pub(crate) mod status;
 mod stderr;
 mod switches;
 mod timeline;

@@ -1,5 +1,6 @@
 //! `sim`: policies on virtual Ps, and on request the same scripts on real ones.
 
+mod bars;
 mod models;
 mod report;
 
@@ -13,7 +14,8 @@ use gmp::policy::Spec;
 use gmp::policy::sim::{Costs, Group, MAX_PROCS, Scenario, Simulation};
 
 use self::models::Model;
-use self::report::{Counts, Live, Row, Simulated};
+use self::report::{Counts, Live, Row};
+pub(crate) use self::report::{FORMAT_VERSION, Simulated};
 use crate::{RuntimeArgs, setup};
 
 /// A live count is the median of this many runs.
@@ -112,7 +114,7 @@ fn play_live(spec: &Spec, procs: usize, scenario: &Scenario) -> Result<Live> {
             .map(|(.., used)| used.get(group).map_or(0, Duration::as_nanos));
         (
             group.clone(),
-            gmp_bench::median(times.map(|nanos| nanos as f64)) as u128,
+            gmp_bench::median(times.map(|nanos| nanos as f64)) as u64,
         )
     };
     let groups = runs.iter().flat_map(|(.., used)| used.keys());

@@ -8,72 +8,76 @@ use gmp::policy::sim::{self, Costs, Group, GroupReport, Report};
 use gmp::policy::{DEFAULT_WEIGHT, Spec};
 use gmp_bench::text::{counted, figure, table};
 use indicatif::HumanCount;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::LIVE_RUNS;
 use super::models::Model;
 
 /// It goes up when a field goes or changes its meaning.
-const FORMAT_VERSION: u32 = 1;
+pub(crate) const FORMAT_VERSION: u32 = 1;
 
-#[derive(Serialize)]
-pub(super) struct Simulated {
+#[derive(Deserialize, Serialize)]
+pub(crate) struct Simulated {
     format_version: u32,
-    procs: usize,
+    pub(super) procs: usize,
     seed: u64,
-    costs_ns: BTreeMap<&'static str, u128>,
-    rows: Vec<Row>,
+    costs_ns: BTreeMap<String, u64>,
+    pub(super) rows: Vec<Row>,
 }
 
-/// One policy on one workload. [`Report`] says what each field means.
-#[derive(Serialize)]
+/// One policy on one workload. [`Report`] says what each field means. Those with a default are
+/// missing from earlier results.
+#[derive(Deserialize, Serialize)]
 pub(super) struct Row {
-    workload: &'static str,
-    about: &'static str,
-    policy: String,
+    pub(super) workload: String,
+    about: String,
+    pub(super) policy: String,
     goroutines: u64,
+    #[serde(default)]
     unfinished: u64,
     #[serde(flatten)]
     counts: Counts,
     probes: u64,
     migrations: u64,
     preemptions: u64,
+    #[serde(default)]
     suspensions: u64,
     missed_deadlines: u64,
     imbalance: f64,
-    waits_ns: Waits,
+    pub(super) waits_ns: Waits,
     urgent_waits_ns: Option<Waits>,
     urgent_latency_ns: Option<Waits>,
+    #[serde(default)]
     groups: Vec<GroupRow>,
-    elapsed_ns: u128,
-    working_ns: u128,
-    searching_ns: u128,
+    pub(super) elapsed_ns: u64,
+    working_ns: u64,
+    searching_ns: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     live: Option<Counts>,
 }
 
 /// [`GroupReport`] says what each field means. The root group has no name.
-#[derive(Serialize)]
+#[derive(Deserialize, Serialize)]
 struct GroupRow {
     name: Option<String>,
     weight: u32,
     priority: i32,
     cap: Option<f64>,
-    cpu_ns: u128,
+    cpu_ns: u64,
     share: f64,
     waits_ns: Waits,
     #[serde(skip_serializing_if = "Option::is_none")]
-    live_cpu_ns: Option<u128>,
+    live_cpu_ns: Option<u64>,
 }
 
 /// The medians of the live runs.
 pub(super) struct Live {
     pub(super) counts: Counts,
-    pub(super) cpu_ns: HashMap<Group, u128>,
+    pub(super) cpu_ns: HashMap<Group, u64>,
 }
 
 /// What the live runtime counts too.
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Deserialize, Serialize)]
 pub(super) struct Counts {
     pub(super) steals: u64,
     pub(super) failed_steals: u64,
@@ -81,16 +85,16 @@ pub(super) struct Counts {
     pub(super) wake_ups: u64,
 }
 
-#[derive(Clone, Copy, Serialize)]
-struct Waits {
-    p50: u128,
-    p99: u128,
-    max: u128,
+#[derive(Clone, Copy, Deserialize, Serialize)]
+pub(super) struct Waits {
+    pub(super) p50: u64,
+    pub(super) p99: u64,
+    pub(super) max: u64,
 }
 
 impl From<sim::Waits> for Waits {
     fn from(waits: sim::Waits) -> Self {
-        let [p50, p99, max] = [waits.p50, waits.p99, waits.max].map(|w| Duration::as_nanos(&w));
+        let [p50, p99, max] = [waits.p50, waits.p99, waits.max].map(nanos);
         Self { p50, p99, max }
     }
 }
@@ -103,7 +107,7 @@ impl GroupRow {
             weight: group.map_or(DEFAULT_WEIGHT, Group::weight),
             priority: group.map_or(0, Group::priority),
             cap: group.and_then(Group::cap),
-            cpu_ns: report.cpu_time.as_nanos(),
+            cpu_ns: nanos(report.cpu_time),
             share: report.share,
             waits_ns: report.waits.into(),
             live_cpu_ns: live.and_then(|live| live.cpu_ns.get(group?).copied()),
@@ -112,7 +116,7 @@ impl GroupRow {
 
     /// `all_ns` is the time of all Ps together.
     fn cells(&self, all_ns: f64) -> [String; 7] {
-        let millis = |nanos: u128| figure(nanos as f64 / 1e6);
+        let millis = |nanos: u64| figure(nanos as f64 / 1e6);
         let percent = |share: f64| format!("{:.1}%", 100.0 * share);
         let live = self.live_cpu_ns.map(|live| format!(" ({})", millis(live)));
         [
@@ -127,7 +131,11 @@ impl GroupRow {
     }
 }
 
-fn micros(nanos: u128) -> String {
+fn nanos(time: Duration) -> u64 {
+    time.as_nanos() as u64
+}
+
+fn micros(nanos: u64) -> String {
     figure(nanos as f64 / 1e3)
 }
 
@@ -139,7 +147,7 @@ impl Simulated {
             seed,
             costs_ns: costs
                 .iter()
-                .map(|(name, cost)| (name, cost.as_nanos()))
+                .map(|(name, cost)| (name.to_owned(), nanos(cost)))
                 .collect(),
             rows,
         }
@@ -154,7 +162,7 @@ impl Simulated {
         let mut table = table(&[&["workload", "policy"], &header[..]].concat());
         for row in &self.rows {
             for cells in lines(row) {
-                let names = [row.workload.to_owned(), row.policy.clone()];
+                let names = [row.workload.clone(), row.policy.clone()];
                 table.add_row(names.into_iter().chain(cells));
             }
         }
@@ -195,8 +203,8 @@ impl Row {
     pub(super) fn new(model: &Model, spec: &Spec, report: &Report, live: Option<Live>) -> Self {
         let group = |group| GroupRow::new(group, live.as_ref());
         Self {
-            workload: model.name,
-            about: model.about,
+            workload: model.name.to_owned(),
+            about: model.about.to_owned(),
             policy: spec.to_string(),
             goroutines: report.goroutines,
             unfinished: report.unfinished,
@@ -216,9 +224,9 @@ impl Row {
             urgent_waits_ns: report.urgent_waits.map(Waits::from),
             urgent_latency_ns: report.urgent_latency.map(Waits::from),
             groups: report.groups.iter().map(group).collect(),
-            elapsed_ns: report.elapsed.as_nanos(),
-            working_ns: report.working.as_nanos(),
-            searching_ns: report.searching.as_nanos(),
+            elapsed_ns: nanos(report.elapsed),
+            working_ns: nanos(report.working),
+            searching_ns: nanos(report.searching),
             live: live.map(|live| live.counts),
         }
     }
@@ -311,7 +319,7 @@ impl fmt::Display for Simulated {
         self.write_groups(f)?;
         self.write_urgent(f)?;
 
-        let cost = |(name, nanos): (&&str, _)| format!("{}={nanos}", name.replace('_', "-"));
+        let cost = |(name, nanos): (&String, _)| format!("{}={nanos}", name.replace('_', "-"));
         let costs = Vec::from_iter(self.costs_ns.iter().map(cost)).join(", ");
         writeln!(f, "Cost model, in ns: {costs}.")?;
         writeln!(
