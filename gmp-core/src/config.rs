@@ -1,5 +1,6 @@
 //! A runtime's settings, and their limits.
 
+use std::any::Any;
 use std::fmt;
 use std::io;
 use std::num::NonZeroUsize;
@@ -50,6 +51,9 @@ pub enum BuildError {
     /// One thread must be left over for timers while another is locked.
     #[error("`max_threads` must be 2 or more, not {0}")]
     MaxThreads(usize),
+    /// More than one P was asked of a runtime with a virtual clock.
+    #[error("a runtime with a virtual clock has one P, not {0}")]
+    VirtualClock(usize),
     /// The mode that was demanded cannot be had.
     #[error("{mode} mode is not available: {reason}")]
     #[non_exhaustive]
@@ -74,8 +78,9 @@ pub enum BuildError {
     System(#[from] io::Error),
 }
 
-pub(crate) fn check_procs(procs: usize) -> Result<usize, BuildError> {
+pub(crate) fn check_procs(procs: usize, has_virtual_time: bool) -> Result<usize, BuildError> {
     match procs {
+        2.. if has_virtual_time => Err(BuildError::VirtualClock(procs)),
         1..=MAX_PROCS => Ok(procs),
         _ => Err(BuildError::Procs(procs)),
     }
@@ -86,6 +91,9 @@ pub(crate) fn default_procs() -> usize {
     let cpus = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
     cpus.min(MAX_PROCS)
 }
+
+/// See `Builder::on_unjoined_panic`.
+pub(crate) type PanicHandler = Box<dyn Fn(u64, &(dyn Any + Send)) + Send + Sync>;
 
 /// Settings that have been checked.
 pub(crate) struct Config {
@@ -98,4 +106,7 @@ pub(crate) struct Config {
     pub(crate) spare_thread_timeout: Duration,
     pub(crate) shutdown_grace: Duration,
     pub(crate) detects_deadlock: bool,
+    /// See `Builder::isolate`.
+    pub(crate) is_isolated: bool,
+    pub(crate) on_unjoined_panic: Option<PanicHandler>,
 }

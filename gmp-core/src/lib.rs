@@ -245,6 +245,7 @@
 struct Readme;
 
 mod api;
+mod clock;
 mod config;
 mod context;
 pub mod diag;
@@ -268,7 +269,8 @@ pub use api::group::{
 pub use api::intercept;
 pub use api::operation::{Object, Operation};
 pub use api::park::{
-    NoSuspend, checkpoint, park, park_until, park_with, sleep, sleep_until, yield_now,
+    NoSuspend, checkpoint, choose, park, park_until, park_with, sleep, sleep_until, switch_point,
+    with_switch_points, yield_now,
 };
 pub use api::runtime::{Runtime, RuntimeHandle};
 pub use api::spawn::{
@@ -278,6 +280,7 @@ pub use api::syscall::{blocking, syscall};
 pub use api::thread::{
     ThreadLock, goroutine_local, lock_os_thread, trim_slots, with_os_thread_locals,
 };
+pub use api::time;
 pub use config::{BuildError, MAX_PROCS, MAX_STACK_SIZE, MIN_STACK_SIZE, Mode};
 pub use context::spawn_helper_thread;
 pub use goroutine::{Aborted, MAX_SCHED_GROUPS, Runnable, Waker};

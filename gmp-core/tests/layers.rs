@@ -9,7 +9,7 @@ use walkdir::WalkDir;
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src");
 
 /// From the bottom up. A module may name only those before it.
-const LAYERS: [&str; 16] = [
+const LAYERS: [&str; 17] = [
     "util",
     "protocol",
     "policy",
@@ -19,6 +19,7 @@ const LAYERS: [&str; 16] = [
     "goroutine",
     "config",
     "stats",
+    "clock",
     "poller",
     "monitor",
     "processor",

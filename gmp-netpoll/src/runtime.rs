@@ -4,7 +4,7 @@ use std::any::Any;
 use std::cell::Cell;
 use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use gmp_core::Waker;
 
@@ -119,7 +119,10 @@ impl<T: AsFd> Registration<Waker, T> {
             }
             let recheck = self.recheck_interval(direction);
             if let Some(_queued) = self.wait(direction, mark, Waker::current())? {
-                gmp_core::park_until("I/O", recheck.map(|interval| Instant::now() + interval));
+                gmp_core::park_until(
+                    "I/O",
+                    recheck.map(|interval| gmp_core::time::now() + interval),
+                );
             }
         }
     }

@@ -13,6 +13,7 @@ use gmp_sysmon::RuntimeMonitor;
 
 use crate::diag::{Diagnostics, Files, open_recording};
 use crate::settings;
+use crate::time::VirtualClock;
 
 /// Runs `work` as the first goroutine of a default runtime, then shuts that down.
 ///
@@ -94,6 +95,12 @@ impl<Pol: Policy<Runnable>> Builder<Pol> {
     /// yields, and [`syscall`](crate::syscall) always hands the P off.
     pub fn no_monitor(self) -> Self {
         self.map(|core| core.no_monitor())
+    }
+
+    /// Puts its goroutines on a time of their own, which `clock` moves, as in a simulation. It then
+    /// has one P and no monitor. For a test, see [`testing`](crate::testing).
+    pub fn virtual_clock(self, clock: impl VirtualClock) -> Self {
+        (self.procs(1)).map(|core| core.no_monitor().virtual_clock(clock))
     }
 
     /// How many goroutines may run at once, up to [`MAX_PROCS`](crate::MAX_PROCS).

@@ -14,6 +14,7 @@
 //! | use sockets and pipes | [`net`] |
 //! | block, compute or await | [`syscall`], [`blocking`], [`checkpoint`], [`block_on`] |
 //! | use a library that cares about threads | [`lock_os_thread`], [`os_thread`], [`Mode`] |
+//! | test concurrent code | [`testing`] |
 //! | see inside | [`dump`], [`diag`] |
 //! | change how it schedules | [`policy`], [`monitor`] |
 //! | build a wait of your own | [`wait`] |
@@ -33,6 +34,7 @@ mod scope;
 mod settings;
 mod span;
 pub mod sync;
+pub mod testing;
 pub mod time;
 mod util;
 
@@ -60,5 +62,8 @@ pub mod monitor {
 /// What waits of your own are built from.
 pub mod wait {
     pub use gmp_core::steplog::Action;
-    pub use gmp_core::{NoSuspend, Object, Operation, Waker, park, park_until, park_with};
+    pub use gmp_core::{
+        NoSuspend, Object, Operation, Waker, choose, park, park_until, park_with, switch_point,
+        with_switch_points,
+    };
 }

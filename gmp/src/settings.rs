@@ -49,7 +49,7 @@ pub(crate) fn status_file() -> Result<Option<File>, BuildError> {
 }
 
 /// Parses a variable without its outer spaces. An empty one is as good as unset.
-fn read<V, E: ToString>(
+pub(crate) fn read<V, E: ToString>(
     variable: &'static str,
     parse: impl FnOnce(&str) -> Result<V, E>,
 ) -> Result<Option<V>, BuildError> {

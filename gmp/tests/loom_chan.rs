@@ -106,6 +106,10 @@ mod sync {
         }
     }
 
+    // No model runs under a test's policy, so these do nothing.
+    pub use gmp::policy::Site;
+    pub use gmp::wait::{choose as choose_first, switch_point};
+
     pub fn back_off(failures: u32) {
         // Two threads could yield to each other for ever, while the holder never runs.
         if failures > 1 {

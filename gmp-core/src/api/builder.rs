@@ -1,5 +1,6 @@
 //! Composing a runtime.
 
+use std::any::Any;
 use std::fmt;
 use std::io::Write;
 use std::sync::atomic::AtomicBool;
@@ -8,8 +9,10 @@ use std::sync::{Arc, Mutex, Once, PoisonError};
 use std::time::Duration;
 
 use super::runtime::Runtime;
+use crate::clock::{VirtualClock, VirtualTime};
 use crate::config::{
-    BuildError, Config, MAX_STACK_SIZE, MIN_STACK_SIZE, Mode, check_procs, default_procs,
+    BuildError, Config, MAX_STACK_SIZE, MIN_STACK_SIZE, Mode, PanicHandler, check_procs,
+    default_procs,
 };
 use crate::context::{StackKind, on_machine_tls};
 use crate::diag::{Output, StepWriter};
@@ -39,6 +42,8 @@ pub struct Builder<Pol> {
     poller: Option<Arc<dyn Poller>>,
     /// The lock only keeps the builder `Sync`.
     recording: Option<Mutex<Output>>,
+    clock: Option<Box<dyn VirtualClock>>,
+    on_unjoined_panic: Option<PanicHandler>,
 }
 
 #[derive(Debug)]
@@ -51,6 +56,7 @@ struct Settings {
     spare_thread_timeout: Duration,
     shutdown_grace: Duration,
     detects_deadlock: bool,
+    is_isolated: bool,
 }
 
 impl<Pol: Policy<Runnable>> Builder<Pol> {
@@ -68,10 +74,13 @@ impl<Pol: Policy<Runnable>> Builder<Pol> {
                 spare_thread_timeout: Duration::from_secs(10),
                 shutdown_grace: Duration::from_secs(1),
                 detects_deadlock: true,
+                is_isolated: false,
             },
             monitor: None,
             poller: None,
             recording: None,
+            clock: None,
+            on_unjoined_panic: None,
         }
     }
 
@@ -84,6 +93,8 @@ impl<Pol: Policy<Runnable>> Builder<Pol> {
             monitor: self.monitor,
             poller: self.poller,
             recording: self.recording,
+            clock: self.clock,
+            on_unjoined_panic: self.on_unjoined_panic,
         }
     }
 
@@ -108,6 +119,37 @@ impl<Pol: Policy<Runnable>> Builder<Pol> {
     /// Adds the poller that idle threads wait in.
     pub fn poller(mut self, poller: impl Poller) -> Self {
         self.poller = Some(Arc::new(poller));
+        self
+    }
+
+    /// Puts its goroutines on a time of their own, which `clock` moves. It then has one P, which a
+    /// goroutine keeps through [`syscall`](crate::syscall) and [`blocking`](crate::blocking) unless
+    /// a monitor takes it.
+    pub fn virtual_clock(mut self, clock: impl VirtualClock) -> Self {
+        self.clock = Some(Box::new(clock));
+        self
+    }
+
+    /// Keeps what other runtimes have left behind from its goroutines, as a test needs.
+    ///
+    /// Stacks, with their thread-locals, usually pass from one runtime to the next. With this it
+    /// makes its own, and runs their destructors when it is dropped. They start as those of a thread
+    /// that the caller of [`build`](Self::build) spawns, so the test harness captures their output.
+    /// A goroutine that has a thread to itself gets a new one, which ends with it. And a
+    /// [`Waker`](crate::Waker) that outlives its goroutine does not wake one of this runtime's.
+    pub fn isolate(mut self) -> Self {
+        self.settings.is_isolated = true;
+        self
+    }
+
+    /// Calls `handler` with the id and the payload of each goroutine that has panicked or was
+    /// [aborted](crate::Aborted), once it is certain that nobody will join it. There is no current
+    /// goroutine in `handler`, and a panic in it aborts the process.
+    pub fn on_unjoined_panic(
+        mut self,
+        handler: impl Fn(u64, &(dyn Any + Send)) + Send + Sync + 'static,
+    ) -> Self {
+        self.on_unjoined_panic = Some(Box::new(handler));
         self
     }
 
@@ -195,8 +237,10 @@ impl<Pol: Policy<Runnable>> Builder<Pol> {
     /// A setting is out of range, the mode cannot be had, or the system refuses
     /// a thread.
     pub fn build(self) -> Result<Runtime, BuildError> {
-        let procs = self.settings.procs.map(check_procs).transpose()?;
-        let config = self.settings.checked()?;
+        let has_virtual_time = self.clock.is_some();
+        let procs = self.settings.procs.or(has_virtual_time.then_some(1));
+        let procs = (procs.map(|procs| check_procs(procs, has_virtual_time))).transpose()?;
+        let config = self.settings.checked(self.on_unjoined_panic)?;
         let policy = self.policy_name.unwrap_or_else(|| self.policy.name());
         let output = self
             .recording
@@ -212,6 +256,7 @@ impl<Pol: Policy<Runnable>> Builder<Pol> {
             procs,
             config,
             steps: writer.as_ref().map(|writer| Arc::clone(&writer.log)),
+            virtual_time: self.clock.map(VirtualTime::new),
         };
         // The caller may be a G of another runtime, and this calls the policy.
         let scheduler = on_machine_tls(|| {
@@ -233,7 +278,7 @@ impl<Pol: Policy<Runnable>> Builder<Pol> {
 }
 
 impl Settings {
-    fn checked(&self) -> Result<Config, BuildError> {
+    fn checked(&self, on_unjoined_panic: Option<PanicHandler>) -> Result<Config, BuildError> {
         if !(MIN_STACK_SIZE..=MAX_STACK_SIZE).contains(&self.stack_size) {
             return Err(BuildError::StackSize(self.stack_size));
         }
@@ -266,6 +311,8 @@ impl Settings {
             spare_thread_timeout: self.spare_thread_timeout,
             shutdown_grace: self.shutdown_grace,
             detects_deadlock: self.detects_deadlock,
+            is_isolated: self.is_isolated,
+            on_unjoined_panic,
         })
     }
 }

@@ -33,8 +33,10 @@ use std::time::Instant;
 
 use super::park::{is_panicking, park_reason, switch};
 use super::syscall::announce;
+use super::time::now;
 use crate::context::{Code, Context, CurrentG, current_goroutine, on_machine_tls, with_goroutine};
 use crate::goroutine::{SwitchReason, Waker};
+use crate::policy::Site;
 use crate::tls::PrivateTls;
 
 /// Why no goroutine of this process can be parked from inside libc, if that is so: it lacks
@@ -91,7 +93,7 @@ pub fn park_until(
     let status = &context.state.goroutine().status;
     // The flag that the last call has left would only cost a switch, since we look before we park.
     status.take_notified();
-    while !is_done() && deadline.is_none_or(|deadline| Instant::now() < deadline) {
+    while !is_done() && deadline.is_none_or(|deadline| now() < deadline) {
         context.state.wait.set(Some((reason, Location::caller())));
         context.park_site.record();
         let reason = park_reason(&context, deadline);
@@ -115,10 +117,13 @@ pub fn yield_now() {
 ///
 /// # Panics
 /// Outside a goroutine.
+#[track_caller]
 #[inline]
 pub fn checkpoint() {
     let context = goroutine();
     if context.is_preempted() && !context.has_blocked_signals() {
+        let site = (Site::CHECKPOINT, Location::caller());
+        context.state.wait.set(Some(site));
         context.keep_tls_from_machine(|| switch(&context, SwitchReason::Checkpoint, None));
     }
 }

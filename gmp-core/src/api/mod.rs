@@ -10,3 +10,4 @@ pub(crate) mod runtime;
 pub(crate) mod spawn;
 pub(crate) mod syscall;
 pub(crate) mod thread;
+pub mod time;

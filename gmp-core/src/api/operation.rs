@@ -2,12 +2,14 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::panic::Location;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use super::park::yield_if_preempted;
+use super::park::{controlled_goroutine, yield_if_preempted};
 use crate::context::{Code, Context, with_context, with_goroutine};
+use crate::sched::any_policy_controls_choices;
 use crate::stats::{MachineSteps, StepLog, ThreadSteps, is_any_recorded};
 use crate::steplog::Action;
 
@@ -61,31 +63,50 @@ pub struct Operation {
     _not_send: PhantomData<*const ()>,
 }
 
+/// The beginning of an operation that is not recorded.
+const UNRECORDED: u64 = u64::MAX;
+
 impl Operation {
     /// Begins one. It is `None` unless the caller is being recorded, which takes one load to find
     /// out; and inside another, which then stands for both.
+    ///
+    /// A goroutine whose policy [controls choices](crate::Policy::controls_choices) gets one too,
+    /// whose notes go nowhere. So one slow path can hold both notes and
+    /// [switch points](crate::switch_point).
     #[inline(always)]
     pub fn begin() -> Option<Self> {
         if is_any_recorded() {
-            return Self::begin_recorded();
+            return Self::begin_recorded().or_else(Self::begin_controlled);
         }
-        None
+        any_policy_controls_choices().then(Self::begin_controlled)?
+    }
+
+    #[cold]
+    fn begin_controlled() -> Option<Self> {
+        controlled_goroutine().map(|_| Self {
+            began: UNRECORDED,
+            _not_send: PhantomData,
+        })
     }
 
     /// A [`checkpoint`](crate::checkpoint) and then [`begin`](Self::begin), at the cost of the
     /// checkpoint alone.
+    #[track_caller]
     #[inline(always)]
     pub fn at_checkpoint() -> Option<Self> {
+        let place = Location::caller();
         with_goroutine(|context| match context {
-            Some(context) if context.is_preempted_or_recorded() => Self::after_yield(context),
+            Some(context) if context.is_preempted_or_recorded() => {
+                Self::after_yield(context, place)
+            }
             Some(_) => None,
             None => Self::begin(),
         })
     }
 
     #[cold]
-    fn after_yield(context: &Context) -> Option<Self> {
-        yield_if_preempted(context);
+    fn after_yield(context: &Context, place: &'static Location<'static>) -> Option<Self> {
+        yield_if_preempted(context, place);
         Self::begin()
     }
 
@@ -121,6 +142,9 @@ impl Operation {
     }
 
     fn note_with(&self, action: impl Fn(&StepLog) -> Action) {
+        if self.began == UNRECORDED {
+            return;
+        }
         for_caller(
             |machine| machine.note(self.began, action(machine.log())),
             |thread| thread.note(&action),
@@ -131,7 +155,9 @@ impl Operation {
 impl Drop for Operation {
     #[cold]
     fn drop(&mut self) {
-        for_caller(|m| m.end_operation(), ThreadSteps::end_operation);
+        if self.began != UNRECORDED {
+            for_caller(|m| m.end_operation(), ThreadSteps::end_operation);
+        }
     }
 }
 

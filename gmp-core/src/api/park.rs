@@ -11,8 +11,11 @@ use std::time::{Duration, Instant};
 
 use super::operation::Operation;
 use super::thread::ThreadLock;
-use crate::context::{Context, current_goroutine, with_context, with_goroutine};
+use super::time::now;
+use crate::context::{Code, Context, CurrentG, current_goroutine, with_context, with_goroutine};
 use crate::goroutine::{Aborted, GRef, SwitchReason};
+use crate::policy::Site;
+use crate::sched::any_policy_controls_choices;
 use crate::stats::{ThreadSteps, is_any_recorded, nanos};
 use crate::steplog::Action;
 use crate::util::jitter::jitter;
@@ -71,7 +74,7 @@ pub(super) fn park_for(
         .goroutine()
         .status
         .is_notified_or_interrupted()
-        && is_woken_already(&context)
+        && is_woken_already(&context, place)
     {
         return;
     }
@@ -85,11 +88,11 @@ pub(super) fn park_for(
 }
 
 #[cold]
-fn is_woken_already(context: &Context) -> bool {
+fn is_woken_already(context: &Context, place: &'static Location<'static>) -> bool {
     let woken = context.state.goroutine().status.take_notified();
     unwind_if_interrupted(context);
     // A G that is always woken early never switches, and must not keep its P for that.
-    yield_if_preempted(context);
+    yield_if_preempted(context, place);
     // Locks and channels pass over a leaked G, so its wait must not end.
     woken && !context.state.goroutine().is_leaked()
 }
@@ -175,12 +178,14 @@ fn park_thread(deadline: Option<Instant>) {
 #[doc(alias = "timeSleep")]
 #[track_caller]
 pub fn sleep(duration: Duration) {
-    match Instant::now().checked_add(duration) {
+    match now().checked_add(duration) {
         _ if duration.is_zero() => checkpoint(),
         Some(deadline) => {
             let operation = Operation::begin();
             park_until("sleep", Some(deadline));
-            sleep_until(deadline);
+            while now() < deadline {
+                park_until("sleep", Some(deadline));
+            }
             if let Some(operation) = operation {
                 let time = nanos(duration);
                 operation.note(Action::Sleep { time });
@@ -197,7 +202,7 @@ pub fn sleep(duration: Duration) {
 #[track_caller]
 pub fn sleep_until(deadline: Instant) {
     let operation = Operation::at_checkpoint();
-    while Instant::now() < deadline {
+    while now() < deadline {
         park_until("sleep", Some(deadline));
     }
     if let Some(operation) = operation {
@@ -236,25 +241,88 @@ pub fn yield_now() {
 /// assert_eq!(sum, 500_500);
 /// ```
 #[doc(alias = "morestack", alias = "goschedguarded")]
+#[track_caller]
 #[inline]
 pub fn checkpoint() {
-    with_goroutine(|context| {
-        if let Some(context) = context {
-            yield_if_preempted(context);
-        }
-    });
+    if let Some(context) = current_goroutine() {
+        yield_if_preempted(&context, Location::caller());
+    }
 }
 
 #[inline(always)]
-pub(super) fn yield_if_preempted(context: &Context) {
+pub(super) fn yield_if_preempted(context: &Context, place: &'static Location<'static>) {
     #[cold]
-    fn switch_as_preempted(context: &Context) {
+    fn switch_as_preempted(context: &Context, place: &'static Location<'static>) {
+        context.state.wait.set(Some((Site::CHECKPOINT, place)));
         switch(context, SwitchReason::Checkpoint, None);
         unwind_if_interrupted(context);
     }
     if context.is_preempted() {
-        switch_as_preempted(context);
+        switch_as_preempted(context, place);
     }
+}
+
+/// Lets a policy that [controls choices](crate::Policy::controls_choices), as a test's does, run
+/// another goroutine here. Under any other it does nothing, at the cost of one load.
+///
+/// Put one before a step that other goroutines can observe, where a [`checkpoint`] would cost too
+/// much or must not unwind. `name` says what the step is, in a test's history. It never unwinds,
+/// and does nothing under a [`NoSuspend`].
+#[track_caller]
+#[inline(always)]
+pub fn switch_point(name: &'static str) {
+    if any_policy_controls_choices() {
+        switch_if_controlled(name, Location::caller());
+    }
+}
+
+/// Runs `work` between two [switch points](switch_point), for a step that lets other goroutines go
+/// on, such as an unlock. They can then run before whatever the caller does next.
+#[track_caller]
+#[inline(always)]
+pub fn with_switch_points<R>(name: &'static str, work: impl FnOnce() -> R) -> R {
+    #[cold]
+    #[track_caller]
+    fn controlled<R>(name: &'static str, work: impl FnOnce() -> R) -> R {
+        switch_if_controlled(name, Location::caller());
+        let result = work();
+        switch_if_controlled(Site::RETURN, Location::caller());
+        result
+    }
+    if any_policy_controls_choices() {
+        return controlled(name, work);
+    }
+    work()
+}
+
+#[cold]
+fn switch_if_controlled(name: &'static str, place: &'static Location<'static>) {
+    if let Some(context) = controlled_goroutine()
+        && context.is_preempted()
+        && context.may_be_suspended()
+        && !context.is_in_intercepted_call()
+    {
+        context.state.wait.set(Some((name, place)));
+        switch(&context, SwitchReason::Checkpoint, None);
+    }
+}
+
+/// Which of several `options` to try first, from 0, if the goroutine's policy
+/// [chooses](crate::Policy::choose) that. With `None` the caller draws one at random. It never
+/// switches.
+#[inline(always)]
+pub fn choose(options: usize) -> Option<usize> {
+    #[cold]
+    fn ask_policy(options: usize) -> Option<usize> {
+        let chosen = controlled_goroutine()?.call_machine(Code::Scheduler, |m| m.choose(options));
+        chosen.filter(|&chosen| chosen < options)
+    }
+    any_policy_controls_choices().then(|| ask_policy(options))?
+}
+
+/// The current G, if its policy controls choices.
+pub(super) fn controlled_goroutine() -> Option<CurrentG> {
+    current_goroutine().filter(|g| g.call_machine(Code::Scheduler, |m| m.controls_choices()))
 }
 
 /// Switches to the M, and returns when the G runs again.

@@ -8,7 +8,8 @@ use std::{fmt, io};
 use super::builder::warn_if_beyond_cpus;
 use super::operation::Operation;
 use super::spawn::{JoinHandle, SpawnError, in_goroutine};
-use super::syscall::announce;
+use super::syscall::{announce, blocking};
+use super::time::virtual_now;
 use crate::config::{BuildError, Mode, check_procs};
 use crate::context::{on_machine_tls, spawn_helper_thread};
 use crate::diag::{
@@ -87,7 +88,14 @@ impl Runtime {
         if self.scheduler.config().detects_deadlock {
             wait_or_report_deadlock(&mut handle.0);
         }
-        let (goroutine, joined) = (handle.id(), handle.join());
+        let goroutine = handle.id();
+        // The caller's virtual time would run on, or find a deadlock, while this runtime works.
+        let is_foreign = virtual_now().is_some() && RuntimeHandle::current() != Some(self.handle());
+        let joined = if is_foreign {
+            blocking(|| handle.join())
+        } else {
+            handle.join()
+        };
         if let Some(operation) = operation {
             operation.note(Action::Join { goroutine });
         }
@@ -316,7 +324,8 @@ impl RuntimeHandle {
     /// # Errors
     /// The number is out of range.
     pub fn set_procs(&self, procs: usize) -> Result<(), BuildError> {
-        check_procs(procs)?;
+        let has_virtual_time = self.runtime.call(|runtime| runtime.has_virtual_time());
+        check_procs(procs, has_virtual_time == Some(true))?;
         self.runtime.call(|runtime| runtime.set_procs(procs));
         tracing::debug!(target: "gmp", runtime = self.id, procs, "runtime resized");
         warn_if_beyond_cpus(procs);

@@ -9,11 +9,13 @@ use std::time::{Duration, Instant};
 
 use super::group::SchedGroup;
 use super::operation::Operation;
-use super::park::{park_for, park_until, yield_if_preempted};
+use super::park::{park_for, park_until, switch_point, yield_if_preempted};
 use super::runtime::Runtime;
+use super::time::now;
 use crate::config::{MAX_STACK_SIZE, MIN_STACK_SIZE};
 use crate::context::{Code, Context, current_goroutine, with_context, with_goroutine};
 use crate::goroutine::{self, Aborted, GroupRef, Joiner, Options, Waker};
+use crate::policy::Site;
 use crate::protocol::g_status::State;
 use crate::sched::{current_scheduler, spawn_from_outside, use_group};
 use crate::steplog::Action;
@@ -56,7 +58,7 @@ where
         return Ok(JoinHandle(spawn_from_outside(&*scheduler, options, work)));
     };
     // A G that does nothing but spawn must be preemptible too.
-    yield_if_preempted(&context);
+    yield_if_preempted(&context, Location::caller());
     let parent = context.state.goroutine();
     if let Some(group) = options.as_ref().and_then(|options| options.group.as_ref()) {
         use_group(parent.runtime_id(), group);
@@ -67,6 +69,7 @@ where
     if let Some(refused) = context.call_machine(Code::Scheduler, |machine| machine.spawn(g)) {
         refused.cancel(Aborted::Shutdown);
     }
+    switch_point(Site::RETURN);
     Ok(JoinHandle(joiner))
 }
 
@@ -143,7 +146,7 @@ impl<T> JoinHandle<T> {
     #[doc(alias = "join_timeout")]
     #[track_caller]
     pub fn try_join_for(self, timeout: Duration) -> Result<thread::Result<T>, Self> {
-        match Instant::now().checked_add(timeout) {
+        match now().checked_add(timeout) {
             Some(deadline) => self.try_join_until(deadline),
             None => Ok(self.join()),
         }
@@ -157,10 +160,10 @@ impl<T> JoinHandle<T> {
     pub fn try_join_until(mut self, deadline: Instant) -> Result<thread::Result<T>, Self> {
         let operation = Operation::at_checkpoint();
         self.wake_at_end(Waker::current());
-        while !self.is_finished() && Instant::now() < deadline {
+        while !self.0.is_finished() && now() < deadline {
             park_until("join", Some(deadline));
         }
-        if self.is_finished() {
+        if self.0.is_finished() {
             self.note_join(operation);
             Ok(self.take_result())
         } else {
@@ -175,7 +178,9 @@ impl<T> JoinHandle<T> {
     }
 
     /// Whether `join` would return at once.
+    #[track_caller]
     pub fn is_finished(&self) -> bool {
+        switch_point("is_finished");
         self.0.is_finished()
     }
 

@@ -29,14 +29,18 @@ pub(crate) struct StackCache {
     stacks: Vec<GStack>,
     /// How many to make at once. It doubles each time, so that a small program makes few.
     new_batch: usize,
+    /// In an isolated runtime: the free stacks with thread-locals that `stacks` does not hold. They
+    /// never go to the pool, and end with the cache.
+    isolated: Option<Vec<GStack>>,
 }
 
 impl StackCache {
-    pub(crate) fn new(kind: StackKind) -> Self {
+    pub(crate) fn new(kind: StackKind, is_isolated: bool) -> Self {
         Self {
             kind,
             stacks: Vec::new(),
             new_batch: 1,
+            isolated: (is_isolated && kind.private.is_some()).then(Vec::new),
         }
     }
 
@@ -48,15 +52,24 @@ impl StackCache {
 
     /// Go's `stackalloc`. Tries the cache, then the pool, and then makes a stack.
     pub(crate) fn take(&mut self, kind: StackKind) -> io::Result<GStack> {
+        if kind == self.kind
+            && let Some(stack) = self.stacks.pop()
+        {
+            return Ok(stack);
+        }
+        if let Some((free, tls)) = self.isolated.as_mut().zip(kind.private) {
+            return match free.iter().rposition(|stack| stack.kind() == kind) {
+                Some(index) => Ok(free.swap_remove(index)),
+                None => GStack::make_inheriting(kind, tls),
+            };
+        }
         let stack = if kind != self.kind {
             match take_from_pool(kind, 1).pop() {
                 None => GStack::make(kind, 1)?.pop(),
                 pooled => pooled,
             }
         } else {
-            if self.stacks.is_empty() {
-                self.refill()?;
-            }
+            self.refill()?;
             self.stacks.pop()
         };
         Ok(stack.expect("`GStack::make` gives one stack at least"))
@@ -76,11 +89,19 @@ impl StackCache {
     #[inline]
     pub(crate) fn put(&mut self, stack: GStack) {
         if stack.kind() != self.kind {
-            return Self::put_uncached(stack);
+            return self.put_other_kind(stack);
         }
         self.stacks.push(stack);
-        if self.stacks.len() > 2 * TRANSFER {
+        if self.stacks.len() > 2 * TRANSFER && self.isolated.is_none() {
             put_in_pool(self.kind, self.stacks.drain(..TRANSFER));
+        }
+    }
+
+    #[cold]
+    fn put_other_kind(&mut self, stack: GStack) {
+        match &mut self.isolated {
+            Some(free) if stack.kind().private.is_some() => free.push(stack),
+            _ => Self::put_uncached(stack),
         }
     }
 
@@ -97,13 +118,18 @@ impl StackCache {
 
     /// Moves all its stacks to the pool.
     pub(crate) fn flush(&mut self) {
-        put_in_pool(self.kind, self.stacks.drain(..));
+        match &mut self.isolated {
+            Some(free) => free.append(&mut self.stacks),
+            None => put_in_pool(self.kind, self.stacks.drain(..)),
+        }
     }
 }
 
 impl Drop for StackCache {
     fn drop(&mut self) {
         self.flush();
+        let isolated = self.isolated.take();
+        isolated.into_iter().flatten().for_each(GStack::destroy);
     }
 }
 

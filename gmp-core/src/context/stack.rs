@@ -110,10 +110,24 @@ impl GStack {
         }
     }
 
+    /// Makes a stack whose thread-locals start as those of a thread that the caller spawns.
+    pub(super) fn make_inheriting(kind: StackKind, tls: PrivateTls) -> io::Result<Self> {
+        let memory = StackMemory::new(kind.size)?;
+        match tls.make_inheriting(kind.size) {
+            Ok(block) => Ok(Self::assemble(kind, memory, Some(block))),
+            Err(error) => {
+                // SAFETY: nothing was made in it.
+                unsafe { memory.free() };
+                Err(out_of_threads(&error))
+            }
+        }
+    }
+
     fn assemble(kind: StackKind, memory: StackMemory, tls_block: Option<TlsBlock>) -> Self {
-        let top = tls_block
-            .as_ref()
-            .map_or(memory.usable().end, TlsBlock::stack_top);
+        // The thread-locals lie at the top of the memory, unless they are inherited.
+        let top = tls_block.as_ref().map(TlsBlock::stack_top);
+        let top = top.filter(|top| memory.usable().contains(top));
+        let top = top.unwrap_or(memory.usable().end);
         let address = (top - size_of::<Header>()) & !(CACHE_LINE - 1);
         let header = NonNull::new(ptr::with_exposed_provenance_mut::<Header>(address));
         let header = header.expect("no stack is at address 0");

@@ -33,6 +33,7 @@ pub(crate) use self::harness::repeat_for_harness;
 pub(crate) use self::periodic::Periodic;
 pub use self::recorder::Recorder;
 pub(crate) use self::recorder::forward_to_tracing;
+pub use self::source::is_runtime_source;
 pub(crate) use self::step_writer::{Output, StepWriter};
 pub use self::symbols::Frame;
 use crate::context::{Code, with_context, with_goroutine};

@@ -35,6 +35,11 @@ pub(super) fn users_frame<'a>(place: &Location<'_>, backtrace: &'a [Frame]) -> O
     (owner_of(best) > owner_of_file(Path::new(place.file()))).then_some(best)
 }
 
+/// Whether a source file is std's or gmp's own, as far as its path tells.
+pub fn is_runtime_source(file: &Path) -> bool {
+    owner_of_file(file) == Owner::Runtime
+}
+
 fn owner_of(frame: &Frame) -> Owner {
     match (&frame.source, &frame.function) {
         (Some((file, _)), _) => owner_of_file(file),

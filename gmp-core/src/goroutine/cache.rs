@@ -4,6 +4,10 @@
 //! and shutdown and dumps find every G by looking through the chunks. Each M caches some free
 //! records, and the rest wait in one pool. A chunk that is all free goes *cold*: its memory returns
 //! to the system, and it reads as dead Gs.
+//!
+//! A waker that outlives its G wakes the record's next G for no reason, which would change a test's
+//! history. So [isolated](Isolation) runtimes have a second pool, and cache nothing. A record that
+//! one of them frees stays out of use until that runtime ends, and is then the last to be taken.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -73,7 +77,7 @@ impl GCache {
     /// As `take`, for a thread that is not an M of that runtime.
     pub(crate) fn take_uncached(runtime_id: u64, group: GroupRef) -> NewG {
         NewG {
-            record: with_pool(|pool| pool.take(1).remove(0)),
+            record: with_pool(|pool| pool.take(runtime_id, 1).remove(0)),
             id: reserve_ids(1).start,
             runtime_id,
             group: group.into_index(),
@@ -96,9 +100,10 @@ impl GCache {
     #[cold]
     fn refill(&self) -> FreeRecord {
         with_pool(|pool| {
-            let mut records = self.records.borrow_mut();
-            records.extend(pool.take(BATCH));
-            records.pop().expect("the pool gives one at least")
+            let mut taken = pool.take(self.runtime_id, BATCH);
+            let record = taken.pop().expect("the pool gives one at least");
+            self.records.borrow_mut().extend(taken);
+            record
         })
     }
 
@@ -106,18 +111,23 @@ impl GCache {
     pub(super) fn put(&self, record: FreeRecord) {
         let mut records = self.records.borrow_mut();
         if records.len() == records.capacity() {
-            make_room(&mut records);
+            return self.put_when_full(&mut records, record);
         }
         records.push(record);
     }
-}
 
-#[cold]
-fn make_room(records: &mut Vec<FreeRecord>) {
-    with_pool(|pool| match records.len() {
-        ..MOST_CACHED => records.reserve(BATCH),
-        len => records.drain(..len / 4).for_each(|record| pool.put(record)),
-    });
+    /// The cache of an isolated runtime never has room, and so all its records come this way.
+    #[cold]
+    fn put_when_full(&self, records: &mut Vec<FreeRecord>, record: FreeRecord) {
+        with_pool(|pool| {
+            match records.len() {
+                _ if pool.withheld.contains_key(&self.runtime_id) => return pool.put(record),
+                ..MOST_CACHED => records.reserve(BATCH),
+                len => records.drain(..len / 4).for_each(|record| pool.put(record)),
+            }
+            records.push(record);
+        });
+    }
 }
 
 impl Drop for GCache {
@@ -135,10 +145,82 @@ pub(super) fn put_exiting(record: ExitingRecord) {
     with_pool(|pool| pool.exiting.push(record));
 }
 
-/// Every record that may hold a G.
-pub(super) fn all_records() -> impl Iterator<Item = &'static Goroutine> {
-    let chunks: Vec<_> = with_pool(|pool| pool.warm.values().copied().collect());
+/// Every record that may hold a G of that runtime.
+pub(super) fn all_records(runtime_id: u64) -> impl Iterator<Item = &'static Goroutine> {
+    let chunks = with_pool(|pools| Vec::from_iter(pools.of(runtime_id).warm.values().copied()));
     chunks.into_iter().flatten()
+}
+
+/// While it lives, a runtime takes its records from the second pool.
+pub(crate) struct Isolation(u64);
+
+impl Isolation {
+    pub(crate) fn new(runtime_id: u64) -> Self {
+        with_pool(|pools| pools.withheld.insert(runtime_id, Vec::new()));
+        Self(runtime_id)
+    }
+}
+
+impl Drop for Isolation {
+    fn drop(&mut self) {
+        with_pool(|pools| {
+            let withheld = pools.withheld.remove(&self.0).unwrap_or_default();
+            withheld.into_iter().for_each(|record| pools.put(record));
+        });
+    }
+}
+
+struct Pools {
+    ordinary: Pool,
+    isolated: Pool,
+    /// The records that each isolated runtime has freed, by its id.
+    withheld: BTreeMap<u64, Vec<FreeRecord>>,
+    exiting: Vec<ExitingRecord>,
+}
+
+#[cold]
+fn with_pool<R>(work: impl FnOnce(&mut Pools) -> R) -> R {
+    static POOLS: Mutex<Pools> = Mutex::new(Pools {
+        ordinary: Pool::new(),
+        isolated: Pool::new(),
+        withheld: BTreeMap::new(),
+        exiting: Vec::new(),
+    });
+    // The monitor must never suspend the holder of this lock.
+    on_machine_tls(|| work(&mut lock(&POOLS)))
+}
+
+impl Pools {
+    fn of(&mut self, runtime_id: u64) -> &mut Pool {
+        if self.withheld.contains_key(&runtime_id) {
+            return &mut self.isolated;
+        }
+        &mut self.ordinary
+    }
+
+    /// Takes at least one record, and at most `most`.
+    fn take(&mut self, runtime_id: u64, most: usize) -> Vec<FreeRecord> {
+        for record in std::mem::take(&mut self.exiting) {
+            match record.try_free() {
+                Ok(free) => self.put(free),
+                Err(record) => self.exiting.push(record),
+            }
+        }
+        if self.withheld.contains_key(&runtime_id) {
+            return self.isolated.take(|free| vec![free.remove(0)]);
+        }
+        (self.ordinary).take(|free| free.split_off(free.len().saturating_sub(most)))
+    }
+
+    fn put(&mut self, record: FreeRecord) {
+        if !self.isolated.holds(record.get()) {
+            return self.ordinary.put(record);
+        }
+        match self.withheld.get_mut(&record.get().runtime_id()) {
+            Some(withheld) => withheld.push(record),
+            None => self.isolated.put(record),
+        }
+    }
 }
 
 struct Pool {
@@ -150,40 +232,36 @@ struct Pool {
     cold: Vec<ColdChunk>,
     /// The highest generation that a chunk has lost by going cold.
     generation: u64,
-    exiting: Vec<ExitingRecord>,
-}
-
-#[cold]
-fn with_pool<R>(work: impl FnOnce(&mut Pool) -> R) -> R {
-    static POOL: Mutex<Pool> = Mutex::new(Pool {
-        warm: BTreeMap::new(),
-        free: BTreeMap::new(),
-        free_count: 0,
-        cold: Vec::new(),
-        generation: 0,
-        exiting: Vec::new(),
-    });
-    // The monitor must never suspend the holder of this lock.
-    on_machine_tls(|| work(&mut lock(&POOL)))
 }
 
 impl Pool {
-    /// Takes at least one record, and at most `most`.
-    fn take(&mut self, most: usize) -> Vec<FreeRecord> {
-        for record in std::mem::take(&mut self.exiting) {
-            match record.try_free() {
-                Ok(free) => self.put(free),
-                Err(record) => self.exiting.push(record),
-            }
+    const fn new() -> Self {
+        Self {
+            warm: BTreeMap::new(),
+            free: BTreeMap::new(),
+            free_count: 0,
+            cold: Vec::new(),
+            generation: 0,
         }
+    }
+
+    fn holds(&self, record: &Goroutine) -> bool {
+        let below = self.warm.range(..=address(record)).next_back();
+        below.is_some_and(|(start, _)| address(record) - start < size_of::<Chunk>())
+    }
+
+    /// Lets `pick` take some of the free records of one chunk, of which the latest freed is last.
+    fn take(
+        &mut self,
+        pick: impl FnOnce(&mut Vec<FreeRecord>) -> Vec<FreeRecord>,
+    ) -> Vec<FreeRecord> {
         if self.free.is_empty() {
             self.add_chunk();
         }
         // Always taking from the lowest chunk lets the others become all free.
         let mut lowest = self.free.first_entry().expect("just made sure");
-        let rest = lowest.get().len().saturating_sub(most);
-        let taken = lowest.get_mut().split_off(rest);
-        if rest == 0 {
+        let taken = pick(lowest.get_mut());
+        if lowest.get().is_empty() {
             lowest.remove();
         }
         self.free_count -= taken.len();

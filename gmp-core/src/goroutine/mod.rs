@@ -50,7 +50,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI32, AtomicU16, AtomicU64};
 use std::time::{Duration, Instant};
 
-pub(crate) use self::cache::GCache;
+pub(crate) use self::cache::{GCache, Isolation};
 pub use self::group::MAX_SCHED_GROUPS;
 pub(crate) use self::group::{GroupIndex, GroupRef};
 pub(crate) use self::record::{

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::mem::ManuallyDrop;
+use std::panic::Location;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
@@ -88,6 +89,10 @@ impl G for Runnable {
     #[inline]
     fn deadline(&self) -> Option<Instant> {
         self.0.goroutine.hints.deadline()
+    }
+
+    fn spawned_at(&self) -> Option<&'static Location<'static>> {
+        self.0.goroutine.spawned_at()
     }
 
     #[inline]

@@ -4,6 +4,7 @@
 //! calls it on a stack and stores the result in its place, where the [`Joiner`] finds it. The later
 //! of the G and its joiner to be done with the record frees it for another G.
 
+use std::any::Any;
 use std::cell::{Cell, RefCell, UnsafeCell};
 use std::marker::PhantomData;
 use std::mem::{self, MaybeUninit};
@@ -21,6 +22,7 @@ use crate::context::{Context, GStack, on_machine_tls, with_goroutine};
 use crate::machine::MachineShared;
 use crate::protocol::g_status::{RunToken, State};
 use crate::protocol::join_state::Completion;
+use crate::sched::with_scheduler;
 use crate::util::{drop_despite_panics, lock};
 
 /// Why the runtime ended a goroutine. `join` returns it as the panic's payload.
@@ -118,7 +120,7 @@ pub(crate) struct RunState {
     pub(crate) child: Cell<Option<GRef>>,
     /// Set as it ends: the G that was waiting for it, which is runnable now but in no queue.
     pub(crate) woken_joiner: Cell<Option<GRef>>,
-    /// Why and where it last parked, for a dump.
+    /// Why and where it last parked or was preempted, for a dump and for the policy.
     pub(crate) wait: Cell<Option<(&'static str, &'static Location<'static>)>>,
     pub(crate) deadline: Cell<Option<Instant>>,
     body: Cell<Option<Body>>,
@@ -247,7 +249,11 @@ unsafe fn run_closure<F: FnOnce() -> T, T>(
     let completion = g.join.complete();
     if completion.handle_dropped {
         // SAFETY: the joiner has gone without it.
-        drop_despite_panics(unsafe { g.payload.take::<thread::Result<T>>() });
+        let unwanted = unsafe { g.payload.take::<thread::Result<T>>() };
+        if let Err(payload) = &unwanted {
+            g.report_unjoined_panic(&**payload);
+        }
+        drop_despite_panics(unwanted);
     }
     completion
 }
@@ -330,7 +336,10 @@ impl<T> Drop for Joiner<T> {
     fn drop(&mut self) {
         if self.taken || self.goroutine.join.detach() {
             // It is dropped last, since its destructor may panic.
-            let _unwanted = self.take();
+            let unwanted = self.take();
+            if let Some(Err(payload)) = &unwanted {
+                self.goroutine.report_unjoined_panic(&**payload);
+            }
             // SAFETY: the G was done first, and we do not use the record again.
             with_goroutine(|here| unsafe { self.goroutine.recycle(here.map(Context::g_cache)) });
         }
@@ -464,6 +473,15 @@ impl Goroutine {
             }
             // SAFETY: `create` made it from a box, and no reader can reach it now.
             drop(unsafe { Box::from_raw(options) });
+        });
+    }
+
+    #[cold]
+    fn report_unjoined_panic(&self, payload: &(dyn Any + Send)) {
+        with_scheduler(self.runtime_id(), |scheduler| {
+            if let Some(handler) = &scheduler.config().on_unjoined_panic {
+                handler(self.id(), payload);
+            }
         });
     }
 

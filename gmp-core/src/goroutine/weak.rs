@@ -19,7 +19,7 @@ pub(crate) struct WeakG {
 pub(crate) fn goroutines_of(runtime_id: u64) -> Vec<WeakG> {
     // The Acquire pairs with `create`: if the id is still the same, the runtime is that G's.
     let is_ours = |g: &WeakG| g.record.runtime_id.load(Acquire) == runtime_id && g.is_same();
-    let all = all_records().map(WeakG::of);
+    let all = all_records(runtime_id).map(WeakG::of);
     all.filter(|g| g.is_alive() && is_ours(g)).collect()
 }
 

@@ -11,6 +11,7 @@
 //! acts on that note, and the only other way out is to release the P, which looks at all queues.
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use super::Machine;
 use crate::context::on_machine_tls;
@@ -47,6 +48,12 @@ pub(crate) trait DynMachine {
     fn times(&self, state: &RunState) -> Option<Times>;
     /// What takes down the steps of its Gs, if the program is recorded.
     fn steps(&self) -> Option<&MachineSteps<'_>>;
+    /// The time, if it is virtual. Async-signal-safe.
+    fn virtual_now(&self) -> Option<Instant>;
+    /// See [`Policy::controls_choices`].
+    fn controls_choices(&self) -> bool;
+    /// See [`Policy::choose`].
+    fn choose(&self, options: usize) -> Option<usize>;
 }
 
 impl<Pol: Policy<Runnable>> DynMachine for Machine<'_, Pol> {
@@ -91,7 +98,9 @@ impl<Pol: Policy<Runnable>> DynMachine for Machine<'_, Pol> {
         let Some(p) = self.pin_p() else {
             return on_machine_tls(|| self.scheduler.hand_off_withheld(&self.shared));
         };
-        if known_to_block || !self.scheduler.duties.has(Duty::RetakeSyscalls) {
+        let hands_off = known_to_block || !self.scheduler.duties.has(Duty::RetakeSyscalls);
+        // In virtual time a call takes no time, so no other G has to wait for it.
+        if hands_off && self.scheduler.virtual_time.is_none() {
             self.hand_off_for_call(p);
         } else {
             // Most calls are far shorter than a hand-off, so keep the P. If this one lasts, the
@@ -123,6 +132,18 @@ impl<Pol: Policy<Runnable>> DynMachine for Machine<'_, Pol> {
 
     fn steps(&self) -> Option<&MachineSteps<'_>> {
         self.steps.as_deref()
+    }
+
+    fn virtual_now(&self) -> Option<Instant> {
+        self.scheduler.virtual_now()
+    }
+
+    fn controls_choices(&self) -> bool {
+        self.scheduler.settings.controls_choices
+    }
+
+    fn choose(&self, options: usize) -> Option<usize> {
+        on_machine_tls(|| self.scheduler.policy.choose(options))
     }
 }
 

@@ -95,8 +95,13 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     /// Go's `startlockedm`. Gives the P, with `g` reserved on it, to the M that `g` is locked to; or
     /// to any M, if it is this one that is locked.
     fn pass_on(&self, mut p: PinnedP<'s, Pol>, g: ClaimedG, machine: Option<&MachineShared>) {
-        let id = p.processor.id;
         p.reserved = Some(g);
+        self.pass_p(p, machine);
+    }
+
+    /// Gives the P to `machine`, or to any M, without its being idle in between.
+    pub(super) fn pass_p(&self, mut p: PinnedP<'s, Pol>, machine: Option<&MachineShared>) {
+        let id = p.processor.id;
         // The monitor times threads, so it cannot see a slice that moves between them.
         let length = self.scheduler.slice_length(p.processor);
         p.slice.read_clock(length);
@@ -113,7 +118,9 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     pub(super) fn update_thread_lock(&self, stopped: &RunState) {
         let ended = stopped.reason.get() == SwitchReason::Exit;
         let has_own_thread = self.needs_own_thread(stopped.options());
-        let stays_locked = stopped.thread_locks.get() > 0 || !ended && has_own_thread;
+        // The thread-locals of a G with a thread of its own can only end with that thread.
+        let is_reusable = ended && !self.scheduler.config.is_isolated;
+        let stays_locked = stopped.thread_locks.get() > 0 || has_own_thread && !is_reusable;
         *stopped.locked_to.borrow_mut() =
             (stays_locked && !ended).then(|| Arc::clone(&self.shared));
         // As in Go, a G that ends without unlocking takes its thread with it.

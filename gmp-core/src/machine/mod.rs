@@ -197,7 +197,9 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     /// an idle P if either has work for it.
     fn block_in_poller(&self) -> Option<PinnedP<'s, Pol>> {
         let scheduler = self.scheduler;
-        let deadline = scheduler.idle.begin_poll(|| scheduler.earliest_timer());
+        let deadline = scheduler
+            .idle
+            .begin_poll(|| scheduler.earliest_real_timer());
         let mut woken = self.woken.take();
         jitter();
         scheduler.wait_for_network(deadline, &mut woken);

@@ -12,7 +12,7 @@ use super::Machine;
 use super::schedule::Next;
 use crate::context::on_machine_tls;
 use crate::goroutine::{ClaimedG, GRef, Goroutine, RunState, Runnable, SwitchReason};
-use crate::policy::{Policy, StartReason, StopReason};
+use crate::policy::{Policy, Site, StartReason, StopReason};
 use crate::processor::{PinnedP, Private, Processor};
 
 impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
@@ -89,7 +89,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         drop(group);
         let claimed = g.claim();
         if claimed.is_none() {
-            scheduler.stop_run(processor, p, goroutine, StopReason::Blocked);
+            scheduler.stop_run(processor, p, goroutine, StopReason::Blocked, None);
         }
         claimed
     }
@@ -146,7 +146,14 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             SwitchReason::Exit => StopReason::Ended,
             SwitchReason::Checkpoint | SwitchReason::ExitSyscall => self.why_forced(p),
         };
-        scheduler.stop_run(p.processor, p, g, reason);
+        // Any other way to stop leaves the note of an earlier one.
+        let has_site = matches!(
+            stopped.reason.get(),
+            SwitchReason::Park | SwitchReason::ParkUntil | SwitchReason::Checkpoint
+        );
+        let site = stopped.wait.get().filter(|_| has_site);
+        let site = site.map(|(name, place)| Site { name, place });
+        scheduler.stop_run(p.processor, p, g, reason, site);
         match reason {
             StopReason::Ended => scheduler.report_end(g),
             StopReason::Parked => {

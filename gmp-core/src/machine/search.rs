@@ -7,6 +7,7 @@
 //! 2. During: serve the policy through the traits [`P`] and [`M`].
 //! 3. After: if it found nothing, check everything that only the core can see. So a policy that
 //!    forgets timers, the network or runnext is slow, but hangs nothing.
+//! 4. If there is still nothing and time is virtual, let that move, and start over.
 
 use std::cell::{Cell, OnceCell};
 use std::sync::atomic::Ordering::Relaxed;
@@ -62,8 +63,15 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
                     self.scheduler.pause_clock(p.processor, &mut p);
                     os::with_precise_timers(|| std::thread::sleep(SPINNER_SLEEP));
                 }
+                SearchResult::Nothing if self.scheduler.advance_time(p.processor) => {}
                 SearchResult::PeerIsBusy | SearchResult::Nothing => break,
             }
+        }
+        // Only a search moves virtual time, so the P may not go idle just because this M ends.
+        if self.must_exit.get() && self.scheduler.virtual_time.is_some() {
+            self.flush_wake(None);
+            self.pass_p(p, None);
+            return None;
         }
         // A G may have been queued since we looked. `release` checks for that once the P is idle.
         self.release(p, !self.is_locked());
@@ -432,7 +440,7 @@ impl<Pol: Policy<Runnable>> P for Search<'_, '_, Pol> {
     }
 
     fn now(&self) -> Instant {
-        Instant::now()
+        self.machine.scheduler.instant_now()
     }
 
     fn pause(&self, duration: Duration) {

@@ -65,6 +65,17 @@
 //! So that a switch stays cheap, `running`, `stopping`, `charge`, `ended` and `may_follow` may be
 //! called with some goroutine's thread-locals installed. Using one there is safe, but it is then that
 //! goroutine's, and may be borrowed already. Keep such state in [`Local`](Policy::Local) instead.
+//!
+//! # Policies that control every choice
+//!
+//! `gmp::testing` is a policy that makes one seed give one history. On one P with no monitor, it uses:
+//!
+//! | to | use |
+//! |---|---|
+//! | decide at each lock, channel or runtime call who runs next | a slice of zero from [`running`](Policy::running), and [`controls_choices`](Policy::controls_choices) |
+//! | decide which case of a `select!` is tried first | [`choose`](Policy::choose) |
+//! | know the line of each step | [`Stop::site`], [`G::spawned_at`] |
+//! | keep real time out | a [`VirtualClock`](crate::time::VirtualClock) |
 
 mod group;
 mod peer_order;
@@ -75,7 +86,7 @@ use std::time::{Duration, Instant};
 
 pub use self::group::{DEFAULT_WEIGHT, GroupInfo, MAX_WEIGHT};
 pub use self::peer_order::PeerOrder;
-pub use self::run::{Start, StartReason, Stop, StopReason, Tracking};
+pub use self::run::{Site, Start, StartReason, Stop, StopReason, Tracking};
 pub use self::view::{G, M, P, Processors};
 
 /// Go's time slice (`forcePreemptNS`), and the default of [`Policy::time_slice`].
@@ -390,4 +401,20 @@ pub trait Policy<T: G>: Send + Sync + 'static {
     /// unwind, and one that does not within the grace is leaked. The Ps that wait for
     /// [such Gs](Self::throttled_until) then search at once.
     fn shutting_down(&self) {}
+
+    /// Whether it decides all that is otherwise left to timing or chance, as a test's policy does.
+    /// It is asked once, when the runtime is built.
+    ///
+    /// A slice of zero then ends at a [switch point](crate::switch_point) too, and
+    /// [`choose`](Self::choose) is called.
+    fn controls_choices(&self) -> bool {
+        false
+    }
+
+    /// The running G has several `options` that are all correct, such as the cases of a `select!`.
+    /// Returns the number of the one that it is to try first, from 0, or `None` to leave it to
+    /// chance. The G may hold a channel's lock, so this must not use a channel.
+    fn choose(&self, _options: usize) -> Option<usize> {
+        None
+    }
 }

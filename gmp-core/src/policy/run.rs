@@ -1,5 +1,6 @@
 //! What a policy that [tracks runs](super::Policy::tracking) is told of each.
 
+use std::panic::Location;
 use std::time::{Duration, Instant};
 
 /// Whether a policy is told of each run, and how closely runs are timed.
@@ -66,14 +67,40 @@ pub struct Stop {
     pub ran: Duration,
     /// The P's last reading of the clock.
     pub now: Instant,
+    /// The call in which it stops, if that is a wait, a checkpoint or a switch point.
+    pub site: Option<Site>,
 }
 
 impl Stop {
     /// For a simulator or a test that calls a policy.
     #[inline]
     pub fn new(reason: StopReason, ran: Duration, now: Instant) -> Self {
-        Self { reason, ran, now }
+        let site = None;
+        Self {
+            reason,
+            ran,
+            now,
+            site,
+        }
     }
+}
+
+/// The call in which a G stops. See [`Stop::site`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Site {
+    /// What was given to [`park`](crate::park) or [`switch_point`](crate::switch_point), or
+    /// [`CHECKPOINT`](Self::CHECKPOINT).
+    pub name: &'static str,
+    /// Where the call is.
+    pub place: &'static Location<'static>,
+}
+
+impl Site {
+    /// The name of every [`checkpoint`](crate::checkpoint), which comes before its call's work.
+    pub const CHECKPOINT: &'static str = "checkpoint";
+    /// The name of a switch point that comes after its call's work.
+    pub const RETURN: &'static str = "return";
 }
 
 /// Why a G gives up its P.

@@ -1,5 +1,6 @@
 //! What a policy sees of the scheduler: [`G`], [`P`], [`M`], and in `enqueue` all [`Processors`].
 
+use std::panic::Location;
 use std::time::{Duration, Instant};
 
 use super::{Event, GroupInfo, Reason, Wake};
@@ -35,6 +36,11 @@ pub trait G: Send + 'static {
     /// Sets the [`value`](Self::value). Through a [stale](Self::is_stale) entry it does nothing.
     /// In the live runtime, a goroutine whose value is set takes 128 bytes more.
     fn set_value(&self, _value: u64) {}
+
+    /// Where it was spawned.
+    fn spawned_at(&self) -> Option<&'static Location<'static>> {
+        None
+    }
 
     /// The P that ran it last.
     fn last_processor(&self) -> Option<usize> {

@@ -22,7 +22,7 @@ use crossbeam_utils::CachePadded;
 use self::run::{CurrentRun, RunClock};
 pub(crate) use self::table::{Table, TableGuard};
 pub(crate) use self::timers::{Timer, Timers};
-use crate::context::{StackCache, StackKind};
+use crate::context::StackCache;
 use crate::goroutine::{ClaimedG, GRef, RunNext, Runnable};
 use crate::machine::MachineShared;
 use crate::policy::tuning::MIN_STALE;
@@ -64,14 +64,14 @@ pub(crate) struct Private<Pol: Policy<Runnable>> {
 }
 
 impl<Pol: Policy<Runnable>> Processor<Pol> {
-    pub(crate) fn new(id: usize, policy: &Pol, stacks: StackKind) -> Self {
+    pub(crate) fn new(id: usize, policy: &Pol, stacks: StackCache) -> Self {
         let (queues, remote) = policy.add_processor(id);
         let private = Private {
             queues,
             run_next_reason: Cell::new(Reason::Woken),
             slice: TimeSlice::default(),
             clock: RunClock::new(),
-            stacks: StackCache::new(stacks),
+            stacks,
             reserved: None,
             stale_until_sweep: MIN_STALE,
         };

@@ -55,6 +55,17 @@ impl Timers {
         self.earliest.load(Relaxed)
     }
 
+    /// As `earliest`, but it first removes the dead entries that come before every live one.
+    pub(crate) fn earliest_live(&self) -> u64 {
+        let mut heap = lock(&self.heap);
+        let is_dead = |timer: &Timer| !timer.goroutine.status.is_in(timer.wait);
+        while heap.timers.peek().is_some_and(is_dead) {
+            heap.timers.pop();
+        }
+        self.publish(&heap);
+        self.earliest()
+    }
+
     /// Returns whether the timer is earlier than all that were here.
     pub(crate) fn add(&self, timer: Timer) -> bool {
         let mut heap = lock(&self.heap);

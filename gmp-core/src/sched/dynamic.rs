@@ -28,6 +28,7 @@ pub(crate) trait DynScheduler: Send + Sync {
     fn observer(&self) -> &Observer;
     fn idle(&self) -> &IdleLists<PollerOrSpawner>;
     fn procs(&self) -> usize;
+    fn has_virtual_time(&self) -> bool;
 
     // For Gs.
     fn is_closing(&self) -> bool;
@@ -86,6 +87,9 @@ impl<Pol: Policy<Runnable>> DynScheduler for Scheduler<Pol> {
     fn procs(&self) -> usize {
         Scheduler::procs(self)
     }
+    fn has_virtual_time(&self) -> bool {
+        self.virtual_time.is_some()
+    }
     fn is_closing(&self) -> bool {
         Scheduler::is_closing(self)
     }
@@ -135,7 +139,7 @@ impl<Pol: Policy<Runnable>> DynScheduler for Scheduler<Pol> {
         Scheduler::note_suspended(self, g);
     }
     fn next_timer(&self) -> Option<Instant> {
-        let earliest = self.earliest_timer();
+        let earliest = self.earliest_real_timer();
         (earliest != NEVER).then(|| self.instant(earliest))
     }
     fn fire_timers(&self) {

@@ -53,8 +53,9 @@ use self::suspended::SuspendedGs;
 use self::threads::ThreadPool;
 pub(crate) use self::threads::{Remedy, SpawnRequest, ThreadShortage};
 pub(crate) use self::view::View;
+use crate::clock::VirtualTime;
 use crate::config::{Config, default_procs};
-use crate::goroutine::{GRef, Runnable};
+use crate::goroutine::{GRef, Isolation, Runnable};
 use crate::monitor::{Duties, Monitor, Watched};
 use crate::policy::{Policy, Reason, Tracking, Wake};
 use crate::poller::Poller;
@@ -64,12 +65,22 @@ use crate::stats::{Observer, StepLog};
 use crate::util::jitter::jitter;
 use crate::util::{barrier, lock, reserve_ids};
 
+/// Set for good by the first runtime whose policy [controls choices](Policy::controls_choices),
+/// before it has a G. Until then, a switch point need not look for the current G.
+static CONTROLS_CHOICES: AtomicBool = AtomicBool::new(false);
+
+#[inline(always)]
+pub(crate) fn any_policy_controls_choices() -> bool {
+    CONTROLS_CHOICES.load(Relaxed)
+}
+
 /// What a scheduler is made of.
 pub(crate) struct Components<Pol> {
     pub(crate) policy: Pol,
     pub(crate) policy_name: Arc<str>,
     pub(crate) monitor: Option<Arc<dyn Monitor>>,
     pub(crate) poller: Arc<dyn Poller>,
+    pub(crate) virtual_time: Option<VirtualTime>,
     /// `None` follows the number of CPUs.
     pub(crate) procs: Option<usize>,
     pub(crate) config: Config,
@@ -90,6 +101,8 @@ pub(crate) struct Scheduler<Pol: Policy<Runnable>> {
     pub(crate) poller: Arc<dyn Poller>,
     /// Timers count nanoseconds from here.
     started_at: Instant,
+    /// With this there is only one P.
+    pub(crate) virtual_time: Option<VirtualTime>,
     pub(crate) processors: Table<Processor<Pol>>,
     /// Go's `gomaxprocs`. Ps from this number up are being retired, or have been.
     procs: AtomicUsize,
@@ -112,6 +125,7 @@ pub(crate) struct Scheduler<Pol: Policy<Runnable>> {
     /// No more Gs may be run.
     stopped: AtomicBool,
     pub(crate) observer: Observer,
+    _isolation: Option<Isolation>,
 }
 
 impl<Pol: Policy<Runnable>> Scheduler<Pol> {
@@ -119,6 +133,7 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
     pub(crate) fn new(components: Components<Pol>) -> io::Result<Arc<Self>> {
         let scheduler = Arc::new_cyclic(|this| Self::assemble(Weak::clone(this), components));
         barrier::prepare();
+        CONTROLS_CHOICES.fetch_or(scheduler.settings.controls_choices, Relaxed);
         if scheduler.settings.tracks_runs() {
             scheduler.observer.begin_timing_runs();
         }
@@ -143,8 +158,10 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
             poller: Arc::clone(&components.poller),
             threads: Arc::clone(&threads),
         };
+        let id = reserve_ids(1).start;
         Self {
-            id: reserve_ids(1).start,
+            id,
+            _isolation: components.config.is_isolated.then(|| Isolation::new(id)),
             weak: WeakScheduler(this),
             config: components.config,
             settings: PolicySettings::of(&components.policy),
@@ -154,6 +171,7 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
             duties: Duties::default(),
             poller: components.poller,
             started_at: Instant::now(),
+            virtual_time: components.virtual_time,
             processors: Table::new(),
             procs: AtomicUsize::new(procs),
             procs_in_use: AtomicUsize::new(procs),
@@ -303,13 +321,45 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
         }
     }
 
-    pub(crate) fn earliest_timer(&self) -> u64 {
+    fn earliest_timer(&self) -> u64 {
         let earliest = self.processors_in_use().map(|p| p.timers.earliest());
         earliest.min().unwrap_or(NEVER)
     }
 
+    /// The time as timers count it.
     pub(crate) fn now(&self) -> u64 {
-        self.nanos(Instant::now())
+        match &self.virtual_time {
+            Some(time) => time.nanos(),
+            None => self.nanos(Instant::now()),
+        }
+    }
+
+    /// The time as a policy is told it.
+    #[inline]
+    pub(crate) fn instant_now(&self) -> Instant {
+        self.virtual_now().unwrap_or_else(Instant::now)
+    }
+
+    #[inline]
+    pub(crate) fn virtual_now(&self) -> Option<Instant> {
+        Some(self.instant(self.virtual_time.as_ref()?.nanos()))
+    }
+
+    /// Lets virtual time move, for the holder of `p`, which has found nothing to run. Returns whether
+    /// it is to search again.
+    pub(crate) fn advance_time(&self, p: &Processor<Pol>) -> bool {
+        self.virtual_time.as_ref().is_some_and(|time| {
+            let next = (p.timers.earliest_live()).min(self.throttled_until(p).unwrap_or(NEVER));
+            time.advance((next != NEVER).then_some(next), self.poller.has_waiters())
+        })
+    }
+
+    /// When a thread that waits in real time must wake for a timer.
+    pub(crate) fn earliest_real_timer(&self) -> u64 {
+        match self.virtual_time {
+            Some(_) => NEVER,
+            None => self.earliest_timer(),
+        }
     }
 
     /// An instant as timers count it. This saturates at `NEVER`, some 584 years on.
@@ -362,6 +412,7 @@ pub(crate) struct PolicySettings {
     pub(crate) time_slice: Duration,
     tracking: Tracking,
     preempts: bool,
+    pub(crate) controls_choices: bool,
 }
 
 impl PolicySettings {
@@ -381,6 +432,7 @@ impl PolicySettings {
             },
             tracking,
             preempts: policy.preempts(),
+            controls_choices: policy.controls_choices(),
             join_runs_child: policy.join_runs_child(),
             streak,
             check_every: streak.max(1),

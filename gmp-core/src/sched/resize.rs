@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::Scheduler;
 use crate::config::default_procs;
+use crate::context::StackCache;
 use crate::goroutine::Runnable;
 use crate::policy::{Policy, Reason};
 use crate::processor::{PinnedP, Processor};
@@ -32,7 +33,8 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
     }
 
     pub(super) fn add_processors(&self, procs: usize) {
-        let make = |id| Processor::new(id, &self.policy, self.config.stacks);
+        let stacks = || StackCache::new(self.config.stacks, self.config.is_isolated);
+        let make = |id| Processor::new(id, &self.policy, stacks());
         self.processors.grow(procs, make);
     }
 

@@ -11,11 +11,11 @@
 //! | goes on to another group | is read and charged, if runs have gone untimed |
 //! | spins, or leaves its M | the same, and then pauses |
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::Scheduler;
 use crate::goroutine::{Goroutine, GroupIndex, Runnable};
-use crate::policy::{Policy, Start, StartReason, Stop, StopReason};
+use crate::policy::{Policy, Site, Start, StartReason, Stop, StopReason};
 use crate::processor::{Private, Processor};
 use crate::util::clock::coarse_millis;
 
@@ -68,6 +68,7 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
         private: &mut Private<Pol>,
         g: &'static Goroutine,
         reason: StopReason,
+        site: Option<Site>,
     ) {
         // A run that had to be cut short is likely to have been a long one.
         let is_voluntary = matches!(
@@ -80,7 +81,8 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
             self.charge(p, private)
         };
         if self.settings.tracks_runs() {
-            let stop = Stop::new(reason, ran, private.clock.read_at);
+            let mut stop = Stop::new(reason, ran, private.clock.read_at);
+            stop.site = site;
             Runnable::look_at(g, |g| self.policy.stopping(&mut private.queues, g, stop));
         }
         // Pairs with `Machine::after_stop_by_taker`.
@@ -108,7 +110,7 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
         reason: StopReason,
     ) {
         if let Some(g) = p.run.goroutine.get() {
-            self.stop_run(p, private, g, reason);
+            self.stop_run(p, private, g, reason, None);
         }
         self.pause_clock(p, private);
     }
@@ -157,9 +159,10 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
 
     #[inline(always)]
     fn read_clock(&self, p: &Processor<Pol>, private: &mut Private<Pol>) -> Duration {
-        let passed = private
-            .clock
-            .read(Instant::now(), coarse_millis(), self.settings.tracking);
+        let passed =
+            private
+                .clock
+                .read(self.instant_now(), coarse_millis(), self.settings.tracking);
         let since = match p.run.since() {
             Some(since) => since + passed.as_nanos() as u64,
             None => self.nanos(private.clock.read_at),

@@ -33,6 +33,10 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
             alive.iter().for_each(|g| g.wake());
         }
         self.policy.shutting_down();
+        // The policy may have held Gs back with no time set, and so with no alarm.
+        if !alive.is_empty() {
+            self.idle.wake_any();
+        }
         self.ring_alarms();
         // These are claimed one at a time. One closure's destructor may wait for another's, which an
         // M must then be able to claim and run.

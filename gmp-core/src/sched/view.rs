@@ -65,12 +65,12 @@ impl<Pol: Policy<Runnable>> Processors for View<'_, Pol> {
     }
 
     fn now(&self) -> Instant {
-        Instant::now()
+        self.scheduler.instant_now()
     }
 
     #[inline]
     fn coarse_now(&self) -> Instant {
         let last_reading = self.own.and_then(|own| own.run.since());
-        last_reading.map_or_else(Instant::now, |nanos| self.scheduler.instant(nanos))
+        last_reading.map_or_else(|| self.now(), |nanos| self.scheduler.instant(nanos))
     }
 }

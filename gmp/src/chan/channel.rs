@@ -29,7 +29,9 @@ use std::task::Poll;
 
 use super::discard::drop_each;
 use super::lock::{SpinLock, Wakeups};
-use super::sync::{Action, AtomicUsize, Object, Operation, Ordering, fresh_seed};
+use super::sync::{
+    Action, AtomicUsize, Object, Operation, Ordering, Site, fresh_seed, switch_point,
+};
 use super::waiter::{Lists, Outcome, Packet, QueueId, Queues, Want, move_message, unpack};
 
 /// The capacity of a channel that has no bound.
@@ -100,11 +102,13 @@ impl<T> Channel<T> {
         }
         // Pairs with itself: the last handle disconnects after all that the others did.
         if self.handles[side as usize].fetch_sub(1, Ordering::AcqRel) == 1 {
+            switch_point("disconnect");
             let mut wakeups = Wakeups::default();
             let unread = self.state.lock().disconnect(side, &mut wakeups);
             // In this order, because a message's `Drop` may block or panic.
             drop(wakeups);
             drop_each(unread);
+            switch_point(Site::RETURN);
         }
     }
 

@@ -17,7 +17,9 @@ use smallvec::SmallVec;
 use super::channel::{Passage, Selectable, Side, StepError};
 use super::limit::{WaitLimit, has_passed};
 use super::lock::{Guard, SpinLock, Wakeups};
-use super::sync::{AtomicUsize, Operation, Ordering, Waker, fresh_seed, now, park_until};
+use super::sync::{
+    AtomicUsize, Operation, Ordering, Waker, choose_first, fresh_seed, now, park_until,
+};
 use super::timer::{Timer, TimerWaiter};
 use super::waiter::{AnyChannel, CaseWaiters, Outcome, QueueId, Waiter, Want};
 
@@ -246,6 +248,11 @@ impl<'a> Locked<'a> {
     }
 
     fn shuffle(&mut self, order: &mut [&Case]) {
+        if let Some(chosen) = choose_first(order.len()) {
+            // An earlier round may have changed the order.
+            order.sort_unstable_by_key(|case| case.index);
+            return order.rotate_left(chosen);
+        }
         let first = self.guards.first_mut();
         let seed = first.map_or_else(fresh_seed, |state| state.random());
         fastrand::Rng::with_seed(seed).shuffle(order);

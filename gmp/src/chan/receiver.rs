@@ -12,7 +12,7 @@ use super::channel::{Channel, Passage, Selectable, Side, StepError};
 use super::error::{RecvError, RecvTimeoutError, TryRecvError};
 use super::limit::{WaitLimit, has_passed};
 use super::lock::Wakeups;
-use super::sync::{Operation, Waker, now};
+use super::sync::{Operation, Waker, now, switch_point};
 use super::timer::{self, Repeat, Timer};
 use super::waiter::{Outcome, Packet, QueueId, Waiter, current_task};
 
@@ -133,6 +133,7 @@ impl<T> Receiver<T> {
     /// While any future awaits a time, as from [`after`], a timer or a context's deadline, one
     /// background thread keeps those times.
     pub async fn recv_async(&self) -> Result<T, RecvError> {
+        switch_point("recv_async");
         match &self.0 {
             Flavor::Channel(channel) => {
                 let passage = |result: &Result<T, _>| match result {
@@ -157,7 +158,9 @@ impl<T> Receiver<T> {
     }
 
     /// The number of messages in the channel.
+    #[track_caller]
     pub fn len(&self) -> usize {
+        switch_point("len");
         match &self.0 {
             Flavor::Channel(channel) => channel.state.lock().len(),
             Flavor::Timer(timer, _) => has_passed(timer.due()).into(),
@@ -166,12 +169,15 @@ impl<T> Receiver<T> {
     }
 
     /// Whether the channel holds no message.
+    #[track_caller]
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
 
     /// Whether the channel has no room. One of capacity zero never has.
+    #[track_caller]
     pub fn is_full(&self) -> bool {
+        switch_point("is_full");
         match &self.0 {
             Flavor::Channel(channel) => !channel.state.lock().has_room(),
             Flavor::Timer(..) | Flavor::Never => Some(self.len()) == self.capacity(),

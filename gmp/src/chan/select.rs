@@ -12,7 +12,7 @@ use super::limit::WaitLimit;
 use super::lock::Wakeups;
 use super::receiver::{Flavor, Receiver};
 use super::sender::Sender;
-use super::sync::Operation;
+use super::sync::{Operation, Site, switch_point};
 use super::waiter::{AnyChannel, Packet, Want, unpack};
 
 /// Waits on several channel operations, like `select!`, when the cases are known only at run time.
@@ -336,6 +336,7 @@ impl Drop for SelectedOperation<'_> {
     }
 }
 
+#[track_caller]
 fn commit_send<T>(
     sender: &Sender<T>,
     is_reserved: bool,
@@ -347,6 +348,8 @@ fn commit_send<T>(
     if is_reserved && sender.0.state.lock().commit_send(packet, &mut wakeups) {
         if let Some(operation) = &operation {
             sender.0.note(operation, Passage::Sent);
+            wakeups.flush();
+            switch_point(Site::RETURN);
         }
         Ok(())
     } else {
@@ -363,6 +366,7 @@ pub struct DetachedSend<T> {
 
 impl<T> DetachedSend<T> {
     /// As [`SelectedOperation::send`].
+    #[track_caller]
     pub fn send(mut self, message: T) -> Result<(), SendError<T>> {
         let is_reserved = mem::take(&mut self.is_reserved);
         commit_send(&self.sender, is_reserved, &Packet::new(Some(message)))

@@ -11,7 +11,7 @@ use super::error::{SendError, SendTimeoutError, TrySendError};
 use super::limit::WaitLimit;
 use super::lock::Wakeups;
 use super::receiver::{Flavor, Receiver};
-use super::sync::{Operation, Waker};
+use super::sync::{Operation, Site, Waker, switch_point};
 use super::timer::Timer;
 use super::waiter::{Outcome, Packet, QueueId, Waiter, current_task, unpack};
 
@@ -107,29 +107,36 @@ impl<T> Sender<T> {
     /// Dropping the future drops the message with it, unless the channel has taken it already.
     pub async fn send_async(&self, message: T) -> Result<(), SendError<T>> {
         let mut packet = Packet::new(Some(message));
+        switch_point("send_async");
         let is_sent = {
             let sending = pin!(self.0.send_async(&mut packet));
             self.0
                 .noted(sending, |is_sent| is_sent.then_some(Passage::Sent))
                 .await
         };
+        switch_point(Site::RETURN);
         is_sent
             .then_some(())
             .ok_or_else(|| SendError(unpack(&packet)))
     }
 
     /// The number of messages in the channel.
+    #[track_caller]
     pub fn len(&self) -> usize {
+        switch_point("len");
         self.0.state.lock().len()
     }
 
     /// Whether the channel holds no message.
+    #[track_caller]
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
 
     /// Whether the channel has no room. One of capacity zero never has.
+    #[track_caller]
     pub fn is_full(&self) -> bool {
+        switch_point("is_full");
         !self.0.state.lock().has_room()
     }
 
@@ -166,6 +173,7 @@ impl<T> Channel<T> {
     ) -> Result<(), SendFailure> {
         self.send_now(packet, limit)?;
         self.note(&operation, Passage::Sent);
+        switch_point(Site::RETURN);
         Ok(())
     }
 

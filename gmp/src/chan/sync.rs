@@ -4,12 +4,15 @@
 pub(super) use std::cell::Cell;
 use std::sync::atomic::AtomicU64;
 pub(super) use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{hint, thread};
 
+pub(super) use gmp_core::policy::Site;
 pub(super) use gmp_core::steplog::Action;
+pub(super) use gmp_core::time::now;
 pub(super) use gmp_core::{
-    NoSuspend, Object, Operation, RuntimeHandle, Waker, in_goroutine, park_until,
+    NoSuspend, Object, Operation, RuntimeHandle, Waker, choose as choose_first, in_goroutine,
+    park_until, switch_point,
 };
 
 pub(super) use crate::time::thread::ScheduledWake;
@@ -32,10 +35,6 @@ impl<T: ?Sized> UnsafeCell<T> {
 /// The waker of the calling goroutine, or `None` on a plain thread.
 pub(super) fn current_goroutine() -> Option<Waker> {
     in_goroutine().then(Waker::current)
-}
-
-pub(super) fn now() -> Instant {
-    Instant::now()
 }
 
 /// Waits before another try at a lock that was found taken `failures` times.

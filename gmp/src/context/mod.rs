@@ -45,6 +45,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use gmp_core::{switch_point, with_switch_points};
+
 pub use self::bind::Subscription;
 use self::error::Cause;
 pub use self::error::{Cancelled, JoinError, RecvError, SendError};
@@ -52,7 +54,7 @@ use self::tree::{Deadline, Node};
 use self::values::Values;
 use crate::chan::timer::Timer;
 use crate::chan::{Receiver, RecvTimeoutError, SendTimeoutError, Sender, never};
-use crate::time::from_now;
+use crate::time::{from_now, now};
 
 /// Tells work when to give up. Clones are the same context, and cannot cancel it.
 ///
@@ -181,7 +183,17 @@ impl Context {
     /// The context has ended. The error is the same ever after.
     #[inline]
     #[doc(alias = "Err")]
+    #[track_caller]
     pub fn check(&self) -> Result<(), Cancelled> {
+        if self.node.is_some() {
+            switch_point("check");
+        }
+        self.state()
+    }
+
+    /// As `check`, for a call that has a switch point of its own.
+    #[inline]
+    fn state(&self) -> Result<(), Cancelled> {
         match self.node.as_ref().and_then(|node| node.reason()) {
             Some(reason) => Err(reason.clone()),
             None => Ok(()),
@@ -231,8 +243,8 @@ impl Context {
     #[track_caller]
     pub fn sleep_until(&self, when: Instant) -> Result<(), Cancelled> {
         gmp_core::checkpoint();
-        self.check()?;
-        while Instant::now() < when {
+        self.state()?;
+        while now() < when {
             if self.park_until("sleep", Some(when)).is_err() {
                 break;
             }
@@ -241,7 +253,7 @@ impl Context {
         // comes before `when` counts, however late this goroutine gets to run.
         let end = self.done.timer().and_then(Timer::due);
         if end.is_some_and(|end| end <= when) {
-            return self.check();
+            return self.state();
         }
         Ok(())
     }
@@ -253,14 +265,14 @@ impl Context {
     /// has ended before the call takes no message, even if one is there.
     #[track_caller]
     pub fn recv<T>(&self, receiver: &Receiver<T>) -> Result<T, RecvError> {
-        self.check()?;
+        self.state()?;
         receiver
             .recv_until_due(self.done.timer())
             .map_err(|error| match error {
                 RecvTimeoutError::Timeout => self.wait().into(),
                 // A sender often goes because the context has ended, and that says more.
                 RecvTimeoutError::Disconnected => self
-                    .check()
+                    .state()
                     .map_or_else(Into::into, |()| RecvError::Disconnected),
             })
     }
@@ -272,12 +284,12 @@ impl Context {
     /// ended before the call sends nothing, even if there is room.
     #[track_caller]
     pub fn send<T>(&self, sender: &Sender<T>, message: T) -> Result<(), SendError<T>> {
-        if let Err(cancelled) = self.check() {
+        if let Err(cancelled) = self.state() {
             return Err(SendError::Cancelled(message, cancelled));
         }
         sender
             .send_until_due(message, self.done.timer())
-            .map_err(|error| match (error, self.check()) {
+            .map_err(|error| match (error, self.state()) {
                 (SendTimeoutError::Disconnected(message), Ok(())) => {
                     SendError::Disconnected(message)
                 }
@@ -296,7 +308,7 @@ impl Context {
     ) -> Result<(), Cancelled> {
         // Before the check, so that a cancellation is either seen by it or wakes us.
         let _subscription = self.subscribe();
-        self.check()?;
+        self.state()?;
         gmp_core::park_until(reason, limit.into_iter().chain(self.deadline()).min());
         Ok(())
     }
@@ -312,7 +324,7 @@ impl fmt::Debug for Context {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Context")
             .field("deadline", &self.deadline())
-            .field("ended", &self.check().err())
+            .field("ended", &self.state().err())
             .finish()
     }
 }
@@ -327,22 +339,25 @@ pub struct Canceller(Arc<Node>);
 
 impl Canceller {
     /// Cancels, with no cause.
+    #[track_caller]
     pub fn cancel(&self) {
         self.end(None);
     }
 
     /// Cancels, and gives the context and its descendants a [cause](Cancelled::cause): an error
     /// or a text.
+    #[track_caller]
     pub fn cancel_with(&self, cause: impl Into<Box<dyn Error + Send + Sync>>) {
         self.end(Some(cause.into().into()));
     }
 
+    #[track_caller]
     fn end(&self, cause: Option<Cause>) {
         let reason = Cancelled {
             is_timeout: false,
             cause,
         };
-        self.0.cancel(&reason, Instant::now());
+        with_switch_points("cancel", || self.0.cancel(&reason, now()));
     }
 }
 

@@ -89,7 +89,7 @@ impl Node {
     #[inline]
     pub(super) fn reason(&self) -> Option<&Cancelled> {
         if self.ended.get().is_none() {
-            let now = self.deadline.as_ref().map(|_| Instant::now())?;
+            let now = self.deadline.as_ref().map(|_| crate::time::now())?;
             self.cancel(&self.timeout(now)?, now);
         }
         // Whoever ended it may not have got this far, and `done` must agree with our answer.

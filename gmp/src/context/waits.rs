@@ -30,7 +30,7 @@ impl Limit for &Context {
     }
 
     fn has_passed(self) -> bool {
-        self.check().is_err()
+        self.state().is_err()
     }
 }
 
@@ -226,7 +226,7 @@ impl Context {
         condvar: &Condvar,
         guard: &mut MutexGuard<'_, T>,
     ) -> Result<(), Cancelled> {
-        self.check()?;
+        self.state()?;
         let is_notified = !condvar.wait_with(guard, self).timed_out();
         is_notified.then_some(()).ok_or_else(|| self.wait())
     }
@@ -253,6 +253,6 @@ impl Context {
     /// The checkpoint comes first, since the context may end while the caller is preempted.
     fn begin_taking(&self) -> Result<(), Cancelled> {
         checkpoint();
-        self.check()
+        self.state()
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Once;
 use std::{panic, thread};
 
 use super::describe_current;
+use crate::testing::is_in_test;
 
 /// Puts a line that names the goroutine before whatever the present hook prints.
 pub(super) fn name_goroutines_in_panics() {
@@ -16,7 +17,8 @@ pub(super) fn name_goroutines_in_panics() {
     INSTALLED.call_once(|| {
         let previous = panic::take_hook();
         panic::set_hook(Box::new(move |panic| {
-            if let Some(goroutine) = describe_current() {
+            // A test names its goroutines in its own report.
+            if let Some(goroutine) = describe_current().filter(|_| !is_in_test()) {
                 let line = format!("\ngmp: panic in {goroutine}:\n");
                 let _ = io::stderr().write_all(line.as_bytes());
             }

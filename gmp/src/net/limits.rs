@@ -76,7 +76,7 @@ impl Deadlines {
     pub(super) fn new() -> Self {
         Deadlines {
             offsets: PerDirection::default(),
-            created: Instant::now(),
+            created: crate::time::now(),
         }
     }
 
@@ -118,7 +118,7 @@ impl Deadlines {
     #[must_use]
     pub(super) fn set(&self, direction: Direction, deadline: Option<Instant>) -> bool {
         let offset = deadline.map(|at| {
-            if at <= Instant::now() {
+            if at <= crate::time::now() {
                 Duration::ZERO
             } else {
                 at - self.created

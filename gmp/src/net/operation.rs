@@ -333,11 +333,11 @@ pub(super) fn earlier(first: Option<Instant>, second: Option<Instant>) -> Option
 /// Bytes may have come that no poll has reported yet, and a busy runtime polls only now and then.
 /// With a near deadline, waiting first could hold a read up until then, though it need not wait.
 fn is_distant(deadline: Instant) -> bool {
-    deadline.saturating_duration_since(Instant::now()) > Duration::from_secs(1)
+    deadline.saturating_duration_since(crate::time::now()) > Duration::from_secs(1)
 }
 
 pub(super) fn has_passed(instant: Option<Instant>) -> bool {
-    instant.is_some_and(|instant| instant <= Instant::now())
+    instant.is_some_and(|instant| instant <= crate::time::now())
 }
 
 /// A timeout ends a call with the error that the kernel gives a blocking socket.
@@ -350,5 +350,5 @@ pub(super) fn check_timeout(expiry: Option<Instant>) -> io::Result<()> {
 
 /// `None` if that is beyond the end of time.
 pub(super) fn from_now(timeout: Duration) -> Option<Instant> {
-    Instant::now().checked_add(timeout)
+    crate::time::now().checked_add(timeout)
 }

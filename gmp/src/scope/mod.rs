@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, mem, thread};
 
-use gmp_core::{Aborted, GoroutineBuilder, JoinHandle, Runtime, SpawnError, park};
+use gmp_core::{Aborted, GoroutineBuilder, JoinHandle, Runtime, SpawnError, park, switch_point};
 
 pub(crate) use self::children::wait_for_end;
 use self::children::{AnyChild, Child, Children, Payload};
@@ -310,7 +310,9 @@ impl<T> ScopedJoinHandle<'_, T> {
     }
 
     /// Whether `join` would return at once.
+    #[track_caller]
     pub fn is_finished(&self) -> bool {
+        switch_point("is_finished");
         self.child.is_finished()
     }
 

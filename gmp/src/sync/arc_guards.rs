@@ -30,6 +30,7 @@ macro_rules! arc_lock_methods {
 
         #[doc = concat!("[`", stringify!($lock), "`](Self::", stringify!($lock), "),")]
         /// if that need not wait.
+        #[track_caller]
         pub fn $try(self: &Arc<Self>) -> Option<$Guard<$($Raw,)+ T>> {
             checkpoint();
             Some($Guard(self.inner_arc().$try()?, Arc::clone(self) $(, $marker)?))

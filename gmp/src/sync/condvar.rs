@@ -12,6 +12,7 @@ use scopeguard::{ScopeGuard, guard};
 
 use super::limit::Limit;
 use super::mutex::MutexGuard;
+use super::platform::{switch_point, with_switch_points};
 use super::raw_mutex::Fairness;
 use super::wait_list::{Served, WaitList, deadline_after};
 
@@ -63,14 +64,16 @@ impl Condvar {
     ///
     /// It is Go's `Signal`.
     #[doc(alias = "Signal")]
+    #[track_caller]
     pub fn notify_one(&self) -> bool {
-        self.0.lock().serve_one()
+        with_switch_points("notify", || self.0.lock().serve_one())
     }
 
     /// Wakes every waiter, and returns how many there were. It is Go's `Broadcast`.
     #[doc(alias = "Broadcast")]
+    #[track_caller]
     pub fn notify_all(&self) -> usize {
-        self.0.lock().serve_all()
+        with_switch_points("notify", || self.0.lock().serve_all())
     }
 
     /// Unlocks the mutex, waits for a notification, and locks it again.
@@ -160,6 +163,7 @@ impl Condvar {
         held: &mut MutexGuard<'_, T>,
         limit: impl Limit,
     ) -> WaitTimeoutResult {
+        switch_point("condvar");
         // SAFETY: we borrow the guard exclusively, and lock again on each way out.
         let mutex = unsafe { lock_api::MutexGuard::mutex(&held.0).raw() };
         let address = ptr::from_ref(mutex).addr();

@@ -45,7 +45,9 @@ macro_rules! lock_basics {
             }
 
             /// Whether anybody held it a moment ago.
+            #[track_caller]
             pub fn is_locked(&self) -> bool {
+                super::platform::switch_point("is_locked");
                 self.0.is_locked()
             }
 
@@ -86,6 +88,7 @@ macro_rules! lock_methods {
         #[doc = concat!("[`", stringify!($lock), "`](Self::", stringify!($lock), "),")]
         /// if that need not wait.
         #[inline]
+        #[track_caller]
         pub fn $try(&self) -> Option<$Guard<'_, T>> {
             super::platform::checkpoint();
             self.0.$try().map($Guard)

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use scopeguard::guard;
 
 use super::mutex::Mutex;
-use super::platform::AtomicU64;
+use super::platform::{AtomicU64, switch_point};
 
 /// Runs one initialisation, however many goroutines ask for it.
 ///
@@ -98,16 +98,16 @@ impl Once {
     #[inline]
     #[track_caller]
     fn call(&self, init: impl FnOnce(OnceState) -> bool) {
-        if self.is_completed() {
+        if self.load().done() {
             return;
         }
         let _guard = self.mutex.lock();
         // Another caller may have finished while we waited for the mutex.
-        let before = self.state();
+        let before = self.load();
         if !before.done() {
             self.state.store(OnceState::InProgress as u64, Relaxed);
             // The guard publishes the outcome even if `init` unwinds. Its store pairs with the
-            // load in `state`.
+            // one in `load`.
             let publish = |state| self.state.store(state as u64, Release);
             let mut after = guard(OnceState::Poisoned, publish);
             if init(before) {
@@ -118,13 +118,21 @@ impl Once {
 
     /// Whether an initialisation has returned. If so, all that it wrote is visible.
     #[inline]
+    #[track_caller]
     pub fn is_completed(&self) -> bool {
         self.state().done()
     }
 
     /// How far it had come a moment ago.
     #[inline]
+    #[track_caller]
     pub fn state(&self) -> OnceState {
+        switch_point("once");
+        self.load()
+    }
+
+    #[inline]
+    fn load(&self) -> OnceState {
         use OnceState::{Done, InProgress, New, Poisoned};
         match self.state.load(Acquire) {
             state if state == Done as u64 => Done,

@@ -3,16 +3,14 @@
 
 use std::panic::catch_unwind;
 pub(super) use std::sync::atomic::AtomicU64;
-use std::time::Instant;
 
 pub(super) use gmp_core::steplog::Action;
-pub(super) use gmp_core::{NoSuspend, Object, Operation, Waker, checkpoint, park_until};
+pub(super) use gmp_core::time::now;
+pub(super) use gmp_core::{
+    NoSuspend, Object, Operation, Waker, checkpoint, park_until, switch_point, with_switch_points,
+};
 
 pub(super) use crate::util::{ShortGuard, ShortLock};
-
-pub(super) fn now() -> Instant {
-    Instant::now()
-}
 
 /// Where a leaked goroutine stops. Not even the unwind of the shutdown gets it out.
 #[cold]

@@ -17,15 +17,15 @@
 //! `CONTENDED` changes only under that lock, and is set only while `LOCKED` is: an unlock either
 //! comes first and lets the waiter in, or sees the bit.
 //!
-//! While the program is recorded, a holder also sets `NOTED`. That sends its unlock to the slow
-//! path, so the fast one need not ask about a recording.
+//! While the program is recorded or tested, a holder also sets `NOTED`. That sends its unlock to
+//! the slow path, so the fast one need not ask about either.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::{Duration, Instant};
 use std::{fmt, mem};
 
 use super::limit::Limit;
-use super::platform::{Action, AtomicU64, Operation, SPINS, now, pause};
+use super::platform::{Action, AtomicU64, Operation, SPINS, now, pause, with_switch_points};
 use super::wait_list::{Served, WaitList, WaitListGuard};
 
 pub(super) const LOCKED: u64 = 1;
@@ -238,7 +238,7 @@ impl RawMutex {
     #[cold]
     fn release_contended(&self, fairness: Fairness) {
         if self.word.load(Relaxed) & NOTED != 0 {
-            return self.release_noted(fairness);
+            return with_switch_points("unlock", || self.release_noted(fairness));
         }
         // The fast path also fails for the bits of a `RawRwLock`, with nobody waiting here.
         let unlock = |word| (word & CONTENDED == 0).then_some(word & !LOCKED);

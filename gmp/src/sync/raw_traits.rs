@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use lock_api::GuardSend;
 use scopeguard::{ScopeGuard, guard};
 
-use super::platform::Operation;
+use super::platform::{Operation, switch_point, with_switch_points};
 use super::raw_mutex::{Fairness, RawFairMutex, RawMutex};
 use super::raw_rw_lock::{Hold, RawRwLock, Reader};
 use super::wait_list::deadline_after;
@@ -154,7 +154,7 @@ unsafe impl lock_api::RawRwLock for RawRwLock {
 
     #[inline]
     unsafe fn unlock_shared(&self) {
-        self.end_read();
+        with_switch_points("unlock", || self.end_read());
     }
 
     fn lock_exclusive(&self) {
@@ -168,7 +168,7 @@ unsafe impl lock_api::RawRwLock for RawRwLock {
 
     #[inline]
     unsafe fn unlock_exclusive(&self) {
-        self.end_write(Fairness::Eventual);
+        with_switch_points("unlock", || self.end_write(Fairness::Eventual));
     }
 
     fn is_locked(&self) -> bool {
@@ -183,21 +183,23 @@ unsafe impl lock_api::RawRwLock for RawRwLock {
 // SAFETY: as for `RawRwLock`.
 unsafe impl lock_api::RawRwLockFair for RawRwLock {
     unsafe fn unlock_shared_fair(&self) {
-        self.end_read();
+        with_switch_points("unlock", || self.end_read());
     }
 
     unsafe fn unlock_exclusive_fair(&self) {
-        self.end_write(Fairness::Strict);
+        with_switch_points("unlock", || self.end_write(Fairness::Strict));
     }
 }
 
 // SAFETY: the writer counts as a reader before it lets go of anything.
 unsafe impl lock_api::RawRwLockDowngrade for RawRwLock {
     unsafe fn downgrade(&self) {
-        let operation = Operation::begin();
-        self.add_reader();
-        self.end_write(Fairness::Eventual);
-        self.note(operation, Hold::Write, Hold::Read);
+        with_switch_points("downgrade", || {
+            let operation = Operation::begin();
+            self.add_reader();
+            self.end_write(Fairness::Eventual);
+            self.note(operation, Hold::Write, Hold::Read);
+        });
     }
 }
 
@@ -213,15 +215,17 @@ unsafe impl lock_api::RawRwLockUpgrade for RawRwLock {
     }
 
     unsafe fn unlock_upgradable(&self) {
-        self.end_upgradable_read(Fairness::Eventual);
+        with_switch_points("unlock", || self.end_upgradable_read(Fairness::Eventual));
     }
 
     #[track_caller]
     unsafe fn upgrade(&self) {
+        switch_point("upgrade");
         self.upgrade_within(None);
     }
 
     unsafe fn try_upgrade(&self) -> bool {
+        switch_point("upgrade");
         self.try_upgrade_now()
     }
 }
@@ -229,23 +233,27 @@ unsafe impl lock_api::RawRwLockUpgrade for RawRwLock {
 // SAFETY: as for `RawRwLockUpgrade`.
 unsafe impl lock_api::RawRwLockUpgradeFair for RawRwLock {
     unsafe fn unlock_upgradable_fair(&self) {
-        self.end_upgradable_read(Fairness::Strict);
+        with_switch_points("unlock", || self.end_upgradable_read(Fairness::Strict));
     }
 }
 
 // SAFETY: the caller keeps the mutex, or counts as a reader before it gives that up.
 unsafe impl lock_api::RawRwLockUpgradeDowngrade for RawRwLock {
     unsafe fn downgrade_upgradable(&self) {
-        let operation = Operation::begin();
-        self.add_reader();
-        self.mutex.release(Fairness::Eventual);
-        self.note(operation, Hold::Upgradable, Hold::Read);
+        with_switch_points("downgrade", || {
+            let operation = Operation::begin();
+            self.add_reader();
+            self.mutex.release(Fairness::Eventual);
+            self.note(operation, Hold::Upgradable, Hold::Read);
+        });
     }
 
     unsafe fn downgrade_to_upgradable(&self) {
-        let operation = Operation::begin();
-        self.admit_readers();
-        self.note(operation, Hold::Write, Hold::Upgradable);
+        with_switch_points("downgrade", || {
+            let operation = Operation::begin();
+            self.admit_readers();
+            self.note(operation, Hold::Write, Hold::Upgradable);
+        });
     }
 }
 
@@ -317,11 +325,13 @@ unsafe impl lock_api::RawRwLockUpgradeTimed for RawRwLock {
 
     #[track_caller]
     unsafe fn try_upgrade_for(&self, timeout: Duration) -> bool {
+        switch_point("upgrade");
         self.try_upgrade_now() || self.upgrade_within(deadline_after(timeout))
     }
 
     #[track_caller]
     unsafe fn try_upgrade_until(&self, deadline: Instant) -> bool {
+        switch_point("upgrade");
         self.upgrade_within(Some(deadline))
     }
 }

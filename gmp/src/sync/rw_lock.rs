@@ -66,7 +66,9 @@ impl<T: ?Sized> RwLock<T> {
     }
 
     /// Whether a writer held it a moment ago.
+    #[track_caller]
     pub fn is_locked_exclusive(&self) -> bool {
+        super::platform::switch_point("is_locked");
         self.0.is_locked_exclusive()
     }
 }

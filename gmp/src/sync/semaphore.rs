@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::time::{Duration, Instant};
 
 use super::limit::Limit;
-use super::platform::{Action, AtomicU64, Operation};
+use super::platform::{Action, AtomicU64, Operation, switch_point, with_switch_points};
 use super::wait_list::{Served, WaitList, WaitListGuard, deadline_after};
 
 const WAITING: u64 = 1;
@@ -98,6 +98,7 @@ impl Semaphore {
     }
 
     /// Takes a permit if one is free and nobody waits.
+    #[track_caller]
     pub fn try_acquire(&self) -> Option<SemaphorePermit<'_>> {
         self.try_acquire_many(1)
     }
@@ -141,6 +142,7 @@ impl Semaphore {
     }
 
     /// Like [`try_acquire`](Self::try_acquire), for a permit that can go to any goroutine.
+    #[track_caller]
     pub fn try_acquire_owned(self: Arc<Self>) -> Option<OwnedSemaphorePermit> {
         let count = self.try_acquire()?.into_count();
         Some(OwnedSemaphorePermit(self, count))
@@ -247,11 +249,13 @@ impl Semaphore {
         let add = |total| Some(total + count).filter(|&sum| sum <= Self::MAX_PERMITS as u64);
         let added = self.total.fetch_update(Relaxed, Relaxed, add);
         assert!(added.is_ok(), "more than `Semaphore::MAX_PERMITS`");
-        self.release(count);
+        with_switch_points("add_permits", || self.release(count));
     }
 
     /// How many permits were free a moment ago.
+    #[track_caller]
     pub fn available_permits(&self) -> usize {
+        switch_point("available_permits");
         (self.word.load(Relaxed) / ONE) as usize
     }
 
@@ -338,7 +342,7 @@ impl SemaphorePermit<'_> {
 
 impl Drop for SemaphorePermit<'_> {
     fn drop(&mut self) {
-        self.0.release(self.1);
+        with_switch_points("release", || self.0.release(self.1));
     }
 }
 
@@ -356,6 +360,6 @@ impl OwnedSemaphorePermit {
 
 impl Drop for OwnedSemaphorePermit {
     fn drop(&mut self) {
-        self.0.release(self.1);
+        with_switch_points("release", || self.0.release(self.1));
     }
 }

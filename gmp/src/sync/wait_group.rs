@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use gmp_core::JoinHandle;
 
 use super::limit::Limit;
-use super::platform::{Action, AtomicU64, Operation};
+use super::platform::{Action, AtomicU64, Operation, switch_point, with_switch_points};
 use super::wait_list::{WaitList, deadline_after};
 
 const WAITING: u64 = 1;
@@ -56,6 +56,12 @@ impl WaitGroup {
     /// If the count would pass `i64::MAX`.
     #[track_caller]
     pub fn add(&self, count: usize) {
+        switch_point("add");
+        self.count_up(count);
+    }
+
+    #[track_caller]
+    fn count_up(&self, count: usize) {
         let add = |word: u64| word.checked_add(ONE.checked_mul(count as u64)?);
         let added = self.word.fetch_update(Relaxed, Relaxed, add);
         assert!(added.is_ok(), "the count of a `WaitGroup` overflowed");
@@ -67,6 +73,12 @@ impl WaitGroup {
     /// If the count is zero.
     #[track_caller]
     pub fn done(&self) {
+        let is_matched = with_switch_points("done", || self.count_down());
+        assert!(is_matched, "`done` without a matching `add`");
+    }
+
+    /// Returns false if the count is zero.
+    fn count_down(&self) -> bool {
         let operation = Operation::begin();
         if let Some(operation) = &operation {
             let object = self.waiters.object();
@@ -75,9 +87,7 @@ impl WaitGroup {
         // Each step acquires the earlier ones, and the last passes them on to the waiters. The step
         // that would leave `WAITING` alone in the word has waiters to wake, and takes the slow path.
         let count_down = |word: u64| word.checked_sub(ONE).filter(|&word| word != WAITING);
-        if self.word.fetch_update(AcqRel, Relaxed, count_down).is_err() {
-            assert!(self.done_with_waiters(), "`done` without a matching `add`");
-        }
+        self.word.fetch_update(AcqRel, Relaxed, count_down).is_ok() || self.done_with_waiters()
     }
 
     #[cold]
@@ -113,7 +123,8 @@ impl WaitGroup {
 
     /// Makes `work` count until it, and all that it captures, is gone.
     pub(crate) fn counted<F>(self: &Arc<Self>, work: F) -> Counted<F> {
-        self.add(1);
+        // The spawn that follows and the end of the goroutine are switch points already.
+        self.count_up(1);
         Counted {
             work,
             _done: Done(Arc::clone(self)),
@@ -153,7 +164,7 @@ impl WaitGroup {
 
     #[track_caller]
     fn wait_for_zero(&self, limit: impl Limit) -> bool {
-        if self.count() == 0 {
+        if self.load_count() == 0 {
             return true;
         }
         // The list stays locked from before `WAITING` is set until we are in it. The last `done`
@@ -176,7 +187,13 @@ impl WaitGroup {
     }
 
     /// The count a moment ago.
+    #[track_caller]
     pub fn count(&self) -> usize {
+        switch_point("count");
+        self.load_count()
+    }
+
+    fn load_count(&self) -> usize {
         // Pairs with `done`.
         (self.word.load(Acquire) / ONE) as usize
     }
@@ -198,7 +215,7 @@ struct Done(Arc<WaitGroup>);
 
 impl Drop for Done {
     fn drop(&mut self) {
-        self.0.done();
+        assert!(self.0.count_down(), "`done` without a matching `add`");
     }
 }
 

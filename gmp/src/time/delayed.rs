@@ -16,11 +16,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, ptr};
 
-use gmp_core::{GoroutineBuilder, RuntimeHandle, Waker};
+use gmp_core::{GoroutineBuilder, RuntimeHandle, Waker, switch_point};
 
 use super::from_now;
 use super::queue::{DeadlineQueue, Key};
 use crate::chan::discard::drop_each;
+use crate::testing::mark_as_background;
 use crate::util::{Origin, ShortLock};
 
 /// Runs `work` on a new goroutine of the current runtime, once `delay` has passed.
@@ -80,6 +81,7 @@ pub struct Delayed {
 impl Delayed {
     /// Keeps the function from running, until a reset. False if it was not pending: it has been
     /// spawned or stopped already, or its runtime has shut down.
+    #[track_caller]
     pub fn stop(&self) -> bool {
         self.move_to(None) == Some(true)
     }
@@ -87,12 +89,15 @@ impl Delayed {
     /// Makes a pending or stopped function due after `delay`. False if it is too late for that,
     /// since a function runs only once.
     #[must_use = "false means that it will not run again"]
+    #[track_caller]
     pub fn try_reset(&self, delay: Duration) -> bool {
         self.move_to(Some(from_now(delay))).is_some()
     }
 
     /// Whether the function was pending, or `None` if it is gone.
+    #[track_caller]
     fn move_to(&self, due: Option<Instant>) -> Option<bool> {
+        switch_point("timer");
         self.spawner
             .edit(|functions| functions.move_to(self.id, due))
     }
@@ -243,6 +248,7 @@ enum Step {
 
 impl SpawnerTask {
     fn run(self) {
+        mark_as_background();
         loop {
             // Each step is chosen under the lock and taken outside it.
             match self.next_step() {
@@ -266,7 +272,7 @@ impl SpawnerTask {
     }
 
     fn next_step(&self) -> Step {
-        let now = Instant::now();
+        let now = crate::time::now();
         self.0.open.with(|open| {
             let Open { functions, sleeper } =
                 open.as_mut().expect("only its task closes a spawner");

@@ -17,8 +17,11 @@ mod delayed;
 mod queue;
 pub(crate) mod thread;
 mod timer;
+mod virtual_wake;
 
 use std::time::{Duration, Instant};
+
+pub use gmp_core::time::{Idle, SkipAhead, VirtualClock, now};
 
 pub use self::delayed::{Delayed, spawn_after};
 pub use self::timer::{Ticker, Timer};
@@ -27,5 +30,5 @@ pub use self::timer::{Ticker, Timer};
 const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
 
 pub(crate) fn from_now(delay: Duration) -> Instant {
-    Instant::now() + delay.min(CENTURY)
+    now() + delay.min(CENTURY)
 }

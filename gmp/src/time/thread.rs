@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 use gmp_core::Waker;
 
 use super::queue::{DeadlineQueue, Key};
+use super::virtual_wake::VirtualWake;
 use crate::util::ShortLock;
 
 /// How long the thread stays with nothing to do, so that a ticker does not start one for each tick.
@@ -29,13 +30,29 @@ struct TimerThread {
     thread: Option<Thread>,
 }
 
-/// A wake-up that the timer thread will make. Dropping it calls the wake-up off.
-pub(crate) struct ScheduledWake(Key);
+/// A wake-up at a time by the caller's clock. Dropping it calls the wake-up off.
+#[expect(dead_code, reason = "each is kept for its destructor")]
+pub(crate) enum ScheduledWake {
+    Real(RealWake),
+    Virtual(VirtualWake),
+}
 
 impl ScheduledWake {
     /// # Panics
     /// If the system refuses the thread.
     pub(crate) fn new(due: Instant, waker: Waker) -> Self {
+        match VirtualWake::new(due, waker) {
+            Ok(wake) => Self::Virtual(wake),
+            Err(waker) => Self::Real(RealWake::new(due, waker)),
+        }
+    }
+}
+
+/// A wake-up that the timer thread will make.
+pub(crate) struct RealWake(Key);
+
+impl RealWake {
+    fn new(due: Instant, waker: Waker) -> Self {
         let (scheduled, started) = TIMER_THREAD.with(|timers| {
             let is_earliest = timers.wakers.next_due().is_none_or(|next| due < next);
             let key = timers.wakers.insert(due, waker);
@@ -47,7 +64,7 @@ impl ScheduledWake {
     }
 }
 
-impl Drop for ScheduledWake {
+impl Drop for RealWake {
     fn drop(&mut self) {
         // A future's waker is user code, so it is dropped outside the lock.
         let _waker = TIMER_THREAD.with(|timers| {

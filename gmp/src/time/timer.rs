@@ -6,6 +6,8 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use gmp_core::with_switch_points;
+
 use super::from_now;
 use crate::chan::Receiver;
 use crate::chan::timer::{self, Repeat};
@@ -26,8 +28,14 @@ impl TimerHandle {
         Self { timer, receiver }
     }
 
+    #[track_caller]
     fn stop(&self) -> bool {
-        self.timer.reschedule(None, Repeat::Never)
+        self.reschedule(None, Repeat::Never)
+    }
+
+    #[track_caller]
+    fn reschedule(&self, due: Option<Instant>, repeat: Repeat) -> bool {
+        with_switch_points("timer", || self.timer.reschedule(due, repeat))
     }
 }
 
@@ -73,18 +81,21 @@ impl Timer {
     }
 
     /// Withdraws the message. False if it has been received or withdrawn already.
+    #[track_caller]
     pub fn stop(&self) -> bool {
         self.0.stop()
     }
 
     /// As [`stop`](Self::stop), and makes a new message due after `delay`.
+    #[track_caller]
     pub fn reset(&self, delay: Duration) -> bool {
         self.reset_at(from_now(delay))
     }
 
     /// As [`stop`](Self::stop), and makes a new message due at `when`.
+    #[track_caller]
     pub fn reset_at(&self, when: Instant) -> bool {
-        self.0.timer.reschedule(Some(when), Repeat::Never)
+        self.0.reschedule(Some(when), Repeat::Never)
     }
 }
 
@@ -120,6 +131,7 @@ impl Ticker {
     }
 
     /// Delivers nothing more until a reset, not even a message that is due already.
+    #[track_caller]
     pub fn stop(&self) {
         self.0.stop();
     }
@@ -131,7 +143,7 @@ impl Ticker {
     #[track_caller]
     pub fn reset(&self, period: Duration) {
         let first = Some(from_now(period));
-        self.0.timer.reschedule(first, every(period));
+        self.0.reschedule(first, every(period));
     }
 }
 

@@ -115,6 +115,9 @@ impl NoSuspend {
 
 pub fn checkpoint() {}
 
+// No model runs under a test's policy, so these do nothing.
+pub use gmp::wait::{switch_point, with_switch_points};
+
 /// A spin only repeats the first try.
 pub const SPINS: u32 = 0;
 

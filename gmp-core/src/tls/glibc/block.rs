@@ -10,6 +10,7 @@ use std::hint::black_box;
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::num::NonZeroI32;
 use std::ops::Range;
+use std::os::unix::thread::JoinHandleExt;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicI32, AtomicU32, AtomicUsize};
@@ -111,6 +112,24 @@ impl PrivateTls {
             .into_iter()
             .map(|thread| Ok(self.block_from(thread?, Tid::take())))
             .collect()
+    }
+
+    /// Makes a block that began as a thread of std's, and so has what such a thread inherits from
+    /// the caller: above all, the test harness's capture of output.
+    ///
+    /// It lies in memory of glibc's, with `stack_size` bytes for its destructors and none for a G.
+    pub(crate) fn make_inheriting(self, stack_size: usize) -> io::Result<TlsBlock> {
+        let report = ExitReport::default();
+        report.running.store(1, Relaxed);
+        let address = ptr::from_ref(&report).expose_provenance();
+        // The thread uses the report only until it exits, for which we wait. When the block is
+        // retired, this closure returns, and std ends the thread as it does any other.
+        let exit = move || _ = arch::save_and_exit(ptr::with_exposed_provenance_mut(address));
+        let _signals = BlockedSignals::new();
+        let builder = std::thread::Builder::new().stack_size(self.region_len(stack_size));
+        let pthread = builder.spawn(exit)?.into_pthread_t();
+        report.wait();
+        Ok(self.block_from(report.exited_thread(pthread), Tid::take()))
     }
 
     /// Replaces what the control block still says of the kernel thread that it was made on: its id,
@@ -250,14 +269,8 @@ pub(super) unsafe fn make_exited_threads(
         for report in reports.iter().rev() {
             report.wait();
         }
-        exited.extend(threads.drain(..).zip(&reports).map(|(thread, report)| {
-            Ok(ExitedThread {
-                pthread: thread?,
-                pointer: report.pointer.load(Relaxed),
-                saved_frame: report.saved_frame.load(Relaxed),
-                exit_word: report.exit_word.load(Relaxed),
-            })
-        }));
+        let reported = threads.drain(..).zip(&reports);
+        exited.extend(reported.map(|(thread, report)| Ok(report.exited_thread(thread?))));
     }
     exited
 }
@@ -306,6 +319,16 @@ unsafe fn start(
 }
 
 impl ExitReport {
+    /// What the thread has reported, once `wait` has returned.
+    fn exited_thread(&self, pthread: libc::pthread_t) -> ExitedThread {
+        ExitedThread {
+            pthread,
+            pointer: self.pointer.load(Relaxed),
+            saved_frame: self.saved_frame.load(Relaxed),
+            exit_word: self.exit_word.load(Relaxed),
+        }
+    }
+
     /// Waits until the kernel is done with the thread's memory.
     fn wait(&self) {
         // Acquire pairs with the kernel's store at exit, which follows all of the thread's own.
