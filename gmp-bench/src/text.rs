@@ -5,6 +5,18 @@ use std::io::{self, Write};
 
 use comfy_table::{CellAlignment, Table, presets};
 use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
+use plotters::style::RGBColor;
+
+/// Okabe and Ito's colours, which stay apart for the colour-blind.
+pub const COLOURS: [RGBColor; 7] = [
+    RGBColor(0, 114, 178),
+    RGBColor(213, 94, 0),
+    RGBColor(0, 158, 115),
+    RGBColor(204, 121, 167),
+    RGBColor(230, 159, 0),
+    RGBColor(0, 0, 0),
+    RGBColor(86, 180, 233),
+];
 
 /// A value with about three digits that matter.
 pub fn figure(value: f64) -> String {

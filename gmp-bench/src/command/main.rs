@@ -47,6 +47,8 @@ struct Cli {
 enum Command {
     /// Judges policy B against policy A, on our workloads or your program; a ratio below 1 means that B is better
     Ab(ab::AbArgs),
+    /// Measures the simulator's costs on this machine, for `sim --costs`
+    Calibrate(sim::CalibrateArgs),
     /// Runs the full-size workloads beside Go, tokio and may
     Peers(peers::PeersArgs),
     /// Lists the policies, and the keys that change them
@@ -55,7 +57,7 @@ enum Command {
     Report(report::ReportArgs),
     /// Runs one workload once in this process, as for a profiler
     Run(RunArgs),
-    /// Runs policies on up to 1024 virtual Ps, and counts what they do
+    /// Runs policies on up to 1024 virtual Ps, with scripts or with a recorded program
     Sim(sim::SimArgs),
     /// Runs a seeded random mix of all that gmp does, and checks every result
     Stress(stress::StressArgs),
@@ -129,11 +131,12 @@ fn main() -> ExitCode {
     let done = match cli.command {
         None => quick::compare(cli.runtime).and_then(print),
         Some(Command::Ab(args)) => ab::ab(&args),
+        Some(Command::Calibrate(args)) => sim::calibrate(&args),
         Some(Command::Peers(args)) => peers::compare(&args).and_then(print),
         Some(Command::Policies) => lists::policies().and_then(print),
         Some(Command::Report(args)) => report::report(&args),
         Some(Command::Run(args)) => run_once(&args).and_then(print),
-        Some(Command::Sim(args)) => sim::simulate(&args).and_then(print),
+        Some(Command::Sim(args)) => sim::simulate(&args),
         Some(Command::Stress(args)) => stress::stress(&args).and_then(print),
         Some(Command::Sweep(args)) => ab::sweep(&args),
         Some(Command::Trace(args)) => trace::trace(&args),

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
@@ -16,11 +16,12 @@ use crate::{sim, table};
 
 /// The largest result has a thousand rounds in each of some hundred rows, and is far smaller.
 const MAX_BYTES: u64 = 64 << 20;
-const RESULTS: &str = "a result is what `ab`, `sweep`, `sim` or `run` prints with --json";
+const RESULTS: &str =
+    "a result is what `ab`, `sweep`, `sim`, `calibrate` or `run` prints with --json";
 
 #[derive(Debug, Args)]
 pub(crate) struct ReportArgs {
-    /// What `ab`, `sweep`, `sim` or `run` printed with --json, or - for standard input
+    /// What `ab`, `sweep`, `sim`, `calibrate` or `run` printed with --json, or - for standard input
     file: PathBuf,
     /// Judges again, ignoring a difference of this many percent [default: the saved margin]
     #[arg(long, value_name = "PERCENT", value_parser = crate::setup::percent)]
@@ -29,16 +30,18 @@ pub(crate) struct ReportArgs {
     delivery: Delivery,
 }
 
-enum Saved {
+pub(crate) enum Saved {
     Comparison(Comparison),
     Simulation(sim::Simulated),
+    Replay(sim::Predicted),
+    Calibration(sim::Calibration),
     Run(Outcome),
 }
 
 pub(crate) fn report(args: &ReportArgs) -> Result<()> {
     args.delivery.check()?;
     let cannot_open = || format!("cannot open {}", args.file.display());
-    let saved = args.read().and_then(parse).with_context(cannot_open)?;
+    let saved = open(&args.file).with_context(cannot_open)?;
     let has_verdicts = matches!(saved, Saved::Comparison(_));
     ensure!(
         has_verdicts || (args.margin.is_none() && !args.delivery.can_fail()),
@@ -55,6 +58,14 @@ pub(crate) fn report(args: &ReportArgs) -> Result<()> {
             let plot = || simulated.plot();
             args.delivery.result(&simulated, &simulated, plot)
         }
+        Saved::Replay(predicted) => {
+            let plot = || predicted.plot();
+            args.delivery.result(&predicted, &predicted, plot)
+        }
+        Saved::Calibration(calibration) => {
+            let plot = || bail!("a calibration has nothing to plot");
+            args.delivery.result(&calibration, &calibration, plot)
+        }
         Saved::Run(outcome) => {
             let plot = || bail!("one run has nothing to plot");
             args.delivery.result(&describe(&outcome), &outcome, plot)
@@ -62,39 +73,41 @@ pub(crate) fn report(args: &ReportArgs) -> Result<()> {
     }
 }
 
-impl ReportArgs {
-    /// Looks at the first bytes before the rest, so that a large foreign file is refused at once.
-    fn read(&self) -> Result<Vec<u8>> {
-        let source: Box<dyn Read> = if self.file.as_os_str() == "-" {
-            Box::new(io::stdin())
-        } else {
-            Box::new(File::open(&self.file)?)
-        };
-        let mut source = BufReader::new(source.take(MAX_BYTES + 1));
-        ensure!(
-            !source.fill_buf()?.starts_with(&gmp::diag::steplog::MAGIC),
-            "it is a recording, which `gmp-bench sim --recording` replays"
-        );
-        let start = String::from_utf8_lossy(source.fill_buf()?).into_owned();
-        ensure!(!start.is_empty(), "it is empty");
-        ensure!(
-            !start.contains("\"traceEvents\""),
-            "it is a timeline, which Perfetto opens"
-        );
-        ensure!(
-            start.trim_start().is_empty() || start.trim_start().starts_with('{'),
-            "it is no JSON object; {RESULTS}"
-        );
-        let mut bytes = Vec::new();
-        source.read_to_end(&mut bytes)?;
-        ensure!(!bytes.trim_ascii().is_empty(), "it is empty");
-        ensure!(
-            bytes.len() as u64 <= MAX_BYTES,
-            "it has more than {} MiB, which no result has",
-            MAX_BYTES >> 20
-        );
-        Ok(bytes)
-    }
+pub(crate) fn open(file: &Path) -> Result<Saved> {
+    parse(read(file)?)
+}
+
+/// Looks at the first bytes before the rest, so that a large foreign file is refused at once.
+fn read(file: &Path) -> Result<Vec<u8>> {
+    let source: Box<dyn Read> = if file.as_os_str() == "-" {
+        Box::new(io::stdin())
+    } else {
+        Box::new(File::open(file)?)
+    };
+    let mut source = BufReader::new(source.take(MAX_BYTES + 1));
+    ensure!(
+        !source.fill_buf()?.starts_with(&gmp::diag::steplog::MAGIC),
+        "it is a recording, which `gmp-bench sim --recording` replays"
+    );
+    let start = String::from_utf8_lossy(source.fill_buf()?).into_owned();
+    ensure!(!start.is_empty(), "it is empty");
+    ensure!(
+        !start.contains("\"traceEvents\""),
+        "it is a timeline, which Perfetto opens"
+    );
+    ensure!(
+        start.trim_start().is_empty() || start.trim_start().starts_with('{'),
+        "it is no JSON object; {RESULTS}"
+    );
+    let mut bytes = Vec::new();
+    source.read_to_end(&mut bytes)?;
+    ensure!(!bytes.trim_ascii().is_empty(), "it is empty");
+    ensure!(
+        bytes.len() as u64 <= MAX_BYTES,
+        "it has more than {} MiB, which no result has",
+        MAX_BYTES >> 20
+    );
+    Ok(bytes)
 }
 
 /// No result names its kind, but each has a field that the others lack.
@@ -108,6 +121,10 @@ fn parse(bytes: Vec<u8>) -> Result<Saved> {
     let has = |field| json.get(field).is_some();
     if has("ratio_meaning") {
         versioned(json, Comparison::FORMAT_VERSION).map(Saved::Comparison)
+    } else if has("recording") && has("costs_ns") {
+        versioned(json, sim::REPLAY_FORMAT_VERSION).map(Saved::Replay)
+    } else if has("calibrated_on") {
+        versioned(json, sim::Calibration::FORMAT_VERSION).map(Saved::Calibration)
     } else if has("costs_ns") {
         versioned(json, sim::FORMAT_VERSION).map(Saved::Simulation)
     } else if has("wall_ns") && has("checksum") {

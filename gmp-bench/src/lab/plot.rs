@@ -9,7 +9,7 @@ use plotters::prelude::*;
 
 use super::tables::{percent, precise};
 use super::{Comparison, Row};
-use crate::text::visible;
+use crate::text::{COLOURS, visible};
 
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 
@@ -20,16 +20,6 @@ const PANEL_HEIGHT: u32 = 220;
 const PANELS_ACROSS: usize = 3;
 const GRID: RGBColor = RGBColor(230, 230, 230);
 const MARGIN_BAND: RGBAColor = RGBAColor(0, 0, 0, 0.12);
-/// Okabe and Ito's colours, which stay apart for the colour-blind.
-const COLOURS: [RGBColor; 7] = [
-    RGBColor(0, 114, 178),
-    RGBColor(213, 94, 0),
-    RGBColor(0, 158, 115),
-    RGBColor(204, 121, 167),
-    RGBColor(230, 159, 0),
-    RGBColor(0, 0, 0),
-    RGBColor(86, 180, 233),
-];
 
 impl Comparison {
     /// An SVG with each ratio and its interval: a line for each workload, and a

@@ -5,6 +5,7 @@ mod command;
 mod lab;
 mod output;
 mod program;
+mod replay;
 mod report;
 mod sim;
 mod stress;

@@ -25,4 +25,4 @@ pub use self::leaks::assert_no_leaks;
 pub(crate) use self::record::open_recording;
 pub use self::switches::Diagnostics;
 pub(crate) use self::switches::Files;
-pub use self::timeline::write_timeline;
+pub use self::timeline::{write_replay_timeline, write_timeline};

@@ -6,6 +6,7 @@ mod trace_events;
 use std::io::{self, Write};
 
 use super::Recording;
+use crate::policy::sim;
 
 /// Writes a recording as JSON for <https://ui.perfetto.dev>.
 ///
@@ -34,9 +35,24 @@ pub fn write_timeline(recording: &Recording, out: impl Write) -> io::Result<()> 
     return trace_events::write(recording, out);
 
     #[cfg(not(feature = "timeline"))]
-    {
-        let _ = (recording, out);
-        let why = "gmp was built without its feature `timeline`, which brings the JSON writer";
-        Err(io::Error::new(io::ErrorKind::Unsupported, why))
-    }
+    unsupported(recording, out)
+}
+
+/// Writes the timeline of a [replay](crate::policy::sim::Simulation::replay) as [`write_timeline`] does
+/// a live one: a slice for each run, and an arrow for each wake-up.
+///
+/// # Errors
+/// As for [`write_timeline`].
+pub fn write_replay_timeline(timeline: &sim::Timeline, out: impl Write) -> io::Result<()> {
+    #[cfg(feature = "timeline")]
+    return trace_events::write_replay(timeline, out);
+
+    #[cfg(not(feature = "timeline"))]
+    unsupported(timeline, out)
+}
+
+#[cfg(not(feature = "timeline"))]
+fn unsupported<T>(_: &T, _: impl Write) -> io::Result<()> {
+    let why = "gmp was built without its feature `timeline`, which brings the JSON writer";
+    Err(io::Error::new(io::ErrorKind::Unsupported, why))
 }

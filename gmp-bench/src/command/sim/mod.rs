@@ -1,9 +1,13 @@
 //! `sim`: policies on virtual Ps, and on request the same scripts on real ones.
 
 mod bars;
+mod calibrate;
+mod costs;
 mod models;
+mod replay;
 mod report;
 
+use std::path::PathBuf;
 use std::thread::{self, available_parallelism};
 use std::time::Duration;
 
@@ -13,17 +17,18 @@ use gmp::Counters;
 use gmp::policy::Spec;
 use gmp::policy::sim::{Costs, Group, MAX_PROCS, Scenario, Simulation};
 
+pub(crate) use self::calibrate::{CalibrateArgs, calibrate};
+pub(crate) use self::costs::Calibration;
 use self::models::Model;
+pub(crate) use self::replay::{FORMAT_VERSION as REPLAY_FORMAT_VERSION, Predicted};
 use self::report::{Counts, Live, Row};
 pub(crate) use self::report::{FORMAT_VERSION, Simulated};
-use crate::{RuntimeArgs, setup};
+use crate::{RuntimeArgs, output, setup};
 
 /// A live count is the median of this many runs.
 const LIVE_RUNS: usize = 5;
 /// A simulation starts with every P idle.
 const UNTIL_ALL_SLEEP: Duration = Duration::from_millis(5);
-/// Far above any real cost. Beyond it, a run would be mostly spinners' pauses.
-const MAX_COST: Duration = Duration::from_millis(1);
 
 #[derive(Debug, Args)]
 pub(crate) struct SimArgs {
@@ -39,6 +44,9 @@ pub(crate) struct SimArgs {
     /// The rows, by the names under the tables [default: all]
     #[arg(long, value_delimiter = ',', value_parser = models::find)]
     workload: Vec<&'static Model>,
+    /// Takes the cost model from a file of `gmp-bench calibrate --save`
+    #[arg(long, value_name = "FILE.json")]
+    costs: Option<PathBuf>,
     /// Changes the cost model, in nanoseconds, as in `wake-latency=50000`
     #[arg(long, value_name = "NAME=NS", value_delimiter = ',')]
     cost: Vec<String>,
@@ -48,10 +56,19 @@ pub(crate) struct SimArgs {
     /// Prints JSON in place of the tables
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    replay: replay::ReplayArgs,
 }
 
-pub(crate) fn simulate(args: &SimArgs) -> Result<String> {
-    let costs = costs(&args.cost)?;
+pub(crate) fn simulate(args: &SimArgs) -> Result<()> {
+    let costs = costs::choose(args.costs.as_deref(), &args.cost)?;
+    match &args.replay.recording {
+        Some(file) => replay::replay(args, file, costs),
+        None => play_scripts(args, costs).and_then(output::print),
+    }
+}
+
+fn play_scripts(args: &SimArgs, costs: Costs) -> Result<String> {
     if args.live {
         let (procs, cores) = (args.procs, available_parallelism()?.get());
         ensure!(
@@ -126,24 +143,4 @@ fn procs(text: &str) -> Result<usize> {
     let procs = setup::positive(text)?;
     ensure!(procs <= MAX_PROCS, "the most is {MAX_PROCS}");
     Ok(procs)
-}
-
-fn costs(changes: &[String]) -> Result<Costs> {
-    let mut costs = Costs::default();
-    let names = Vec::from_iter(costs.iter().map(|(name, _)| name.replace('_', "-"))).join(", ");
-    for change in changes.iter().filter(|change| !change.trim().is_empty()) {
-        let (name, nanos) = change.split_once('=').unwrap_or((change, ""));
-        let field = name.trim().to_lowercase().replace('-', "_");
-        let found = costs.iter_mut().find(|(known, _)| *known == field);
-        let (_, cost) =
-            found.with_context(|| format!("no cost is named {name:?}; there are {names}"))?;
-        let digits = nanos.to_lowercase();
-        let time = digits.trim().trim_end_matches("ns").trim().parse().ok();
-        let time = time.map(Duration::from_nanos);
-        *cost = time.filter(|time| *time <= MAX_COST).with_context(|| {
-            let most = MAX_COST.as_nanos();
-            format!("{name:?} cannot be {nanos:?}; it takes 0 to {most} nanoseconds")
-        })?;
-    }
-    Ok(costs)
 }

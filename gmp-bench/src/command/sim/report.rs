@@ -10,8 +10,8 @@ use gmp_bench::text::{counted, figure, table};
 use indicatif::HumanCount;
 use serde::{Deserialize, Serialize};
 
-use super::LIVE_RUNS;
 use super::models::Model;
+use super::{LIVE_RUNS, costs};
 
 /// It goes up when a field goes or changes its meaning.
 pub(crate) const FORMAT_VERSION: u32 = 1;
@@ -131,7 +131,7 @@ impl GroupRow {
     }
 }
 
-fn nanos(time: Duration) -> u64 {
+pub(super) fn nanos(time: Duration) -> u64 {
     time.as_nanos() as u64
 }
 
@@ -145,10 +145,7 @@ impl Simulated {
             format_version: FORMAT_VERSION,
             procs,
             seed,
-            costs_ns: costs
-                .iter()
-                .map(|(name, cost)| (name.to_owned(), nanos(cost)))
-                .collect(),
+            costs_ns: costs::by_name(costs),
             rows,
         }
     }
@@ -319,12 +316,10 @@ impl fmt::Display for Simulated {
         self.write_groups(f)?;
         self.write_urgent(f)?;
 
-        let cost = |(name, nanos): (&String, _)| format!("{}={nanos}", name.replace('_', "-"));
-        let costs = Vec::from_iter(self.costs_ns.iter().map(cost)).join(", ");
-        writeln!(f, "Cost model, in ns: {costs}.")?;
+        writeln!(f, "{}", costs::describe(&self.costs_ns))?;
         writeln!(
             f,
-            "These are assumptions. All else is free, and each P has a core, so trust counts over times."
+            "All else is free, and each P has a core, so trust counts over times."
         )?;
         for rows in self.rows.chunk_by(|a, b| a.workload == b.workload) {
             write!(f, "\n{:15} {}", rows[0].workload, rows[0].about)?;

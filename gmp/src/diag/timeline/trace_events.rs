@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
-use std::panic::Location;
 use std::time::Duration;
 
 use nojson::DisplayJson;
 
 use crate::diag::{Event, EventKind, PreemptStep, Recording};
+use crate::policy::sim;
 
 /// Of what we put in the file, not of the format.
 const VERSION: u32 = 1;
@@ -21,35 +21,36 @@ fn object(members: &Members<'_>) -> impl DisplayJson + Display {
 }
 
 pub(super) fn write(recording: &Recording, out: impl Write) -> io::Result<()> {
-    let mut out = BufWriter::new(out);
-    let dropped = recording.dropped;
+    let Recording {
+        events, dropped, ..
+    } = recording;
     let title = format!("gmp ({dropped} events dropped)");
-    // The list of events stays open, so that each can be written as it comes. `finish` closes it.
-    write!(
-        out,
-        r#"{{"displayTimeUnit":"ns","otherData":{},"traceEvents":[{}"#,
-        object(&[
-            ("dropped_events", &dropped),
-            ("gmp_timeline_version", &VERSION)
-        ]),
-        object(&[
-            ("ph", &"M"),
-            ("pid", &1),
-            ("name", &"process_name"),
-            ("args", &object(&[("name", &title)]))
-        ]),
-    )?;
-    let mut timeline = Timeline {
-        out,
-        recording,
-        runs: BTreeMap::new(),
-        wakers: HashMap::new(),
-        names: HashMap::new(),
-        arrows: 0,
-    };
-    timeline.name_tracks()?;
-    for event in &recording.events {
+    let mut timeline = Timeline::begin(out, &title, *dropped)?;
+    timeline.first_drop = recording.first_drop;
+    timeline.name_tracks(events.iter().map(|event| event.processor))?;
+    for event in events {
         timeline.add(event)?;
+    }
+    // Each open slice ends where its track's buffer filled, or else with the recording.
+    for track in Vec::from_iter(timeline.runs.keys().copied()) {
+        let is_known = |event: &&Event| *dropped == 0 || track_of(event.processor) == track;
+        let last = events.iter().rfind(is_known).expect("the run's own event");
+        timeline.end_run((track, last.at), "the recording ended")?;
+    }
+    timeline.finish()
+}
+
+pub(super) fn write_replay(replay: &sim::Timeline, out: impl Write) -> io::Result<()> {
+    let title = format!("gmp, replayed ({} later runs left out)", replay.dropped);
+    let mut timeline = Timeline::begin(out, &title, replay.dropped)?;
+    timeline.name_tracks(replay.runs.iter().map(|run| Some(run.processor)))?;
+    for run in &replay.runs {
+        let (track, id) = (track_of(Some(run.processor)), run.goroutine);
+        let site = replay.sites.get(run.site).map_or("", String::as_str);
+        let waker = run.woken_from.map(|(p, at)| (id, (track_of(Some(p)), at)));
+        timeline.wakers.extend(waker);
+        timeline.begin_run((track, run.start), id, &site)?;
+        timeline.end_run((track, run.end), run.why)?;
     }
     timeline.finish()
 }
@@ -59,7 +60,8 @@ type Point = (usize, Duration);
 
 struct Timeline<'a, W: Write> {
     out: BufWriter<W>,
-    recording: &'a Recording,
+    /// When the first event was dropped.
+    first_drop: Option<Duration>,
     /// The goroutine whose slice is open, on each track.
     runs: BTreeMap<usize, u64>,
     /// Where each runnable goroutine's arrow starts.
@@ -75,9 +77,35 @@ fn track_of(processor: Option<usize>) -> usize {
 }
 
 impl<'a, W: Write> Timeline<'a, W> {
-    fn name_tracks(&mut self) -> io::Result<()> {
-        let events = self.recording.events.iter();
-        for processor in BTreeSet::from_iter(events.map(|event| event.processor)) {
+    fn begin(out: W, title: &str, dropped: u64) -> io::Result<Self> {
+        let mut out = BufWriter::new(out);
+        // The list of events stays open, so that each can be written as it comes. `finish` closes it.
+        write!(
+            out,
+            r#"{{"displayTimeUnit":"ns","otherData":{},"traceEvents":[{}"#,
+            object(&[
+                ("dropped_events", &dropped),
+                ("gmp_timeline_version", &VERSION)
+            ]),
+            object(&[
+                ("ph", &"M"),
+                ("pid", &1),
+                ("name", &"process_name"),
+                ("args", &object(&[("name", &title)]))
+            ]),
+        )?;
+        Ok(Self {
+            out,
+            first_drop: None,
+            runs: BTreeMap::new(),
+            wakers: HashMap::new(),
+            names: HashMap::new(),
+            arrows: 0,
+        })
+    }
+
+    fn name_tracks(&mut self, processors: impl Iterator<Item = Option<usize>>) -> io::Result<()> {
+        for processor in BTreeSet::from_iter(processors) {
             let name = processor.map_or("without a P".into(), |p| format!("P{p}"));
             let start = (track_of(processor), Duration::ZERO);
             self.put(
@@ -154,7 +182,7 @@ impl<'a, W: Write> Timeline<'a, W> {
         }
     }
 
-    fn begin_run(&mut self, here: Point, id: u64, spawned_at: &Location<'_>) -> io::Result<()> {
+    fn begin_run(&mut self, here: Point, id: u64, spawned_at: &dyn Display) -> io::Result<()> {
         // A thread that comes back from a call may take the P of one that is still in its own.
         self.end_run(here, "blocked")?;
         self.runs.insert(here.0, id);
@@ -169,8 +197,7 @@ impl<'a, W: Write> Timeline<'a, W> {
             &[("cat", &"run"), ("name", &name), ("args", &object(args))],
         )?;
         // Once events have been dropped, the waker that we know of may be that of an earlier run.
-        let first_drop = self.recording.first_drop;
-        let is_whole = first_drop.is_none_or(|first| here.1 < first);
+        let is_whole = self.first_drop.is_none_or(|first| here.1 < first);
         if let Some(waker) = self.wakers.remove(&id).filter(|_| is_whole) {
             self.arrows += 1;
             let number = self.arrows;
@@ -224,16 +251,7 @@ impl<'a, W: Write> Timeline<'a, W> {
         write!(self.out, ",\n{event}")
     }
 
-    /// Ends each open slice where its track's buffer filled, or else with the recording.
     fn finish(mut self) -> io::Result<()> {
-        let Recording {
-            events, dropped, ..
-        } = self.recording;
-        for track in Vec::from_iter(self.runs.keys().copied()) {
-            let is_known = |event: &&Event| *dropped == 0 || track_of(event.processor) == track;
-            let last = events.iter().rfind(is_known).expect("the run's own event");
-            self.end_run((track, last.at), "the recording ended")?;
-        }
         writeln!(self.out, "]}}")?;
         self.out.flush()
     }
