@@ -38,6 +38,8 @@ pub(crate) struct Trail {
     pub(crate) last_step_at: Field,
     /// Not 0 while it is inside an [`Operation`](crate::Operation).
     pub(crate) in_operation: Field,
+    /// Not 0 if its last step was a preemption at a checkpoint.
+    pub(crate) after_checkpoint: Field,
     /// When it last parked.
     pub(crate) parked_at: Field,
     /// The length of the timer of that park.
@@ -81,9 +83,10 @@ impl Goroutine {
         if trail.owner.get() != self.id() {
             trail.owner.set(self.id());
             // The other fields are written before they are read.
-            for field in [&trail.burst, &trail.last_step_at, &trail.in_operation] {
-                field.set(0);
-            }
+            trail.burst.set(0);
+            trail.last_step_at.set(0);
+            trail.in_operation.set(0);
+            trail.after_checkpoint.set(0);
             trail.slept.set(0);
             trail.set_wait(WaitStage::None);
         }

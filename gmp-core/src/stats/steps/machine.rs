@@ -26,6 +26,8 @@ const LONG: u64 = 50_000;
 const REFRESH: u64 = 1_000_000;
 /// A burst this long is written as its G parks, in case the G never runs again.
 const WORTH_A_STEP: u64 = 1_000_000;
+/// Most steps begin with a checkpoint. One was inside a burst only if the G goes on for this long.
+const OWN_CODE: u64 = 10_000;
 
 /// Its methods must be called as the scheduler's code, and use none of a G's thread-locals.
 pub(crate) struct MachineSteps<'s> {
@@ -42,7 +44,8 @@ pub(crate) struct MachineSteps<'s> {
     is_pending: Cell<bool>,
     /// How the running G blocks, if it does.
     call: Cell<Call>,
-    checkpoints: Cell<Checkpoints>,
+    /// The monitor has had to stop the running G in its present burst.
+    is_hog: Cell<bool>,
     clock: ThreadClock,
     clock_read_at: Cell<u64>,
     suspensions: &'s Suspensions,
@@ -65,7 +68,7 @@ impl<'s> MachineSteps<'s> {
             has_waited: Cell::new(false),
             is_pending: Cell::new(false),
             call: Cell::new(Call::Unannounced),
-            checkpoints: Cell::default(),
+            is_hog: Cell::new(false),
             clock: ThreadClock::new(),
             clock_read_at: Cell::new(0),
             suspensions,
@@ -110,10 +113,13 @@ impl<'s> MachineSteps<'s> {
             SwitchReason::Yield if !is_in_operation(trail) => self.step(g, now, Action::Yield),
             SwitchReason::Yield | SwitchReason::ExitSyscall => {}
             SwitchReason::Checkpoint => {
-                if self.checkpoints.get() == Checkpoints::Unknown {
-                    self.checkpoints.set(at_checkpoint());
+                let shown = at_checkpoint();
+                if shown == Checkpoints::Absent {
+                    self.is_hog.set(true);
                 }
+                let is_in_time = shown == Checkpoints::Seen && !self.is_hog.get();
                 self.step(g, now, Action::Compute);
+                trail.after_checkpoint.set(is_in_time.into());
             }
             SwitchReason::Park | SwitchReason::ParkUntil => {
                 if trail.burst.get() >= WORTH_A_STEP {
@@ -140,7 +146,7 @@ impl<'s> MachineSteps<'s> {
                 }
             }
         }
-        self.checkpoints.take();
+        self.is_hog.set(false);
         self.running.set(None);
     }
 
@@ -277,7 +283,7 @@ impl<'s> MachineSteps<'s> {
         if self.suspended.replace(total) == total {
             return (now, blocked);
         }
-        self.checkpoints.set(Checkpoints::Absent);
+        self.is_hog.set(true);
         // To the kernel a suspension is a sleep, and we time it a little shorter than it is.
         (now, if blocked > length / 16 { blocked } else { 0 })
     }
@@ -288,7 +294,12 @@ impl<'s> MachineSteps<'s> {
         let at = at.max(trail.last_step_at.get() + 1);
         trail.last_step_at.set(at);
         let mut step = Step::new(Actor::Goroutine(g.id()), at, trail.burst.take(), action);
-        step.checkpoints = self.checkpoints.take();
+        let is_after_checkpoint = trail.after_checkpoint.take() != 0;
+        if self.is_hog.take() {
+            step.checkpoints = Checkpoints::Absent;
+        } else if is_after_checkpoint && step.burst >= OWN_CODE {
+            step.checkpoints = Checkpoints::Seen;
+        }
         self.log.lanes.push(&self.lane, &step);
     }
 }
