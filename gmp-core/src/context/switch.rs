@@ -18,7 +18,7 @@ use std::ops::{Deref, Range};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicU32, AtomicUsize, compiler_fence};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicUsize, compiler_fence};
 
 use corosensei::Yielder;
 
@@ -291,8 +291,8 @@ impl Context {
     /// As `is_preempted`, or the runtime's steps are being recorded. It takes no more instructions.
     #[inline]
     pub(crate) fn is_preempted_or_recorded(&self) -> bool {
-        let machine = self.machine();
-        machine.shared.preempt.load(Relaxed) | machine.is_recorded
+        // SAFETY: it points to a static, or into `shared`, which lives as long as it does.
+        unsafe { self.machine().preempted_or_recorded.as_ref() }.load(Relaxed)
     }
 
     /// The M's free G records. Do not keep the reference across a switch.
@@ -362,7 +362,8 @@ pub(crate) struct MachineContext {
     /// Set while a [`Switcher`] exists.
     machine: Cell<Option<NonNull<dyn DynMachine>>>,
     shared: Arc<MachineShared>,
-    is_recorded: bool,
+    /// The `preempt` flag of `shared`; or, in a runtime that is recorded, one that is always set.
+    preempted_or_recorded: NonNull<AtomicBool>,
     pub(crate) g_cache: GCache,
     blocked_signals: u64,
     _signal_stack: InstalledSignalStack,
@@ -377,6 +378,7 @@ impl MachineContext {
         g_cache: GCache,
         is_recorded: bool,
     ) -> Self {
+        static ALWAYS: AtomicBool = AtomicBool::new(true);
         assert!(current().is_null(), "an M began inside a G");
         // Without `black_box` the compiler may work the address out again, on other thread-locals.
         let current: NonNull<_> = std::hint::black_box(CURRENT.with(|current| current.into()));
@@ -392,8 +394,13 @@ impl MachineContext {
             current,
             tls: private.map(|tls| (tls, tls.current())),
             machine: Cell::new(None),
+            preempted_or_recorded: if is_recorded {
+                &ALWAYS
+            } else {
+                &shared.preempt
+            }
+            .into(),
             shared,
-            is_recorded,
             g_cache,
             blocked_signals: blocked_signals(),
             _signal_stack: signal_stack.install(),

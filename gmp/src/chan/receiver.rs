@@ -210,7 +210,8 @@ impl<T> Channel<T> {
     #[track_caller]
     fn recv(&self, packet: &mut Packet<T>, limit: WaitLimit) -> Result<(), RecvTimeoutError> {
         if let Some(operation) = Operation::at_checkpoint() {
-            return self.recv_noted(operation, packet, limit);
+            // It gets a copy, so that the compiler still knows `limit` on the other path.
+            return self.recv_noted(operation, packet, &{ limit });
         }
         match self.recv_once(packet, limit) {
             Some(result) => result,
@@ -225,7 +226,7 @@ impl<T> Channel<T> {
         &self,
         operation: Operation,
         packet: &mut Packet<T>,
-        limit: WaitLimit,
+        &limit: &WaitLimit,
     ) -> Result<(), RecvTimeoutError> {
         let result = self.recv_again(packet, limit);
         match result {

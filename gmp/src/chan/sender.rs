@@ -158,7 +158,8 @@ impl<T> Channel<T> {
     fn send(&self, packet: &mut Packet<T>, limit: WaitLimit) -> Result<(), SendFailure> {
         match Operation::at_checkpoint() {
             None => self.send_now(packet, limit),
-            Some(operation) => self.send_noted(operation, packet, limit),
+            // It gets a copy, so that the compiler still knows `limit` on the other path.
+            Some(operation) => self.send_noted(operation, packet, &{ limit }),
         }
     }
 
@@ -169,7 +170,7 @@ impl<T> Channel<T> {
         &self,
         operation: Operation,
         packet: &mut Packet<T>,
-        limit: WaitLimit,
+        &limit: &WaitLimit,
     ) -> Result<(), SendFailure> {
         self.send_now(packet, limit)?;
         self.note(&operation, Passage::Sent);
