@@ -20,7 +20,8 @@
 //!
 //! # G, M and P
 //!
-//! - A **G** is a goroutine: a closure and, from its first run, a stack. There may be millions.
+//! - A **G** is a goroutine: a closure and, from its first run, a stack. There may be millions. One
+//!   that polls a future is a [*task*](#a-future-as-a-goroutine).
 //! - An **M** is a kernel thread. It runs one G at a time, and the scheduler in between.
 //! - A **P** is what an M must hold to run Gs. It carries a run queue, timers and free stacks. There is
 //!   usually one for each core.
@@ -92,6 +93,19 @@
 //! When an M finds no G, it puts its P on the idle list and sleeps (`wait_for_p` in [machine/mod.rs]).
 //! [protocol/idle.rs] argues why it never sleeps through work.
 //!
+//! # A future as a goroutine
+//!
+//! [`spawn_async`] makes a *task*: a G with a future in the place of its closure. It has the same
+//! record, states and queues, and its life differs in three steps:
+//!
+//! - **It is polled** in each run, on a free stack (`run_future` in [goroutine/task.rs]). A poll may
+//!   wait, block or hog, all as above.
+//! - **It is pending.** It parks, or yields if it has been woken meanwhile (`stop_between_polls` in
+//!   [goroutine/future.rs]). No frame of it is left, so the M takes the stack back (`free_stack_of_task` in
+//!   [machine/polls.rs]), or runs the next G on it at once (`pass_stack` in [machine/polls.rs]).
+//! - **It is woken** by its future's waker, which is the address of its record (`wake_from_future` in
+//!   [goroutine/waker.rs]). From there on it is like a G that has not started.
+//!
 //! # Sharing the CPU
 //!
 //! Go's policy treats all Gs alike. One that gives each [`SchedGroup`] its share, or keeps priorities,
@@ -118,7 +132,7 @@
 //! | how soon a hog or a blocked thread loses its P | your [`Monitor`], or gmp-sysmon's `Config` |
 //! | whether an announced call keeps its P at first | [`blocking`] in place of [`syscall`]; for all calls, the monitor's [`Duty`](monitor::Duty) |
 //! | whether a hog is suspended by signal | gmp-sysmon's `RuntimeMonitor::without_suspension` |
-//! | what Gs can wait for | a new wait on [`park`] and [`Waker`], as `gmp`'s channels are; your [`Poller`]; or, from inside libc, [`intercept`] |
+//! | what Gs can wait for | a new wait on [`park`] and [`Waker`], as `gmp`'s channels are; any future; your [`Poller`]; or, from inside libc, [`intercept`] |
 //!
 //! Anything else about what follows a G that stops is in the loop. For instance, a child runs only
 //! once its parent stops or a thief takes it. To run it first, `spawn` would switch with a new
@@ -138,7 +152,7 @@
 //! | `processor` | **P**: runnext, the time slice, its run's clock, timers |
 //! | [`monitor`], `poller` | two of the three traits |
 //! | `stats`, `config` | counters and events; settings |
-//! | `goroutine` | **G**: its record, its closure and result, its waker, its group |
+//! | `goroutine` | **G**: its record, its closure or future, its result, its waker, its group |
 //! | `context` | stacks, and the switch |
 //! | `tls` | thread-locals of a G's own, which make it safe to move a G between threads |
 //! | [`steplog`] | the file that a program is recorded in, for a replay |
@@ -168,7 +182,7 @@
 //! | `findRunnable` | `find_runnable` | [machine/search.rs] |
 //! | `runqget`, `runqsteal`, `stealWork` | `next` | [policy/mod.rs] |
 //! | `execute` | `execute` | [machine/execute.rs] |
-//! | `runnext` | `RunNext` | [goroutine/record.rs] |
+//! | `runnext` | `RunNext` | [goroutine/run_next.rs] |
 //! | `schedtick`, `inheritTime` | `TimeSlice` | [processor/mod.rs] |
 //! | `Gosched` | `yield_now` | [api/park.rs] |
 //! | `gopark` | `park` | [api/park.rs] |
@@ -214,12 +228,15 @@
 //! [context/switch.rs]: ../src/gmp_core/context/switch.rs.html
 //! [diag/deadlock.rs]: ../src/gmp_core/diag/deadlock.rs.html
 //! [goroutine/cache.rs]: ../src/gmp_core/goroutine/cache.rs.html
+//! [goroutine/future.rs]: ../src/gmp_core/goroutine/future.rs.html
 //! [goroutine/record.rs]: ../src/gmp_core/goroutine/record.rs.html
+//! [goroutine/run_next.rs]: ../src/gmp_core/goroutine/run_next.rs.html
 //! [goroutine/task.rs]: ../src/gmp_core/goroutine/task.rs.html
 //! [goroutine/waker.rs]: ../src/gmp_core/goroutine/waker.rs.html
 //! [machine/calls.rs]: ../src/gmp_core/machine/calls.rs.html
 //! [machine/execute.rs]: ../src/gmp_core/machine/execute.rs.html
 //! [machine/mod.rs]: ../src/gmp_core/machine/mod.rs.html
+//! [machine/polls.rs]: ../src/gmp_core/machine/polls.rs.html
 //! [machine/runs.rs]: ../src/gmp_core/machine/runs.rs.html
 //! [machine/schedule.rs]: ../src/gmp_core/machine/schedule.rs.html
 //! [machine/search.rs]: ../src/gmp_core/machine/search.rs.html
@@ -277,8 +294,10 @@ pub use api::spawn::{
     GoroutineBuilder, JoinHandle, SpawnError, current_id, enclosing_id, in_goroutine, spawn,
 };
 pub use api::syscall::{blocking, syscall};
+pub use api::task::{TaskTimer, note_wait, spawn_async};
 pub use api::thread::{
-    ThreadLock, goroutine_local, lock_os_thread, trim_slots, with_os_thread_locals,
+    ThreadLock, goroutine_local, goroutine_local_send, lock_os_thread, trim_slots,
+    with_os_thread_locals,
 };
 pub use api::time;
 pub use config::{BuildError, MAX_PROCS, MAX_STACK_SIZE, MIN_STACK_SIZE, Mode};

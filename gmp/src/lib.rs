@@ -12,7 +12,8 @@
 //! | cancel | [`context`], [`Group`] |
 //! | wait for a time | [`sleep`], [`time`] |
 //! | use sockets and pipes | [`net`] |
-//! | block, compute or await | [`syscall`], [`blocking`], [`checkpoint`], [`block_on`] |
+//! | block or compute | [`syscall`], [`blocking`], [`checkpoint`] |
+//! | run async code | [`spawn_async`], [`task`], [`block_on`] |
 //! | use a library that cares about threads | [`lock_os_thread`], [`os_thread`], [`Mode`] |
 //! | test concurrent code | [`testing`] |
 //! | see inside | [`dump`], [`diag`] |
@@ -34,6 +35,7 @@ mod scope;
 mod settings;
 mod span;
 pub mod sync;
+pub mod task;
 pub mod testing;
 pub mod time;
 mod util;
@@ -46,9 +48,11 @@ pub use gmp_core::{
     MAX_STACK_SIZE, MIN_STACK_SIZE, Mode, Runtime, RuntimeHandle, SchedGroup, SchedGroupError,
     SpawnError, State, ThreadLock, blocking, checkpoint, current_id, current_priority,
     in_goroutine, lock_os_thread, set_priority, set_sched_group, sleep, sleep_until, spawn,
-    syscall, trim_slots, with_os_thread_locals, yield_now,
+    spawn_async, syscall, trim_slots, with_os_thread_locals, yield_now,
 };
 pub use group::{Group, GroupScope};
+#[doc(hidden)]
+pub use local::{__AnyValue, __Finder};
 pub use local::{AccessError, LocalKey};
 pub use scope::{Scope, ScopedJoinHandle, scope};
 pub use span::in_current_span;
@@ -63,7 +67,7 @@ pub mod monitor {
 pub mod wait {
     pub use gmp_core::steplog::Action;
     pub use gmp_core::{
-        NoSuspend, Object, Operation, Waker, choose, park, park_until, park_with, switch_point,
-        with_switch_points,
+        NoSuspend, Object, Operation, TaskTimer, Waker, choose, note_wait, park, park_until,
+        park_with, switch_point, with_switch_points,
     };
 }

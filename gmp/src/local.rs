@@ -9,7 +9,7 @@ use std::marker::PhantomData;
 use std::rc::Rc;
 use std::{fmt, thread};
 
-use gmp_core::goroutine_local;
+use gmp_core::{goroutine_local, goroutine_local_send};
 
 /// Declares [`LocalKey`]s, of which each goroutine has its own value.
 ///
@@ -18,6 +18,9 @@ use gmp_core::goroutine_local;
 /// thread the values belong to the thread.
 ///
 /// A real thread-local does not do this in any mode: later goroutines reuse it, as tasks do a pool's.
+///
+/// A [task](crate::spawn_async) has its values in every poll. If it has one whose type is not `Send`,
+/// it keeps its stack between polls.
 ///
 /// ```
 /// use std::cell::{Cell, RefCell};
@@ -52,7 +55,10 @@ macro_rules! goroutine_local {
                 static __GMP_OF_THREAD: ::core::cell::OnceCell<$type> =
                     const { ::core::cell::OnceCell::new() };
             }
-            $crate::LocalKey::__new::<__GmpKey>(|| $init, &__GMP_OF_THREAD)
+            #[allow(unused_imports)]
+            use $crate::__AnyValue as _;
+            let find = <$crate::__Finder<__GmpKey, $type>>::FIND;
+            $crate::LocalKey::__new(|| $init, find, &__GMP_OF_THREAD)
         };
     )*};
 }
@@ -63,11 +69,30 @@ macro_rules! goroutine_local {
 /// destructors run in the goroutine, and may wait and use other keys.
 pub struct LocalKey<T: 'static> {
     init: fn() -> T,
-    of_goroutine: fn(&mut dyn FnMut() -> T) -> Option<Found<T>>,
+    of_goroutine: Find<T>,
     of_thread: &'static thread::LocalKey<OnceCell<T>>,
 }
 
 type Found<T> = Result<Rc<dyn AsRef<T>>, AccessError>;
+type Find<T> = fn(&mut dyn FnMut() -> T) -> Option<Found<T>>;
+
+/// Lets the macro choose by whether `T` is `Send`: the inherent `FIND` hides the trait's if it is.
+#[doc(hidden)]
+#[derive(Debug)]
+pub struct __Finder<Key, T>(PhantomData<(Key, T)>);
+
+impl<Key: Send + 'static, T: Send + 'static> __Finder<Key, T> {
+    pub const FIND: Find<T> = |init| find::<Key, T>(init, |new| goroutine_local_send(new));
+}
+
+#[doc(hidden)]
+pub trait __AnyValue<T> {
+    const FIND: Find<T>;
+}
+
+impl<Key: 'static, T: 'static> __AnyValue<T> for __Finder<Key, T> {
+    const FIND: Find<T> = |init| find::<Key, T>(init, |new| goroutine_local(new));
+}
 
 /// A goroutine-local value was used during or after its destruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -77,13 +102,14 @@ pub struct AccessError;
 
 impl<T: 'static> LocalKey<T> {
     #[doc(hidden)]
-    pub const fn __new<Key: 'static>(
+    pub const fn __new(
         init: fn() -> T,
+        of_goroutine: Find<T>,
         of_thread: &'static thread::LocalKey<OnceCell<T>>,
     ) -> Self {
         Self {
             init,
-            of_goroutine: find::<Key, T>,
+            of_goroutine,
             of_thread,
         }
     }
@@ -224,20 +250,26 @@ impl<T: 'static> fmt::Debug for LocalKey<T> {
     }
 }
 
-/// The current goroutine's value for `Key`. `None` if there is no goroutine.
-fn find<Key: 'static, T: 'static>(init: &mut dyn FnMut() -> T) -> Option<Found<T>> {
+/// The current goroutine's value for `Key`. `None` if there is no goroutine. `local` is the core's
+/// look-up.
+fn find<Key: 'static, T: 'static>(
+    init: &mut dyn FnMut() -> T,
+    local: impl FnOnce(&mut dyn FnMut() -> Keyed<Key, T>) -> Option<Rc<Keyed<Key, T>>>,
+) -> Option<Found<T>> {
     // The core drops values in the reverse of the order in which they were made, so asking for this
     // one first makes it outlast the others.
-    let dropped = goroutine_local(DroppedKeys::default)?;
+    let dropped = goroutine_local_send(DroppedKeys::default)?;
     if dropped.0.borrow().contains(&TypeId::of::<Key>()) {
         return Some(Err(AccessError));
     }
-    let keyed = goroutine_local(|| Keyed::<Key, T> {
+    let keyed = local(&mut || Keyed {
         value: init(),
-        dropped: OnceCell::new(),
+        kept_by: Cell::new(None),
         key: PhantomData,
     })?;
-    keyed.dropped.get_or_init(|| dropped);
+    if keyed.kept_by.get().is_none() {
+        keyed.kept_by.set(Some(dropped.address()));
+    }
     Some(Ok(keyed))
 }
 
@@ -245,11 +277,18 @@ fn find<Key: 'static, T: 'static>(init: &mut dyn FnMut() -> T) -> Option<Found<T
 #[derive(Default)]
 struct DroppedKeys(RefCell<Vec<TypeId>>);
 
+impl DroppedKeys {
+    fn address(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+}
+
 /// A value, in a type that `Key` makes its own. Dropping it records the key as dropped.
 struct Keyed<Key: 'static, T> {
     value: T,
-    /// Unset in a value that was not kept, because its initialiser had set another.
-    dropped: OnceCell<Rc<DroppedKeys>>,
+    /// The address of its goroutine's `DroppedKeys`. An `Rc` would keep a task on its stack. It is
+    /// unset in a value that was not kept, because its initialiser had set another.
+    kept_by: Cell<Option<usize>>,
     key: PhantomData<Key>,
 }
 
@@ -261,7 +300,11 @@ impl<Key, T> AsRef<T> for Keyed<Key, T> {
 
 impl<Key, T> Drop for Keyed<Key, T> {
     fn drop(&mut self) {
-        if let Some(dropped) = self.dropped.get() {
+        // A coroutine of the user's own may have kept the value until a later goroutine.
+        if let Some(address) = self.kept_by.get()
+            && let Some(dropped) = goroutine_local_send(DroppedKeys::default)
+            && dropped.address() == address
+        {
             dropped.0.borrow_mut().push(TypeId::of::<Key>());
         }
     }

@@ -9,5 +9,6 @@ pub(crate) mod park;
 pub(crate) mod runtime;
 pub(crate) mod spawn;
 pub(crate) mod syscall;
+pub(crate) mod task;
 pub(crate) mod thread;
 pub mod time;

@@ -15,7 +15,7 @@ use crate::context::{on_machine_tls, spawn_helper_thread};
 use crate::diag::{
     Dump, Inspector, Periodic, forward_to_tracing, repeat_for_harness, wait_or_report_deadlock,
 };
-use crate::goroutine::Aborted;
+use crate::goroutine::{Aborted, BoxedFuture};
 use crate::machine::runtime_of_this_thread;
 use crate::poller::Poller;
 use crate::sched::{DynScheduler, WeakScheduler, current_scheduler, spawn_from_outside};
@@ -36,7 +36,7 @@ use crate::util::warn;
 /// # Shutdown
 /// Dropping it drops the closures of goroutines that have not started. Each
 /// that has started unwinds once, at its current or next wait, so that its
-/// destructors run. One that does not end within the grace, or any if panics
+/// destructors run, and a task that is between polls drops its future. One that does not end within the grace, or any if panics
 /// abort, is leaked with its stack. Then the threads are joined.
 ///
 /// If one of its own goroutines drops it, all this happens in the background.
@@ -121,6 +121,16 @@ impl Runtime {
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
+        JoinHandle(spawn_from_outside(&*self.scheduler, None, work))
+    }
+
+    /// Runs `future` on a new [task](crate::spawn_async). Any thread may call it.
+    #[track_caller]
+    pub fn spawn_async<F>(&self, future: F) -> JoinHandle<F::Output>
+    where
+        F: Future<Output: Send + 'static> + Send + 'static,
+    {
+        let work = BoxedFuture::new(future);
         JoinHandle(spawn_from_outside(&*self.scheduler, None, work))
     }
 
@@ -311,6 +321,20 @@ impl RuntimeHandle {
         T: Send + 'static,
     {
         let runtime = self.runtime.0.upgrade().ok_or(SpawnError::RuntimeGone)?;
+        Ok(JoinHandle(spawn_from_outside(&*runtime, None, work)))
+    }
+
+    /// As [`Runtime::spawn_async`].
+    ///
+    /// # Errors
+    /// The runtime is gone. While it shuts down, the error comes from `join`.
+    #[track_caller]
+    pub fn spawn_async<F>(&self, future: F) -> Result<JoinHandle<F::Output>, SpawnError>
+    where
+        F: Future<Output: Send + 'static> + Send + 'static,
+    {
+        let runtime = self.runtime.0.upgrade().ok_or(SpawnError::RuntimeGone)?;
+        let work = BoxedFuture::new(future);
         Ok(JoinHandle(spawn_from_outside(&*runtime, None, work)))
     }
 

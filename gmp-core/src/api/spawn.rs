@@ -9,12 +9,13 @@ use std::time::{Duration, Instant};
 
 use super::group::SchedGroup;
 use super::operation::Operation;
-use super::park::{park_for, park_until, switch_point, yield_if_preempted};
+use super::park::{park_for, park_until, switch_point, with_switch_points, yield_if_preempted};
 use super::runtime::Runtime;
+use super::task::with_own_task;
 use super::time::now;
 use crate::config::{MAX_STACK_SIZE, MIN_STACK_SIZE};
 use crate::context::{Code, Context, current_goroutine, with_context, with_goroutine};
-use crate::goroutine::{self, Aborted, GroupRef, Joiner, Options, Waker};
+use crate::goroutine::{self, Aborted, BoxedFuture, GroupRef, Joiner, Options, Waker, Work};
 use crate::policy::Site;
 use crate::protocol::g_status::State;
 use crate::sched::{current_scheduler, spawn_from_outside, use_group};
@@ -47,11 +48,10 @@ where
 
 #[track_caller]
 #[inline]
-fn spawn_here<F, T>(options: Option<Box<Options>>, work: F) -> Result<JoinHandle<T>, SpawnError>
-where
-    F: FnOnce() -> T + Send + 'static,
-    T: Send + 'static,
-{
+pub(super) fn spawn_here<W: Work>(
+    options: Option<Box<Options>>,
+    work: W,
+) -> Result<JoinHandle<W::Output>, SpawnError> {
     let Some(context) = current_goroutine() else {
         // Inside an announced call there is a runtime, but no P that we may use.
         let scheduler = current_scheduler().ok_or(SpawnError::NoRuntime)?;
@@ -177,6 +177,25 @@ impl<T> JoinHandle<T> {
         self.0.set_waiter(waker);
     }
 
+    /// Ends a [task](crate::spawn_async) in place of its next poll, without waiting for that. Its
+    /// future is dropped on the task itself, and `join` then gives [`Aborted::Cancelled`].
+    ///
+    /// A poll that has begun runs to its end, even if it blocks, and may still finish the task. So a
+    /// goroutine that runs a closure can be aborted only before it starts. To stop one later, use a
+    /// context.
+    ///
+    /// ```
+    /// gmp::run(|| {
+    ///     let task = gmp::spawn_async(std::future::pending::<()>());
+    ///     task.abort();
+    ///     assert_eq!(task.join().unwrap_err().downcast_ref(), Some(&gmp::Aborted::Cancelled));
+    /// });
+    /// ```
+    #[track_caller]
+    pub fn abort(&self) {
+        with_switch_points("abort", || self.0.abort());
+    }
+
     /// Whether `join` would return at once.
     #[track_caller]
     pub fn is_finished(&self) -> bool {
@@ -211,7 +230,14 @@ impl<T> Future for JoinHandle<T> {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<Self::Output> {
         let operation = Operation::begin();
-        if self.0.set_waiter(context.waker().clone().into()) {
+        if !self.0.is_finished() && self.0.set_waiter(context.waker().clone().into()) {
+            with_own_task(context, |state| {
+                // As in `join`, the M runs the child at once if it has not started.
+                state.child.set(self.0.unstarted());
+                if let Some(place) = state.goroutine().spawned_at() {
+                    state.note_wait("join", place);
+                }
+            });
             operation.inspect(Operation::note_pending);
             return Poll::Pending;
         }
@@ -346,6 +372,40 @@ impl GoroutineBuilder {
         )))
     }
 
+    /// As [`spawn_async`](crate::spawn_async), with these settings. A stack size is that of the stack
+    /// which each poll borrows.
+    ///
+    /// # Errors
+    /// There is no current runtime, or the stack size is out of range.
+    #[track_caller]
+    pub fn spawn_async<F>(self, future: F) -> Result<JoinHandle<F::Output>, SpawnError>
+    where
+        F: Future<Output: Send + 'static> + Send + 'static,
+    {
+        spawn_here(Some(self.checked()?), BoxedFuture::new(future))
+    }
+
+    /// As [`spawn_async`](Self::spawn_async), on `runtime` and from any thread.
+    ///
+    /// # Errors
+    /// The stack size is out of range.
+    #[track_caller]
+    pub fn spawn_async_on<F>(
+        self,
+        runtime: &Runtime,
+        future: F,
+    ) -> Result<JoinHandle<F::Output>, SpawnError>
+    where
+        F: Future<Output: Send + 'static> + Send + 'static,
+    {
+        let (options, work) = (Some(self.checked()?), BoxedFuture::new(future));
+        Ok(JoinHandle(spawn_from_outside(
+            &*runtime.scheduler,
+            options,
+            work,
+        )))
+    }
+
     fn checked(mut self) -> Result<Box<Options>, SpawnError> {
         if let Some(size) = &mut self.0.stack_size {
             if !(MIN_STACK_SIZE..=MAX_STACK_SIZE).contains(size) {
@@ -371,8 +431,8 @@ pub fn current_id() -> Option<u64> {
     with_goroutine(|context| Some(context?.state.goroutine().id()))
 }
 
-/// As [`current_id`], but also inside an announced call. It is for `gmp`'s reentrant locks, and is
-/// not part of the API.
+/// As [`current_id`], but also inside an announced call, and a task has another on each stack that it
+/// borrows. It is for `gmp`'s reentrant locks, and is not part of the API.
 #[doc(hidden)]
 pub fn enclosing_id() -> Option<u64> {
     with_context(|context| {
@@ -380,6 +440,6 @@ pub fn enclosing_id() -> Option<u64> {
         // those, and then be used there while the G locks again on another M.
         let is_on_own_tls = |c: &&Context| !c.runs(Code::Scheduler) || c.shares_thread_locals();
         let state = &context.filter(is_on_own_tls)?.state;
-        state.has_goroutine().then(|| state.goroutine().id())
+        state.has_goroutine().then(|| state.lock_owner())
     })
 }

@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use super::syscall::blocking;
 use crate::context::{Code, Context, on_machine_tls, trim_all, with_context};
+use crate::goroutine::Locals;
 use crate::sched::ThreadShortage;
 
 /// Keeps the goroutine on its kernel thread, and others off it, until the guard
@@ -115,12 +116,28 @@ pub fn with_os_thread_locals<R: Send>(work: impl FnOnce() -> R + Send) -> R {
 /// The goroutine lets go of it when its closure has returned, before `join`
 /// does, and the latest first. That holds in every mode. `None` on a plain
 /// thread and on an M's own thread-locals.
+///
+/// A [task](crate::spawn_async) that has such a value keeps its stack between polls, since the value
+/// may be tied to that stack's thread-locals. [`goroutine_local_send`] spares it that.
 pub fn goroutine_local<T: Any>(init: impl FnOnce() -> T) -> Option<Rc<T>> {
+    find_or_add_local(init, Locals::add)
+}
+
+/// As [`goroutine_local`], for a value that can go with a task from one stack to the next. It does
+/// so if the result has been dropped by the end of the poll.
+pub fn goroutine_local_send<T: Any + Send>(init: impl FnOnce() -> T) -> Option<Rc<T>> {
+    find_or_add_local(init, Locals::add_send)
+}
+
+fn find_or_add_local<T: Any>(
+    init: impl FnOnce() -> T,
+    add: impl FnOnce(&Locals, T) -> Rc<T>,
+) -> Option<Rc<T>> {
     with_own_code(|context| context.state.locals.find())?.or_else(|| {
         // The context is not borrowed meanwhile: `init` may suspend a coroutine of the user's own,
         // and a later G may resume it.
         let value = init();
-        with_own_code(|context| context.state.locals.add(value))
+        with_own_code(|context| add(&context.state.locals, value))
     })
 }
 

@@ -161,14 +161,19 @@ impl Context {
         loop {
             // The last G may have forgotten a guard.
             self.no_suspend.store(0, Relaxed);
-            abort_on_panic(|| {
+            let progress = abort_on_panic(|| {
                 self.set_code(Code::User as u8);
-                self.state.run_goroutine();
+                let progress = self.state.run_goroutine();
                 // A coroutine of the user's own may have been left inside such a call, and would go
                 // on borrowing this stack.
                 assert!(self.runs(Code::User), "a G ended inside a call to its M");
                 self.set_code(Code::Scheduler as u8);
+                progress
             });
+            // A task that keeps its stack between polls waits in this frame.
+            if progress.is_pending() {
+                self.park_site.record();
+            }
             yielder.suspend(());
         }
     }
@@ -503,6 +508,12 @@ impl<'m> Switcher<'m> {
                 return stack;
             }
         }
+    }
+
+    /// The current stack, so that the M can put another G on it.
+    #[inline(always)]
+    pub(crate) fn stack(&mut self) -> &mut GStack {
+        self.stack.as_mut().expect("a stack is current")
     }
 
     /// Goes back to the M's own thread-locals. Returns the stack that was current, as `enter` does.

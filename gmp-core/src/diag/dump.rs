@@ -74,7 +74,8 @@ pub struct GoroutineGroup {
     /// [`Syscall`](State::Syscall) if they announced it, and [`Running`](State::Running) if not.
     /// Only Linux tells, and only to a process that is dumpable or runs as root.
     pub blocked: Option<Blocked>,
-    /// Their stack, innermost call first, if they are parked and the feature `backtrace` is on.
+    /// Their stack, innermost call first, if they are parked and the feature `backtrace` is on. A
+    /// [task](crate::spawn_async) has none between polls.
     pub backtrace: Vec<Frame>,
     /// The goroutines, by id.
     pub members: Vec<Member>,
@@ -197,9 +198,10 @@ fn collect(
 fn examine(g: WeakG, runtime: u64, unwinder: &mut Unwinder) -> Option<(GroupKey, Member)> {
     let (name, spawned_at) = (g.name(), g.spawned_at()?);
     let (state, parked) = loop {
-        let parked = g.inspect(|stack| {
-            let wait = stack.wait().map(|(reason, place)| Wait { reason, place });
-            (wait, Some(stack.waited()), unwinder.walk(stack))
+        let parked = g.inspect(|waiting| {
+            let wait = waiting.wait().map(|(reason, place)| Wait { reason, place });
+            let stack = waiting.stack().map(|stack| unwinder.walk(stack));
+            (wait, Some(waiting.waited()), stack.unwrap_or_default())
         });
         match (parked, g.state()) {
             (Some(parked), _) => break (State::Waiting, parked),

@@ -21,7 +21,9 @@
 //! |---|---|
 //! | [`record`] | the record, and each step from runnable to running and back |
 //! | [`task`] | the start and the end: the closure, its run, and its result |
+//! | [`future`] | a G that polls a future, and has no stack between polls |
 //! | [`waker`] | from waiting to runnable |
+//! | [`run_next`] | a P's place for the G that runs next |
 //! | [`resuming`] | keeping the runs of a suspended G in order |
 //! | [`cache`] | free records |
 //! | [`group`] | the groups that share the CPU |
@@ -29,10 +31,12 @@
 //! | [`trail`] | what it has done since its last step, while the program is recorded |
 
 mod cache;
+mod future;
 mod group;
 #[allow(unsafe_code)]
 mod record;
 mod resuming;
+mod run_next;
 mod runnable;
 #[allow(unsafe_code)]
 mod task;
@@ -51,19 +55,23 @@ use std::sync::atomic::{AtomicI32, AtomicU16, AtomicU64};
 use std::time::{Duration, Instant};
 
 pub(crate) use self::cache::{GCache, Isolation};
+pub(crate) use self::future::Task;
 pub use self::group::MAX_SCHED_GROUPS;
 pub(crate) use self::group::{GroupIndex, GroupRef};
 pub(crate) use self::record::{
-    BoundTo, ClaimedG, GRef, Goroutine, GoroutineCell, Prepared, RunNext, park, requeue,
+    BoundTo, ClaimedG, GRef, Goroutine, GoroutineCell, Prepared, leave_stack, park, requeue,
 };
+pub(crate) use self::run_next::RunNext;
 pub use self::runnable::Runnable;
 pub use self::task::Aborted;
-pub(crate) use self::task::{Joiner, RunState, SwitchReason, create, finish};
+pub(crate) use self::task::{
+    BoxedFuture, Joiner, RunState, SwitchReason, Work, create, finish, task_of,
+};
 pub use self::times::Times;
 pub(crate) use self::times::{Account, AccountKey, Reading};
 pub(crate) use self::trail::{Trail, WaitStage};
 pub use self::waker::Waker;
-pub(crate) use self::weak::{WeakG, goroutines_of};
+pub(crate) use self::weak::{WaitingG, WeakG, goroutines_of};
 use crate::util::drop_despite_panics;
 
 /// The settings of a `GoroutineBuilder`. Few Gs have any, so they are boxed.
@@ -192,22 +200,50 @@ fn encode(deadline: Instant) -> u64 {
 /// The values that belong to one G, and end with it. There is at most one of each type, and they are
 /// kept in the order in which they were added.
 #[derive(Default)]
-pub(crate) struct Locals(RefCell<Vec<Rc<dyn Any>>>);
+pub(crate) struct Locals(RefCell<Vec<Local>>);
+
+struct Local {
+    value: Rc<dyn Any>,
+    /// Whether the value's type is known to be `Send`.
+    is_send: bool,
+}
 
 impl Locals {
     pub(crate) fn find<T: Any>(&self) -> Option<Rc<T>> {
         let values = self.0.borrow();
-        let value = values.iter().find(|value| value.is::<T>())?;
-        Rc::clone(value).downcast().ok()
+        let local = values.iter().find(|local| local.value.is::<T>())?;
+        Rc::clone(&local.value).downcast().ok()
     }
 
     /// Keeps the value that is there already, if making `value` has added one.
     pub(crate) fn add<T: Any>(&self, value: T) -> Rc<T> {
+        self.find_or_push(value, false)
+    }
+
+    pub(crate) fn add_send<T: Any + Send>(&self, value: T) -> Rc<T> {
+        self.find_or_push(value, true)
+    }
+
+    fn find_or_push<T: Any>(&self, value: T, is_send: bool) -> Rc<T> {
         self.find().unwrap_or_else(|| {
-            let value = Rc::new(value);
-            self.0.borrow_mut().push(value.clone());
-            value
+            let shared = Rc::new(value);
+            let value = shared.clone();
+            self.0.borrow_mut().push(Local { value, is_send });
+            shared
         })
+    }
+
+    /// Whether they may go to another stack's thread-locals. An `Rc` that has no other reference is
+    /// as good as a `Box`.
+    #[inline]
+    fn are_send(&self) -> bool {
+        let is_send = |local: &mut Local| local.is_send && Rc::get_mut(&mut local.value).is_some();
+        self.0.borrow_mut().iter_mut().all(is_send)
+    }
+
+    #[inline]
+    fn swap(&mut self, other: &Self) {
+        std::mem::swap(self.0.get_mut(), &mut other.0.borrow_mut());
     }
 
     #[inline]

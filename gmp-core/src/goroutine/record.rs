@@ -16,7 +16,7 @@ use nix::sys::mman::{self, MapFlags, MmapAdvise, ProtFlags};
 
 use super::task::{self, Aborted, Body, Payload, RunState};
 use super::waker::Waker;
-use super::{Hints, Options, Trail};
+use super::{Hints, Options, Task, Trail, WaitingG};
 use crate::context::{GStack, ParkedStack};
 use crate::machine::MachineShared;
 use crate::policy::Reason;
@@ -46,7 +46,7 @@ pub(crate) struct Goroutine {
 const _: () = assert!(size_of::<Goroutine>() == 128);
 
 // SAFETY: `status` and `join` give each cell to one thread at a time, and `create` accepts only
-// closures and results that are `Send`.
+// closures, futures and results that are `Send`. A task leaves its stack only with locals that are.
 unsafe impl Sync for Goroutine {}
 
 /// What a G has only under some policies or diagnostics, and its record has no room for. Each lies
@@ -70,6 +70,8 @@ pub(super) enum StackLocation {
     InUse = 0,
     /// The G has no stack yet. This function runs its closure.
     Unstarted(Body),
+    /// The G polls a future, and has given its stack back until the next poll.
+    BetweenPolls(Box<Task>),
     /// The G has switched away from it, and any M may resume it.
     Saved(GStack),
     /// The same, but only the M that `RunState::locked_to` names may resume it.
@@ -112,11 +114,11 @@ impl Goroutine {
         unsafe { self.spawned_at.load(Acquire).as_ref() }
     }
 
-    /// Calls `read` with the stack of a G that is waiting, for a dump. `read` must not unwind.
+    /// Calls `read` with a G that is waiting, for a dump. `read` must not unwind.
     ///
     /// The caller becomes the G's owner meanwhile. A waker or a timer that comes then notifies the G,
     /// as it would a running one, and the park at the end finds that. So no wake-up is lost.
-    pub(super) fn inspect<R>(&'static self, read: impl FnOnce(&ParkedStack<'_>) -> R) -> Option<R> {
+    pub(super) fn inspect<R>(&'static self, read: impl FnOnce(&WaitingG<'_>) -> R) -> Option<R> {
         /// Without this, one dump would see a G that another is inspecting as running.
         static INSPECTING: Mutex<()> = Mutex::new(());
         let inspecting = lock(&INSPECTING);
@@ -128,8 +130,9 @@ impl Goroutine {
             StackLocation::Saved(stack) | StackLocation::SavedLocked(stack) => {
                 // SAFETY: a G waits only by a park, which records its site, and nobody can run it
                 // while we own it.
-                read(&unsafe { ParkedStack::new(stack) })
+                read(&WaitingG::OnStack(unsafe { ParkedStack::new(stack) }))
             }
+            StackLocation::BetweenPolls(task) => read(&WaitingG::BetweenPolls(task)),
             _ => unreachable!("a G waits that left no stack"),
         };
         let parked = self.status.park();
@@ -176,6 +179,13 @@ impl GRef {
         Some(Self { goroutine, token })
     }
 
+    /// As `wake`, for the waker of a task's future.
+    #[inline]
+    pub(super) fn wake_to_poll(goroutine: &'static Goroutine) -> Option<Self> {
+        let token = goroutine.status.wake_to_poll()?;
+        Some(Self { goroutine, token })
+    }
+
     /// As `wake`, for a timer, which may end only the wait that it was set for.
     pub(crate) fn end_wait(goroutine: &'static Goroutine, wait: WaitId) -> Option<Self> {
         let token = goroutine.status.end_wait(wait)?;
@@ -214,7 +224,7 @@ impl GRef {
             .then_some(ClaimedG(self.goroutine))
     }
 
-    /// Ends a G that has not started, unless this reference is stale. See [`ClaimedG::cancel`].
+    /// Ends a G that has no stack, unless this reference is stale. See [`ClaimedG::cancel`].
     #[cold]
     pub(crate) fn cancel(self, why: Aborted) {
         if let Some(g) = self.claim() {
@@ -250,77 +260,6 @@ impl GoroutineCell {
     }
 }
 
-/// Go's `p.runnext`: a place for one G, which the P runs before those in its queue.
-///
-/// Only the P's holder writes it, with plain stores. A thief does not take the G out: it claims a
-/// copy of the token, which leaves a stale reference here.
-///
-/// A reader may get the address of one G and the token of the next. Two Gs often have the same
-/// generation, so the token is stored mixed with a hash of its own G's address. With any other
-/// address it comes out as a token that is stale.
-#[derive(Default)]
-pub(crate) struct RunNext {
-    goroutine: GoroutineCell,
-    /// Always a copyable token. It stays when the G is taken out.
-    token: AtomicU64,
-}
-
-impl RunNext {
-    /// A copy of the reference, which may be stale.
-    #[inline]
-    pub(crate) fn get(&self) -> Option<GRef> {
-        let goroutine = self.goroutine.get()?;
-        let token = RunToken(self.token.load(Relaxed) ^ address_hash(goroutine));
-        Some(GRef { goroutine, token })
-    }
-
-    #[inline]
-    pub(crate) fn take(&self) -> Option<GRef> {
-        self.take_if(|_| true)
-    }
-
-    #[inline(always)]
-    pub(crate) fn take_if(&self, is_wanted: impl FnOnce(&GRef) -> bool) -> Option<GRef> {
-        let g = self.get().filter(is_wanted)?;
-        self.goroutine.set(None);
-        Some(g)
-    }
-
-    #[inline]
-    pub(crate) fn replace(&self, g: GRef) -> Option<GRef> {
-        let GRef { goroutine, token } = g;
-        // Thieves will copy the token, so it must not be a unique one.
-        let token = match token {
-            RunToken::UNIQUE => make_copyable(goroutine),
-            copyable => copyable,
-        };
-        let before = self.get();
-        self.token.store(token.0 ^ address_hash(goroutine), Relaxed);
-        // Pairs with `get`, so that no reader sees the token with which the cell was made.
-        self.goroutine.set(Some(goroutine));
-        before
-    }
-
-    /// A number that nearly always differs after a `replace`.
-    pub(crate) fn version(&self) -> u64 {
-        self.token.load(Relaxed)
-    }
-}
-
-/// Fibonacci hashing. A record is aligned, so the hash leaves alone the low bits, which tell a
-/// unique token from a copyable one.
-#[inline]
-fn address_hash(goroutine: &Goroutine) -> u64 {
-    const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
-    (ptr::from_ref(goroutine).addr() as u64).wrapping_mul(GOLDEN_RATIO)
-}
-
-#[cold]
-fn make_copyable(goroutine: &Goroutine) -> RunToken {
-    goroutine.status.claim(RunToken::UNIQUE);
-    goroutine.status.requeue_copyable()
-}
-
 /// A G that we have claimed, and that nobody else can run.
 #[must_use = "a claimed G that is dropped never runs again"]
 pub(crate) struct ClaimedG(&'static Goroutine);
@@ -329,8 +268,8 @@ pub(crate) struct ClaimedG(&'static Goroutine);
 pub(crate) enum Prepared {
     /// Nothing: resume this stack.
     Ready(GStack),
-    /// Find it a stack.
-    Unstarted(ClaimedG),
+    /// Find it a stack. It has not started, or is between two polls.
+    NeedsStack(ClaimedG),
     /// Give it to the M that [`ClaimedG::bound_to`] names.
     Bound(ClaimedG),
 }
@@ -364,10 +303,27 @@ impl ClaimedG {
         }
     }
 
-    /// As `unclaim`, for a G that has not started and may wait long. Shutdown can then cancel it.
+    /// As `unclaim`, for a G that has no stack and may wait long. Shutdown can then cancel it.
     pub(crate) fn unclaim_unstarted(self) -> GRef {
-        assert!(matches!(self.location(), StackLocation::Unstarted(_)));
+        assert!(self.needs_stack());
         GRef::copy_of(self.0, self.0.status.requeue_unstarted())
+    }
+
+    /// `Running` to `Waiting`. If the G has been woken already, it is runnable instead, and comes
+    /// back as the error for the caller to queue.
+    #[inline(always)]
+    pub(crate) fn park(self) -> Result<WaitId, GRef> {
+        let goroutine = self.0;
+        match goroutine.status.park() {
+            Parked::Waiting(wait) => Ok(wait),
+            Parked::Woken(token) => Err(GRef { goroutine, token }),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn needs_stack(&self) -> bool {
+        use StackLocation::{BetweenPolls, Unstarted};
+        matches!(self.location(), Unstarted(_) | BetweenPolls(_))
     }
 
     /// Takes out the G's stack, for a run on the P numbered `processor`, if any M may resume it.
@@ -375,7 +331,7 @@ impl ClaimedG {
     pub(crate) fn prepare(self, processor: usize) -> Prepared {
         match self.location() {
             StackLocation::Saved(_) => Prepared::Ready(self.into_stack(processor)),
-            StackLocation::Unstarted(_) => Prepared::Unstarted(self),
+            _ if self.needs_stack() => Prepared::NeedsStack(self),
             _ => Prepared::Bound(self),
         }
     }
@@ -409,7 +365,7 @@ impl ClaimedG {
         }
     }
 
-    /// Puts a G that has not started on a free stack. When that stack is next resumed, its outermost
+    /// Puts a G that has no stack on a free one. When that stack is next resumed, its outermost
     /// frame, `Context::run_goroutines`, calls [`RunState::run_goroutine`], which calls the closure.
     #[inline(always)]
     pub(crate) fn start_on(self, stack: &GStack, processor: usize) {
@@ -417,6 +373,10 @@ impl ClaimedG {
         match self.take_location(processor) {
             // SAFETY: we owned the G, and this is its body.
             StackLocation::Unstarted(body) => unsafe { stack.state().assign(goroutine, body) },
+            // SAFETY: we owned the G, and this is what it left its last stack with.
+            StackLocation::BetweenPolls(task) => unsafe {
+                stack.state().assign_task(goroutine, task)
+            },
             _ => unreachable!("a G started twice"),
         }
     }
@@ -430,11 +390,16 @@ impl ClaimedG {
         );
     }
 
-    /// Ends a G that has not started. This drops its closure, which is user code.
+    /// Ends a G that has no stack. This drops its closure or its future, which is user code.
     pub(crate) fn cancel(self, why: Aborted) {
         let goroutine = self.0;
-        let StackLocation::Unstarted(body) = self.take_location(0) else {
-            unreachable!("cancelled a G that had started");
+        let body = match self.take_location(0) {
+            StackLocation::Unstarted(body) => body,
+            StackLocation::BetweenPolls(task) => {
+                task.clear_locals();
+                task.body.expect("it left its stack with one")
+            }
+            _ => unreachable!("cancelled a G that has a stack"),
         };
         // SAFETY: we own the G, and this is its body.
         unsafe { task::cancel(goroutine, body, why) };
@@ -463,16 +428,25 @@ pub(crate) fn requeue(stack: GStack) -> GRef {
     GRef { goroutine, token }
 }
 
-/// `Running` to `Waiting`. If the G has been woken already, it is runnable instead, and comes back
-/// as the error for the caller to queue.
+/// As [`ClaimedG::park`], for a G that keeps its stack.
 #[inline(always)]
 pub(crate) fn park(stack: GStack) -> Result<WaitId, GRef> {
     // The stack is saved first, because a waker may run the G the moment that it is waiting.
-    let goroutine = save_stack(stack);
-    match goroutine.status.park() {
-        Parked::Waiting(wait) => Ok(wait),
-        Parked::Woken(token) => Err(GRef { goroutine, token }),
-    }
+    ClaimedG(save_stack(stack)).park()
+}
+
+/// Takes a task that has stopped between two polls off its stack, which is free afterwards.
+#[inline(always)]
+pub(crate) fn leave_stack(stack: &mut GStack) -> ClaimedG {
+    let (goroutine, task) = task::take_task(stack);
+    // SAFETY: whoever had the stack owns its G, so the cell is ours. It holds nothing to drop.
+    unsafe {
+        goroutine
+            .stack
+            .get()
+            .write(StackLocation::BetweenPolls(task))
+    };
+    ClaimedG(goroutine)
 }
 
 /// Go's `dropg`. Stores the stack in its G, which the caller then gives up.

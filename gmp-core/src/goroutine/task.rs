@@ -3,21 +3,27 @@
 //! [`create`] stores the closure in a record, with its type erased. [`RunState::run_goroutine`]
 //! calls it on a stack and stores the result in its place, where the [`Joiner`] finds it. The later
 //! of the G and its joiner to be done with the record frees it for another G.
+//!
+//! A future takes the closure's place in a [task](super::future), and is polled in each of its runs.
 
 use std::any::Any;
 use std::cell::{Cell, RefCell, UnsafeCell};
 use std::marker::PhantomData;
 use std::mem::{self, MaybeUninit};
 use std::panic::{AssertUnwindSafe, Location, catch_unwind};
+use std::pin::Pin;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::{Arc, Mutex};
+use std::task::{self, Poll, RawWaker, RawWakerVTable};
 use std::time::Instant;
 use std::{fmt, ptr, thread};
 
 use super::cache::{self, GCache, NewG};
+use super::future::PollState;
 use super::record::{ClaimedG, FreeRecord, GRef, Goroutine, StackLocation};
-use super::{Account, Locals, Options, Waker, WeakG};
+use super::waker::{ready, wake_from_future};
+use super::{Account, Locals, Options, Task, Waker, WeakG};
 use crate::context::{Context, GStack, on_machine_tls, with_goroutine};
 use crate::machine::MachineShared;
 use crate::protocol::g_status::{RunToken, State};
@@ -38,20 +44,49 @@ pub enum Aborted {
     /// It could get no stack or no thread. The text names the limit.
     #[error("the goroutine could not start: {0}")]
     CannotStart(String),
+    /// It was [aborted](crate::JoinHandle::abort).
+    #[error("the goroutine was aborted")]
+    Cancelled,
+}
+
+/// What a G runs: a closure, or a [`BoxedFuture`].
+///
+/// # Safety
+/// `BODY` takes a `Self` from the payload, and leaves a `thread::Result<Self::Output>` there.
+pub(crate) unsafe trait Work: Send + 'static {
+    type Output: Send + 'static;
+    const BODY: Body;
+}
+
+// SAFETY: `run_closure` does that.
+unsafe impl<F: FnOnce() -> T + Send + 'static, T: Send + 'static> Work for F {
+    type Output = T;
+    const BODY: Body = run_closure::<F, T>;
+}
+
+pub(crate) struct BoxedFuture<F>(Pin<Box<F>>);
+
+impl<F> BoxedFuture<F> {
+    #[inline]
+    pub(crate) fn new(future: F) -> Self {
+        Self(Box::pin(future))
+    }
+}
+
+// SAFETY: `run_future` does that.
+unsafe impl<F: Future<Output: Send + 'static> + Send + 'static> Work for BoxedFuture<F> {
+    type Output = F::Output;
+    const BODY: Body = run_future::<F>;
 }
 
 /// Go's `newproc1`. Makes a runnable G, which the caller must queue. It has no stack yet.
 #[inline]
-pub(crate) fn create<F, T>(
+pub(crate) fn create<W: Work>(
     new: NewG,
     mut options: Option<Box<Options>>,
     spawned_at: &'static Location<'static>,
-    closure: F,
-) -> (GRef, Joiner<T>)
-where
-    F: FnOnce() -> T + Send + 'static,
-    T: Send + 'static,
-{
+    work: W,
+) -> (GRef, Joiner<W::Output>) {
     let goroutine = new.record.get();
     let spawned_at = options
         .as_ref()
@@ -67,8 +102,8 @@ where
         goroutine
             .stack
             .get()
-            .write(StackLocation::Unstarted(run_closure::<F, T>));
-        goroutine.payload.put(closure);
+            .write(StackLocation::Unstarted(W::BODY));
+        goroutine.payload.put(work);
     }
     // These three are Release stores for the sake of a dump. If it reads any of them, it also sees the
     // new id, and so knows that the record has been reused.
@@ -135,6 +170,7 @@ pub(crate) struct RunState {
     pub(crate) locals: Locals,
     /// Its times, or an earlier G's. It is boxed, since few programs turn that accounting on.
     pub(crate) account: Cell<Option<Box<Account>>>,
+    pub(super) polls: PollState,
 }
 
 impl RunState {
@@ -158,7 +194,7 @@ impl RunState {
     /// Puts a G on this stack.
     ///
     /// # Safety
-    /// The caller owns the G, which has not started, and gives it up. `body` is that G's.
+    /// The caller owns the G, which has no stack, and gives it up. `body` is that G's.
     #[inline]
     pub(super) unsafe fn assign(&self, goroutine: &'static Goroutine, body: Body) {
         let before = self.goroutine.replace(Some(goroutine));
@@ -168,18 +204,29 @@ impl RunState {
         self.no_unwind.set(false);
     }
 
+    /// As `assign`, for a task that has been polled before.
+    ///
+    /// # Safety
+    /// As for `assign`. `task` is what [`take_task`] returned with that G.
+    #[inline(never)]
+    pub(super) unsafe fn assign_task(&self, goroutine: &'static Goroutine, task: Box<Task>) {
+        // SAFETY: the caller's promise.
+        unsafe { self.assign(goroutine, task.body.expect("it left its stack with one")) };
+        self.unpack_task(task);
+    }
+
     /// The whole life of a G, on its own stack. It ends as Go's `goexit1` does, by asking the M to
-    /// finish the G.
-    #[inline]
-    pub(crate) fn run_goroutine(&self) {
+    /// finish the G. For a task this is one poll, and gives `Pending` if more are to come.
+    #[inline(always)]
+    pub(crate) fn run_goroutine(&self) -> Poll<()> {
         let body = self.body.take().expect("a G runs once");
-        let action = if self.goroutine().status.is_interrupted() {
-            self.too_late_to_start()
+        let action = if self.goroutine().status.is_interrupted_or_aborted() {
+            self.too_late_to_run()
         } else {
             Action::Run(self)
         };
         // SAFETY: `assign` was promised this.
-        let completion = unsafe { body(self.goroutine(), action) };
+        let completion = task::ready!(unsafe { body(self.goroutine(), action) });
         // A joiner that is a G is not queued here, because the M can switch straight to it.
         let joiner = completion.waiter.and_then(Waker::wake_unqueued_unique);
         // The destructor of an unwanted result, or a future's waker, may have added more locals.
@@ -188,14 +235,29 @@ impl RunState {
         self.woken_joiner.set(joiner);
         self.handle_dropped.set(completion.handle_dropped);
         self.reason.set(SwitchReason::Exit);
+        Poll::Ready(())
     }
 
     #[cold]
-    fn too_late_to_start(&self) -> Action<'static> {
+    fn too_late_to_run(&self) -> Action<'_> {
         // The closure's destructors may wait without being unwound.
         self.no_unwind.set(true);
-        Action::Cancel(&Aborted::Shutdown)
+        let why = if self.goroutine().status.is_interrupted() {
+            &Aborted::Shutdown
+        } else {
+            &Aborted::Cancelled
+        };
+        Action::Cancel(why, Some(self))
     }
+}
+
+/// Takes a task off the stack that it [is leaving](RunState::is_leaving_stack).
+#[inline(always)]
+pub(super) fn take_task(stack: &mut GStack) -> (&'static Goroutine, Box<Task>) {
+    let state = stack.state();
+    let mut task = state.pack_task();
+    task.body = state.body.take();
+    (state.goroutine.take().expect("the stack has a G"), task)
 }
 
 /// Go's `gdestroy`: `Running` to `Dead`, for a G that has switched away for the last time. The stack
@@ -214,13 +276,24 @@ pub(crate) fn finish(stack: &mut GStack, cache: &GCache) {
 
 /// What is to be done with a G's closure.
 #[derive(Clone, Copy)]
-pub(super) enum Action<'a> {
+pub(crate) enum Action<'a> {
     Run(&'a RunState),
-    Cancel(&'a Aborted),
+    /// Drop it, on the G's stack if it has one.
+    Cancel(&'a Aborted, Option<&'a RunState>),
 }
 
-/// [`run_closure`] for the types of one G.
-pub(super) type Body = unsafe fn(&'static Goroutine, Action<'_>) -> Completion<Waker>;
+impl<'a> Action<'a> {
+    #[inline]
+    fn state(self) -> Option<&'a RunState> {
+        match self {
+            Self::Run(state) => Some(state),
+            Self::Cancel(_, state) => state,
+        }
+    }
+}
+
+/// [`run_closure`] or [`run_future`] for the types of one G.
+pub(crate) type Body = unsafe fn(&'static Goroutine, Action<'_>) -> Poll<Completion<Waker>>;
 
 /// Runs or drops the closure, and publishes the result. It never unwinds.
 ///
@@ -229,13 +302,13 @@ pub(super) type Body = unsafe fn(&'static Goroutine, Action<'_>) -> Completion<W
 unsafe fn run_closure<F: FnOnce() -> T, T>(
     g: &'static Goroutine,
     action: Action<'_>,
-) -> Completion<Waker> {
+) -> Poll<Completion<Waker>> {
     let work = || {
         // SAFETY: the caller's promise.
         let closure = unsafe { g.payload.take::<F>() };
         match action {
             Action::Run(_) => Ok(closure()),
-            Action::Cancel(why) => Err(Box::new(why.clone()) as _),
+            Action::Cancel(why, _) => Err(Box::new(why.clone()) as _),
         }
     };
     let result: thread::Result<T> = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(Err);
@@ -244,6 +317,56 @@ unsafe fn run_closure<F: FnOnce() -> T, T>(
         state.no_unwind.set(true);
         state.locals.clear();
     }
+    // SAFETY: the caller's promise, and the closure has been taken.
+    Poll::Ready(unsafe { publish(g, result) })
+}
+
+/// Polls the future once, or drops it. If that ends the task, it publishes the result. It never
+/// unwinds.
+///
+/// # Safety
+/// The caller owns the G, and its payload holds a `BoxedFuture<F>`.
+unsafe fn run_future<F: Future>(
+    g: &'static Goroutine,
+    action: Action<'_>,
+) -> Poll<Completion<Waker>> {
+    // SAFETY: the caller's promise.
+    let mut future = unsafe { g.payload.take::<BoxedFuture<F>>() };
+    let mut result: thread::Result<F::Output> = match action {
+        Action::Run(state) => {
+            match catch_unwind(AssertUnwindSafe(|| state.poll(future.0.as_mut()))) {
+                Ok(Poll::Pending) => {
+                    // SAFETY: the caller's promise, for the next call too.
+                    unsafe { g.payload.put(future) };
+                    state.body.set(Some(run_future::<F>));
+                    return Poll::Pending;
+                }
+                Ok(Poll::Ready(output)) => Ok(output),
+                Err(panic) => Err(panic),
+            }
+        }
+        Action::Cancel(why, _) => Err(Box::new(why.clone())),
+    };
+    if let Some(state) = action.state() {
+        // As in `run_closure`, only destructors are left to run.
+        state.no_unwind.set(true);
+        state.end_polls();
+    }
+    if let Err(panic) = catch_unwind(AssertUnwindSafe(|| drop(future))) {
+        drop_despite_panics(mem::replace(&mut result, Err(panic)));
+    }
+    if let Some(state) = action.state() {
+        state.locals.clear();
+        state.end_task();
+    }
+    // SAFETY: the caller's promise, and the future has been taken.
+    Poll::Ready(unsafe { publish(g, result) })
+}
+
+/// # Safety
+/// The caller owns the G, whose payload is empty and whose joiner expects a `T`.
+#[inline(always)]
+unsafe fn publish<T>(g: &'static Goroutine, result: thread::Result<T>) -> Completion<Waker> {
     // SAFETY: the joiner reads the payload only after `complete`.
     unsafe { g.payload.put(result) };
     let completion = g.join.complete();
@@ -258,13 +381,45 @@ unsafe fn run_closure<F: FnOnce() -> T, T>(
     completion
 }
 
+/// The waker of a task's future. It only points to the record, as a [`Waker`] does, so it may
+/// outlive the task, and then wakes a later G for no reason.
+#[inline]
+pub(super) fn task_waker(goroutine: &'static Goroutine) -> task::Waker {
+    // SAFETY: the functions of the table take the address of a record, on any thread.
+    unsafe { task::Waker::new(ptr::from_ref(goroutine).cast(), &TASK_WAKER) }
+}
+
+/// The reverse of `task_waker`. `None` for any other waker.
+#[inline]
+pub(crate) fn task_of(waker: &task::Waker) -> Option<&'static Goroutine> {
+    // SAFETY: only `task_waker` uses the table.
+    ptr::eq(waker.vtable(), &TASK_WAKER).then(|| unsafe { &*waker.data().cast() })
+}
+
+static TASK_WAKER: RawWakerVTable = {
+    /// # Safety
+    /// `record` is the address of one.
+    unsafe fn wake(record: *const ()) {
+        // SAFETY: the caller's promise, and records are never freed.
+        wake_from_future(unsafe { &*record.cast() });
+    }
+    RawWakerVTable::new(
+        |record| RawWaker::new(record, &TASK_WAKER),
+        wake,
+        wake,
+        drop,
+    )
+};
+
 /// Ends a G without a stack, on the caller's.
 ///
 /// # Safety
-/// The caller owns the G, which has not started, and `body` is that G's.
+/// The caller owns the G, which has no stack, and `body` is that G's.
 pub(super) unsafe fn cancel(g: &'static Goroutine, body: Body, why: Aborted) {
     // SAFETY: the caller's promise.
-    let completion = unsafe { body(g, Action::Cancel(&why)) };
+    let Poll::Ready(completion) = (unsafe { body(g, Action::Cancel(&why, None)) }) else {
+        unreachable!("a G went on that was cancelled");
+    };
     g.group().release(1);
     g.status.finish();
     if completion.handle_dropped {
@@ -313,6 +468,14 @@ impl<T> Joiner<T> {
     pub(crate) fn set_waiter(&mut self, waker: Waker) -> bool {
         // SAFETY: there is one `Joiner`, and we have it mutably.
         unsafe { self.goroutine.join.set_waiter(waker) }
+    }
+
+    /// Makes the G end in place of its start or its next poll.
+    pub(crate) fn abort(&self) {
+        let goroutine = self.goroutine;
+        if let Some(token) = goroutine.status.abort() {
+            ready(GRef { goroutine, token });
+        }
     }
 
     /// A second reference to the G, if it is still in a queue waiting for its first run.

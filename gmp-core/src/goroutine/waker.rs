@@ -8,7 +8,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread::{self, Thread};
 
-use super::{GRef, Goroutine};
+use super::{GRef, Goroutine, task_of};
 use crate::context::{Code, with_goroutine};
 use crate::policy::Reason;
 use crate::util::drop_despite_panics;
@@ -29,6 +29,8 @@ pub struct Waker(Target);
 #[derive(Clone)]
 enum Target {
     Goroutine(&'static Goroutine),
+    /// A G that polls a future, by that future's waker.
+    Task(&'static Goroutine),
     Thread(Thread),
     /// Behind a pointer, so that every target fits in two registers.
     Future(Arc<std::task::Waker>),
@@ -62,7 +64,9 @@ impl Waker {
     #[inline]
     pub fn will_wake(&self, other: &Self) -> bool {
         match (&self.0, &other.0) {
-            (Target::Goroutine(a), Target::Goroutine(b)) => std::ptr::eq(*a, *b),
+            (Target::Goroutine(a), Target::Goroutine(b)) | (Target::Task(a), Target::Task(b)) => {
+                std::ptr::eq(*a, *b)
+            }
             (Target::Thread(a), Target::Thread(b)) => a.id() == b.id(),
             (Target::Future(a), Target::Future(b)) => a.will_wake(b),
             _ => false,
@@ -74,7 +78,7 @@ impl Waker {
     /// waiter. Once true, this stays true.
     #[inline]
     pub fn is_leaked(&self) -> bool {
-        matches!(self.0, Target::Goroutine(goroutine) if goroutine.is_leaked())
+        matches!(self.0, Target::Goroutine(g) | Target::Task(g) if g.is_leaked())
     }
 
     #[inline]
@@ -101,17 +105,33 @@ impl Waker {
     #[inline(always)]
     fn wake_with(self, wake: impl FnOnce(&'static Goroutine) -> Option<GRef>) -> Option<GRef> {
         match self.0 {
-            Target::Goroutine(goroutine) => return wake(goroutine),
-            Target::Thread(thread) => wake_thread(thread),
+            Target::Goroutine(goroutine) => wake(goroutine),
+            _ => self.wake_other(),
+        }
+    }
+
+    /// It is out of line, so that waking a G tests for that alone.
+    #[inline(never)]
+    fn wake_other(self) -> Option<GRef> {
+        match self.0 {
+            Target::Goroutine(goroutine) => return GRef::wake(goroutine),
+            Target::Task(goroutine) => return GRef::wake_to_poll(goroutine),
+            Target::Thread(thread) => thread.unpark(),
             Target::Future(waker) => wake_future(waker),
         }
         None
     }
 }
 
-#[inline(never)]
-fn wake_thread(thread: Thread) {
-    thread.unpark();
+/// What the [`std::task::Waker`] of a task's future does.
+#[inline]
+pub(super) fn wake_from_future(goroutine: &'static Goroutine) {
+    with_goroutine(|context| match context.map(|context| &context.state) {
+        Some(state) if state.is_polling() && std::ptr::eq(state.goroutine(), goroutine) => {
+            state.wake_own_task();
+        }
+        _ => GRef::wake_to_poll(goroutine).map_or((), ready),
+    });
 }
 
 #[inline(never)]
@@ -128,7 +148,7 @@ fn current_thread() -> Thread {
 }
 
 #[inline]
-fn ready(g: GRef) {
+pub(super) fn ready(g: GRef) {
     with_goroutine(|context| match context {
         // The waker is a G, so its M can queue `g` on its own P, where the message is in the cache.
         Some(context) => context.call_machine(Code::Scheduler, |machine| machine.ready(g)),
@@ -139,8 +159,10 @@ fn ready(g: GRef) {
 /// Lets a wait that is built on this crate serve a future. If that waker panics,
 /// only the panic hook learns of it.
 impl From<std::task::Waker> for Waker {
+    #[inline]
     fn from(waker: std::task::Waker) -> Self {
-        Self(Target::Future(waker.into()))
+        // The waker of one of our own tasks is no user code, and needs no allocation.
+        Self(task_of(&waker).map_or_else(|| Target::Future(waker.into()), Target::Task))
     }
 }
 
@@ -159,6 +181,7 @@ impl fmt::Debug for Waker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
             Target::Goroutine(goroutine) => write!(f, "Waker(goroutine {})", goroutine.id()),
+            Target::Task(goroutine) => write!(f, "Waker(task {})", goroutine.id()),
             Target::Thread(thread) => write!(f, "Waker({:?})", thread.id()),
             Target::Future(_) => f.write_str("Waker(future)"),
         }

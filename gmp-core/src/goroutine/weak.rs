@@ -2,9 +2,10 @@
 
 use std::panic::Location;
 use std::sync::atomic::Ordering::Acquire;
+use std::time::Duration;
 
 use super::cache::all_records;
-use super::{GRef, Goroutine, GroupIndex, Waker};
+use super::{GRef, Goroutine, GroupIndex, Task, Waker};
 use crate::context::ParkedStack;
 use crate::protocol::g_status::State;
 
@@ -13,6 +14,42 @@ use crate::protocol::g_status::State;
 pub(crate) struct WeakG {
     record: &'static Goroutine,
     id: u64,
+}
+
+/// A G that is waiting, and stays so while this exists.
+pub(crate) enum WaitingG<'a> {
+    OnStack(ParkedStack<'a>),
+    BetweenPolls(&'a Task),
+}
+
+impl WaitingG<'_> {
+    /// The reason that the G gave for waiting, and the call that waits.
+    pub(crate) fn wait(&self) -> Option<(&'static str, &'static Location<'static>)> {
+        match self {
+            Self::OnStack(stack) => stack.wait(),
+            Self::BetweenPolls(task) => task.wait(),
+        }
+    }
+
+    /// How long it has waited.
+    pub(crate) fn waited(&self) -> Duration {
+        match self {
+            Self::OnStack(stack) => stack.waited(),
+            Self::BetweenPolls(task) => task.waited(),
+        }
+    }
+
+    /// Whether it waits inside a libc call that was [intercepted](crate::intercept).
+    pub(crate) fn is_intercepted(&self) -> bool {
+        self.stack().is_some_and(ParkedStack::is_intercepted)
+    }
+
+    pub(crate) fn stack(&self) -> Option<&ParkedStack<'_>> {
+        match self {
+            Self::OnStack(stack) => Some(stack),
+            Self::BetweenPolls(_) => None,
+        }
+    }
 }
 
 /// Go's `forEachG`. Every G of a runtime that began before the call and has not ended.
@@ -56,8 +93,8 @@ impl WeakG {
         self.record.group()
     }
 
-    /// Calls `read` with the G's stack, if the G is waiting.
-    pub(crate) fn inspect<R>(self, read: impl FnOnce(&ParkedStack<'_>) -> R) -> Option<R> {
+    /// Calls `read`, if the G is waiting.
+    pub(crate) fn inspect<R>(self, read: impl FnOnce(&WaitingG<'_>) -> R) -> Option<R> {
         self.record.inspect(read)
     }
 

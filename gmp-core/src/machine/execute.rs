@@ -1,7 +1,7 @@
 //! Getting a G that the search has picked ready to run: Go's `execute`.
 //!
-//! Most Gs need nothing. One that has not started needs a stack, and one that is locked to a thread
-//! needs that thread to get the P.
+//! Most Gs need nothing. One that has not started needs a stack, as a task does between polls. One
+//! that is locked to a thread needs that thread to get the P.
 
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
@@ -38,7 +38,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
                 self.flush_wake(picked);
                 (p, stack)
             }
-            Prepared::Unstarted(g) => {
+            Prepared::NeedsStack(g) => {
                 self.flush_wake(picked);
                 self.start(p, g)?
             }
@@ -118,9 +118,15 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     pub(super) fn update_thread_lock(&self, stopped: &RunState) {
         let ended = stopped.reason.get() == SwitchReason::Exit;
         let has_own_thread = self.needs_own_thread(stopped.options());
+        // In threads mode a task needs a thread only while it is polled, unless it has asked for one.
+        let is_between_polls =
+            stopped.is_leaving_stack() && !stopped.options().is_some_and(|o| o.own_thread);
         // The thread-locals of a G with a thread of its own can only end with that thread.
-        let is_reusable = ended && !self.scheduler.config.is_isolated;
+        let is_reusable = (ended || is_between_polls) && !self.scheduler.config.is_isolated;
         let stays_locked = stopped.thread_locks.get() > 0 || has_own_thread && !is_reusable;
+        if stays_locked {
+            stopped.keep_stack();
+        }
         *stopped.locked_to.borrow_mut() =
             (stays_locked && !ended).then(|| Arc::clone(&self.shared));
         // As in Go, a G that ends without unlocking takes its thread with it.
@@ -131,10 +137,11 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         }
     }
 
-    /// Puts a G that has not started on a stack.
+    /// Puts a G that has no stack on one.
     #[inline(never)]
     fn start(&self, mut p: PinnedP<'s, Pol>, g: ClaimedG) -> Option<(PinnedP<'s, Pol>, GStack)> {
         if self.scheduler.suspended.is_at_limit()
+            && g.goroutine().last_processor().is_none()
             && let Some(hog) = self.scheduler.hog_to_finish_before(g.goroutine())
         {
             self.resume_instead(p, hog, g);
@@ -189,6 +196,13 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
                 .private
                 .filter(|_| !self.needs_own_thread(g.options())),
         }
+    }
+
+    /// Whether a G with these options runs on a stack of the default kind, and on any thread.
+    #[inline(always)]
+    pub(super) fn uses_plain_stack(&self, options: Option<&Options>) -> bool {
+        let is_plain = |options: &Options| options.stack_size.is_none() && !options.own_thread;
+        options.is_none_or(is_plain) && !self.is_in_threads_mode()
     }
 
     #[inline]

@@ -10,6 +10,7 @@
 //! | [`schedule`] | the loop, and what becomes of a G that stops | `schedule`, `park_m`, `goexit0` |
 //! | [`search`] | finding the next G | `findRunnable` |
 //! | [`execute`] | getting that G ready to run | `execute`, `startlockedm` |
+//! | [`polls`] | a task between two polls, and the stack that it leaves | |
 //! | [`calls`] | what the M does for a G that keeps running | `newproc`, `ready`, `entersyscall` |
 //! | [`runs`] | when a run starts and stops, for a policy or a group that times them | |
 //! | [`blocking_runs`] | running a G without a P, where Gs keep blocking | |
@@ -22,6 +23,7 @@ mod blocking_runs;
 mod calls;
 mod execute;
 mod observe;
+mod polls;
 mod runs;
 mod schedule;
 mod search;

@@ -36,6 +36,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             Next::Same => self.observe_run(stopped),
             Next::Direct(stack) => self.observe_run(stack.state()),
             Next::Search => self.is_observed.set(false),
+            Next::OnSameStack(_) => unreachable!("a watched run passes on no stack"),
         }
         next
     }

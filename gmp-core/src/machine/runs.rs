@@ -128,7 +128,9 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             self.stop_run(p, stopped);
         }
         let next = self.claim_direct(p, stopped, |p, next| self.may_follow(p, g, next));
-        let Some(stack) = next.and_then(|next| self.prepare_direct(p, next)) else {
+        let Some(stack) =
+            next.and_then(|next| self.prepare_direct(p, next.prepare(p.processor.id)))
+        else {
             return Next::Search;
         };
         if is_timed {

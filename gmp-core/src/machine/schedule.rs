@@ -19,16 +19,22 @@
 //! 2. The child ends, wakes the parent, and leaves it in `RunState::woken_joiner`. `claim_direct`
 //!    claims that.
 //!
+//! A task whose poll returns `Pending` yields or parks like any G, but [gives up its stack](super::polls).
+//!
 //! A G never parks or queues itself. It switches to its M, and the M does that once it has left the
 //! G's stack and thread-locals. Otherwise another M could run the G while this one still uses them.
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use super::{DeferredWake, Machine};
 use crate::context::{GStack, StackCache, Switcher, on_machine_tls};
-use crate::goroutine::{self, ClaimedG, GRef, Prepared, RunState, Runnable, SwitchReason};
+use crate::goroutine::{
+    self, ClaimedG, GRef, Goroutine, Prepared, RunState, Runnable, SwitchReason,
+};
 use crate::policy::{Policy, Reason};
 use crate::processor::{PinnedP, Timer};
+use crate::protocol::g_status::WaitId;
 
 /// How the loop gets to the next G.
 pub(super) enum Next {
@@ -37,6 +43,8 @@ pub(super) enum Next {
     /// Switch straight to this G, which was in runnext or is the other side of a `join`. That saves
     /// a call to the policy, and a visit to the M's own thread-locals.
     Direct(GStack),
+    /// As `Direct`, for a G that needs a stack, and can have the one that has just become free.
+    OnSameStack(ClaimedG),
     /// Resume the G that has stopped. It only needed a P, and has one now.
     Same,
 }
@@ -45,8 +53,8 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     /// Runs Gs until the P runs out of work, is passed to another M, or is retaken.
     ///
     /// The switcher changes the thread-locals under this function. So `next_by_search`,
-    /// `after_direct_switch` and `choose_next` must never be inlined here, where they could use the
-    /// thread-locals of a G that is by now on another thread.
+    /// `after_direct_switch`, `pass_stack` and `choose_next` must never be inlined here, where they
+    /// could use the thread-locals of a G that is by now on another thread.
     pub(super) fn schedule(&self, p: PinnedP<'s, Pol>) {
         // This is `None` while a G runs, since the P is not pinned then, and once the P is lost.
         let mut p = Some(p);
@@ -69,6 +77,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
                     let stopped = switcher.enter(stack).expect("a G has stopped");
                     self.after_direct_switch(p.take().expect("a direct switch needs a P"), stopped);
                 }
+                Next::OnSameStack(g) => self.pass_stack(&mut p, switcher.stack(), g),
                 Next::Same => {}
             }
             // The G runs here, until it yields, parks, ends, or notices that it is preempted.
@@ -108,9 +117,18 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             return self.after_retake(pinned, stopped);
         };
         let next = self.claim_direct(&mut p, stopped, |_, _| true);
-        let stack = next.and_then(|g| self.prepare_direct(&mut p, g));
+        let next = match next.map(|g| g.prepare(p.processor.id)) {
+            Some(Prepared::Ready(stack)) => Next::Direct(stack),
+            Some(Prepared::NeedsStack(g)) if self.can_pass_stack(stopped, &g) => {
+                Next::OnSameStack(g)
+            }
+            Some(g) => self
+                .prepare_direct(&mut p, g)
+                .map_or(Next::Search, Next::Direct),
+            None => Next::Search,
+        };
         *pinned = Some(p);
-        stack.map_or(Next::Search, Next::Direct)
+        next
     }
 
     /// Go's `exitsyscall`, past its fast path. It serves every G that has lost its P, whether to a
@@ -195,17 +213,17 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     /// The stack to switch to, if `g` needs nothing that takes the M's own thread-locals: neither a
     /// new stack nor a particular thread. Otherwise `g` is reserved, and `execute` deals with it.
     #[inline(always)]
-    pub(super) fn prepare_direct(&self, p: &mut PinnedP<'s, Pol>, g: ClaimedG) -> Option<GStack> {
-        let g = match g.prepare(p.processor.id) {
+    pub(super) fn prepare_direct(&self, p: &mut PinnedP<'s, Pol>, g: Prepared) -> Option<GStack> {
+        let g = match g {
             Prepared::Ready(stack) => return Some(stack),
-            Prepared::Unstarted(g) if g.options().is_none() && !self.is_in_threads_mode() => {
+            Prepared::NeedsStack(g) if self.uses_plain_stack(g.options()) => {
                 if let Some(stack) = p.stacks.take_cached() {
                     g.start_on(&stack, p.processor.id);
                     return Some(stack);
                 }
                 g
             }
-            Prepared::Unstarted(g) | Prepared::Bound(g) => g,
+            Prepared::NeedsStack(g) | Prepared::Bound(g) => g,
         };
         p.reserved = Some(g);
         None
@@ -251,8 +269,12 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
 
     /// Go's `gosched_m`: queues a G that has yielded. Call it on the M's thread-locals.
     #[inline(always)]
-    fn after_yield(&self, p: Option<&mut PinnedP<'s, Pol>>, stopped: GStack) {
-        let g = goroutine::requeue(stopped);
+    fn after_yield(&self, mut p: Option<&mut PinnedP<'s, Pol>>, stopped: GStack) {
+        let g = if stopped.state().is_leaving_stack() {
+            self.free_stack_of_task(p.as_deref_mut(), stopped).unclaim()
+        } else {
+            goroutine::requeue(stopped)
+        };
         match p {
             // `queue_or_inject` would come to the same, after checks that a yield does not need.
             Some(p) if !self.scheduler.settings.uses_run_next(Reason::Yielded) => {
@@ -279,6 +301,9 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     /// Go's `park_m`: makes a G wait, and sets its timer if it has a deadline.
     #[inline(always)]
     fn park(&self, p: Option<&mut PinnedP<'s, Pol>>, stopped: GStack) {
+        if stopped.state().is_leaving_stack() {
+            return self.park_task(p, stopped);
+        }
         if stopped.state().reason.get() == SwitchReason::ParkUntil {
             return self.park_until(p, stopped);
         }
@@ -300,19 +325,28 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             .expect("set with the reason");
         match goroutine::park(stopped) {
             Err(woken) => self.queue_or_inject(p, woken, Reason::Woken),
-            // The timer is set only now, because it has to name this very wait.
-            Ok(wait) => {
-                let timer = Timer {
-                    deadline: self.scheduler.nanos(deadline),
-                    goroutine,
-                    wait,
-                };
-                // The first P is never retired, so it can take the timer of an M that has none.
-                let first = || on_machine_tls(|| self.scheduler.processor(0));
-                self.scheduler
-                    .add_timer(p.map_or_else(first, |p| p.processor), timer);
-            }
+            Ok(wait) => self.set_timer(p, goroutine, wait, deadline),
         }
+    }
+
+    /// The timer is set only once the G is waiting, because it has to name that very wait.
+    #[inline]
+    pub(super) fn set_timer(
+        &self,
+        p: Option<&mut PinnedP<'s, Pol>>,
+        goroutine: &'static Goroutine,
+        wait: WaitId,
+        deadline: Instant,
+    ) {
+        let timer = Timer {
+            deadline: self.scheduler.nanos(deadline),
+            goroutine,
+            wait,
+        };
+        // The first P is never retired, so it can take the timer of an M that has none.
+        let first = || on_machine_tls(|| self.scheduler.processor(0));
+        self.scheduler
+            .add_timer(p.map_or_else(first, |p| p.processor), timer);
     }
 
     /// Go's `goexit0`: frees the record and the stack of a G that has ended, and queues its joiner,

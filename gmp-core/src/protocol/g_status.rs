@@ -27,14 +27,14 @@
 //!
 //! `park` and `wake` both rewrite the word, so one of them comes first. If `park` does, `wake` finds
 //! `WAITING` and gets the token. If `wake` does, it sets `NOTIFIED`, and `park` gets the token
-//! instead of waiting.
+//! instead of waiting. `goroutine/future.rs` extends the argument to a G that polls a future.
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use super::sync::{AtomicU8, AtomicU64, jitter, overwrite};
 
-// The word holds, from its lowest bit up: a state, three flags, and the generation.
+// The word holds, from its lowest bit up: a state, five flags, and the generation.
 const DEAD: u64 = 0;
 /// One thread owns the G. `GStatus::activity` says what it does with it.
 const OWNED: u64 = 1;
@@ -48,9 +48,13 @@ const UNSTARTED: u64 = 1 << 2;
 const NOTIFIED: u64 = 1 << 3;
 /// The runtime is shutting down, so the G should unwind.
 const INTERRUPTED: u64 = 1 << 4;
-/// The two flags that any thread may set at any time. Comparisons with a token leave them out.
-const FLAGS: u64 = NOTIFIED | INTERRUPTED;
-const ONE_GENERATION: u64 = 1 << 5;
+/// The waker of a task's future was called. A G that runs a closure ignores it.
+const NEEDS_POLL: u64 = 1 << 5;
+/// The G should end in place of its start or its next poll.
+const ABORTED: u64 = 1 << 6;
+/// The flags that any thread may set at any time. Comparisons with a token leave them out.
+const FLAGS: u64 = NOTIFIED | INTERRUPTED | NEEDS_POLL | ABORTED;
+const ONE_GENERATION: u64 = 1 << 7;
 const GENERATION: u64 = !(ONE_GENERATION - 1);
 
 // The values of `GStatus::activity`.
@@ -205,7 +209,7 @@ impl GStatus {
     /// Whether the G has been notified or interrupted, and so may not need to park.
     #[inline]
     pub(crate) fn is_notified_or_interrupted(&self) -> bool {
-        self.word.load(Relaxed) & FLAGS != 0
+        self.word.load(Relaxed) & (NOTIFIED | INTERRUPTED) != 0
     }
 
     /// Clears `NOTIFIED`, and returns whether it was set.
@@ -217,26 +221,56 @@ impl GStatus {
     /// `Waiting` to `Runnable`. A G in any other live state is notified instead.
     #[inline]
     pub(crate) fn wake(&self) -> Option<RunToken> {
-        self.wake_to(next_claimable).map(next_token)
+        self.wake_to(next_claimable, 0).map(next_token)
+    }
+
+    /// As `wake`, for the waker of a task's future.
+    #[inline]
+    pub(crate) fn wake_to_poll(&self) -> Option<RunToken> {
+        self.wake_to(next_claimable, NEEDS_POLL).map(next_token)
+    }
+
+    /// As `wake`, and asks the G to end. The caller must keep the word from being reused meanwhile.
+    pub(crate) fn abort(&self) -> Option<RunToken> {
+        self.wake_to(next_claimable, ABORTED).map(next_token)
+    }
+
+    /// Clears `NEEDS_POLL`, with the `NOTIFIED` that may have come with it, and returns whether it
+    /// was set.
+    #[inline]
+    pub(crate) fn take_needs_poll(&self) -> bool {
+        let is_set = self.word.load(Relaxed) & NEEDS_POLL != 0;
+        if is_set {
+            // Pairs with `wake_to_poll`, so the poll sees what its waker wrote.
+            self.word.fetch_and(!(NEEDS_POLL | NOTIFIED), Acquire);
+        }
+        is_set
+    }
+
+    /// Whether a task whose poll is over must run again, to be polled or to end. Each of these flags
+    /// comes with a `NOTIFIED`, but a wait inside that poll may have used that up.
+    #[inline]
+    pub(crate) fn must_not_wait_for_poll(&self) -> bool {
+        self.word.load(Relaxed) & (NEEDS_POLL | INTERRUPTED | ABORTED) != 0
     }
 
     /// As `wake`, with a unique token. It saves the claim's compare-and-swap for a waker that will
     /// run the G itself.
     #[inline]
     pub(crate) fn wake_unique(&self) -> Option<RunToken> {
-        self.wake_to(|word| word + ONE_GENERATION + OWNED - WAITING)?;
+        self.wake_to(|word| word + ONE_GENERATION + OWNED - WAITING, 0)?;
         Some(self.requeue())
     }
 
-    /// Returns the old word if the G was waiting.
+    /// Sets `flags` too. Returns the old word if the G was waiting.
     #[inline(always)]
-    fn wake_to(&self, woken: impl Fn(u64) -> u64) -> Option<u64> {
+    fn wake_to(&self, woken: impl Fn(u64) -> u64, flags: u64) -> Option<u64> {
         jitter();
         let wake = |word| match word & STATE {
-            WAITING => Some(woken(word)),
+            WAITING => Some(woken(word) | flags),
             DEAD => None,
             // This writes even if the flag is set already, to publish what this waker wrote.
-            _ => Some(word | NOTIFIED),
+            _ => Some(word | NOTIFIED | flags),
         };
         // Pairs with `park` and `take_notified`.
         let before = self.word.fetch_update(AcqRel, Relaxed, wake).ok()?;
@@ -299,6 +333,11 @@ impl GStatus {
     #[inline]
     pub(crate) fn is_interrupted(&self) -> bool {
         self.word.load(Relaxed) & INTERRUPTED != 0
+    }
+
+    #[inline]
+    pub(crate) fn is_interrupted_or_aborted(&self) -> bool {
+        self.word.load(Relaxed) & (INTERRUPTED | ABORTED) != 0
     }
 
     /// The generation of a dead word, to be kept while its memory is given back to the system.

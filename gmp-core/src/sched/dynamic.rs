@@ -9,7 +9,7 @@ use super::{BlockingSites, PollerOrSpawner, Scheduler};
 use crate::config::Config;
 use crate::context::{Code, on_machine_tls, with_context};
 use crate::goroutine::{
-    self, Aborted, GCache, GRef, GroupIndex, GroupRef, Joiner, Options, Runnable,
+    self, Aborted, GCache, GRef, GroupIndex, GroupRef, Joiner, Options, Runnable, Work,
 };
 use crate::machine::MachineShared;
 use crate::monitor::Duties;
@@ -243,15 +243,11 @@ pub(crate) fn enclosing_group() -> GroupRef {
 /// Spawns a G from a thread that holds none of the scheduler's Ps.
 #[track_caller]
 #[inline(never)]
-pub(crate) fn spawn_from_outside<F, T>(
+pub(crate) fn spawn_from_outside<W: Work>(
     scheduler: &dyn DynScheduler,
     mut options: Option<Box<Options>>,
-    work: F,
-) -> Joiner<T>
-where
-    F: FnOnce() -> T + Send + 'static,
-    T: Send + 'static,
-{
+    work: W,
+) -> Joiner<W::Output> {
     let chosen = options.as_mut().and_then(|options| options.group.take());
     let group = chosen.unwrap_or_else(enclosing_group);
     use_group(scheduler.id(), &group);

@@ -103,6 +103,73 @@ fn a_g_that_parks_in_a_loop_sees_what_each_waker_did() {
     });
 }
 
+/// A task, and what its wakers have done. Each poll also waits, and so uses up any `NOTIFIED`.
+struct Task(Arc<Goroutine>, [AtomicBool; 2]);
+
+impl Task {
+    /// Its runs, on whichever thread has it: `run_goroutine`, `begin_poll` and `stop_between_polls`.
+    fn resume(&self, mut is_first: bool) {
+        let Self(g, done) = self;
+        while !g.status.is_interrupted_or_aborted() {
+            if g.status.take_needs_poll() || std::mem::take(&mut is_first) {
+                if done.iter().all(|done| done.load(Relaxed)) {
+                    break;
+                }
+                g.status.take_notified();
+            }
+            if g.status.must_not_wait_for_poll() {
+                loom::thread::yield_now();
+                assert!(g.run(Some(g.status.requeue())));
+            } else if !matches!(g.status.park(), Parked::Woken(token) if g.run(Some(token))) {
+                return;
+            }
+        }
+        g.status.finish();
+    }
+
+    fn resume_if_woken(&self, token: Option<RunToken>) {
+        if self.0.run(token) {
+            self.resume(false);
+        }
+    }
+}
+
+#[test]
+fn a_task_is_polled_after_each_waker_although_its_polls_use_up_wake_ups() {
+    model_with_preemptions(3, || {
+        let task = Arc::new(Task(Goroutine::running(), Default::default()));
+        let wakers = [0, 1].map(|index| {
+            fork(&task, move |task| {
+                task.1[index].store(true, Relaxed);
+                task.resume_if_woken(task.0.status.wake_to_poll());
+            })
+        });
+        task.resume(true);
+        join_all(wakers);
+        assert_eq!(task.0.status.state(), State::Dead);
+    });
+}
+
+#[test]
+fn an_abort_and_a_shutdown_each_end_a_task_that_is_about_to_wait() {
+    for is_abort in [false, true] {
+        loom::model(move || {
+            let task = Arc::new(Task(Goroutine::running(), Default::default()));
+            let end = move |task: &Task| {
+                let status = &task.0.status;
+                task.resume_if_woken(if is_abort {
+                    status.abort()
+                } else {
+                    status.interrupt(|| true);
+                    status.wake()
+                });
+            };
+            race(&task, end, |task| task.resume(true));
+            assert_eq!(task.0.status.state(), State::Dead);
+        });
+    }
+}
+
 #[test]
 fn an_inspection_loses_neither_a_wake_up_nor_a_timer() {
     for by_timer in [false, true] {

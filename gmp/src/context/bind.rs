@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::fmt;
 
-use gmp_core::goroutine_local;
+use gmp_core::goroutine_local_send;
 
 use super::Context;
 use crate::chan::timer::{self, Timer};
@@ -36,7 +36,7 @@ impl Context {
     /// });
     /// ```
     pub fn bind<R>(&self, work: impl FnOnce() -> R) -> R {
-        let Some(bound) = goroutine_local(Bound::default) else {
+        let Some(bound) = goroutine_local_send(Bound::default) else {
             return work();
         };
         let outer = bound.0.replace(Some(self.clone()));
@@ -47,7 +47,7 @@ impl Context {
     /// The context of the innermost [`bind`](Self::bind) of the current goroutine, or else the
     /// background.
     pub fn bound() -> Context {
-        let bound = goroutine_local(Bound::default).and_then(|bound| bound.0.borrow().clone());
+        let bound = goroutine_local_send(Bound::default).and_then(|bound| bound.0.borrow().clone());
         bound.unwrap_or_default()
     }
 

@@ -93,7 +93,7 @@ pub(super) fn with_caller<R>(f: impl FnOnce(&Caller) -> R) -> R {
         runtime: RuntimeHandle::current(),
         poller: Poller::current(),
     };
-    let goroutine = gmp_core::in_goroutine().then(|| gmp_core::goroutine_local(look_up));
+    let goroutine = gmp_core::in_goroutine().then(|| gmp_core::goroutine_local_send(look_up));
     match goroutine.flatten() {
         Some(caller) => f(&caller),
         None => f(&Caller::default()),

@@ -84,6 +84,21 @@ fn a_timeout_that_is_no_longer_needed_hides_no_deadlock() {
 }
 
 #[test]
+fn tasks_that_wait_for_each_other_are_a_deadlock_and_one_that_sleeps_is_none() {
+    assert_reported("tasks", &["3 goroutines:", "[future]", "[join]"], || {
+        let waiter = async {
+            // Its timer is still in the heap, but can no longer fire.
+            let _ = gmp::task::timeout(PATIENCE, gmp::spawn_async(async {})).await;
+            gmp::spawn_async(std::future::pending::<()>()).await
+        };
+        _ = gmp::run(|| gmp::spawn_async(waiter).join());
+    });
+    assert_not_reported("sleeping task", || {
+        gmp::run(|| gmp::spawn_async(gmp::task::sleep(A_WHILE)).join().unwrap());
+    });
+}
+
+#[test]
 fn threads_that_cannot_help_hide_no_deadlock() {
     assert_reported("two runs", &[], || {
         let other = thread::spawn(|| gmp::run(wait_for_nobody));

@@ -13,6 +13,7 @@ mod metrics;
 mod record;
 mod record_files;
 mod reports;
+mod tasks;
 mod timeline;
 mod times;
 

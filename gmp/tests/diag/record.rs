@@ -163,6 +163,24 @@ fn spawns_joins_and_yields_are_steps_whether_or_not_they_wait() {
 }
 
 #[test]
+fn a_task_has_the_steps_that_a_goroutine_would() {
+    let log = record(1, || {
+        let task = gmp::spawn_async(async {
+            gmp::task::yield_now().await;
+            gmp::task::sleep(millis(20)).await;
+            let (sender, receiver) = bounded(1);
+            let child = gmp::spawn_async(async move { sender.send_async(()).await });
+            receiver.recv_async().await.unwrap();
+            child.await.unwrap().unwrap();
+        });
+        task.join().unwrap();
+    });
+    assert_eq!(log.script(0), "Spawn Join Exit");
+    assert_eq!(log.script(1), "Yield Sleep Spawn Receive Join Exit");
+    assert!(log.script(2).starts_with("Send"), "{}", log.script(2));
+}
+
+#[test]
 fn a_spawn_tells_its_site_group_priority_and_deadline() {
     let log = record(1, || {
         let group = SchedGroup::new("tenant", 300).with_cap(0.5);

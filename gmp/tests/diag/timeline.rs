@@ -114,6 +114,24 @@ fn each_run_is_a_slice_and_each_wake_up_an_arrow() {
 }
 
 #[test]
+fn each_poll_of_a_task_is_a_slice_that_says_how_it_ended() {
+    each_setup(|setup| {
+        let runtime = setup.build(|builder| builder.procs(1).no_monitor());
+        let recorder = runtime.inspector().record(1000);
+        let task = runtime.spawn_async(async {
+            gmp::task::yield_now().await;
+            gmp::spawn_async(async {}).await.unwrap();
+        });
+        let name = format!("G{}", task.id());
+        task.join().unwrap();
+        until(|| runtime.metrics().goroutines.total() == 0);
+        let slices = Trace::of(&recorder.take()).slices;
+        let ends = slices.iter().filter(|s| s.name == name).map(|s| &s.end);
+        assert_eq!(Vec::from_iter(ends), ["yield", "join", "exit"]);
+    });
+}
+
+#[test]
 fn a_full_buffer_counts_what_it_drops() {
     let runtime = Builder::new().procs(1).no_monitor().build().unwrap();
     let recorders = [50, 10_000].map(|capacity| runtime.inspector().record(capacity));

@@ -20,6 +20,7 @@ mod seam;
 mod shutdown;
 mod spawn;
 mod stalled_peers;
+mod tasks;
 mod testing;
 mod thread_limit;
 #[cfg(target_os = "linux")]

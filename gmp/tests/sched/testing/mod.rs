@@ -5,6 +5,7 @@ mod failures;
 mod harness;
 mod histories;
 mod outside;
+mod tasks;
 mod time;
 
 use std::time::Duration;

@@ -1,0 +1,256 @@
+//! A *task*: a G that polls a future, and has no stack between polls.
+//!
+//! A task starts as any G does, on a free stack. While it is polled it is a G like any other: it may
+//! park, block or hog, and keeps the stack for that. If the poll returns `Pending`, no frame is left
+//! on the stack. So the task yields or parks as usual, but its M takes the stack back, and the next
+//! poll gets another, as a G does that has not started. The little that must outlast the stack moves
+//! to the record, in a [`Task`].
+//!
+//! A future is `Send`, so it holds nothing of the stack's thread-locals between polls. A
+//! goroutine-local value might. A task that has one which is not `Send`, or that is locked to its
+//! thread, therefore keeps its stack while it waits.
+//!
+//! # Why no wake-up is lost
+//!
+//! A wait inside a poll may use up `NOTIFIED`. So the future's waker also sets `NEEDS_POLL`, in the
+//! same step, and only [`RunState::poll`] clears that, just before it polls. After the poll it looks
+//! at the flag again, and yields if it is set. A waker that comes later still finds no wait between
+//! it and the park, so `NOTIFIED` does its usual work.
+
+use std::cell::{Cell, RefCell, RefMut};
+use std::panic::Location;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use super::task::{Body, task_waker};
+use super::{Account, Locals, RunState, SwitchReason};
+use crate::context::{Code, with_goroutine};
+use crate::util::{clock, reserve_ids};
+
+/// What a task keeps from one poll to the next. One that ends in its first poll seldom has any.
+#[derive(Default)]
+pub(crate) struct Task {
+    /// It has woken itself, so it must be polled although `NEEDS_POLL` is clear.
+    has_yielded: bool,
+    /// When its futures want it polled, latest first. Each park lasts until the last of these.
+    deadlines: Vec<Instant>,
+    /// Why and where it waits, for a dump.
+    wait: Option<(&'static str, &'static Location<'static>)>,
+    /// When it began to wait, by [`clock`].
+    wait_began: u64,
+    /// Stands for it as the owner of a reentrant lock. See [`RunState::lock_owner`].
+    lock_owner: Option<u64>,
+    // These three are in its `RunState` while it has a stack.
+    pub(super) body: Option<Body>,
+    locals: Locals,
+    account: Option<Box<Account>>,
+}
+
+impl Task {
+    pub(super) fn wait(&self) -> Option<(&'static str, &'static Location<'static>)> {
+        self.wait
+    }
+
+    pub(super) fn waited(&self) -> Duration {
+        clock::since(self.wait_began)
+    }
+
+    /// Drops its goroutine-local values, for a task that ends without a stack.
+    pub(super) fn clear_locals(&self) {
+        self.locals.clear();
+    }
+
+    pub(crate) fn add_deadline(&mut self, deadline: Instant) {
+        let place = self.deadlines.partition_point(|&other| other > deadline);
+        // Most tasks have one at most, and a vector would begin with room for four.
+        if self.deadlines.capacity() == 0 {
+            self.deadlines.reserve_exact(1);
+        }
+        self.deadlines.insert(place, deadline);
+    }
+
+    /// Does nothing if the deadline has passed, and has been removed for that reason.
+    pub(crate) fn remove_deadline(&mut self, deadline: Instant) {
+        if let Ok(place) = self.deadlines.binary_search_by(|other| deadline.cmp(other)) {
+            self.deadlines.remove(place);
+        }
+    }
+
+    /// Removes the deadlines that have passed, and returns whether there were any.
+    #[inline]
+    fn remove_due_deadlines(&mut self) -> bool {
+        let count = self.deadlines.len();
+        if count > 0 {
+            let now = now();
+            while self.deadlines.pop_if(|due| *due <= now).is_some() {}
+        }
+        self.deadlines.len() < count
+    }
+}
+
+/// The time by which the current G's timers go, which may be virtual.
+fn now() -> Instant {
+    with_goroutine(|context| context?.call_machine(Code::Scheduler, |m| m.virtual_now()))
+        .unwrap_or_else(Instant::now)
+}
+
+/// The part of a [`RunState`] that only a task uses.
+#[derive(Default)]
+pub(super) struct PollState {
+    is_polling: Cell<bool>,
+    /// The future has woken its own task in this poll.
+    is_woken: Cell<bool>,
+    /// The task has stopped between two polls, and its M is to take the stack back.
+    is_leaving_stack: Cell<bool>,
+    /// What a future has said in this poll that it waits for.
+    wait: Cell<Option<(&'static str, &'static Location<'static>)>>,
+    task: RefCell<Option<Box<Task>>>,
+}
+
+impl RunState {
+    /// Polls `future`, unless the task was only woken by a waker that was meant for a wait inside an
+    /// earlier poll. With `Pending`, it has told the M how the task is to stop.
+    #[inline]
+    pub(super) fn poll<F: Future>(&self, future: Pin<&mut F>) -> Poll<F::Output> {
+        if self.begin_poll() {
+            let waker = task_waker(self.goroutine());
+            if let ready @ Poll::Ready(_) = future.poll(&mut Context::from_waker(&waker)) {
+                return ready;
+            }
+        }
+        self.stop_between_polls();
+        Poll::Pending
+    }
+
+    /// Returns whether there is a reason to poll.
+    #[inline]
+    fn begin_poll(&self) -> bool {
+        let polls = &self.polls;
+        let is_woken = self.goroutine().status.take_needs_poll();
+        let is_due = match polls.task.borrow_mut().as_deref_mut() {
+            Some(task) => task.remove_due_deadlines() || task.has_yielded || is_woken,
+            None => true,
+        };
+        polls.is_polling.set(is_due);
+        is_due
+    }
+
+    fn stop_between_polls(&self) {
+        let (polls, g, mut task) = (&self.polls, self.goroutine(), self.task());
+        if polls.is_polling.take() {
+            let unknown = || g.spawned_at().map(|place| ("future", place));
+            task.wait = polls.wait.take().or_else(unknown);
+            task.wait_began = clock::coarse_millis();
+        }
+        task.has_yielded = polls.is_woken.take();
+        // Waking itself is how a future yields.
+        let reason = if task.has_yielded || g.status.must_not_wait_for_poll() {
+            self.child.take();
+            SwitchReason::Yield
+        } else if let Some(&deadline) = task.deadlines.last() {
+            self.deadline.set(Some(deadline));
+            SwitchReason::ParkUntil
+        } else {
+            SwitchReason::Park
+        };
+        self.reason.set(reason);
+        self.wait.set(task.wait);
+        polls.is_leaving_stack.set(self.locals.are_send());
+    }
+
+    /// Called once the future has been polled for the last time, before it is dropped.
+    #[inline]
+    pub(super) fn end_polls(&self) {
+        let polls = &self.polls;
+        polls.is_polling.set(false);
+        polls.is_woken.set(false);
+        polls.wait.set(None);
+        self.child.take();
+    }
+
+    /// Called once a task has run all its destructors, which may still use a reentrant lock.
+    #[inline]
+    pub(super) fn end_task(&self) {
+        self.polls.task.take();
+    }
+
+    /// Whether the G has stopped between two polls, and needs its stack no more.
+    #[inline]
+    pub(crate) fn is_leaving_stack(&self) -> bool {
+        self.polls.is_leaving_stack.get()
+    }
+
+    /// For an M that finds the task locked to it.
+    pub(crate) fn keep_stack(&self) {
+        self.polls.is_leaving_stack.set(false);
+    }
+
+    /// Takes out what a task keeps as it leaves this stack.
+    #[inline]
+    pub(super) fn pack_task(&self) -> Box<Task> {
+        assert!(self.polls.is_leaving_stack.take(), "it needs its stack");
+        let mut task = self.polls.task.take().expect("it has been polled");
+        task.locals.swap(&self.locals);
+        task.account = self.account.take();
+        task.lock_owner = None;
+        // As on any free stack, so that the next G is not taken to have stopped where this one did.
+        self.reason.set(SwitchReason::Exit);
+        task
+    }
+
+    /// The reverse of `pack_task`, on the stack that the task is given next.
+    #[inline]
+    pub(super) fn unpack_task(&self, mut task: Box<Task>) {
+        task.locals.swap(&self.locals);
+        if let Some(account) = task.account.take() {
+            self.account.set(Some(account));
+        }
+        self.polls.task.replace(Some(task));
+    }
+
+    /// Whether the G is a task, and the caller is inside a poll of its future.
+    #[inline]
+    pub(crate) fn is_polling(&self) -> bool {
+        self.polls.is_polling.get()
+    }
+
+    /// Has the task polled again after this poll. It needs no atomic operation.
+    #[inline]
+    pub(super) fn wake_own_task(&self) {
+        self.polls.is_woken.set(true);
+    }
+
+    /// Says what the task will wait for if this poll returns `Pending`. The first to say so stands.
+    #[inline]
+    pub(crate) fn note_wait(&self, reason: &'static str, place: &'static Location<'static>) {
+        let wait = &self.polls.wait;
+        wait.set(wait.get().or(Some((reason, place))));
+    }
+
+    /// Only for a G that [is polling](Self::is_polling).
+    #[inline]
+    pub(crate) fn task(&self) -> RefMut<'_, Task> {
+        let new = || {
+            Box::new(Task {
+                lock_owner: Some(self.goroutine().id()),
+                ..Task::default()
+            })
+        };
+        RefMut::map(self.polls.task.borrow_mut(), |task| {
+            &mut **task.get_or_insert_with(new)
+        })
+    }
+
+    /// A number for the G that no other G has, and that it keeps for as long as it has this stack.
+    ///
+    /// A task may leave the guard of a reentrant lock in a thread-local, where the stack's next G
+    /// finds it. So on another stack, the task must not pass for the owner of that lock.
+    #[inline]
+    pub(crate) fn lock_owner(&self) -> u64 {
+        match self.polls.task.borrow_mut().as_deref_mut() {
+            Some(task) => *task.lock_owner.get_or_insert_with(|| reserve_ids(1).start),
+            None => self.goroutine().id(),
+        }
+    }
+}
