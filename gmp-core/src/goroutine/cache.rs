@@ -122,7 +122,7 @@ impl GCache {
         with_pool(|pool| {
             match records.len() {
                 _ if pool.withheld.contains_key(&self.runtime_id) => return pool.put(record),
-                ..MOST_CACHED => records.reserve(BATCH),
+                len @ ..MOST_CACHED => records.reserve_exact(len.max(BATCH).min(MOST_CACHED - len)),
                 len => records.drain(..len / 4).for_each(|record| pool.put(record)),
             }
             records.push(record);
