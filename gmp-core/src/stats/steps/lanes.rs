@@ -34,6 +34,13 @@ impl Filling {
     }
 }
 
+/// Takes what `lane` holds. It allocates before it locks, since an allocator that wakes a G would
+/// come back here with a step.
+fn empty(lane: &Lane) -> Filling {
+    let new = Filling::new();
+    mem::replace(&mut lock(lane), new)
+}
+
 #[derive(Default)]
 pub(crate) struct Lanes {
     all: Mutex<Vec<Arc<Lane>>>,
@@ -61,8 +68,10 @@ impl Lanes {
         let mut filling = lock(lane);
         filling.block.push_step(step);
         filling.steps += 1;
-        if filling.block.is_full() {
-            on_machine_tls(|| self.enqueue(mem::replace(&mut filling, Filling::new())));
+        let is_full = filling.block.is_full();
+        drop(filling);
+        if is_full {
+            on_machine_tls(|| self.enqueue(empty(lane)));
         }
     }
 
@@ -98,8 +107,7 @@ impl Lanes {
         lock(&self.all).retain(|lane| {
             let is_in_use = Arc::strong_count(lane) > 1;
             if lock(lane).steps > 0 {
-                let empty = Filling::new();
-                partial.push(mem::replace(&mut *lock(lane), empty).block);
+                partial.push(empty(lane).block);
             }
             is_in_use
         });

@@ -183,9 +183,10 @@ impl<'s> MachineSteps<'s> {
     /// Returns when it began, unless the G is inside another.
     pub(crate) fn begin_operation(&self) -> Option<u64> {
         let g = self.running.get().filter(|g| !is_in_operation(g.trail()))?;
+        let began = self.pause(g);
         g.trail().in_operation.set(1);
         self.has_waited.set(false);
-        Some(self.pause(g))
+        Some(began)
     }
 
     pub(crate) fn note(&self, began: u64, action: Action) {

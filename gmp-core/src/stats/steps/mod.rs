@@ -25,6 +25,7 @@ mod machine;
 mod thread;
 
 use std::collections::BTreeMap;
+use std::hint::black_box;
 use std::panic::Location;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -98,11 +99,9 @@ impl GroupSettings {
 impl StepLog {
     pub(crate) fn start() -> Arc<Self> {
         let lanes = Lanes::default();
-        let readings = [(); 32].map(|()| Instant::now());
-        let clock_cost = readings.windows(2).map(|pair| pair[1] - pair[0]).min();
         let log = Arc::new(Self {
             start: Instant::now(),
-            clock_cost: clock_cost.map_or(0, nanos),
+            clock_cost: clock_cost(),
             outside: lanes.add(),
             lanes,
             names: Mutex::default(),
@@ -209,6 +208,18 @@ impl StepLog {
         }
         settings
     }
+}
+
+/// The mean of several readings, since the clock may tick more slowly than it can be read. The
+/// quickest of several such means is one that nothing has interrupted.
+fn clock_cost() -> u64 {
+    const READINGS: u64 = 32;
+    let mean = |_| {
+        let start = Instant::now();
+        let last = (0..READINGS).fold(0, |_, _| black_box(nanos(start.elapsed())));
+        last / READINGS
+    };
+    (0..8).map(mean).min().unwrap_or(0)
 }
 
 fn change_logs(change: impl FnOnce(&mut Vec<Arc<StepLog>>)) {

@@ -99,7 +99,10 @@ impl ThreadSteps {
 
     /// The thread was busy, with whatever it does, from its last step until `busy_until`.
     fn step(&self, log: &Arc<StepLog>, busy_until: u64, at: u64, action: Action) {
-        let mut last_steps = self.last_steps.borrow_mut();
+        // This fails only for a wake-up from inside the allocator, which we have called below.
+        let Ok(mut last_steps) = self.last_steps.try_borrow_mut() else {
+            return;
+        };
         let is_this = |(other, _): &(Weak<StepLog>, u64)| other.as_ptr() == Arc::as_ptr(log);
         let index = last_steps.iter().position(is_this).unwrap_or_else(|| {
             last_steps.retain(|(other, _)| other.strong_count() > 0);
