@@ -119,6 +119,19 @@
 //! - **It is held back**, because its group has reached a cap. Its P goes idle until the time that the
 //!   policy names (`set_alarm_unless_due` in [sched/mod.rs]).
 //!
+//! # Taking time and chance out
+//!
+//! `gmp::testing` makes one seed give one history with a [policy](policy#policies-that-control-every-choice)
+//! and these, all of which are public:
+//!
+//! - **Time is virtual.** With a [`VirtualClock`](time::VirtualClock) there is one P, and a G keeps it
+//!   through a blocking call. When its search finds nothing, the clock moves the time, and it searches
+//!   again (`advance_time` in [sched/mod.rs]). All waits read that time through [`time::now`].
+//! - **Every call is a place to switch.** A slice of zero ends at the next checkpoint, or at a
+//!   [`switch_point`], which stands where a checkpoint would cost too much, as at an unlock.
+//! - **Nothing is inherited.** An [isolated](Builder::isolate) runtime makes its own thread-locals
+//!   (`make_inheriting` in [context/stack.rs]), and reuses no G's record ([goroutine/cache.rs]).
+//!
 //! # Where to change what
 //!
 //! | to change | go to |
@@ -132,6 +145,7 @@
 //! | how soon a hog or a blocked thread loses its P | your [`Monitor`], or gmp-sysmon's `Config` |
 //! | whether an announced call keeps its P at first | [`blocking`] in place of [`syscall`]; for all calls, the monitor's [`Duty`](monitor::Duty) |
 //! | whether a hog is suspended by signal | gmp-sysmon's `RuntimeMonitor::without_suspension` |
+//! | how time moves | your [`VirtualClock`](time::VirtualClock) |
 //! | what Gs can wait for | a new wait on [`park`] and [`Waker`], as `gmp`'s channels are; any future; your [`Poller`]; or, from inside libc, [`intercept`] |
 //!
 //! Anything else about what follows a G that stops is in the loop. For instance, a child runs only
@@ -151,6 +165,7 @@
 //! | `sched` | what all Ms share: the idle lists, the threads, resizing, shutdown |
 //! | `processor` | **P**: runnext, the time slice, its run's clock, timers |
 //! | [`monitor`], `poller` | two of the three traits |
+//! | `clock` | virtual time, and the trait that moves it |
 //! | `stats`, `config` | counters and events; settings |
 //! | `goroutine` | **G**: its record, its closure or future, its result, its waker, its group |
 //! | `context` | stacks, and the switch |
@@ -225,6 +240,7 @@
 //! [api/spawn.rs]: ../src/gmp_core/api/spawn.rs.html
 //! [api/thread.rs]: ../src/gmp_core/api/thread.rs.html
 //! [context/pool.rs]: ../src/gmp_core/context/pool.rs.html
+//! [context/stack.rs]: ../src/gmp_core/context/stack.rs.html
 //! [context/switch.rs]: ../src/gmp_core/context/switch.rs.html
 //! [diag/deadlock.rs]: ../src/gmp_core/diag/deadlock.rs.html
 //! [goroutine/cache.rs]: ../src/gmp_core/goroutine/cache.rs.html

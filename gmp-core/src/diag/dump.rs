@@ -13,14 +13,16 @@ use super::symbols::{Frame, Symbols};
 use crate::context::{Unwinder, on_machine_tls, with_context};
 use crate::goroutine::{GroupIndex, WeakG, goroutines_of};
 use crate::protocol::g_status::State;
-use crate::sched::{DynScheduler, all_schedulers};
+use crate::sched::{DynScheduler, all_schedulers, current_scheduler};
 use crate::stats::Metrics;
 
 /// Every goroutine, P and thread of every runtime in the process, as Go's `tracebackothers`
 /// prints them.
 ///
 /// Any thread or goroutine may call it, while the runtimes are busy or stuck. It
-/// holds up one parked goroutine at a time, for as long as its stack takes to read.
+/// holds up one parked goroutine at a time, for as long as its stack takes to read. That would
+/// change a test's schedule, so an [isolated](crate::Builder::isolate) runtime is left out, unless
+/// the caller is one of its goroutines.
 ///
 /// ```
 /// # let runtime = gmp::Builder::new().build()?;
@@ -31,7 +33,9 @@ use crate::stats::Metrics;
 /// ```
 #[doc(alias = "tracebackothers")]
 pub fn dump() -> Dump {
-    let runtimes = all_schedulers();
+    let own = current_scheduler().map(|runtime| runtime.id());
+    let mut runtimes = all_schedulers();
+    runtimes.retain(|runtime| !runtime.config().is_isolated || Some(runtime.id()) == own);
     Dump::of(
         &runtimes
             .iter()

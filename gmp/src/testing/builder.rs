@@ -10,10 +10,13 @@ use gmp_core::{Mode, blocking};
 use super::failure::FoundBy;
 use super::schedule::{Schedule, Seed, VARIABLE};
 use super::shrink::{shrink, symptom};
-use super::strategy::{Pct, Strategy};
+use super::strategy::Strategy;
 use super::test::{Limits, Outcome, Telling, Test, is_in_test};
 use super::{Failure, FailureKind, or_panic, or_resume};
 use crate::settings;
+
+/// The most choices that a line `GMP_TEST_SEED` lists.
+const MOST_PRINTED: usize = 50;
 
 /// The functions of this module, with settings of your own.
 ///
@@ -248,40 +251,45 @@ impl Runner {
     }
 
     fn explore(&self, first_seed: u64, runs: u64, work: &Work) -> Result<(), Failure> {
-        let mut most_choices = 0;
+        // The most that any run has had so far.
+        let mut choices = 0;
         for run in 0..runs {
             let seed = first_seed.wrapping_add(run);
-            let strategy = match run {
-                0 => Strategy::replay(&Schedule::default()),
-                _ if run % 2 == 1 => Strategy::of(&Seed::Number(seed)),
-                _ => Strategy::Pct(Pct::new(seed, most_choices)),
+            let seed = match run {
+                0 => Seed::Schedule(Schedule::default()),
+                _ if run % 2 == 1 => Seed::Number(seed),
+                _ => Seed::Pct { seed, choices },
             };
-            let (outcome, _) = self.run(strategy, Telling::Dump, work.once());
+            let (outcome, _) = self.run(Strategy::of(&seed), Telling::Dump, work.once());
             if outcome.fault.is_some() {
-                return Err(self.explain(outcome, run + 1, work));
+                return Err(self.explain(outcome, seed, run + 1, work));
             }
-            most_choices = most_choices.max(outcome.choices);
+            choices = choices.max(outcome.choices);
         }
         Ok(())
     }
 
     /// Shrinks the schedule of a run that has failed, and runs the result for the report.
-    fn explain(&self, failed: Outcome, runs: u64, work: &Work) -> Failure {
-        let replay = |schedule: &Schedule, telling| {
-            let (outcome, _) = self.run(Strategy::replay(schedule), telling, work.once());
-            outcome
+    fn explain(&self, failed: Outcome, seed: Seed, runs: u64, work: &Work) -> Failure {
+        let run = |strategy, telling| self.run(strategy, telling, work.once()).0;
+        let shortest = |schedule: Schedule| match schedule.0.len() {
+            ..=MOST_PRINTED => Seed::Schedule(schedule),
+            _ => seed.clone(),
         };
+        let as_found = shortest(failed.schedule.clone());
         // What such a run has left behind, such as a lock that is held, would spoil any other.
-        let (outcome, repeats) = if failed.leaked > 0 || failed.fault == Some(FailureKind::Stall) {
-            (failed, true)
+        let is_last = failed.leaked > 0 || failed.fault == Some(FailureKind::Stall);
+        let (outcome, seed, repeats) = if is_last {
+            (failed, as_found, true)
         } else {
-            let schedule = shrink(&failed, |schedule| replay(schedule, Telling::Verdict));
+            let attempt = |schedule: &_| run(Strategy::replay(schedule), Telling::Verdict);
+            let seed = shortest(shrink(&failed, attempt));
             eprintln!("gmp::testing: run {runs} has failed, and is now replayed for its report");
-            let last = replay(&schedule, Telling::All);
-            let repeats = symptom(&last) == symptom(&failed);
-            (if repeats { last } else { failed }, repeats)
+            match run(Strategy::of(&seed), Telling::All) {
+                last if symptom(&last) == symptom(&failed) => (last, seed, true),
+                _ => (failed, as_found, false),
+            }
         };
-        let seed = Seed::Schedule(outcome.schedule.clone());
         let found_by = FoundBy::Explore { runs, repeats };
         Failure::of(outcome, self.limits, seed, found_by, None).expect("it has a fault")
     }

@@ -27,7 +27,9 @@
 //! then unwound, as at any shutdown.
 //!
 //! The test harness captures what goroutines print. Thread-locals start fresh in each test, and in
-//! each run of [`explore`]. `GMP_PROCS`, `GMP_POLICY` and `GMP_DEBUG` have no effect.
+//! each run of [`explore`]. Within a run a goroutine may get those of one that has ended, as it may
+//! anywhere, and their destructors are no part of the schedule.
+//! `GMP_PROCS`, `GMP_POLICY` and `GMP_DEBUG` have no effect.
 //!
 //! # What is outside the schedule
 //!

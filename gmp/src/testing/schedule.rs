@@ -4,6 +4,8 @@
 //! goroutine and not to a count of all steps, so most keep their meaning when another is removed.
 //!
 //! `s-1.3g2-2.5c1` says: after step 3 of G1, run G2; and at step 5 of G2, try case 1 first.
+//! A schedule that stays too long for a line is named by how it was made instead: `7` is the random
+//! walk of that seed, and `p7k40` is PCT with that seed, for a run of 40 choices.
 
 use std::fmt;
 use std::str::FromStr;
@@ -35,6 +37,7 @@ pub(super) struct Schedule(pub(super) Vec<(Step, Choice)>);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Seed {
     Number(u64),
+    Pct { seed: u64, choices: u64 },
     Schedule(Schedule),
 }
 
@@ -42,6 +45,7 @@ impl fmt::Display for Seed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let schedule = match self {
             Self::Number(number) => return write!(f, "{number}"),
+            Self::Pct { seed, choices } => return write!(f, "p{seed}k{choices}"),
             Self::Schedule(schedule) => schedule,
         };
         f.write_str("s")?;
@@ -63,6 +67,11 @@ impl FromStr for Seed {
         let value = value_in(text);
         let seed = if let Some(choices) = value.strip_prefix('s') {
             parse_schedule(choices).map(Self::Schedule)
+        } else if let Some((seed, choices)) =
+            value.strip_prefix('p').and_then(|v| v.split_once('k'))
+        {
+            let numbers = seed.parse().ok().zip(choices.parse().ok());
+            numbers.map(|(seed, choices)| Self::Pct { seed, choices })
         } else if let Some(digits) = value.strip_prefix("0x") {
             u64::from_str_radix(digits, 16).ok().map(Self::Number)
         } else {

@@ -48,7 +48,12 @@ struct Search<'a, Run> {
 
 impl<Run: FnMut(&Schedule) -> Outcome> Search<'_, Run> {
     fn shrink(&mut self) -> Option<()> {
-        let mut length = self.best.0.len();
+        // Often a few early choices lead to the fault, and a long run has many more after those.
+        let mut kept = 0;
+        while kept < self.best.0.len() && !self.attempt(&Schedule(self.best.0[..kept].to_vec()))? {
+            kept = 2 * kept + 1;
+        }
+        let mut length = self.best.0.len() / 2;
         while length > 2 {
             self.remove_each(length)?;
             length = length.div_ceil(2);

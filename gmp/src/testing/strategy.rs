@@ -30,6 +30,7 @@ impl Strategy {
     pub(super) fn of(seed: &Seed) -> Self {
         match seed {
             Seed::Number(number) => Self::Random(RandomWalk::new(*number)),
+            Seed::Pct { seed, choices } => Self::Pct(Pct::new(*seed, *choices)),
             Seed::Schedule(schedule) => Self::replay(schedule),
         }
     }
@@ -115,7 +116,7 @@ const MOST_CHANGES: usize = 3;
 
 impl Pct {
     /// `choices` is an estimate of how many a run has.
-    pub(super) fn new(seed: u64, choices: u64) -> Self {
+    fn new(seed: u64, choices: u64) -> Self {
         let mut random = SplitMix(seed);
         let count = random.index(MOST_CHANGES + 1);
         Self {

@@ -74,6 +74,8 @@ fn a_seed_is_understood_as_people_paste_it() {
         let failure = Builder::new().try_replay(pasted, || panic!());
         assert_eq!(failure.unwrap_err().seed(), "1000", "{pasted:?}");
     }
+    let failure = Builder::new().try_replay(" P7K40 ", || panic!());
+    assert_eq!(failure.unwrap_err().seed(), "p7k40");
     for nonsense in [
         "",
         "-1",
@@ -279,4 +281,41 @@ fn a_failure_that_does_not_repeat_is_said_not_to() {
 #[should_panic = "at least one run"]
 fn no_runs_at_all_are_refused() {
     explore(0, || ());
+}
+
+#[test]
+fn a_livelock_is_cut_down_too() {
+    let failure = Builder::new().max_steps(3000).try_explore(500, || {
+        let turn = Mutex::new(0);
+        let take_turn = || {
+            let seen = *turn.lock();
+            *turn.lock() = seen + 1;
+            while *turn.lock() < 2 {}
+        };
+        scope(|scope| drop([scope.spawn(take_turn), scope.spawn(take_turn)]));
+    });
+    let failure = failure.unwrap_err();
+    assert_eq!(
+        (failure.kind(), failure.switches()),
+        (FailureKind::Livelock, 1),
+        "{failure}"
+    );
+}
+
+#[test]
+fn a_schedule_that_stays_long_is_replayed_by_its_seed() {
+    let work = || {
+        let (last, changes) = (AtomicU32::new(0), AtomicU32::new(0));
+        let take_turns = |me| {
+            for _ in 0..60 {
+                gmp::checkpoint();
+                changes.fetch_add((last.swap(me, SeqCst) != me).into(), SeqCst);
+            }
+        };
+        scope(|scope| (scope.spawn(|| take_turns(1)), take_turns(2)).1);
+        assert!(changes.into_inner() < 60);
+    };
+    let seed = find(work).seed();
+    assert!(seed.parse::<u64>().is_ok(), "{seed}");
+    assert!(Builder::new().try_replay(&seed, work).is_err());
 }

@@ -91,3 +91,15 @@ fn blocking_on_a_std_lock_that_a_waiting_goroutine_holds_is_a_stall() {
         gmp::testing::run(|| sleep(HOUR));
     });
 }
+
+#[test]
+fn a_dump_from_outside_leaves_a_test_alone() {
+    let is_listed = |runtime| gmp::dump().runtimes.iter().any(|m| m.runtime == runtime);
+    gmp::testing::run(move || {
+        let inspector = gmp::diag::Inspector::current().unwrap();
+        let runtime = inspector.metrics().unwrap().runtime;
+        assert!(is_listed(runtime));
+        let from_outside = gmp::blocking(|| thread::spawn(move || is_listed(runtime)).join());
+        assert!(!from_outside.unwrap());
+    });
+}
