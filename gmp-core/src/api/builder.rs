@@ -133,8 +133,9 @@ impl<Pol: Policy<Runnable>> Builder<Pol> {
     /// Keeps what other runtimes have left behind from its goroutines, as a test needs.
     ///
     /// Stacks, with their thread-locals, usually pass from one runtime to the next. With this it
-    /// makes its own, and runs their destructors when it is dropped. They start as those of a thread
-    /// that the caller of [`build`](Self::build) spawns, so the test harness captures their output.
+    /// makes its own, and ends them when it is dropped, and each time that a virtual clock lets its P
+    /// go idle. They start as those of a thread that the caller
+    /// of [`build`](Self::build) spawns, so the test harness captures their output.
     /// A goroutine that has a thread to itself gets a new one, which ends with it. And a
     /// [`Waker`](crate::Waker) that outlives its goroutine does not wake one of this runtime's.
     pub fn isolate(mut self) -> Self {

@@ -11,7 +11,7 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use super::spawn_helper_thread;
-use super::stack::{GStack, StackKind, has_forked};
+use super::stack::{GStack, SpareMemory, StackKind, has_forked};
 use crate::util::lock;
 
 /// How many stacks move between a P's cache and the pool at once.
@@ -32,6 +32,8 @@ pub(crate) struct StackCache {
     /// In an isolated runtime: the free stacks with thread-locals that `stacks` does not hold. They
     /// never go to the pool, and end with the cache.
     isolated: Option<Vec<GStack>>,
+    /// What `renew` has left of stacks of the default kind, whose pages need not fault again.
+    spares: Vec<SpareMemory>,
 }
 
 impl StackCache {
@@ -41,6 +43,7 @@ impl StackCache {
             stacks: Vec::new(),
             new_batch: 1,
             isolated: (is_isolated && kind.private.is_some()).then(Vec::new),
+            spares: Vec::new(),
         }
     }
 
@@ -60,7 +63,9 @@ impl StackCache {
         if let Some((free, tls)) = self.isolated.as_mut().zip(kind.private) {
             return match free.iter().rposition(|stack| stack.kind() == kind) {
                 Some(index) => Ok(free.swap_remove(index)),
-                None => GStack::make_inheriting(kind, tls),
+                None => {
+                    GStack::make_inheriting(kind, tls, self.spares.pop_if(|_| kind == self.kind))
+                }
             };
         }
         let stack = if kind != self.kind {
@@ -123,13 +128,21 @@ impl StackCache {
             None => put_in_pool(self.kind, self.stacks.drain(..)),
         }
     }
+
+    /// In an isolated runtime, ends the thread-locals of every free stack, so that later Gs get new
+    /// ones. It waits for their destructors.
+    pub(crate) fn renew(&mut self) {
+        if let Some(others) = &mut self.isolated {
+            others.drain(..).for_each(GStack::destroy);
+            (self.spares).extend(self.stacks.drain(..).filter_map(GStack::into_memory));
+        }
+    }
 }
 
 impl Drop for StackCache {
     fn drop(&mut self) {
+        self.renew();
         self.flush();
-        let isolated = self.isolated.take();
-        isolated.into_iter().flatten().for_each(GStack::destroy);
     }
 }
 

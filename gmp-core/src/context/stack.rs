@@ -69,6 +69,18 @@ struct Header {
     fiber: tsan::Fiber,
 }
 
+/// The memory of a stack, with no coroutine and no thread-locals in it. Dropping it frees it.
+pub(super) struct SpareMemory(Option<StackMemory>);
+
+impl Drop for SpareMemory {
+    fn drop(&mut self) {
+        if let Some(memory) = self.0.take() {
+            // SAFETY: nothing is in it.
+            unsafe { memory.free() };
+        }
+    }
+}
+
 /// Owns a stack. Dropping it leaks the stack, so that none is ever freed under a live G.
 pub(crate) struct GStack(NonNull<Header>);
 
@@ -111,16 +123,20 @@ impl GStack {
     }
 
     /// Makes a stack whose thread-locals start as those of a thread that the caller spawns.
-    pub(super) fn make_inheriting(kind: StackKind, tls: PrivateTls) -> io::Result<Self> {
-        let memory = StackMemory::new(kind.size)?;
-        match tls.make_inheriting(kind.size) {
-            Ok(block) => Ok(Self::assemble(kind, memory, Some(block))),
-            Err(error) => {
-                // SAFETY: nothing was made in it.
-                unsafe { memory.free() };
-                Err(out_of_threads(&error))
-            }
-        }
+    /// `spare` is what an earlier stack of this kind has left.
+    pub(super) fn make_inheriting(
+        kind: StackKind,
+        tls: PrivateTls,
+        spare: Option<SpareMemory>,
+    ) -> io::Result<Self> {
+        let mut spare = match spare {
+            Some(spare) => spare,
+            None => SpareMemory(Some(StackMemory::new(kind.size)?)),
+        };
+        let block = tls.make_inheriting(kind.size);
+        let block = block.map_err(|error| out_of_threads(&error))?;
+        let memory = spare.0.take().expect("it has memory until it is dropped");
+        Ok(Self::assemble(kind, memory, Some(block)))
     }
 
     fn assemble(kind: StackKind, memory: StackMemory, tls_block: Option<TlsBlock>) -> Self {
@@ -154,6 +170,11 @@ impl GStack {
 
     /// Frees a stack that has no G. This runs the destructors of its thread-locals.
     pub(super) fn destroy(self) {
+        self.into_memory();
+    }
+
+    /// As `destroy`, but it leaves the memory, if that can be used again.
+    pub(super) fn into_memory(self) -> Option<SpareMemory> {
         assert!(!self.state().has_goroutine(), "freed a stack under a G");
         STACKS.fetch_sub(1, Relaxed);
         // SAFETY: we own the header, and nothing reads it after this.
@@ -170,10 +191,10 @@ impl GStack {
         // SAFETY: the thread-locals are not installed, and the stack below them is unused.
         if let Some(Err((_, error))) = header.tls_block.map(|block| unsafe { block.retire() }) {
             // glibc still lists them as a thread's, so their memory has to stay.
-            return tracing::warn!(target: "gmp::slots", %error, "leaked a stack: no thread to run its destructors");
+            tracing::warn!(target: "gmp::slots", %error, "leaked a stack: no thread to run its destructors");
+            return None;
         }
-        // SAFETY: the coroutine and the thread-locals are gone.
-        unsafe { header.memory.free() };
+        Some(SpareMemory(Some(header.memory)))
     }
 
     /// Whether the caller is a destructor of a thread-local, which `destroy` is waiting for.

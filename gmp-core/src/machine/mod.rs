@@ -34,7 +34,7 @@ mod suspend;
 
 use std::cell::Cell;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::atomic::fence;
 
 use self::calls::DeferredWake;
@@ -207,6 +207,11 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         scheduler.wait_for_network(deadline, &mut woken);
         jitter();
 
+        // Virtual time may move as soon as we have left the poller, so these must be queued by then.
+        if scheduler.virtual_time.is_some() {
+            woken.drain(..).for_each(|g| g.inject(Reason::Io));
+            fence(Release); // Pairs with `Scheduler::advance_time`.
+        }
         // Due timers are left to the search that follows.
         let found_work = !woken.is_empty() || deadline <= scheduler.now();
         let mut p = scheduler.idle.end_poll(found_work).map(|p| self.acquire(p));

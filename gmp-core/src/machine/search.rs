@@ -63,7 +63,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
                     self.scheduler.pause_clock(p.processor, &mut p);
                     os::with_precise_timers(|| std::thread::sleep(SPINNER_SLEEP));
                 }
-                SearchResult::Nothing if self.scheduler.advance_time(p.processor) => {}
+                SearchResult::Nothing if self.advance_time(&mut p) => {}
                 SearchResult::PeerIsBusy | SearchResult::Nothing => break,
             }
         }
@@ -76,6 +76,20 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         // A G may have been queued since we looked. `release` checks for that once the P is idle.
         self.release(p, !self.is_locked());
         None
+    }
+
+    /// Lets time move, if it is virtual. Returns whether to search again.
+    #[cold]
+    fn advance_time(&self, p: &mut PinnedP<'s, Pol>) -> bool {
+        let Some(time) = &self.scheduler.virtual_time else {
+            return false;
+        };
+        let goes_on = self.scheduler.advance_time(p.processor, time);
+        if !goes_on {
+            // One run of a test is over, and the next must not see its thread-locals.
+            p.stacks.renew();
+        }
+        goes_on
     }
 
     #[inline(always)]

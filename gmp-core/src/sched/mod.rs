@@ -35,7 +35,7 @@ mod view;
 use std::collections::VecDeque;
 use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicUsize, fence};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
@@ -347,11 +347,19 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
 
     /// Lets virtual time move, for the holder of `p`, which has found nothing to run. Returns whether
     /// it is to search again.
-    pub(crate) fn advance_time(&self, p: &Processor<Pol>) -> bool {
-        self.virtual_time.as_ref().is_some_and(|time| {
-            let next = (p.timers.earliest_live()).min(self.throttled_until(p).unwrap_or(NEVER));
-            time.advance((next != NEVER).then_some(next), self.poller.has_waiters())
-        })
+    pub(crate) fn advance_time(&self, p: &Processor<Pol>, time: &VirtualTime) -> bool {
+        let awaits_io = self.poller.has_waiters();
+        // An M that went to the poller while the P was idle may still be there, and hold Gs that are
+        // neither waiting nor queued. The fences pair with the one in `Machine::block_in_poller`.
+        fence(Acquire);
+        if self.idle.has_polling_machine() {
+            self.poller.interrupt();
+            std::thread::yield_now();
+            return true;
+        }
+        fence(Acquire);
+        let next = (p.timers.earliest_live()).min(self.throttled_until(p).unwrap_or(NEVER));
+        time.advance((next != NEVER).then_some(next), awaits_io)
     }
 
     /// When a thread that waits in real time must wake for a timer.

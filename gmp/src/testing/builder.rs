@@ -1,5 +1,6 @@
 //! A test's settings, and the search for a schedule that fails.
 
+use std::cell::Cell;
 use std::panic::Location;
 use std::sync::Arc;
 use std::thread;
@@ -11,7 +12,7 @@ use super::failure::FoundBy;
 use super::schedule::{Schedule, Seed, VARIABLE};
 use super::shrink::{shrink, symptom};
 use super::strategy::Strategy;
-use super::test::{Limits, Outcome, Telling, Test, is_in_test};
+use super::test::{Limits, Outcome, Telling, TestRuntime, is_in_test};
 use super::{Failure, FailureKind, or_panic, or_resume};
 use crate::settings;
 
@@ -194,6 +195,7 @@ impl Builder {
         Runner {
             limits: self.limits,
             place: Location::caller(),
+            runtime: Cell::new(None),
         }
     }
 }
@@ -218,6 +220,8 @@ impl Work {
 struct Runner {
     limits: Limits,
     place: &'static Location<'static>,
+    /// That of the last run, if it can be used again.
+    runtime: Cell<Option<TestRuntime>>,
 }
 
 impl Runner {
@@ -228,8 +232,15 @@ impl Runner {
         work: impl FnOnce() -> T + Send + 'static,
     ) -> (Outcome, Option<thread::Result<T>>) {
         // The caller may be a goroutine of an ordinary runtime.
-        let ran = blocking(|| Test::run(self.limits, strategy, telling, self.place, work));
-        ran.unwrap_or_else(|error| panic!("cannot start the test at {}: {error}", self.place))
+        let (outcome, result, runtime) = blocking(|| {
+            let runtime = (self.runtime.take()).map_or_else(|| TestRuntime::new(self.limits), Ok);
+            match runtime {
+                Ok(runtime) => runtime.run(strategy, telling, self.place, work),
+                Err(error) => panic!("cannot start the test at {}: {error}", self.place),
+            }
+        });
+        self.runtime.set(runtime);
+        (outcome, result)
     }
 
     /// Makes one run, with its panics printed.

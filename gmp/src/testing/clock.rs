@@ -97,7 +97,8 @@ impl Test {
                 SEARCH_AGAIN
             }
             Next::Jump(step) => {
-                let action = Action::TimeIs(idle.elapsed + step);
+                let began = *state.began.get_or_insert(idle.elapsed);
+                let action = Action::TimeIs(idle.elapsed - began + step);
                 state.queue.history.add(0, action, None);
                 Some(step)
             }

@@ -45,7 +45,7 @@ pub(super) fn install_hook() {
                 let place = panic.location().map(ToString::to_string);
                 test.state.lock().note_panic(place, panic.payload());
             }
-            if test.is_none_or(|test| test.telling == Telling::All) {
+            if test.is_none_or(|test| test.state.lock().telling == Telling::All) {
                 previous(panic);
             }
         }));

@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | running | picks goroutines | there is a fault, or the clock finds that all have ended |
 //! | ending | picks nobody | the step in which the fault came has ended, and the P asks the clock |
-//! | over | picks nobody, and the P is idle | the caller has taken its dump, and shuts the runtime down |
+//! | over | picks nobody, and the P is idle | the caller begins another run, or shuts the runtime down |
 //! | shutting down | lets every goroutine unwind | the runtime is gone |
 //!
 //! The caller does not miss the end: the clock sets the phase and then unparks it, and it reads the
@@ -33,6 +33,9 @@ use crate::util::ShortLock;
 /// A stall is this many looks in a row that find no progress. Counting them, and not reading the
 /// clock, lets a process that a debugger has stopped go on.
 const LOOKS_PER_STALL: u32 = 10;
+
+/// A runtime that has had this many goroutines is not used for another run.
+const MOST_SPAWNED: usize = 500;
 
 /// The tests that are running, for their goroutines to find.
 static TESTS: ShortLock<Vec<(RuntimeHandle, Arc<Test>)>> = ShortLock::new(Vec::new());
@@ -69,13 +72,15 @@ pub(super) enum Phase {
 /// What the policy, the clock, the goroutines and the caller share.
 pub(super) struct Test {
     pub(super) limits: Limits,
-    pub(super) telling: Telling,
     pub(super) caller: Thread,
     pub(super) state: ShortLock<State>,
 }
 
 pub(super) struct State {
     pub(super) phase: Phase,
+    pub(super) telling: Telling,
+    /// The time on the runtime's clock at which the run began, once that has moved.
+    pub(super) began: Option<Duration>,
     pub(super) queue: Queue,
     /// Those that wait in `settle`.
     pub(super) settlers: VecDeque<Waker>,
@@ -90,6 +95,21 @@ pub(super) struct State {
 }
 
 impl State {
+    fn new(strategy: Strategy, telling: Telling) -> Self {
+        Self {
+            phase: Phase::Running,
+            telling,
+            began: None,
+            queue: Queue::new(strategy),
+            settlers: VecDeque::new(),
+            panics: Vec::new(),
+            fatal_panic: None,
+            idle_since: None,
+            polls: 0,
+            fault: None,
+        }
+    }
+
     /// Ends the run, unless it has ended. Only the first fault counts, since it may cause others.
     pub(super) fn fail(&mut self, kind: FailureKind) {
         if self.phase == Phase::Running {
@@ -113,6 +133,84 @@ pub(super) struct Outcome {
     pub(super) leaked: usize,
 }
 
+/// A test's runtime, between two runs. Building one takes longer than a small run does.
+pub(super) struct TestRuntime {
+    runtime: Runtime,
+    test: Arc<Test>,
+    /// How many goroutines it has had. It keeps the record of each.
+    spawned: usize,
+    _listing: Listing,
+}
+
+/// A test's entry in `TESTS`.
+struct Listing(RuntimeHandle);
+
+impl Drop for Listing {
+    fn drop(&mut self) {
+        let _removed = Vec::from_iter(TESTS.lock().extract_if(.., |(key, _)| *key == self.0));
+    }
+}
+
+impl TestRuntime {
+    pub(super) fn new(limits: Limits) -> Result<Self, BuildError> {
+        panics::install_hook();
+        let idle = State::new(Strategy::replay(&Schedule::default()), Telling::Verdict);
+        let test = Arc::new(Test {
+            limits,
+            caller: thread::current(),
+            state: ShortLock::new(idle),
+        });
+        let runtime = test.build_runtime()?;
+        TESTS.lock().push((runtime.handle(), Arc::clone(&test)));
+        Ok(Self {
+            _listing: Listing(runtime.handle()),
+            runtime,
+            test,
+            spawned: 0,
+        })
+    }
+
+    /// Runs `work` as the first goroutine, spawned at `place`, on the thread that has built this. Its
+    /// result is missing if it was still running at the end. The runtime comes back if nothing of the
+    /// run is left in it, and is shut down otherwise.
+    pub(super) fn run<T: Send + 'static>(
+        mut self,
+        strategy: Strategy,
+        telling: Telling,
+        place: &'static Location<'static>,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> (Outcome, Option<thread::Result<T>>, Option<Self>) {
+        *self.test.state.lock() = State::new(strategy, telling);
+        let result = Arc::new(ShortLock::new(None));
+        let (test, own_result) = (Arc::clone(&self.test), Arc::clone(&result));
+        let first = move || {
+            let result = catch_unwind(AssertUnwindSafe(work));
+            if let Err(payload) = &result {
+                (test.state.lock()).fail_by_panic(FailureKind::Panic, 1, &**payload);
+            }
+            *own_result.lock() = Some(result);
+        };
+        let builder = GoroutineBuilder::new().spawned_at(place).no_sched_group();
+        (builder.spawn_on(&self.runtime, first)).expect("it has the runtime's stack size");
+
+        self.test.wait_for_end();
+        let mut outcome = self.test.outcome(&self.runtime);
+        let is_empty = self.test.state.with(|state| {
+            self.spawned += state.queue.goroutines.len();
+            state.queue.goroutines.iter().all(|g| g.has_ended)
+        });
+        let reusable =
+            if is_empty && outcome.fault != Some(FailureKind::Stall) && self.spawned < MOST_SPAWNED
+            {
+                Some(self)
+            } else {
+                outcome.leaked = self.runtime.shutdown().unwrap_or(0);
+                None
+            };
+        (outcome, result.with(Option::take), reusable)
+    }
+}
+
 impl Test {
     /// The test whose goroutine is the caller.
     pub(super) fn current() -> Option<Arc<Self>> {
@@ -120,60 +218,6 @@ impl Test {
         let tests = TESTS.lock();
         let (_, test) = tests.iter().find(|(key, _)| *key == runtime)?;
         Some(Arc::clone(test))
-    }
-
-    /// Runs `work` as the first goroutine, spawned at `place`. Its result is missing if it was still
-    /// running at the end.
-    pub(super) fn run<T: Send + 'static>(
-        limits: Limits,
-        strategy: Strategy,
-        telling: Telling,
-        place: &'static Location<'static>,
-        work: impl FnOnce() -> T + Send + 'static,
-    ) -> Result<(Outcome, Option<thread::Result<T>>), BuildError> {
-        panics::install_hook();
-        let test = Arc::new(Self::new(limits, strategy, telling));
-        let runtime = test.build_runtime()?;
-        let handle = runtime.handle();
-        TESTS.lock().push((handle.clone(), Arc::clone(&test)));
-        let _listed = scopeguard::guard((), |()| TESTS.lock().retain(|(key, _)| *key != handle));
-
-        let result = Arc::new(ShortLock::new(None));
-        let (own_test, own_result) = (Arc::clone(&test), Arc::clone(&result));
-        let first = move || {
-            let result = catch_unwind(AssertUnwindSafe(work));
-            if let Err(payload) = &result {
-                let mut state = own_test.state.lock();
-                state.fail_by_panic(FailureKind::Panic, 1, &**payload);
-            }
-            *own_result.lock() = Some(result);
-        };
-        let builder = GoroutineBuilder::new().spawned_at(place).no_sched_group();
-        (builder.spawn_on(&runtime, first)).expect("it has the runtime's stack size");
-
-        test.wait_for_end();
-        let mut outcome = test.outcome(&runtime);
-        outcome.leaked = runtime.shutdown().unwrap_or(0);
-        Ok((outcome, result.with(Option::take)))
-    }
-
-    fn new(limits: Limits, strategy: Strategy, telling: Telling) -> Self {
-        let state = State {
-            phase: Phase::Running,
-            queue: Queue::new(strategy),
-            settlers: VecDeque::new(),
-            panics: Vec::new(),
-            fatal_panic: None,
-            idle_since: None,
-            polls: 0,
-            fault: None,
-        };
-        Self {
-            limits,
-            telling,
-            caller: thread::current(),
-            state: ShortLock::new(state),
-        }
     }
 
     fn build_runtime(self: &Arc<Self>) -> Result<Runtime, BuildError> {
@@ -220,9 +264,8 @@ impl Test {
     }
 
     fn outcome(&self, runtime: &Runtime) -> Outcome {
-        let fault = self.state.lock().fault;
-        let wants_dump =
-            fault.is_some_and(FailureKind::has_dump) && self.telling != Telling::Verdict;
+        let (fault, telling) = self.state.with(|state| (state.fault, state.telling));
+        let wants_dump = fault.is_some_and(FailureKind::has_dump) && telling != Telling::Verdict;
         // The dump calls the policy, so our lock must be free.
         let groups = wants_dump.then(|| runtime.dump().groups);
         let state = &mut *self.state.lock();

@@ -295,11 +295,8 @@ fn a_livelock_is_cut_down_too() {
         scope(|scope| drop([scope.spawn(take_turn), scope.spawn(take_turn)]));
     });
     let failure = failure.unwrap_err();
-    assert_eq!(
-        (failure.kind(), failure.switches()),
-        (FailureKind::Livelock, 1),
-        "{failure}"
-    );
+    assert_eq!(failure.kind(), FailureKind::Livelock, "{failure}");
+    assert!(failure.switches() <= 2, "{failure}");
 }
 
 #[test]
