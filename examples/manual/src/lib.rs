@@ -4,6 +4,9 @@
 #[doc = include_str!("../../../README.md")]
 struct Readme;
 
+#[doc = include_str!("../../../docs/choosing.md")]
+struct Choosing;
+
 #[doc = include_str!("../../../docs/diagnosing.md")]
 struct Diagnosing;
 

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use clap::Args;
-use gmp::policy::{Spec, SpecError};
+use gmp::policy::SpecError;
 use gmp_bench::rounds::Rules;
 use gmp_bench::text::print_to_stderr;
 use gmp_bench::{Comparison, Lab, Workload, workloads};
@@ -111,6 +111,12 @@ impl TrialArgs {
             candidates <= MAX_CANDIDATES,
             "at most {MAX_CANDIDATES} policies can be judged at once, not {candidates}"
         );
+        // After `-- $UNSET`, a CI job would go on to judge our workloads in place of its program.
+        let ends_with_dashes = std::env::args_os().last().is_some_and(|last| last == "--");
+        ensure!(
+            self.program.is_given() || !ends_with_dashes,
+            "no command follows `--`"
+        );
         self.delivery.check()?;
         let interrupt = Interrupt::catch(self.program.is_given())?;
         let rules = Rules {
@@ -154,10 +160,10 @@ impl TrialArgs {
 }
 
 fn parse_policy(text: &str) -> Result<Choice> {
-    let hint = match text.parse::<Spec>() {
-        Err(SpecError::Preset(_)) => " without `-- COMMAND`, a program that registers it",
-        _ => "",
-    };
-    let parsed = text.parse::<Choice>();
-    parsed.with_context(|| format!("cannot run the policy {text:?}{hint}"))
+    text.parse().map_err(|error| match error {
+        SpecError::Preset(_) => {
+            anyhow!("{error}. To run a program of your own, put `--` before it")
+        }
+        _ => anyhow!("in {text:?}: {error}"),
+    })
 }

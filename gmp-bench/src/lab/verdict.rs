@@ -178,6 +178,46 @@ mod tests {
     }
 
     #[test]
+    #[ignore = "a long simulation, for the figures in docs/benchmarks.md"]
+    fn simulated_comparisons_keep_to_the_error_rate_only_with_few_looks() {
+        let mut ratios = ratios(1.0, 0.2);
+        let (mut with_looks, mut with_every_round) = (0, 0);
+        for _ in 0..5_000 {
+            let ratios = Vec::from_iter(ratios.by_ref().take(100));
+            let misleads = |rounds: usize, error_rate| {
+                Verdict::of(estimate(&ratios[..rounds], error_rate).1, 0.0) != Verdict::Inconclusive
+            };
+            let mut looks = Looks::default();
+            let early = (1..100).any(|n| looks.after(n).is_some_and(|rate| misleads(n, rate)));
+            with_looks += u32::from(early || misleads(100, looks.last()));
+            with_every_round += u32::from((MIN_ROUNDS..=100).any(|n| misleads(n, ERROR_RATE)));
+        }
+        println!("false verdicts in 5,000: {with_looks}, or {with_every_round} with every round");
+        assert!(with_looks <= 50 && with_every_round > 50);
+    }
+
+    #[test]
+    #[ignore = "a long simulation, for the figures in docs/benchmarks.md"]
+    fn the_rounds_to_settle_are_enough_more_often_than_not() {
+        let (mut open, mut settled) = (0, 0);
+        for factor in [1.0, 1.08, 1.15] {
+            let mut ratios = ratios(factor, 0.2);
+            let mut compare = |n| estimate(&Vec::from_iter(ratios.by_ref().take(n)), ERROR_RATE);
+            let is_open = |interval| Verdict::of(interval, 0.03) == Verdict::Inconclusive;
+            for rounds in [8, 12, 31].repeat(400) {
+                let (ratio, interval) = compare(rounds);
+                let needed = rounds_to_settle(ratio, interval, rounds, 0.03);
+                if let Some(needed @ ..=1_000) = needed.filter(|_| is_open(interval)) {
+                    open += 1;
+                    settled += u32::from(!is_open(compare(needed as usize).1));
+                }
+            }
+        }
+        println!("settled at the second try: {settled} of {open}");
+        assert!(2 * settled > open);
+    }
+
+    #[test]
     fn the_rounds_to_settle_go_with_the_square_of_the_width() {
         let around = |ratio: f64, width: f64| {
             rounds_to_settle(ratio, [ratio / width, ratio * width], 10, 0.03).unwrap()

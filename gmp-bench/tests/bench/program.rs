@@ -59,13 +59,15 @@ fn program() {
             gmp::run(yield_often);
         }
         "server" => gmp::run(move || {
-            let listener = gmp::net::TcpListener::bind("127.0.0.1:0").unwrap();
+            let port = env::var("SERVER_PORT").map_or(0, |port| port.parse().unwrap());
+            let listener = gmp::net::TcpListener::bind(("127.0.0.1", port)).unwrap();
             (0..20).for_each(|_| yield_often());
             println!("\nListening on {}", listener.local_addr().unwrap());
             loop {
                 let (mut stream, _) = listener.accept().unwrap();
                 yield_often();
-                write!(stream, "{}", env::var("GMP_POLICY").unwrap()).unwrap();
+                // A check for readiness hangs up at once.
+                let _ = write!(stream, "{}", env::var("GMP_POLICY").unwrap());
             }
         }),
         "load" => {
@@ -311,6 +313,23 @@ fn a_server_that_goes_wrong_is_an_error() {
 }
 
 #[test]
+fn a_server_that_prints_nothing_is_ready_once_its_port_accepts() {
+    // Nothing keeps the port free until the server binds it, so it is one that the system does not hand
+    // out by itself, to other tests.
+    let is_free = |port: &u16| TcpListener::bind(("127.0.0.1", *port)).is_ok();
+    let port = (20_000 + std::process::id() as u16 % 10_000..)
+        .find(is_free)
+        .unwrap();
+    let arguments = format!(
+        "ab;go;lifo;--json;--port;{port};--load;{};--minimize;99%",
+        role("load")
+    );
+    let script = format!("SERVER_PORT={port} {} > /dev/null", role("server"));
+    let result = json_of(&mut compare(&arguments, &script));
+    assert_eq!(verdicts(&result), json!([["99%, ms", 3.0, "slower"]]));
+}
+
+#[test]
 fn a_timeout_ends_the_whole_group_though_it_ignores_sigterm() {
     let folder = tempfile::tempdir().unwrap();
     let script = "trap '' TERM; sleep 600 & echo $$ $! > pids; wait";
@@ -353,7 +372,8 @@ fn an_interrupt_ends_the_children_and_prints_the_whole_rounds() {
 fn options_that_do_not_go_together_are_refused() {
     for (arguments, cause) in [
         ("go lifo --maximize rate", "<COMMAND>"),
-        ("go ./server", "without `-- COMMAND`"),
+        ("go ./server", "put `--` before it"),
+        ("go lifo --", "no command follows"),
         ("go lifo --workload spawn -- true", "cannot be used with"),
         ("go lifo --mode threads -- true", "--mode cannot reach"),
         ("go lifo --load true -- true", "what to judge the server by"),

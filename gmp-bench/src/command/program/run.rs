@@ -25,8 +25,6 @@ use super::{Clock, ProgramArgs, Side, figure};
 
 /// How soon a signal, a timeout or a server's readiness is noticed.
 const POLL_PERIOD: Duration = Duration::from_millis(20);
-/// A runtime reports every 10 ms, so by then it has told what it did before.
-const UNTIL_REPORTED: Duration = Duration::from_millis(25);
 /// The filters of a process's output. Those of the numbers follow.
 const REJECTED: usize = 0;
 const READY: usize = 1;
@@ -131,18 +129,17 @@ impl<'a> Program<'a> {
         }
         let mut server = self.start_program(side, status)?;
         let address = self.await_ready(&mut server, port)?;
-        std::thread::sleep(UNTIL_REPORTED);
-        let before = Status::read(status)?;
+        let before = Status::read_up_to_date(status)?;
 
         let mut command = shell(load);
         command.env("ADDRESS", address);
         let mut load = self.start(command).context("the load")?;
         let finished = self.finish(&mut load, Some(&mut server));
-        std::thread::sleep(UNTIL_REPORTED);
+        let after = Status::read_up_to_date(status)?;
         // A server that has crashed fails the load too, and is the cause.
         self.ensure_alive(&mut server, "during the load")?;
         let exit = finished.context("the load")?;
-        let after = self.check(side, Status::read(status)?)?;
+        let after = self.check(side, after)?;
         server.end();
         self.ensure_accepted(&server)?;
 

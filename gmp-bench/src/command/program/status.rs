@@ -3,12 +3,19 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::str::FromStr;
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use gmp::Counters;
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
 
 const FORMAT_VERSION: u32 = 1;
+/// How often a runtime writes a line.
+const PERIOD: Duration = Duration::from_millis(10);
+/// How long to wait for one that has fallen silent, as when its process is stopped.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 /// The last line of each runtime, in the order in which they started.
 #[derive(Default)]
@@ -17,6 +24,8 @@ pub(super) struct Status(pub(super) Vec<Runtime>);
 pub(super) struct Runtime {
     process: u32,
     id: u64,
+    /// How many lines it has written.
+    lines: usize,
     pub(super) mode: String,
     pub(super) procs: usize,
     pub(super) is_debug_build: bool,
@@ -33,7 +42,7 @@ pub(super) struct Runtime {
 impl Status {
     pub(super) fn read(path: &Path) -> Result<Self> {
         let bytes = std::fs::read(path).context("cannot read the file of GMP_STATUS")?;
-        let (mut runtimes, mut places) = (Vec::new(), HashMap::new());
+        let (mut runtimes, mut places) = (Vec::<Runtime>::new(), HashMap::new());
         // The last line may be in the middle of being written.
         let text = String::from_utf8_lossy(&bytes);
         for line in text
@@ -45,10 +54,30 @@ impl Status {
             let place = places.entry((runtime.process, runtime.id));
             match *place.or_insert(runtimes.len()) {
                 place if place == runtimes.len() => runtimes.push(runtime),
-                place => runtimes[place] = runtime,
+                place => {
+                    let lines = runtimes[place].lines + 1;
+                    runtimes[place] = Runtime { lines, ..runtime };
+                }
             }
         }
         Ok(Self(runtimes))
+    }
+
+    /// As `read`, but waits until each living runtime has told all that it did before this call. Its
+    /// next line may have been made already, so that takes two.
+    pub(super) fn read_up_to_date(path: &Path) -> Result<Self> {
+        let (start, first) = (Instant::now(), Self::read(path)?);
+        let is_behind = |(then, now): (&Runtime, &Runtime)| {
+            let is_alive = || kill(Pid::from_raw(now.process as i32), None).is_ok();
+            now.lines < then.lines + 2 && !now.has_ended && is_alive()
+        };
+        loop {
+            thread::sleep(PERIOD);
+            let status = Self::read(path)?;
+            if !first.0.iter().zip(&status.0).any(is_behind) || start.elapsed() > PATIENCE {
+                return Ok(status);
+            }
+        }
     }
 
     /// Keeps the runtimes that took `text` from `GMP_POLICY`, or all if there is no text. Returns the
@@ -140,6 +169,7 @@ impl Runtime {
         Ok(Self {
             process: field(line, "process")?,
             id: field(line, "runtime")?,
+            lines: 1,
             mode: field(line, "mode")?,
             procs: field(line, "procs")?,
             is_debug_build: field(line, "debug_build")?,
