@@ -313,7 +313,7 @@ pub use api::syscall::{blocking, syscall};
 pub use api::task::{TaskTimer, note_wait, spawn_async};
 pub use api::thread::{
     ThreadLock, goroutine_local, goroutine_local_send, lock_os_thread, trim_slots,
-    with_os_thread_locals,
+    with_os_thread_index, with_os_thread_locals,
 };
 pub use api::time;
 pub use config::{BuildError, MAX_PROCS, MAX_STACK_SIZE, MIN_STACK_SIZE, Mode};
@@ -326,3 +326,4 @@ pub use protocol::g_status::State;
 pub use stats::Counters;
 #[cfg(feature = "jitter")]
 pub use util::jitter::{jitter_point, set_jitter};
+pub use util::thread_index::OS_THREAD_INDEXES;

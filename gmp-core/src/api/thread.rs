@@ -111,6 +111,36 @@ pub fn with_os_thread_locals<R: Send>(work: impl FnOnce() -> R + Send) -> R {
         .unwrap_or_else(|panic| resume_unwind(panic))
 }
 
+/// Calls `work` with an index that only this kernel thread has, for a table with a place for each
+/// thread. That costs far less than [`with_os_thread_locals`], since no thread-locals change. Go's
+/// `procPin` serves `sync.Pool` in the same way.
+///
+/// No two calls with one index overlap, in the whole process, and each sees what the earlier ones
+/// wrote. A thread that ends leaves its index to a later one. There is no current goroutine in `work`.
+///
+/// It returns `None`, and does not call `work`:
+/// - if the caller is not a goroutine with thread-locals of its own, as inside `work` itself;
+/// - while other threads have all [`OS_THREAD_INDEXES`](crate::OS_THREAD_INDEXES) indexes.
+///
+/// ```
+/// use gmp_core::{OS_THREAD_INDEXES, with_os_thread_index};
+///
+/// assert_eq!(with_os_thread_index(|index| index), None);
+/// gmp::run(|| {
+///     with_os_thread_index(|index| {
+///         assert!(index < OS_THREAD_INDEXES);
+///         assert_eq!(with_os_thread_index(|index| index), None);
+///     });
+/// });
+/// ```
+#[inline(always)]
+pub fn with_os_thread_index<R>(work: impl FnOnce(usize) -> R) -> Option<R> {
+    with_context(|context| {
+        let context = context.filter(|c| !c.runs(Code::Scheduler) && !c.shares_thread_locals())?;
+        context.call_machine(Code::Scheduler, |_| context.thread_index().map(work))
+    })
+}
+
 /// The current goroutine's one value of type `T`, made by `init` at its first use.
 ///
 /// The goroutine lets go of it when its closure has returned, before `join`

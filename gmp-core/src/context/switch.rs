@@ -28,6 +28,7 @@ use crate::goroutine::{GCache, RunState};
 use crate::machine::{DynMachine, MachineShared};
 use crate::tls::{PrivateTls, ThreadPointer};
 use crate::util::abort_on_panic;
+use crate::util::thread_index::ThreadIndex;
 
 thread_local! {
     /// In an M's own thread-locals: the context that the M is running, or null. In a stack's private
@@ -306,6 +307,12 @@ impl Context {
         &self.machine().g_cache
     }
 
+    /// The M's number for tables. Do not keep it across a switch.
+    #[inline]
+    pub(crate) fn thread_index(&self) -> Option<usize> {
+        self.machine().index.get()
+    }
+
     /// Counts a `NoSuspend` guard in or out.
     #[inline]
     pub(crate) fn count_no_suspend(&self, change: i32) {
@@ -370,6 +377,7 @@ pub(crate) struct MachineContext {
     /// The `preempt` flag of `shared`; or, in a runtime that is recorded, one that is always set.
     preempted_or_recorded: NonNull<AtomicBool>,
     pub(crate) g_cache: GCache,
+    index: ThreadIndex,
     blocked_signals: u64,
     _signal_stack: InstalledSignalStack,
 }
@@ -407,6 +415,7 @@ impl MachineContext {
             .into(),
             shared,
             g_cache,
+            index: ThreadIndex::default(),
             blocked_signals: blocked_signals(),
             _signal_stack: signal_stack.install(),
         }

@@ -4,6 +4,7 @@
 pub(crate) mod barrier;
 pub(crate) mod jitter;
 pub(crate) mod os;
+pub(crate) mod thread_index;
 
 use std::any::Any;
 use std::io::Write;

@@ -3,6 +3,7 @@
 #![cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 
 mod allocator;
+mod allocator_caches;
 mod process;
 #[path = "../private/support.rs"]
 mod support;
