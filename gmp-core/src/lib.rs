@@ -326,4 +326,6 @@ pub use protocol::g_status::State;
 pub use stats::Counters;
 #[cfg(feature = "jitter")]
 pub use util::jitter::{jitter_point, set_jitter};
+#[doc(hidden)]
+pub use util::shrink_if_sparse;
 pub use util::thread_index::OS_THREAD_INDEXES;

@@ -62,6 +62,16 @@ struct Queue<W> {
 }
 
 impl<W> Queue<W> {
+    /// Gives back the memory of a burst of waiters.
+    #[inline]
+    fn shrink_if_sparse(&mut self) {
+        for waiters in [&mut self.waiters, &mut self.exclusive] {
+            if waiters.capacity() > 8 * (waiters.len() + 1) {
+                waiters.shrink_to(2 * (waiters.len() + 1));
+            }
+        }
+    }
+
     /// Moves the oldest `count` exclusive waiters to those that the next release hands out.
     #[inline]
     fn include_exclusive(&mut self, count: usize) {
@@ -155,6 +165,7 @@ impl<W> Readiness<W> {
         };
         let mut queue = self.lock();
         let (_, waiter) = remove(&mut queue.waiters).or_else(|| remove(&mut queue.exclusive))?;
+        queue.shrink_if_sparse();
         waiting.fetch_sub(1, Ordering::Relaxed);
         Some(waiter)
     }
@@ -195,7 +206,10 @@ impl<W> Readiness<W> {
         if self.lock().exclusive.is_empty() || !is_ready() {
             return;
         }
-        let next = self.lock().exclusive.pop_front();
+        let mut queue = self.lock();
+        let next = queue.exclusive.pop_front();
+        queue.shrink_if_sparse();
+        drop(queue);
         if let Some((_, waiter)) = next {
             waiting.fetch_sub(1, Ordering::Relaxed);
             ready(waiter);
@@ -226,6 +240,7 @@ impl<W> Readiness<W> {
             waiting.fetch_sub(1, Ordering::Relaxed);
             // Most queues have one waiter, and this saves taking the lock again for nothing.
             let was_last = queue.waiters.is_empty();
+            queue.shrink_if_sparse();
             drop(queue);
             jitter_point();
             ready(waiter);

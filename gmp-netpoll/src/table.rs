@@ -1,14 +1,12 @@
 //! The registered descriptors, by the token that the kernel hands back with each event.
 //!
-//! A thread may fetch an event just before its descriptor is closed and both the descriptor's
-//! number and its index here are reused. A token therefore holds a generation beside the index, and
-//! an event of an earlier generation finds nothing.
+//! A thread may fetch an event just before its descriptor is closed and that number is reused. So no
+//! token is ever used twice, and an event for a descriptor that has gone finds nothing. The table is a
+//! tree, which gives its memory back whichever descriptors stay after a burst.
 
 use std::collections::BTreeMap;
 use std::os::fd::RawFd;
 use std::sync::{Arc, OnceLock};
-
-use slab::Slab;
 
 use crate::Direction;
 use crate::readiness::Readiness;
@@ -45,32 +43,26 @@ impl<W> PollDesc<W> {
 }
 
 pub(crate) struct Table<W> {
-    descs: Slab<Arc<PollDesc<W>>>,
-    generation: u32,
+    descs: BTreeMap<u64, Arc<PollDesc<W>>>,
+    /// It never gets to all ones, which the backends keep for their interrupt descriptor.
+    last_token: u64,
     /// Those of `descs` that belong to a `Watch`, by descriptor number. They are never removed.
     watched: BTreeMap<RawFd, Arc<PollDesc<W>>>,
-}
-
-/// There are fewer than 2^31 descriptors, so the low half of a token holds any index, and no token
-/// is all ones, which the backends keep for their interrupt descriptor.
-fn index(token: u64) -> usize {
-    token as u32 as usize
 }
 
 impl<W> Table<W> {
     pub(crate) fn new() -> Self {
         Table {
-            descs: Slab::new(),
-            generation: 0,
+            descs: BTreeMap::new(),
+            last_token: 0,
             watched: BTreeMap::new(),
         }
     }
 
     pub(crate) fn insert(&mut self, fd: RawFd) -> Arc<PollDesc<W>> {
-        self.generation = self.generation.wrapping_add(1);
-        let vacant = self.descs.vacant_entry();
+        self.last_token += 1;
         let desc = PollDesc {
-            token: u64::from(self.generation) << 32 | vacant.key() as u64,
+            token: self.last_token,
             fd,
             read: Readiness::new(),
             write: Readiness::new(),
@@ -78,17 +70,17 @@ impl<W> Table<W> {
             #[cfg(target_os = "linux")]
             files: Default::default(),
         };
-        vacant.insert(Arc::new(desc)).clone()
+        self.descs.entry(desc.token).or_insert(desc.into()).clone()
     }
 
     pub(crate) fn remove(&mut self, desc: &PollDesc<W>) {
-        self.descs.remove(index(desc.token));
+        self.descs.remove(&desc.token);
     }
 
     /// Whom an event is for. The kernel holds one token for a descriptor, so the events of a
     /// registration are for the watch of its number too.
     pub(crate) fn get(&self, token: u64) -> [Option<Arc<PollDesc<W>>>; 2] {
-        let desc = self.descs.get(index(token)).filter(|d| d.token == token);
+        let desc = self.descs.get(&token);
         let watch = desc.and_then(|desc| self.watched.get(&desc.fd));
         [desc.cloned(), watch.filter(|w| w.token != token).cloned()]
     }
@@ -108,6 +100,6 @@ impl<W> Table<W> {
     }
 
     pub(crate) fn all(&self) -> Vec<Arc<PollDesc<W>>> {
-        self.descs.iter().map(|(_, e)| e.clone()).collect()
+        self.descs.values().cloned().collect()
     }
 }

@@ -11,6 +11,7 @@ use std::sync::{Mutex, PoisonError};
 
 use crossbeam_utils::CachePadded;
 use gmp_core::policy::G;
+use gmp_core::shrink_if_sparse;
 
 use crate::ranked::{Ageing, Class, Entry, RankedList};
 
@@ -111,9 +112,7 @@ impl<T: G> GlobalQueue<T> {
                 Entries::Fifo(queue) => {
                     let first = queue.pop_front();
                     queue.drain(..others).for_each(rest);
-                    if queue.is_empty() {
-                        queue.shrink_to(KEPT_CAPACITY);
-                    }
+                    shrink_if_sparse(queue, KEPT_CAPACITY);
                     first
                 }
                 Entries::Ranked(queue) => queue.pop_batch(others, rest),
@@ -128,7 +127,10 @@ impl<T: G> GlobalQueue<T> {
         }
         self.change(|entries| {
             match entries {
-                Entries::Fifo(queue) => queue.retain(|g| !g.is_stale()),
+                Entries::Fifo(queue) => {
+                    queue.retain(|g| !g.is_stale());
+                    shrink_if_sparse(queue, KEPT_CAPACITY);
+                }
                 Entries::Ranked(queue) => queue.gs.sweep(),
             }
             entries.len()

@@ -28,7 +28,7 @@ use std::time::{Duration, Instant};
 use crossbeam_utils::CachePadded;
 use gmp_core::policy::{DEFAULT_TIME_SLICE, Event, G, P, Processors, Reason, Wake};
 
-use crate::global_queue::GlobalQueue;
+use crate::global_queue::{GlobalQueue, KEPT_CAPACITY};
 use crate::local_queue::{LocalQueue, Thief};
 use crate::ranked::lock;
 
@@ -142,6 +142,8 @@ impl<T: G> Hogs<T> {
     fn change<R>(&self, change: impl FnOnce(&mut Queues<T>) -> R) -> R {
         let mut queues = lock(&self.queues);
         let result = change(&mut queues);
+        gmp_core::shrink_if_sparse(&mut queues.woken, KEPT_CAPACITY);
+        gmp_core::shrink_if_sparse(&mut queues.expired, KEPT_CAPACITY);
         let (woken, interrupted) = (queues.woken.len(), queues.interrupted.len());
         let len = woken + interrupted + queues.expired.len();
         self.woken_len.store(woken, Relaxed);

@@ -18,6 +18,8 @@ use std::sync::{Mutex, PoisonError};
 
 use crossbeam_deque::{Injector, Steal};
 
+use crate::global_queue::KEPT_CAPACITY;
+
 /// Which G the holder takes. Thieves always take the oldest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Discipline {
@@ -120,6 +122,7 @@ impl<T> LockedDeque<T> {
     fn change<R>(&self, change: impl FnOnce(&mut VecDeque<T>) -> R) -> R {
         let mut entries = self.entries.lock().unwrap_or_else(PoisonError::into_inner);
         let result = change(&mut entries);
+        gmp_core::shrink_if_sparse(&mut entries, KEPT_CAPACITY);
         self.len.store(entries.len(), Relaxed);
         result
     }

@@ -334,6 +334,7 @@ impl<W> Permits<W> {
     /// Gives the caller's permit to the oldest in the backlog, or else frees it.
     fn pass_on(&mut self) -> Option<Queued<W>> {
         let next = self.backlog.pop_front();
+        gmp_core::shrink_if_sparse(&mut self.backlog, 64);
         self.free += usize::from(next.is_none());
         next
     }

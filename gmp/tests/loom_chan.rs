@@ -4,6 +4,8 @@
 // The models use only a part of each file.
 #![allow(dead_code, unreachable_pub)]
 
+#[path = "../src/chan/buffer.rs"]
+mod buffer;
 #[path = "../src/chan/channel.rs"]
 mod channel;
 #[path = "../src/chan/choose.rs"]

@@ -223,8 +223,14 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             }
             self.queue_or_inject(p.as_mut(), g, Reason::Io);
         }
-        self.woken.set(woken);
+        self.keep_for_woken(woken);
         p
+    }
+
+    /// Keeps the emptied list for the next Gs that wake together, but not the room of a burst.
+    fn keep_for_woken(&self, mut woken: Vec<GRef>) {
+        woken.shrink_to(1024);
+        self.woken.set(woken);
     }
 
     /// Go's `acquirep`. Takes up a P that the idle lists or another M has assigned to this one.

@@ -351,7 +351,7 @@ impl<'s, Pol: Policy<Runnable>> Search<'_, 's, Pol> {
                 machine.defer_wake(g.goroutine(), enqueue(Runnable::new(g), reason));
             }
         }
-        machine.woken.set(woken);
+        machine.keep_for_woken(woken);
         any
     }
 }

@@ -1,7 +1,8 @@
 //! One P's timers, as in Go's `p.timers`: a heap of parked Gs and their deadlines.
 //!
 //! A timer is never cancelled. It names one wait of one G, and does nothing if
-//! that wait is over. Such dead entries are purged whenever the heap has doubled.
+//! that wait is over. Such dead entries are purged whenever the heap has doubled, and when a
+//! look at a few of them, as timers fire, finds most to be dead.
 //!
 //! Beside them a P has one *alarm*: the time at which it must search again, because the policy holds
 //! a G back until then. To everything that waits for timers, it is one more of those.
@@ -20,6 +21,9 @@ use crate::protocol::idle::NEVER;
 use crate::util::lock;
 
 const MIN_PURGE: usize = 64;
+/// How many entries of a large heap are looked at for dead ones, and how often, in nanoseconds.
+const SAMPLE: usize = 32;
+const SAMPLE_PERIOD: u64 = 100_000_000;
 
 pub(crate) struct Timer {
     /// Nanoseconds from the scheduler's start.
@@ -39,7 +43,44 @@ struct Heap {
     timers: BinaryHeap<Timer>,
     /// The length at which dead entries are next removed.
     purge_at: usize,
+    /// The time from which the next sample is due.
+    sample_at: u64,
     alarm: Option<u64>,
+}
+
+impl Heap {
+    fn purge(&mut self) {
+        self.timers.retain(Timer::can_fire);
+        self.purge_at = MIN_PURGE.max(2 * self.timers.len());
+    }
+
+    /// A burst of waits that end before their deadlines leaves a heap that may never double again.
+    fn purge_if_mostly_dead(&mut self, now: u64) {
+        if now < self.sample_at || self.timers.len() < SAMPLE * SAMPLE {
+            return;
+        }
+        self.sample_at = now.saturating_add(SAMPLE_PERIOD);
+        let sample = self.timers.iter().step_by(self.timers.len() / SAMPLE);
+        if sample.filter(|timer| timer.can_fire()).count() < SAMPLE / 4 {
+            self.purge();
+        }
+    }
+
+    /// Gives back the memory of a burst of sleepers.
+    fn shrink_if_sparse(&mut self) {
+        if self.timers.len() < self.timers.capacity() / 8 {
+            let keep = MIN_PURGE.max(2 * self.timers.len());
+            self.timers.shrink_to(keep);
+            self.purge_at = self.purge_at.min(keep);
+        }
+    }
+}
+
+impl Timer {
+    /// Whether its G is still in the wait that it is for.
+    fn can_fire(&self) -> bool {
+        self.goroutine.status.is_in(self.wait)
+    }
 }
 
 impl Timers {
@@ -71,8 +112,8 @@ impl Timers {
         let mut heap = lock(&self.heap);
         let is_earliest = timer.deadline < self.earliest();
         if heap.timers.len() >= heap.purge_at {
-            heap.timers.retain(|t| t.goroutine.status.is_in(t.wait));
-            heap.purge_at = MIN_PURGE.max(2 * heap.timers.len());
+            heap.purge();
+            heap.shrink_if_sparse();
         }
         heap.timers.push(timer);
         self.publish(&heap);
@@ -105,12 +146,8 @@ impl Timers {
             let timer = heap.timers.pop().expect("just seen");
             woken.extend(GRef::end_wait(timer.goroutine, timer.wait));
         }
-        // Gives back the memory of a burst of sleepers.
-        if heap.timers.len() < heap.timers.capacity() / 8 {
-            let keep = MIN_PURGE.max(2 * heap.timers.len());
-            heap.timers.shrink_to(keep);
-            heap.purge_at = heap.purge_at.min(keep);
-        }
+        heap.purge_if_mostly_dead(now);
+        heap.shrink_if_sparse();
         self.publish(&heap);
         alarm.is_some()
     }
@@ -121,10 +158,7 @@ impl Timers {
 
     /// Whether any timer's G is still in the wait that it is for.
     pub(crate) fn can_fire(&self) -> bool {
-        lock(&self.heap)
-            .timers
-            .iter()
-            .any(|t| t.goroutine.status.is_in(t.wait))
+        lock(&self.heap).timers.iter().any(Timer::can_fire)
     }
 
     pub(crate) fn take_all(&self) -> Vec<Timer> {

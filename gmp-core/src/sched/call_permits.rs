@@ -33,7 +33,7 @@ use std::sync::{Mutex, MutexGuard};
 use super::Scheduler;
 use crate::goroutine::{Runnable, Waker};
 use crate::policy::Policy;
-use crate::util::lock;
+use crate::util::{lock, shrink_if_sparse};
 
 /// The reserve is a thread for each P, but at most one in this many. A program with fewer threads
 /// than this may well keep most of them in calls for good, so it has no reserve.
@@ -81,6 +81,7 @@ impl CallPermits {
     fn admit(&self, mut state: MutexGuard<'_, State>, limit: usize) {
         let count = limit.saturating_sub(state.taken).min(state.queue.len());
         let admitted = Vec::from_iter(state.queue.drain(..count));
+        shrink_if_sparse(&mut state.queue, 64);
         state.taken += count;
         self.admitted.fetch_add(count as u64, Relaxed);
         self.are_scarce.store(state.taken > limit / 2, Relaxed);

@@ -63,7 +63,7 @@ use crate::processor::{Processor, Table, Timer};
 use crate::protocol::idle::{IdleLists, MachineSource, NEVER, Releaser};
 use crate::stats::{Observer, StepLog};
 use crate::util::jitter::jitter;
-use crate::util::{barrier, lock, reserve_ids};
+use crate::util::{barrier, lock, reserve_ids, shrink_if_sparse};
 
 /// Set for good by the first runtime whose policy [controls choices](Policy::controls_choices),
 /// before it has a G. Until then, a switch point need not look for the current G.
@@ -401,6 +401,7 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
     fn pop_dropped(&self) -> Option<GRef> {
         let mut dropped = lock(&self.dropped);
         let g = dropped.pop_front();
+        shrink_if_sparse(&mut dropped, 64);
         self.has_dropped.store(!dropped.is_empty(), Relaxed);
         g
     }

@@ -7,6 +7,7 @@ pub(crate) mod os;
 pub(crate) mod thread_index;
 
 use std::any::Any;
+use std::collections::VecDeque;
 use std::io::Write;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -17,6 +18,19 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 /// Locks without regard to poison, since a panic under one of our locks aborts the process.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Gives back the memory of a burst: cuts the room of a queue that uses under an eighth of it, but
+/// leaves room for `least` entries. The crates of this workspace share it, and it is no part of the API.
+///
+/// Call it after each removal. It copies far fewer entries than were removed since the queue last grew
+/// or shrank, so it costs O(1) for each.
+#[doc(hidden)]
+#[inline]
+pub fn shrink_if_sparse<T>(queue: &mut VecDeque<T>, least: usize) {
+    if queue.capacity() > least && queue.len() < queue.capacity() / 8 {
+        queue.shrink_to(least.max(2 * queue.len()));
+    }
 }
 
 /// Reserves numbers for Gs and runtimes, unique in the process.

@@ -161,9 +161,7 @@ impl<T: G> RankedList<T> {
     #[inline(always)]
     fn pop_line(&mut self) -> Option<Entry<T>> {
         let (_, g) = self.line.pop_front()?;
-        if self.line.is_empty() && self.line.capacity() > KEPT_CAPACITY {
-            self.line.shrink_to(KEPT_CAPACITY);
-        }
+        gmp_core::shrink_if_sparse(&mut self.line, KEPT_CAPACITY);
         Some(Entry::new(g, self.line_class))
     }
 
@@ -190,6 +188,7 @@ impl<T: G> RankedList<T> {
     /// Drops the stale entries.
     pub(crate) fn sweep(&mut self) {
         self.line.retain(|(_, g)| !g.is_stale());
+        gmp_core::shrink_if_sparse(&mut self.line, KEPT_CAPACITY);
         for (key, _) in self.by_rank.extract_if(.., |_, g| g.is_stale()) {
             self.by_arrival.remove(&key.arrival);
         }

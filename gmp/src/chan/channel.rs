@@ -21,18 +21,18 @@
 //! while no message is free, and senders only while there is no room. Senders and receivers wait at
 //! once only for a select that names both sides, or while the whole buffer is reserved for sends.
 
-use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::mem;
 use std::pin::Pin;
 use std::task::Poll;
 
+use super::buffer::Buffer;
 use super::discard::drop_each;
 use super::lock::{SpinLock, Wakeups};
 use super::sync::{
     Action, AtomicUsize, Object, Operation, Ordering, Site, fresh_seed, switch_point,
 };
-use super::waiter::{Lists, Outcome, Packet, QueueId, Queues, Want, move_message, unpack};
+use super::waiter::{Lists, Outcome, Packet, QueueId, Queues, Want, move_message};
 
 /// The capacity of a channel that has no bound.
 const UNBOUNDED: usize = usize::MAX;
@@ -107,7 +107,7 @@ impl<T> Channel<T> {
             let unread = self.state.lock().disconnect(side, &mut wakeups);
             // In this order, because a message's `Drop` may block or panic.
             drop(wakeups);
-            drop_each(unread);
+            drop_each(unread.into_messages());
             switch_point(Site::RETURN);
         }
     }
@@ -141,7 +141,7 @@ impl<T> Channel<T> {
 }
 
 pub(super) struct State<T> {
-    buffer: VecDeque<T>,
+    buffer: Buffer<T>,
     queues: Queues<T>,
     capacity: usize,
     reserved_recvs: usize,
@@ -159,7 +159,7 @@ pub(super) struct State<T> {
 impl<T> State<T> {
     pub(super) fn new(capacity: usize) -> Self {
         Self {
-            buffer: VecDeque::new(),
+            buffer: Buffer::default(),
             queues: Queues::new(),
             capacity,
             reserved_recvs: 0,
@@ -196,7 +196,7 @@ impl<T> State<T> {
             if !self.has_room() {
                 return Err(StepError::Blocked);
             }
-            push(&mut self.buffer, packet);
+            self.buffer.push(packet);
         }
         Ok(())
     }
@@ -211,7 +211,7 @@ impl<T> State<T> {
         if self.len() == 0 {
             return self.take_from_sender(packet, wakeups);
         }
-        pop(&mut self.buffer, packet);
+        self.buffer.pop(packet);
         // The room goes to the oldest waiting sender at once. If we only woke it, a newcomer could
         // take the room first.
         self.admit_sender(wakeups);
@@ -226,7 +226,7 @@ impl<T> State<T> {
             return false;
         }
         if !self.hand_off(QueueId::Paired, packet, wakeups) {
-            push(&mut self.buffer, packet);
+            self.buffer.push(packet);
         }
         // A message that went into the buffer may be what a receiver waits for.
         self.serve_waiters(wakeups);
@@ -237,7 +237,9 @@ impl<T> State<T> {
     /// the channel, which is then disconnected for this receiver too.
     pub(super) fn commit_recv(&mut self) -> Option<T> {
         self.end_recv_reservation();
-        self.buffer.pop_front()
+        let packet = Packet::new(None);
+        self.buffer.pop(&packet);
+        packet.take()
     }
 
     fn end_recv_reservation(&mut self) {
@@ -249,7 +251,7 @@ impl<T> State<T> {
 
     /// Records that the last handle of a side is gone. Returns the messages that nobody can receive
     /// any more, to be dropped outside the lock. Go's `closechan`.
-    pub(super) fn disconnect(&mut self, gone: Side, wakeups: &mut Wakeups) -> VecDeque<T> {
+    pub(super) fn disconnect(&mut self, gone: Side, wakeups: &mut Wakeups) -> Buffer<T> {
         self.disconnected = true;
         // Every waiter looks again and finds the flag. A sender still has its message to return.
         for queue in [QueueId::Senders, QueueId::Paired, QueueId::Receivers] {
@@ -259,7 +261,7 @@ impl<T> State<T> {
         }
         self.reserved_recvs = 0;
         if gone == Side::Send {
-            return VecDeque::new();
+            return Buffer::default();
         }
         mem::take(&mut self.buffer)
     }
@@ -275,7 +277,7 @@ impl<T> State<T> {
             pass_through(&mut self.buffer, packet, theirs);
         } else {
             // A select or a future has no place for the message, and will come and fetch it.
-            push(&mut self.buffer, packet);
+            self.buffer.push(packet);
             self.reserved_recvs += 1;
         }
         receiver.finish(Outcome::Done, wakeups);
@@ -326,7 +328,7 @@ impl<T> State<T> {
             && let Some(sender) = self.queues.pop(QueueId::Senders, wakeups)
         {
             match sender.packet() {
-                Some(packet) => push(&mut self.buffer, packet),
+                Some(packet) => self.buffer.push(packet),
                 // A select has no message yet, so the room is kept for it.
                 None => self.reserved_sends += 1,
             }
@@ -342,7 +344,7 @@ impl<T> State<T> {
             && let Some(receiver) = self.queues.pop(QueueId::Receivers, wakeups)
         {
             match receiver.packet() {
-                Some(packet) => pop(&mut self.buffer, packet),
+                Some(packet) => self.buffer.pop(packet),
                 None => self.reserved_recvs += 1,
             }
             receiver.finish(Outcome::Done, wakeups);
@@ -377,7 +379,7 @@ impl<T> State<T> {
             let packet = Packet::new(None);
             self.take_from_sender(&packet, wakeups)?;
             // That gave us the oldest message. It stays in the buffer until the select fetches it.
-            self.buffer.push_front(unpack(&packet));
+            self.buffer.push_front(&packet);
         }
         if !self.disconnected {
             self.reserved_recvs += 1;
@@ -387,27 +389,14 @@ impl<T> State<T> {
     }
 }
 
-// Messages are moved only in these small functions, which call nothing else of ours. A debug build
-// gives every move its own copy on the stack, and so large messages would add up along the calls.
-
-#[inline]
-fn push<T>(buffer: &mut VecDeque<T>, from: &Packet<T>) {
-    buffer.push_back(unpack(from));
-}
-
-#[inline]
-fn pop<T>(buffer: &mut VecDeque<T>, to: &Packet<T>) {
-    to.set(buffer.pop_front());
-}
-
 /// Moves a message between packets by way of the buffer, so that it overtakes no reserved message.
 #[inline]
-fn pass_through<T>(buffer: &mut VecDeque<T>, from: &Packet<T>, to: &Packet<T>) {
-    if buffer.is_empty() {
+fn pass_through<T>(buffer: &mut Buffer<T>, from: &Packet<T>, to: &Packet<T>) {
+    if buffer.len() == 0 {
         move_message(from, to);
     } else {
-        pop(buffer, to);
-        push(buffer, from);
+        buffer.pop(to);
+        buffer.push(from);
     }
 }
 

@@ -47,6 +47,7 @@
 // `channel`, which takes the receiver off its queue with `Queues::pop` in `waiter`. `Wakeups` in
 // `lock` then calls the receiver's `Waker`, once the channel is unlocked.
 
+mod buffer;
 mod channel;
 mod choose;
 pub(crate) mod discard;

@@ -23,8 +23,6 @@ use std::sync::Arc;
 use std::task::{self, Poll, Wake};
 use std::time::{Duration, Instant};
 
-use slab::Slab;
-
 use super::limit::{WaitLimit, has_passed};
 use super::lock::{SpinLock, Wakeups};
 use super::sync::{Operation, ScheduledWake, Waker, current_goroutine, now, park_until};
@@ -51,7 +49,8 @@ struct Schedule {
     /// When the next message is due, if ever.
     due: Option<Instant>,
     repeat: Repeat,
-    subscribers: Slab<Waker>,
+    /// By the number of their subscription. A slab would keep its peak.
+    subscribers: BTreeMap<u64, Waker>,
     queue: TimerQueue,
     /// The messages of receivers that have been woken and have yet to run.
     assigned: BTreeMap<Position, Instant>,
@@ -65,7 +64,7 @@ impl Schedule {
     fn move_to(&mut self, due: Option<Instant>, wakeups: &mut Wakeups) {
         // Those who sleep until a time that is now too early find that out when they wake.
         if due.is_some_and(|new| self.due.is_none_or(|old| new < old)) {
-            for (_, subscriber) in &self.subscribers {
+            for subscriber in self.subscribers.values() {
                 wakeups.push(subscriber.clone());
             }
             self.queue.wake_leaders(wakeups);
@@ -132,7 +131,7 @@ impl Timer {
             schedule: SpinLock::new(Schedule {
                 due,
                 repeat,
-                subscribers: Slab::new(),
+                subscribers: BTreeMap::new(),
                 queue: TimerQueue::default(),
                 assigned: BTreeMap::new(),
                 newest: None,
@@ -191,7 +190,9 @@ impl Timer {
     }
 
     fn subscribe_with(&self, waker: Waker) -> Subscription<'_> {
-        let key = self.schedule.lock().subscribers.insert(waker);
+        let subscribers = &mut self.schedule.lock().subscribers;
+        let key = subscribers.last_key_value().map_or(0, |(last, _)| last + 1);
+        subscribers.insert(key, waker);
         Subscription { timer: self, key }
     }
 
@@ -219,13 +220,13 @@ impl Wake for Timer {
 
 pub(crate) struct Subscription<'a> {
     timer: &'a Timer,
-    key: usize,
+    key: u64,
 }
 
 impl Drop for Subscription<'_> {
     fn drop(&mut self) {
         // A future's waker is user code, so it is dropped after the lock is released.
-        let _waker = self.timer.schedule.lock().subscribers.remove(self.key);
+        let _waker = self.timer.schedule.lock().subscribers.remove(&self.key);
     }
 }
 

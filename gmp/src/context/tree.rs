@@ -14,11 +14,11 @@
 //!
 //! One lock is held at a time, and nothing recurses, so a chain may be as deep as memory allows.
 
+use std::collections::BTreeMap;
+use std::mem;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Instant;
-
-use slab::Slab;
 
 use super::error::{Cancelled, Cause};
 use crate::chan::Receiver;
@@ -48,8 +48,9 @@ impl RefUnwindSafe for Node {}
 #[derive(Default)]
 struct Links {
     /// With our key among its children. It keeps the way from our ancestors to us open.
-    parent: Option<(Arc<Node>, usize)>,
-    children: Slab<Weak<Node>>,
+    parent: Option<(Arc<Node>, u64)>,
+    /// A slab would keep its peak, and a root may live as long as the process.
+    children: BTreeMap<u64, Weak<Node>>,
 }
 
 impl Node {
@@ -71,7 +72,7 @@ impl Node {
 
     /// Makes a new root, whose deadline is no later than ours, our child. False if we have ended.
     pub(super) fn add_child(self: &Arc<Self>, child: &Arc<Node>) -> bool {
-        let Some(key) = self.edit(|links| links.children.insert(Arc::downgrade(child))) else {
+        let Some(key) = self.edit(|links| links.insert_child(child)) else {
             return false;
         };
         // If this finds the child ended, we have taken our children and need not hear when this one
@@ -126,7 +127,7 @@ impl Node {
         });
         self.fire_done();
         if let Some(mut links) = links {
-            pending.extend(links.children.drain());
+            pending.extend(mem::take(&mut links.children).into_values());
             links.leave_parent();
         }
     }
@@ -143,10 +144,20 @@ impl Node {
 }
 
 impl Links {
+    /// Returns the child's key.
+    fn insert_child(&mut self, child: &Arc<Node>) -> u64 {
+        let key = self
+            .children
+            .last_key_value()
+            .map_or(0, |(last, _)| last + 1);
+        self.children.insert(key, Arc::downgrade(child));
+        key
+    }
+
     /// Returns the parent, for the caller to drop.
     fn leave_parent(self) -> Option<Arc<Node>> {
         let (parent, key) = self.parent?;
-        parent.edit(|links| links.children.remove(key));
+        parent.edit(|links| links.children.remove(&key));
         Some(parent)
     }
 }

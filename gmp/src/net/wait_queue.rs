@@ -162,6 +162,7 @@ impl Place<'_> {
             let own = waiters
                 .remove(position)
                 .expect("only its place removes a waiter");
+            gmp_core::shrink_if_sparse(waiters, 8);
             let len = &self.queue.len;
             len.store(len.load(Relaxed) - 1, Relaxed);
             // Go by the position and not by `is_first`: a waiter that gives up may have become

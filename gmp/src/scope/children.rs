@@ -56,7 +56,9 @@ impl Children {
         }
         let is_done = |child: &mut Arc<dyn AnyChild>| child.is_detached() && child.is_finished();
         let done = Vec::from_iter(list.children.extract_if(.., is_done));
-        list.len_after_last_reap = list.children.len();
+        let live = list.children.len();
+        list.len_after_last_reap = live;
+        list.children.shrink_to(4 * MIN_LEN_TO_REAP.max(live));
         // Reaping may run the user's destructors, which must not happen under the lock.
         drop(list);
         done.into_iter().for_each(|child| self.reap(&*child));

@@ -11,7 +11,7 @@
 //! No function is overslept. The goroutine notes when it will wake under the lock that it read the
 //! queue under; whoever makes a function due sooner sees that note, and wakes it.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, ptr};
@@ -129,7 +129,7 @@ type Id = u64;
 /// The functions of one spawner. Nothing here calls or drops one.
 struct Functions {
     /// Each with its key in `pending`, unless it is stopped.
-    all: HashMap<Id, (Function, Option<Key>)>,
+    all: BTreeMap<Id, (Function, Option<Key>)>,
     pending: DeadlineQueue<Id>,
     last_id: Id,
 }
@@ -137,7 +137,7 @@ struct Functions {
 impl Functions {
     fn new() -> Self {
         Self {
-            all: HashMap::new(),
+            all: BTreeMap::new(),
             pending: DeadlineQueue::new(),
             last_id: 0,
         }

@@ -83,3 +83,65 @@ fn pending_deadlines_and_functions_cost_no_goroutine_each() {
         });
     });
 }
+
+#[test]
+fn a_channel_keeps_its_order_and_gives_its_memory_back_as_it_drains() {
+    alone(|| {
+        let (sender, receiver) = gmp::chan::unbounded();
+        let (mut sent, mut received, before) = (0, 0, HEAP.load(Relaxed));
+        let mut random = fastrand::Rng::with_seed(1);
+        let lengths = std::iter::repeat_with(|| random.usize(..6000)).take(50);
+        for length in [4 * MANY, MANY, 1].into_iter().chain(lengths).chain([0]) {
+            while sent - received < length {
+                sender.send(sent).unwrap();
+                sent += 1;
+            }
+            while sent - received > length {
+                // A select takes its message in two steps.
+                let message = match received % 7 {
+                    0 => gmp::select!(recv(receiver) -> message => message, default => panic!()),
+                    _ => receiver.recv(),
+                };
+                assert_eq!(message, Ok(received));
+                received += 1;
+            }
+            let bytes = HEAP.load(Relaxed).saturating_sub(before);
+            assert_eq!(receiver.len(), length);
+            assert!(bytes < 9 * length + 50_000, "{bytes} bytes for {length}");
+        }
+    });
+}
+
+#[test]
+fn the_last_receiver_drops_every_message_of_a_long_queue() {
+    let (message, (sender, receiver)) = (std::sync::Arc::new(()), gmp::chan::unbounded());
+    (0..MANY).for_each(|_| sender.send(message.clone()).unwrap());
+    drop(receiver);
+    assert_eq!(std::sync::Arc::strong_count(&message), 1);
+}
+
+#[test]
+fn a_parent_forgets_a_burst_of_children_though_the_last_lives_on() {
+    alone(|| {
+        let (root, _canceller) = Context::background().with_cancel();
+        let burst = || Vec::from_iter((0..MANY).map(|_| root.with_cancel())).pop();
+        let (_last, bytes) = growth(burst);
+        assert!(bytes < 4096, "{bytes} bytes");
+    });
+}
+
+#[test]
+fn a_runtime_forgets_a_burst_of_stopped_functions() {
+    alone(|| {
+        gmp::run(|| {
+            let _pending = spawn_after(AGES, || ());
+            let ((), bytes) = growth(|| {
+                let functions = Vec::from_iter((0..MANY).map(|_| spawn_after(AGES, || ())));
+                functions
+                    .iter()
+                    .for_each(|function| assert!(function.stop()));
+            });
+            assert!(bytes < MANY, "{bytes} bytes");
+        });
+    });
+}

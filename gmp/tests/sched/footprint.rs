@@ -85,6 +85,26 @@ fn the_timers_of_waits_that_ended_early_do_not_pile_up() {
 }
 
 #[test]
+fn nor_do_those_of_a_burst_stay_until_their_deadlines() {
+    const WAITERS: usize = 1500;
+    let runtime = builder_in(gmp::Mode::Shared).procs(1).build().unwrap();
+    let (release, released) = gmp::chan::bounded::<()>(0);
+    let waiters = Vec::from_iter((0..WAITERS).map(|_| {
+        let released = released.clone();
+        runtime.spawn(move || released.recv_timeout(HOUR).unwrap_err())
+    }));
+    let timers = || runtime.metrics().processors[0].timers;
+    until(|| timers() >= WAITERS);
+    drop(release);
+    join_all(waiters);
+    // These are far too few to double the heap, but last longer than the time between two samples.
+    for _ in 0..10 {
+        runtime.run(|| gmp::sleep(20 * MILLISECOND));
+    }
+    assert!(timers() < 10, "{} timers", timers());
+}
+
+#[test]
 fn a_runtime_that_is_dropped_leaves_no_thread_descriptor_or_memory() {
     let descriptors = || std::fs::read_dir("/proc/self/fd").unwrap().count();
     alone(|| {
