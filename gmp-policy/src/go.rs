@@ -232,8 +232,7 @@ impl<T: G> Go<T> {
     #[inline]
     fn stays_local(&self, local: &LocalQueue<T>, reason: Reason) -> bool {
         match reason {
-            // In an empty queue it would be picked again at once, ahead of the global queue.
-            Reason::Yielded => self.numbers.local_yield && !local.is_empty(),
+            Reason::Yielded => self.numbers.local_yield && local.has_others_to_yield_to(),
             Reason::Preempted => false,
             _ => true,
         }
@@ -320,6 +319,14 @@ impl<T: G> Policy<T> for Go<T> {
             // Stealing comes last, since it touches other Ps' cache lines and moves their Gs.
             .or_else(|| steps.steal(&numbers.stealing))
             .or_else(|| self.hogs.last(local, p, numbers.time_slice))
+    }
+
+    #[inline(always)]
+    fn next_after_yield(&self, local: &mut LocalQueue<T>, tick: u64) -> Option<T> {
+        if !self.numbers.local_yield || self.hogs.len() > 0 {
+            return None;
+        }
+        local.pop_after_yield(self.numbers.global_every, tick)
     }
 
     fn has_work<'a>(&self, own: &Thief<T>, mut peers: impl Iterator<Item = &'a Thief<T>>) -> bool {

@@ -76,6 +76,8 @@ pub struct LocalQueue<T> {
     searches: Cell<u64>,
     /// The tick at which the global queue has its next turn.
     global_turn: Cell<u64>,
+    /// The G that follows a yield has been taken, and the one that yielded is yet to be queued.
+    is_yield_answered: Cell<bool>,
     pub(crate) stall_check: StallCheck,
     pub(crate) turns: Turns,
     /// For a [`Composed`](crate::Composed) that ranks its Gs, and so keeps none in this queue.
@@ -112,6 +114,7 @@ impl<T: G> LocalQueue<T> {
             len_at_most: Cell::new(0),
             searches: Cell::new(0),
             global_turn: Cell::new(0),
+            is_yield_answered: Cell::new(false),
             stall_check: StallCheck::new(),
             turns: Turns::default(),
             ranked: RankedLocal::new(id),
@@ -137,12 +140,40 @@ impl<T: G> LocalQueue<T> {
     /// order may have no other step for the global queue.
     #[inline]
     pub(crate) fn take_global_turn(&self, period: u64, tick: u64) -> bool {
-        let is_due = tick >= self.global_turn.get() && period != 0;
+        let is_due = self.is_global_turn(period, tick);
         if is_due && period > 1 {
             let next_multiple = (tick - tick % period).saturating_add(period);
             self.global_turn.set(next_multiple);
         }
         is_due
+    }
+
+    #[inline]
+    fn is_global_turn(&self, period: u64, tick: u64) -> bool {
+        tick >= self.global_turn.get() && period != 0
+    }
+
+    /// `Policy::next_after_yield`, for an order in which this queue comes straight after the stall
+    /// check, timers, runnext, and the global queue's turn in each `period`.
+    #[inline(always)]
+    pub(crate) fn pop_after_yield(&self, period: u64, tick: u64) -> Option<T> {
+        // In a search the yielding G would come first, and make a full queue overflow.
+        let may_be_full = self.len_at_most.get() >= self.capacity;
+        if may_be_full || self.stall_check.is_next() || self.is_global_turn(period, tick) {
+            return None;
+        }
+        let g = self.pop()?;
+        // This stands in for a search, so it counts as one.
+        self.stall_check.wants_clock();
+        self.is_yield_answered.set(true);
+        Some(g)
+    }
+
+    /// Whether a G that has yielded would have others ahead of it here. In an empty queue it would be
+    /// picked again at once, ahead of the global queue.
+    #[inline]
+    pub(crate) fn has_others_to_yield_to(&self) -> bool {
+        self.is_yield_answered.take() || !self.is_empty()
     }
 
     /// Whether it holds no entry, stale or not.

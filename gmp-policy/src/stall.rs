@@ -83,6 +83,12 @@ impl StallCheck {
         self.countdown.get() == 0
     }
 
+    /// Whether [`wants_clock`](Self::wants_clock) will return true.
+    #[inline]
+    pub(crate) fn is_next(&self) -> bool {
+        self.countdown.get() == 1
+    }
+
     /// Has the next search read the clock. Call it when searches may have become much rarer.
     #[inline]
     pub(crate) fn cut_countdown(&self) {

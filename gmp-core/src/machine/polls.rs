@@ -54,7 +54,11 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         next: ClaimedG,
     ) {
         let mut p = p.take().expect("a direct switch needs a P");
-        if stack.state().is_leaving_stack() {
+        if stack.state().reason.get() == SwitchReason::Yield {
+            let task = goroutine::leave_stack(stack);
+            next.start_on(stack, p.processor.id);
+            self.queue_yielded(Some(&mut p), task.unclaim());
+        } else if stack.state().is_leaving_stack() {
             let deadline = stack.state().deadline.take();
             let task = goroutine::leave_stack(stack);
             // As in any direct switch, the next G is current by the time that the last is parked.

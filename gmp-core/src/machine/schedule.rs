@@ -5,7 +5,7 @@
 //!
 //! | the G | it is | the next G is |
 //! |---|---|---|
-//! | yields, or is preempted | queued again | the policy's choice |
+//! | yields, or is preempted | queued again | the policy's choice, which after a yield may need no search |
 //! | parks | left for its waker | the child that it joins, else the one in runnext, else the policy's choice |
 //! | ends | freed | its joiner, else the one in runnext, else the policy's choice |
 //! | only came for a P, having lost its own, and gets one | not stopped after all | the same G |
@@ -40,8 +40,8 @@ use crate::protocol::g_status::WaitId;
 pub(super) enum Next {
     /// Ask the policy.
     Search,
-    /// Switch straight to this G, which was in runnext or is the other side of a `join`. That saves
-    /// a call to the policy, and a visit to the M's own thread-locals.
+    /// Switch straight to this G, which was in runnext, is the other side of a `join`, or follows a
+    /// yield. That saves a search, and a visit to the M's own thread-locals.
     Direct(GStack),
     /// As `Direct`, for a G that needs a stack, and can have the one that has just become free.
     OnSameStack(ClaimedG),
@@ -116,7 +116,11 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         let Some(mut p) = self.pin_p() else {
             return self.after_retake(pinned, stopped);
         };
-        let next = self.claim_direct(&mut p, stopped, |_, _| true);
+        let next = if stopped.reason.get() == SwitchReason::Yield {
+            self.claim_after_yield(&mut p)
+        } else {
+            self.claim_direct(&mut p, stopped, |_, _| true)
+        };
         let next = match next.map(|g| g.prepare(p.processor.id)) {
             Some(Prepared::Ready(stack)) => Next::Direct(stack),
             Some(Prepared::NeedsStack(g)) if self.can_pass_stack(stopped, &g) => {
@@ -251,23 +255,24 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         }
     }
 
-    /// As `after_switch`, when the next G has been chosen already. That happens only after a park or
-    /// an exit.
+    /// As `after_switch`, when the next G has been chosen already. That happens only after a park, an
+    /// exit or a yield.
     #[inline(never)]
     fn after_direct_switch(&self, mut p: PinnedP<'s, Pol>, stopped: GStack) {
-        if stopped.state().reason.get() == SwitchReason::Exit {
-            self.finish(Some(&mut p), stopped);
-        } else {
-            self.park(Some(&mut p), stopped);
+        match stopped.state().reason.get() {
+            SwitchReason::Exit => self.finish(Some(&mut p), stopped),
+            SwitchReason::Yield => self.after_yield(Some(&mut p), stopped),
+            _ => self.park(Some(&mut p), stopped),
         }
-        // If the G had been woken already, it is queued now, and we are going to run another.
+        // A G that has yielded or had been woken already is queued now, and we are going to run another.
         if self.deferred_wake.get() != DeferredWake::NONE {
             self.flush_wake(None);
         }
         self.unpin_p(p);
     }
 
-    /// Go's `gosched_m`: queues a G that has yielded. Call it on the M's thread-locals.
+    /// Go's `gosched_m`: queues a G that has yielded. Call it on the M's thread-locals, unless the
+    /// policy has named the next G without a search.
     #[inline(always)]
     fn after_yield(&self, mut p: Option<&mut PinnedP<'s, Pol>>, stopped: GStack) {
         let g = if stopped.state().is_leaving_stack() {
@@ -275,6 +280,11 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         } else {
             goroutine::requeue(stopped)
         };
+        self.queue_yielded(p, g);
+    }
+
+    #[inline(always)]
+    pub(super) fn queue_yielded(&self, p: Option<&mut PinnedP<'s, Pol>>, g: GRef) {
         match p {
             // `queue_or_inject` would come to the same, after checks that a yield does not need.
             Some(p) if !self.scheduler.settings.uses_run_next(Reason::Yielded) => {

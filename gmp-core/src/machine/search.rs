@@ -14,6 +14,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::{DeferredWake, Machine};
+use crate::context::on_machine_tls;
 use crate::goroutine::{ClaimedG, GRef, Runnable};
 use crate::monitor::Duty;
 use crate::policy::tuning::{
@@ -95,10 +96,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     #[inline(always)]
     fn search(&self, p: &mut PinnedP<'s, Pol>) -> SearchResult {
         let mut allows_run_next = true;
-        if p.slice.needs_check(self.scheduler.settings.check_every)
-            || p.stale_until_sweep == 0
-            || self.shared.preempt.load(Relaxed)
-        {
+        if self.has_work_before_search(p) {
             self.before_search(p.processor, p);
             // Only a slice that is over can forbid it, and such a slice comes this way.
             allows_run_next = p.slice.allows_run_next();
@@ -141,12 +139,57 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         let Some(g) = claimed else {
             return SearchResult::Stale;
         };
+        self.begin_or_inherit_slice(p, from_run_next);
+        SearchResult::Found(g)
+    }
+
+    /// Claims the G that follows one which yields, if a search would do nothing but ask the policy, and
+    /// the policy needs no search either. The yielding G's thread-locals are still installed.
+    #[inline(always)]
+    pub(super) fn claim_after_yield(&self, p: &mut PinnedP<'s, Pol>) -> Option<ClaimedG> {
+        let (scheduler, tick) = (self.scheduler, p.slice.tick());
+        let next_timer = p.processor.timers.earliest();
+        if self.has_work_before_search(p)
+            || tick.is_multiple_of(BACKSTOP_TICKS)
+            || p.processor.run_next.get().is_some()
+            || p.processor.id >= scheduler.procs()
+            || self.is_locked()
+            || scheduler.is_stopped()
+            || scheduler.has_dropped()
+            || scheduler.suspended.is_at_limit()
+            || scheduler.observer.is_on_or_times_runs()
+            || scheduler.blocking_sites.is_watching()
+            || next_timer != NEVER && next_timer <= scheduler.now()
+        {
+            return None;
+        }
+        let g = scheduler.policy.next_after_yield(&mut p.queues, tick)?;
+        let g = g.into_ref();
+        // Nothing may block between the claim of a suspended G and its resumption, and the yielding G
+        // is yet to be queued. Dropping a G leaves it to the next search of its own runtime.
+        if !scheduler.owns(&g) || !g.ran_recently() && g.is_suspended() {
+            on_machine_tls(|| drop(Runnable::new(g)));
+            return None;
+        }
+        let g = g.claim()?;
+        self.begin_or_inherit_slice(p, false);
+        Some(g)
+    }
+
+    #[inline(always)]
+    fn begin_or_inherit_slice(&self, p: &mut PinnedP<'s, Pol>, from_run_next: bool) {
         // The monitor learns of a new slice from the M's count, and starts its clock anew.
         if p.slice.begin_or_inherit(from_run_next) {
             p.processor.counters.set_slices(p.slice.tick());
             p.processor.preemption.begin_slice(&self.shared);
         }
-        SearchResult::Found(g)
+    }
+
+    #[inline(always)]
+    fn has_work_before_search(&self, p: &Private<Pol>) -> bool {
+        p.slice.needs_check(self.scheduler.settings.check_every)
+            || p.stale_until_sweep == 0
+            || self.shared.preempt.load(Relaxed)
     }
 
     /// The work before a search that is seldom due.

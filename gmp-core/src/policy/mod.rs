@@ -254,6 +254,19 @@ pub trait Policy<T: G>: Send + Sync + 'static {
         m: &impl M,
     ) -> Option<T>;
 
+    /// The G that follows one which yields, if the policy can name it without a search. The core then
+    /// switches straight to that G, which spares it a visit to the M's thread-locals.
+    ///
+    /// It is asked only while runnext is empty, none of the P's timers is due, and runs are not
+    /// [tracked](Self::tracking). `tick` is the [P's](P::tick). Return what [`next`](Self::next) would
+    /// pick once the yielding G was queued, or `None` for a search. The yielding G comes to
+    /// [`enqueue_with`](Self::enqueue_with) straight afterwards in either case. After `Some`, that
+    /// call may run on some goroutine's thread-locals, as this one always may.
+    #[inline(always)]
+    fn next_after_yield(&self, _local: &mut Self::Local, _tick: u64) -> Option<T> {
+        None
+    }
+
     /// Whether a spinner on the P that owns `own` would find a G. Go asks `runqempty`.
     ///
     /// An M asks this just before it sleeps. A wrong "no" strands a G; a wrong

@@ -392,8 +392,13 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
     }
 
     #[inline]
+    pub(crate) fn has_dropped(&self) -> bool {
+        self.has_dropped.load(Relaxed)
+    }
+
+    #[inline]
     pub(crate) fn take_dropped(&self) -> Option<Runnable> {
-        let g = self.has_dropped.load(Relaxed).then(|| self.pop_dropped());
+        let g = self.has_dropped().then(|| self.pop_dropped());
         g.flatten().map(Runnable::new)
     }
 

@@ -51,6 +51,8 @@ struct Rules {
     steals: bool,
     /// Its built-in steps are those of every ranked preset.
     has_ranked_order: bool,
+    /// The G that follows a yield is as a rule the next in the P's queue, as in `tuned`.
+    yields_in_turn: bool,
 }
 
 impl Rules {
@@ -65,12 +67,22 @@ impl Rules {
         };
         // A LIFO queue has no "behind the others": the same G would run again.
         let stays = |place| place == Place::Local && settings.discipline == Discipline::Fifo;
+        let capped = matches!(run_next, RunNext::Capped(_));
+        let before_local = || settings.steps().take_while(|&step| step != Step::Local);
         Self {
+            yields_in_turn: stays(settings.yielded)
+                && !capped
+                && settings.ranking_of_all().is_none()
+                && settings.has(Step::Local)
+                && settings.has(Step::Steal)
+                && before_local().any(|step| step == Step::GlobalCheck)
+                && before_local()
+                    .all(|step| matches!(step, Step::Timers | Step::RunNext | Step::GlobalCheck)),
             spawned_runs_next: run_next != RunNext::Off && settings.spawned == Place::Next,
             woken_runs_next: run_next != RunNext::Off && settings.woken == Place::Next,
             yielded_stays: stays(settings.yielded),
             preempted_stays: stays(settings.preempted),
-            capped: matches!(run_next, RunNext::Capped(_)),
+            capped,
             streak: match run_next {
                 _ if settings.ranking_of_all().is_some() => crate::ranked::STREAK,
                 RunNext::Capped(gs) => gs,
@@ -195,7 +207,7 @@ impl<T: G, Custom: CustomSteps<T>> Composed<T, Custom> {
     #[inline]
     fn stays_local(&self, local: &LocalQueue<T>, reason: Reason) -> bool {
         match reason {
-            Reason::Yielded => self.rules.yielded_stays && !local.is_empty(),
+            Reason::Yielded => self.rules.yielded_stays && local.has_others_to_yield_to(),
             Reason::Preempted => self.rules.preempted_stays && !local.is_empty(),
             Reason::Spawned => self.spec.settings().spawned != Place::Global,
             _ => self.spec.settings().woken != Place::Global,
@@ -279,6 +291,14 @@ impl<T: G, Custom: CustomSteps<T>> Policy<T> for Composed<T, Custom> {
         self.order
             .open(&search)
             .or_else(|| self.search_on(local, p, m))
+    }
+
+    #[inline(always)]
+    fn next_after_yield(&self, local: &mut LocalQueue<T>, tick: u64) -> Option<T> {
+        if !self.rules.yields_in_turn || Custom::COUNT > 0 || self.hogs.len() > 0 {
+            return None;
+        }
+        local.pop_after_yield(self.spec.settings().global_every, tick)
     }
 
     fn has_work<'a>(&self, own: &Thief<T>, mut peers: impl Iterator<Item = &'a Thief<T>>) -> bool {

@@ -28,6 +28,27 @@ pub(crate) fn calls_of_live_run(
     scenario: &Scenario,
 ) -> (Vec<Call>, Counters) {
     let (recorded, log) = Recorded::new(policy, slice);
+    play_live(recorded, &log, scenario)
+}
+
+/// As [`calls_of_live_run`], but the policy may name the G that follows a yield. Also returns how often
+/// it did.
+pub(crate) fn calls_with_direct_yields(
+    policy: impl Policy<Runnable>,
+    slice: Duration,
+    scenario: &Scenario,
+) -> (Vec<Call>, usize) {
+    let (recorded, log) = Recorded::new(policy, slice);
+    log.0.lock().unwrap().direct_yields = Some(0);
+    let (calls, _) = play_live(recorded, &log, scenario);
+    (calls, log.0.lock().unwrap().direct_yields.unwrap())
+}
+
+fn play_live(
+    recorded: impl Policy<Runnable>,
+    log: &Log,
+    scenario: &Scenario,
+) -> (Vec<Call>, Counters) {
     let runtime = runtime(recorded, 1);
     scenario.replay(&runtime).unwrap();
     // The P may still be clearing stale entries away.
@@ -64,6 +85,10 @@ pub(crate) struct Log(Arc<Mutex<Entries>>);
 struct Entries {
     numbers: HashMap<u64, usize>,
     calls: Vec<Call>,
+    /// How often `next_after_yield` has named a G, if it may.
+    direct_yields: Option<usize>,
+    /// Its last pick, which is written down after the G that yielded, as a search's would be.
+    picked_early: Option<Call>,
 }
 
 impl Log {
@@ -72,7 +97,16 @@ impl Log {
     }
 
     fn push(&self, call: Call) {
-        self.0.lock().unwrap().calls.push(call);
+        let entries = &mut *self.0.lock().unwrap();
+        entries.calls.push(call);
+        entries.calls.extend(entries.picked_early.take());
+    }
+
+    fn pick(&self, tick: u64, found: &impl G) -> Call {
+        if found.is_stale() {
+            return Call::Stale(tick);
+        }
+        Call::Next(tick, self.number(found))
     }
 
     fn number(&self, g: &impl G) -> usize {
@@ -133,11 +167,16 @@ impl<T: G, Pol: Policy<T>> Policy<T> for Recorded<Pol> {
         m: &impl M,
     ) -> Option<T> {
         let found = self.policy.next(local, p, m)?;
-        if found.is_stale() {
-            self.log.push(Call::Stale(p.tick()));
-        } else {
-            self.log.push(Call::Next(p.tick(), self.log.number(&found)));
-        }
+        self.log.push(self.log.pick(p.tick(), &found));
+        Some(found)
+    }
+
+    fn next_after_yield(&self, local: &mut Pol::Local, tick: u64) -> Option<T> {
+        let before = self.log.0.lock().unwrap().direct_yields?;
+        let found = self.policy.next_after_yield(local, tick)?;
+        let pick = self.log.pick(tick, &found);
+        let entries = &mut *self.log.0.lock().unwrap();
+        (entries.direct_yields, entries.picked_early) = (Some(before + 1), Some(pick));
         Some(found)
     }
 

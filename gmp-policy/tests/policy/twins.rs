@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use gmp_core::{Policy, Runnable};
-use gmp_policy::sim::{Simulation, VirtualG};
+use gmp_policy::sim::{Scenario, Script, Simulation, VirtualG};
 use gmp_policy::{Deadline, Fair, GlobalFifo, Go, Mlfq, Priority, Shinjuku};
 
-use crate::recorded::{Call, Recorded, calls_of_live_run};
+use crate::recorded::{Call, Recorded, calls_of_live_run, calls_with_direct_yields};
 use crate::replay::timeless;
 use crate::sim::every_action;
 use crate::text::spec;
@@ -48,6 +48,30 @@ fn twins_make_the_same_choices_on_a_live_p() {
     assert!(calls(Go::tuned()) == calls(spec("tuned").build()));
     assert!(calls(GlobalFifo::new()) == calls(spec("global-fifo").build()));
     assert!(calls(Go::new()) != calls(Go::tuned()));
+}
+
+#[test]
+fn a_yield_without_a_search_makes_the_same_choices() {
+    fn assert_alike<Pol: Policy<Runnable>>(policy: impl Fn() -> Pol) {
+        let slice = Duration::from_secs(3600);
+        // With two, the queue is empty between the pick and the push. With 300, it overflows.
+        let crowds = [2, 300].map(|count| {
+            let yielder = Script::new().repeat(2000 / count, Script::new().yield_now());
+            Scenario::of(
+                Script::new()
+                    .repeat(count, Script::new().spawn(yielder))
+                    .repeat(count, Script::new().join()),
+            )
+        });
+        for scenario in crowds.into_iter().chain([timeless()]) {
+            let (calls, direct) = calls_with_direct_yields(policy(), slice, &scenario);
+            assert!(direct > 0, "{}", policy().name());
+            assert!(calls == calls_of_live_run(policy(), slice, &scenario).0);
+        }
+    }
+    assert_alike(Go::tuned);
+    assert_alike(|| spec("tuned").build());
+    assert_alike(|| spec("go,yielded=local,global-every=7").build());
 }
 
 #[test]

@@ -23,7 +23,8 @@ pub fn bounded<T>(capacity: usize) -> (Sender<T>, Receiver<T>) {
     pair(Some(capacity))
 }
 
-/// Makes a channel that holds any number of messages, so that a send never waits.
+/// Makes a channel that holds any number of messages, so that a send never waits. Its memory shrinks as
+/// it drains.
 pub fn unbounded<T>() -> (Sender<T>, Receiver<T>) {
     pair(None)
 }
