@@ -143,6 +143,7 @@ pub struct Watched {
     pub(crate) scheduler: WeakScheduler,
     pub(crate) time_slice: Duration,
     pub(crate) preempts: bool,
+    pub(crate) preempts_only_hogs: bool,
 }
 
 impl Watched {
@@ -173,6 +174,11 @@ impl Watched {
     /// is no [spare](Self::has_spare) P, since a P does neither in the middle of a run.
     pub fn preempts(&self) -> bool {
         self.preempts
+    }
+
+    /// Whether the policy [means to preempt only hogs](crate::Policy::preempts_only_hogs).
+    pub fn preempts_only_hogs(&self) -> bool {
+        self.preempts_only_hogs
     }
 
     /// When the earliest timer of any P is due.

@@ -396,6 +396,10 @@ impl<T: G> Policy<T> for Go<T> {
     fn preempts(&self) -> bool {
         self.numbers.preempt
     }
+
+    fn preempts_only_hogs(&self) -> bool {
+        self.numbers.preempt
+    }
 }
 
 impl<T: G> Default for Go<T> {

@@ -2,7 +2,8 @@
 //!
 //! It does not track runs, which would cost every switch. It goes by what it is told in any case: a
 //! G that had to be stopped is a *hog*, and a G that a timer or the network wakes with no P at hand
-//! was found by the monitor, because no P was searching.
+//! was found by the monitor, because no P was searching. The monitor looks for such Gs only while it has
+//! lately seen a slice use much CPU time, so an overloaded machine alone makes few hogs.
 //!
 //! | queue | holds | is served |
 //! |---|---|---|

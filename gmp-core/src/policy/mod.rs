@@ -396,6 +396,16 @@ pub trait Policy<T: G>: Send + Sync + 'static {
         false
     }
 
+    /// Whether it [preempts](Self::preempts) to get past Gs that compute for long, and not because one G
+    /// is more urgent than another. It is asked once, when the runtime is built.
+    ///
+    /// With `true` the monitor looks at timers and the network only while it has lately seen a slice use
+    /// about a millisecond of CPU time. So Gs that are slow because the machine is overloaded are left
+    /// alone, and the first G that wakes beside a new hog may wait that long.
+    fn preempts_only_hogs(&self) -> bool {
+        false
+    }
+
     /// The earliest time at which a search on the P that owns `own` would find a G that the policy
     /// is holding back, as it does with a group that has reached its [cap](GroupInfo::cap).
     ///

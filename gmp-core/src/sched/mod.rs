@@ -146,6 +146,7 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
                 scheduler: scheduler.weak.clone(),
                 time_slice: scheduler.settings.time_slice,
                 preempts: scheduler.settings.preempts,
+                preempts_only_hogs: scheduler.settings.preempts_only_hogs,
             })?;
         }
         Ok(scheduler)
@@ -426,6 +427,7 @@ pub(crate) struct PolicySettings {
     pub(crate) time_slice: Duration,
     tracking: Tracking,
     preempts: bool,
+    preempts_only_hogs: bool,
     pub(crate) controls_choices: bool,
 }
 
@@ -446,6 +448,7 @@ impl PolicySettings {
             },
             tracking,
             preempts: policy.preempts(),
+            preempts_only_hogs: policy.preempts_only_hogs(),
             controls_choices: policy.controls_choices(),
             join_runs_child: policy.join_runs_child(),
             streak,

@@ -424,6 +424,10 @@ impl<T: G, Custom: CustomSteps<T>> Policy<T> for Composed<T, Custom> {
         self.spec.settings().preempt
     }
 
+    fn preempts_only_hogs(&self) -> bool {
+        self.preempts() && self.ranked.is_none()
+    }
+
     fn throttled_until<'a>(
         &self,
         own: &Thief<T>,

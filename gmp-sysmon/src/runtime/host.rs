@@ -8,6 +8,9 @@ use std::time::{Duration, Instant};
 use gmp_core::monitor::{Activity, Watched, Worker};
 use gmp_core::policy::tuning::NETPOLL_PERIOD;
 
+use super::hogs::{HogMemory, SliceCpu};
+use crate::os::Thread;
+use crate::retake::ThreadStats;
 use crate::util::{earliest, lock};
 use crate::{Config, Event, Host, Limits, Sample, Suspend, Ticket};
 
@@ -43,6 +46,7 @@ struct Memory {
     /// When an M was last found blocked, or in a long slice, unless that is long ago.
     last_block: Option<Instant>,
     last_long_slice: Option<Instant>,
+    hogs: HogMemory,
     /// The hogs whose Ps may still be held for them, and until when.
     holds: Vec<(Worker, Instant)>,
 }
@@ -50,18 +54,21 @@ struct Memory {
 /// The monitor's record of one M.
 pub(super) struct Machine {
     worker: Worker,
+    thread: Thread,
     /// The slice that it was last seen in with a P, and since which round.
-    last_slice: Mutex<(u64, Instant)>,
+    last_slice: Mutex<(u64, Instant, SliceCpu)>,
     /// New slices seen on any M of the runtime. The monitor counts them, so the count also stands
     /// still if it is the monitor that waits for a suspended thread.
     progress: Arc<AtomicU64>,
 }
 
 impl Machine {
+    /// Call it on the M's own thread.
     pub(super) fn new(worker: Worker, progress: Arc<AtomicU64>) -> Self {
         Self {
             worker,
-            last_slice: Mutex::new((0, Instant::now())),
+            thread: Thread::current(),
+            last_slice: Mutex::new((0, Instant::now(), SliceCpu::default())),
             progress,
         }
     }
@@ -79,6 +86,7 @@ impl RuntimeHost {
                 cpus_counted: now,
                 last_block: None,
                 last_long_slice: None,
+                hogs: HogMemory::default(),
                 holds: Vec::new(),
             }),
         }
@@ -88,10 +96,14 @@ impl RuntimeHost {
     fn note_slice(&self, machine: &Machine, slice: u64) -> bool {
         let (mut memory, mut last) = (lock(&self.memory), lock(&machine.last_slice));
         if last.0 != slice {
-            *last = (slice, memory.now);
+            *last = (slice, memory.now, SliceCpu::default());
             machine.progress.fetch_add(1, Relaxed);
         } else if memory.now - last.1 >= LONG_SLICE {
-            memory.last_long_slice = Some(memory.now);
+            let now = memory.now;
+            memory.last_long_slice = Some(now);
+            if self.runtime.preempts_only_hogs() && last.2.shows_hog(machine.thread.cpu_time()) {
+                memory.hogs.note_hog(now);
+            }
         }
         // While no P is spare, nobody waits on the network, so work may wait there unseen. It is
         // worth allowing for that only in a program that blocks.
@@ -211,7 +223,11 @@ impl Host for RuntimeHost {
             worker.has_withheld_p()
         });
         let mut due = memory.holds.iter().map(|&(_, until)| until).min();
-        if memory.last_long_slice.is_some() && self.runtime.preempts() && !self.has_spare() {
+        if memory.last_long_slice.is_some()
+            && self.runtime.preempts()
+            && (!self.runtime.preempts_only_hogs() || memory.hogs.has_hogs(now))
+            && !self.has_spare()
+        {
             due = earliest(due, self.serve_busy_ps(now));
         }
         due

@@ -1,5 +1,6 @@
 //! Plugs the monitor into a gmp scheduler: ask, retake, suspend.
 
+mod hogs;
 #[allow(unsafe_code)]
 mod host;
 
