@@ -197,6 +197,7 @@
 //! | `findRunnable` | `find_runnable` | [machine/search.rs] |
 //! | `runqget`, `runqsteal`, `stealWork` | `next` | [policy/mod.rs] |
 //! | `execute` | `execute` | [machine/execute.rs] |
+//! | `runq` | `RunRing` | [goroutine/ring.rs] |
 //! | `runnext` | `RunNext` | [goroutine/run_next.rs] |
 //! | `schedtick`, `inheritTime` | `TimeSlice` | [processor/mod.rs] |
 //! | `Gosched` | `yield_now` | [api/park.rs] |
@@ -246,6 +247,7 @@
 //! [goroutine/cache.rs]: ../src/gmp_core/goroutine/cache.rs.html
 //! [goroutine/future.rs]: ../src/gmp_core/goroutine/future.rs.html
 //! [goroutine/record.rs]: ../src/gmp_core/goroutine/record.rs.html
+//! [goroutine/ring.rs]: ../src/gmp_core/goroutine/ring.rs.html
 //! [goroutine/run_next.rs]: ../src/gmp_core/goroutine/run_next.rs.html
 //! [goroutine/task.rs]: ../src/gmp_core/goroutine/task.rs.html
 //! [goroutine/waker.rs]: ../src/gmp_core/goroutine/waker.rs.html
@@ -318,7 +320,7 @@ pub use api::thread::{
 pub use api::time;
 pub use config::{BuildError, MAX_PROCS, MAX_STACK_SIZE, MIN_STACK_SIZE, Mode};
 pub use context::spawn_helper_thread;
-pub use goroutine::{Aborted, MAX_SCHED_GROUPS, Runnable, Waker};
+pub use goroutine::{Aborted, MAX_SCHED_GROUPS, RingPusher, RunRing, Runnable, Waker};
 pub use monitor::Monitor;
 pub use policy::Policy;
 pub use poller::Poller;

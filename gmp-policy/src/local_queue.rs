@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::{fmt, iter, mem};
 
 use gmp_core::policy::{G, Reason};
+use gmp_core::{RingPusher, RunRing};
 
 use crate::global_queue::GlobalQueue;
 use crate::hogs::Turns;
@@ -67,6 +68,7 @@ use crate::stall::{Heartbeat, StallCheck};
 /// ```
 pub struct LocalQueue<T> {
     shared: Arc<Shared<T>>,
+    pusher: RingPusher,
     capacity: usize,
     /// Never less than the queue's length, since it counts all but what thieves take. It spares a
     /// push the cost of reading the true length until the queue may be full. It wraps if Gs are added
@@ -103,13 +105,15 @@ impl<T: G> LocalQueue<T> {
     }
 
     pub(crate) fn new(id: usize, capacity: usize, discipline: Discipline) -> (Self, Thief<T>) {
+        let (pusher, ring) = RunRing::new();
         let shared = Arc::new(Shared {
-            entries: SharedQueue::new(discipline),
+            entries: SharedQueue::new(discipline, ring),
             heartbeat: Heartbeat::default(),
             id,
         });
         let queue = Self {
             shared: Arc::clone(&shared),
+            pusher,
             capacity,
             len_at_most: Cell::new(0),
             searches: Cell::new(0),
@@ -234,7 +238,7 @@ impl<T: G> LocalQueue<T> {
     #[inline]
     pub(crate) fn push_within_room(&self, g: T) {
         self.len_at_most.update(|len| len.wrapping_add(1));
-        self.shared.entries.push(g);
+        self.shared.entries.push_own(&self.pusher, g);
     }
 
     /// Go's `runqputslow`.

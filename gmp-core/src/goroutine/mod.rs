@@ -24,6 +24,7 @@
 //! | [`future`] | a G that polls a future, and has no stack between polls |
 //! | [`waker`] | from waiting to runnable |
 //! | [`run_next`] | a P's place for the G that runs next |
+//! | [`ring`] | a fixed queue of runnable Gs, for a policy to keep on each P |
 //! | [`resuming`] | keeping the runs of a suspended G in order |
 //! | [`cache`] | free records |
 //! | [`group`] | the groups that share the CPU |
@@ -36,6 +37,7 @@ mod group;
 #[allow(unsafe_code)]
 mod record;
 mod resuming;
+mod ring;
 mod run_next;
 mod runnable;
 #[allow(unsafe_code)]
@@ -61,6 +63,7 @@ pub(crate) use self::group::{GroupIndex, GroupRef};
 pub(crate) use self::record::{
     BoundTo, ClaimedG, GRef, Goroutine, GoroutineCell, Prepared, leave_stack, park, requeue,
 };
+pub use self::ring::{RingPusher, RunRing};
 pub(crate) use self::run_next::RunNext;
 pub use self::runnable::Runnable;
 pub use self::task::Aborted;

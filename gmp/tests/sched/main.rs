@@ -16,6 +16,7 @@ mod overflow;
 mod parallelism;
 mod presets;
 mod resize;
+mod ring;
 mod seam;
 mod shutdown;
 mod spawn;
