@@ -1,6 +1,6 @@
 //! The poller: fetches events from the kernel and turns them into released waiters.
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::{Duration, Instant};
@@ -95,6 +95,19 @@ impl<W> Poller<W> {
         let mut events = Events::new();
         self.fetch(&mut events, Some(Duration::ZERO))?;
         Ok(self.dispatch(&events, ready))
+    }
+
+    /// As [`poll`](Self::poll), but goes on until the kernel has no more events. Call it when an
+    /// edge-triggered poller reports [this one's descriptor](Self::as_fd).
+    pub fn poll_all(&self, mut ready: impl FnMut(W)) -> io::Result<usize> {
+        let (mut events, mut released) = (Events::new(), 0);
+        loop {
+            self.fetch(&mut events, Some(Duration::ZERO))?;
+            released += self.dispatch(&events, &mut ready);
+            if !events.is_full() {
+                return Ok(released);
+            }
+        }
     }
 
     /// As [`poll`](Self::poll), but blocks until a waiter is ready, the poller is interrupted or
@@ -210,11 +223,11 @@ impl<W> Poller<W> {
             // again after this line, since `ready` may register or drop descriptors.
             let descs = self.table().get(event.token);
             for desc in descs.iter().flatten() {
-                if event.readable {
-                    desc.read.edge(event.exceptional, waiting, &mut ready);
+                if let Some(edge) = event.read {
+                    desc.read.edge(edge, waiting, &mut ready);
                 }
-                if event.writable {
-                    desc.write.edge(event.exceptional, waiting, &mut ready);
+                if let Some(edge) = event.write {
+                    desc.write.edge(edge, waiting, &mut ready);
                 }
             }
         }
@@ -236,7 +249,7 @@ impl<W> Poller<W> {
         #[cfg(target_os = "linux")]
         self.return_to_watch(fd);
         self.table_mut().remove(desc);
-        // Only a leaked `Wait` can have left a waiter behind.
+        // Only `poll_edge` or a leaked `Wait` can have left a waiter behind.
         self.close(desc, drop);
     }
 
@@ -263,6 +276,21 @@ impl<W> Poller<W> {
 
     pub(crate) fn table_mut(&self) -> ShortGuard<RwLockWriteGuard<'_, Table<W>>> {
         short_lock(|| self.0.table.write())
+    }
+}
+
+impl<W> AsFd for Poller<W> {
+    /// The descriptor of the epoll or the kqueue. It is readable while there are events, so another
+    /// event loop can wait on it, in place of a thread that calls [`wait`](Self::wait), and then
+    /// call [`poll_all`](Self::poll_all). An [`interrupt`](Self::interrupt) reaches only `wait`.
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.backend.fd()
+    }
+}
+
+impl<W> AsRawFd for Poller<W> {
+    fn as_raw_fd(&self) -> RawFd {
+        self.as_fd().as_raw_fd()
     }
 }
 

@@ -17,6 +17,9 @@
 //!
 //! A waiter may be *exclusive*, as in Linux's wait queues: an edge releases only the oldest of
 //! those. That one must [release the next](Readiness::release_next) if it leaves something behind.
+//!
+//! One waiter may be *replaceable*: the next of its kind takes its place. That suits a future's
+//! `poll`, which has nowhere to keep a waiter's id, and must be woken only by its latest waker.
 
 use std::collections::VecDeque;
 
@@ -26,7 +29,36 @@ use super::sync::{
 
 /// Set in the count, for good, by an edge after which a short transfer proves nothing.
 const EXCEPTIONAL: u64 = 1;
-const ONE_EDGE: u64 = 2;
+// These two are set in the count until the next edge that tells the descriptor's condition.
+const HUNG_UP: u64 = 2;
+const ERROR: u64 = 4;
+const ONE_EDGE: u64 = 8;
+
+/// What the kernel says with an edge of one direction.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Edge {
+    /// A hang-up in either direction, an error or urgent data.
+    pub(crate) is_exceptional: bool,
+    /// `None` if the kernel has reported only on the other direction.
+    pub(crate) condition: Option<Condition>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Condition {
+    pub(crate) is_hung_up: bool,
+    pub(crate) has_error: bool,
+}
+
+impl Edge {
+    /// The count that follows `edges`.
+    fn added_to(self, edges: u64) -> u64 {
+        let flag = |is_set, flag| if is_set { flag } else { 0 };
+        let condition = self.condition.map_or(edges & (HUNG_UP | ERROR), |now| {
+            flag(now.is_hung_up, HUNG_UP) | flag(now.has_error, ERROR)
+        });
+        (edges + ONE_EDGE) & !(HUNG_UP | ERROR) | condition | flag(self.is_exceptional, EXCEPTIONAL)
+    }
+}
 
 /// The edges that one direction of a registration had seen at some moment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +72,18 @@ impl Mark {
     /// Whether any of those edges told of a hang-up, a shutdown, an error or (on epoll) urgent data.
     pub fn is_exceptional(self) -> bool {
         self.0 & EXCEPTIONAL != 0
+    }
+
+    /// Whether the last of those edges said that this direction has ended. For reading, the peer
+    /// sends no more, though what it has sent may still be there. For writing, nothing can be sent.
+    pub fn is_hung_up(self) -> bool {
+        self.0 & HUNG_UP != 0
+    }
+
+    /// Whether the last of those edges said that the descriptor has an error, which the next call or
+    /// `take_error` returns. Taking it is no edge, so this stays true until the next one.
+    pub fn has_error(self) -> bool {
+        self.0 & ERROR != 0
     }
 }
 
@@ -57,6 +101,8 @@ pub(crate) enum Enqueued {
 struct Queue<W> {
     waiters: VecDeque<(WaiterId, W)>,
     exclusive: VecDeque<(WaiterId, W)>,
+    /// The latest replaceable waiter, which may have been released.
+    replaceable: Option<WaiterId>,
     next_id: WaiterId,
     closed: bool,
 }
@@ -70,6 +116,26 @@ impl<W> Queue<W> {
                 waiters.shrink_to(2 * (waiters.len() + 1));
             }
         }
+    }
+
+    fn push(&mut self, waiter: W, is_exclusive: bool) -> WaiterId {
+        let id = self.next_id;
+        self.next_id.0 += 1;
+        if is_exclusive {
+            self.exclusive.push_back((id, waiter));
+        } else {
+            self.waiters.push_back((id, waiter));
+        }
+        id
+    }
+
+    fn remove(&mut self, id: WaiterId) -> Option<W> {
+        let remove = |waiters: &mut VecDeque<(WaiterId, W)>| {
+            waiters.remove(waiters.binary_search_by_key(&id, |w| w.0).ok()?)
+        };
+        let (_, waiter) = remove(&mut self.waiters).or_else(|| remove(&mut self.exclusive))?;
+        self.shrink_if_sparse();
+        Some(waiter)
     }
 
     /// Moves the oldest `count` exclusive waiters to those that the next release hands out.
@@ -102,6 +168,7 @@ impl<W> Readiness<W> {
             queue: Mutex::new(Queue {
                 waiters: VecDeque::new(),
                 exclusive: VecDeque::new(),
+                replaceable: None,
                 next_id: WaiterId(0),
                 closed: false,
             }),
@@ -131,23 +198,47 @@ impl<W> Readiness<W> {
     ) -> Enqueued {
         jitter_point();
         let mut queue = self.lock();
+        if let Some(refusal) = self.refusal(&queue, mark) {
+            return refusal;
+        }
+        let id = queue.push(waiter, is_exclusive);
+        waiting.fetch_add(1, Ordering::Relaxed);
+        Enqueued::Waiting(id)
+    }
+
+    /// As `enqueue`, and drops the waiter that came this way last, if that is still queued.
+    pub(crate) fn replace(&self, mark: Mark, waiter: W, waiting: &AtomicUsize) -> Enqueued {
+        jitter_point();
+        let mut queue = self.lock();
+        if let Some(refusal) = self.refusal(&queue, mark) {
+            return refusal;
+        }
+        let id = queue.push(waiter, false);
+        let replaced = queue
+            .replaceable
+            .replace(id)
+            .and_then(|last| queue.remove(last));
+        if replaced.is_none() {
+            waiting.fetch_add(1, Ordering::Relaxed);
+        }
+        // A waiter's destructor is the host's code, so the lock must go first.
+        drop(queue);
+        Enqueued::Waiting(id)
+    }
+
+    /// Why a waiter that shows `mark` may not join `queue`, which the caller has locked.
+    fn refusal(&self, queue: &Queue<W>, mark: Mark) -> Option<Enqueued> {
         if queue.closed {
-            return Enqueued::Closed;
+            return Some(Enqueued::Closed);
         }
         // An edge since the mark may have come after the caller's system call, and will not be
         // reported again. `edge` counts under this lock, so none can come between here and the push.
-        if self.edges.load(Ordering::Relaxed) != mark.0 {
-            return Enqueued::MissedEdge;
-        }
-        let id = queue.next_id;
-        queue.next_id.0 += 1;
-        if is_exclusive {
-            queue.exclusive.push_back((id, waiter));
-        } else {
-            queue.waiters.push_back((id, waiter));
-        }
-        waiting.fetch_add(1, Ordering::Relaxed);
-        Enqueued::Waiting(id)
+        (self.edges.load(Ordering::Relaxed) != mark.0).then_some(Enqueued::MissedEdge)
+    }
+
+    pub(crate) fn has_waiters(&self) -> bool {
+        let queue = self.lock();
+        !(queue.waiters.is_empty() && queue.exclusive.is_empty())
     }
 
     pub(crate) fn is_queued(&self, id: WaiterId) -> bool {
@@ -160,23 +251,17 @@ impl<W> Readiness<W> {
     /// Takes a waiter back, unless it has been released.
     pub(crate) fn withdraw(&self, id: WaiterId, waiting: &AtomicUsize) -> Option<W> {
         jitter_point();
-        let remove = |waiters: &mut VecDeque<(WaiterId, W)>| {
-            waiters.remove(waiters.binary_search_by_key(&id, |w| w.0).ok()?)
-        };
-        let mut queue = self.lock();
-        let (_, waiter) = remove(&mut queue.waiters).or_else(|| remove(&mut queue.exclusive))?;
-        queue.shrink_if_sparse();
+        let waiter = self.lock().remove(id)?;
         waiting.fetch_sub(1, Ordering::Relaxed);
         Some(waiter)
     }
 
     /// Counts an edge and releases the queue. Go's twin is `netpollunblock`.
-    pub(crate) fn edge(&self, exceptional: bool, waiting: &AtomicUsize, ready: impl FnMut(W)) {
+    pub(crate) fn edge(&self, edge: Edge, waiting: &AtomicUsize, ready: impl FnMut(W)) {
         let mut queue = self.lock();
-        let edges = self.edges.load(Ordering::Relaxed) + ONE_EDGE;
-        let flag = if exceptional { EXCEPTIONAL } else { 0 };
+        let edges = edge.added_to(self.edges.load(Ordering::Relaxed));
         // Pairs with the load in `mark`.
-        self.edges.store(edges | flag, Ordering::Release);
+        self.edges.store(edges, Ordering::Release);
         queue.include_exclusive(1);
         self.release(queue, waiting, ready);
     }
@@ -187,7 +272,11 @@ impl<W> Readiness<W> {
     pub(crate) fn restart(&self, mark: Mark, waiting: &AtomicUsize, ready: impl FnMut(W)) {
         let mut queue = self.lock();
         let edges = self.edges.load(Ordering::Relaxed);
-        let cleared = if edges == mark.0 { EXCEPTIONAL } else { 0 };
+        let cleared = if edges == mark.0 {
+            EXCEPTIONAL | HUNG_UP | ERROR
+        } else {
+            0
+        };
         // Pairs with the load in `mark`.
         self.edges
             .store((edges & !cleared) + ONE_EDGE, Ordering::Release);

@@ -3,6 +3,7 @@
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
+use std::task::{self, Context, Poll};
 use std::time::Duration;
 use std::{fmt, io};
 
@@ -26,7 +27,8 @@ pub enum Direction {
 /// A descriptor that a [`Poller`] watches. Dropping this stops the watch, and then drops the `T`.
 ///
 /// Every operation is the same loop: take a [`mark`](Self::mark), try the system call, and if it
-/// would block, [`wait`](Self::wait) with that mark.
+/// would block, [`wait`](Self::wait) with that mark. [`poll_io`](Self::poll_io) is that loop for a
+/// future.
 pub struct Registration<W, T: AsFd> {
     poller: Poller<W>,
     desc: Arc<PollDesc<W>>,
@@ -76,6 +78,11 @@ impl<W, T: AsFd> Registration<W, T> {
     ) -> io::Result<Option<Wait<'_, W>>> {
         let readiness = self.desc.readiness(direction);
         Wait::begin(&self.poller, readiness, mark, waiter, false)
+    }
+
+    /// Whether any waiter is queued, in either direction.
+    pub fn has_waiters(&self) -> bool {
+        self.desc.read.has_waiters() || self.desc.write.has_waiters()
     }
 
     /// How often a waiter of `direction` should try its call again without an edge. This is `None`
@@ -129,6 +136,55 @@ impl<W, T: AsFd> Registration<W, T> {
         let io = self.io.take()?;
         self.poller.deregister(&self.desc, io.as_fd());
         Some(io)
+    }
+}
+
+/// For the `poll` of a future, which cannot keep a [`Wait`] beside its registration.
+///
+/// Each direction keeps the waker of its latest poll only, until an edge releases it or the
+/// registration is dropped. So one task can read while another writes. Where several wait in one
+/// direction, each must use [`wait`](Self::wait), which an `async` block can hold.
+impl<W: From<task::Waker>, T: AsFd> Registration<W, T> {
+    /// Is ready if an edge has come since `mark`. If not, the waker of `context` is queued for one.
+    ///
+    /// # Errors
+    /// Those of [`wait`](Self::wait).
+    #[doc(alias = "poll_ready")]
+    pub fn poll_edge(
+        &self,
+        direction: Direction,
+        mark: Mark,
+        context: &Context<'_>,
+    ) -> Poll<io::Result<()>> {
+        let (readiness, waiter) = (self.desc.readiness(direction), context.waker().clone());
+        match readiness.replace(mark, waiter.into(), self.poller.waiting()) {
+            Enqueued::Waiting(_) => Poll::Pending,
+            Enqueued::MissedEdge => Poll::Ready(Ok(())),
+            Enqueued::Closed => Poll::Ready(Err(self.poller.closed_error())),
+        }
+    }
+
+    /// Makes a non-blocking `call`, and is pending if that reports `WouldBlock`. It sets no timer for
+    /// the [`recheck_interval`](Self::recheck_interval).
+    ///
+    /// # Errors
+    /// Any other error of `call` but `Interrupted`, and those of [`wait`](Self::wait).
+    pub fn poll_io<R>(
+        &self,
+        direction: Direction,
+        context: &Context<'_>,
+        mut call: impl FnMut(&T) -> io::Result<R>,
+    ) -> Poll<io::Result<R>> {
+        loop {
+            let mark = self.mark(direction);
+            match call(self.get_ref()) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    task::ready!(self.poll_edge(direction, mark, context))?;
+                }
+                result => return Poll::Ready(result),
+            }
+        }
     }
 }
 

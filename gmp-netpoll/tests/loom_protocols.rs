@@ -53,7 +53,8 @@ impl Socket {
 
     fn deliver(&self) {
         self.bytes.fetch_add(1, Relaxed);
-        self.readiness.edge(false, &self.waiting, wake);
+        self.readiness
+            .edge(readiness::Edge::default(), &self.waiting, wake);
     }
 
     /// Returns false if the socket was closed first.
@@ -102,6 +103,32 @@ fn no_edge_is_lost_between_two_pollers_and_a_reader() {
         for poller in pollers {
             poller.join().unwrap();
         }
+        assert_eq!(socket.waiting.load(Relaxed), 0);
+    });
+}
+
+#[test]
+fn an_edge_reaches_the_latest_of_the_waiters_that_replace_each_other() {
+    model(|| {
+        let socket = Socket::new();
+        let poller = spawn(&socket, Socket::deliver);
+        // A task is polled twice, with a new waker each time, and then waits for the second.
+        let poll = || loop {
+            let (mark, waiter) = (socket.readiness.mark(), Waiter::default());
+            if socket.bytes.load(Relaxed) > 0 {
+                return None;
+            }
+            let queued = socket
+                .readiness
+                .replace(mark, waiter.clone(), &socket.waiting);
+            if queued != Enqueued::MissedEdge {
+                return Some(waiter);
+            }
+        };
+        if let Some(waiter) = poll().and_then(|_| poll()) {
+            waiter.wait();
+        }
+        poller.join().unwrap();
         assert_eq!(socket.waiting.load(Relaxed), 0);
     });
 }
@@ -189,7 +216,8 @@ fn a_waiter_is_released_or_withdrawn_but_not_both() {
         };
         let poller = spawn(&socket, |s| {
             let mut released = 0;
-            s.readiness.edge(false, &s.waiting, |_| released += 1);
+            s.readiness
+                .edge(readiness::Edge::default(), &s.waiting, |_| released += 1);
             released
         });
         let withdrawn = socket.readiness.withdraw(second, &socket.waiting);

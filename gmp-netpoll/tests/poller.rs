@@ -1,10 +1,12 @@
 //! The black-box suite, the same for every backend.
 
 use std::io::{ErrorKind, Read, Write};
-use std::net::Shutdown;
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::task::{Context, Poll, Waker};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -399,4 +401,112 @@ mod linux {
         let error = poller.register(file).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::PermissionDenied);
     }
+}
+
+/// A waker that counts its wake-ups. The `Arc` counts who keeps it.
+#[derive(Default)]
+struct Wakes(AtomicUsize);
+
+impl std::task::Wake for Wakes {
+    fn wake(self: Arc<Self>) {
+        self.0.fetch_add(1, SeqCst);
+    }
+}
+
+#[test]
+fn polls_keep_only_their_latest_waker_and_disturb_no_other_waiter() {
+    let poller = Poller::<Waker>::new().unwrap();
+    let (socket, mut peer) = UnixStream::pair().unwrap();
+    socket.set_nonblocking(true).unwrap();
+    let socket = poller.register(socket).unwrap();
+    let read = |wakes: &Arc<Wakes>| {
+        let waker = Waker::from(wakes.clone());
+        let context = Context::from_waker(&waker);
+        let polled = socket.poll_io(In, &context, |mut s| s.read(&mut [0; 8]));
+        polled.map_err(|error| error.kind())
+    };
+    let [early, latest, other] = [(); 3].map(|()| Arc::new(Wakes::default()));
+    let queued = socket.wait(In, socket.mark(In), other.clone().into());
+    for wakes in [&early, &latest] {
+        (0..100).for_each(|_| assert!(read(wakes).is_pending()));
+    }
+    assert_eq!([&early, &latest].map(Arc::strong_count), [1, 2]);
+
+    peer.write_all(b"x").unwrap();
+    assert_eq!(poller.wait(Some(PATIENCE), Waker::wake).unwrap(), 2);
+    assert_eq!(
+        [&early, &latest, &other].map(|w| w.0.load(SeqCst)),
+        [0, 1, 1]
+    );
+    assert!(!poller.has_waiters() && !socket.has_waiters());
+    assert_eq!(read(&latest), Poll::Ready(Ok(1)));
+
+    assert!(read(&latest).is_pending() && socket.has_waiters());
+    drop(queued);
+    drop(socket);
+    assert!(!poller.has_waiters() && Arc::strong_count(&latest) == 1);
+}
+
+#[test]
+fn a_poll_is_ready_after_an_edge_and_fails_after_a_shutdown() {
+    let poller = Poller::<Waker>::new().unwrap();
+    let (socket, _peer) = UnixStream::pair().unwrap();
+    let socket = poller.register(socket).unwrap();
+    let poll = |mark| socket.poll_edge(Out, mark, &Context::from_waker(Waker::noop()));
+    poller.poll(drop).unwrap();
+    assert!(matches!(poll(Mark::START), Poll::Ready(Ok(()))));
+    assert!(poll(socket.mark(Out)).is_pending());
+    poller.shutdown(drop);
+    assert!(matches!(poll(socket.mark(Out)), Poll::Ready(Err(_))));
+}
+
+#[test]
+fn one_poller_nests_in_another_with_more_events_than_one_batch() {
+    let (outer, inner) = (Poller::<u32>::new().unwrap(), Poller::new().unwrap());
+    let pairs = Vec::from_iter((0..150).map(|_| pair(&inner)));
+    inner.poll_all(drop).unwrap();
+    let nested = outer.register(inner.clone()).unwrap();
+    let _outer_wait = nested.wait(In, nested.mark(In), 7).unwrap();
+    let _waits = Vec::from_iter(pairs.iter().map(|(socket, _)| queue(socket, In, 1)));
+    assert_eq!(poll(&outer), []);
+
+    for (_, peer) in &pairs {
+        (&*peer).write_all(b"x").unwrap();
+    }
+    assert_eq!(wait(&outer), [7]);
+    assert_eq!(inner.poll_all(drop).unwrap(), pairs.len());
+}
+
+#[test]
+fn a_mark_tells_which_direction_has_hung_up() {
+    let (poller, socket, mut peer) = setup();
+    let hung_up = || {
+        poll(&poller);
+        [In, Out].map(|direction| socket.mark(direction).is_hung_up())
+    };
+    peer.write_all(b"x").unwrap();
+    assert_eq!(hung_up(), [false, false]);
+    peer.shutdown(Shutdown::Write).unwrap();
+    assert_eq!(hung_up(), [true, false]);
+    assert!(!socket.mark(In).has_error());
+    drop(peer);
+    assert_eq!(hung_up(), [true, true]);
+}
+
+#[test]
+fn a_mark_tells_of_a_reset() {
+    let poller = Poller::new().unwrap();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let stream = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    let stream = poller.register(stream).unwrap();
+    let _queued = stream.wait(In, stream.mark(In), 1).unwrap();
+    // A socket that is closed with data unread resets its connection.
+    stream.get_ref().write_all(b"x").unwrap();
+    let (peer, _) = listener.accept().unwrap();
+    peer.peek(&mut [0]).unwrap();
+    drop(peer);
+    assert_eq!(wait(&poller), [1]);
+    assert!(stream.mark(In).has_error() && stream.mark(In).is_hung_up());
+    let error = stream.get_ref().take_error().unwrap().unwrap();
+    assert_eq!(error.kind(), ErrorKind::ConnectionReset);
 }

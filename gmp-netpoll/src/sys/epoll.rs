@@ -12,6 +12,7 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use super::{BATCH, Event, INTERRUPT_TOKEN};
 use crate::Direction;
+use crate::readiness::{Condition, Edge};
 
 /// Always reported, and the end of a wait in either direction.
 const BROKEN: Flags = Flags::EPOLLHUP.union(Flags::EPOLLERR);
@@ -39,6 +40,10 @@ impl Backend {
             interrupt_fd,
             has_pwait2: AtomicBool::new(true),
         })
+    }
+
+    pub(crate) fn fd(&self) -> BorrowedFd<'_> {
+        self.epoll.0.as_fd()
     }
 
     pub(crate) fn add(&self, fd: BorrowedFd<'_>, token: u64) -> nix::Result<()> {
@@ -88,7 +93,7 @@ impl Backend {
             }
         }
         // An epoll descriptor is itself readable while it has events.
-        let mut epoll = [PollFd::new(self.epoll.0.as_fd(), PollFlags::POLLIN)];
+        let mut epoll = [PollFd::new(self.fd(), PollFlags::POLLIN)];
         match ppoll(&mut epoll, Some(timeout.into()), None)? {
             0 => Ok(0),
             _ => self.epoll.wait(buffer, EpollTimeout::ZERO),
@@ -153,6 +158,11 @@ impl Events {
         }
     }
 
+    /// Whether more events may have been left behind.
+    pub(crate) fn is_full(&self) -> bool {
+        self.len == BATCH
+    }
+
     pub(crate) fn has_interrupt(&self) -> bool {
         self.buffer[..self.len]
             .iter()
@@ -163,11 +173,25 @@ impl Events {
         let fetched = self.buffer[..self.len].iter();
         fetched
             .filter(|e| e.data() != INTERRUPT_TOKEN)
-            .map(|e| Event {
-                token: e.data(),
-                readable: e.events().intersects(READABLE),
-                writable: e.events().intersects(WRITABLE),
-                exceptional: e.events().intersects(EXCEPTIONAL),
-            })
+            .map(|e| to_event(e.data(), e.events()))
+    }
+}
+
+/// epoll reports all that holds for the descriptor at the fetch, and not only what has changed.
+fn to_event(token: u64, flags: Flags) -> Event {
+    let has_error = flags.contains(Flags::EPOLLERR);
+    let edge = |is_hung_up| Edge {
+        is_exceptional: flags.intersects(EXCEPTIONAL),
+        condition: Some(Condition {
+            is_hung_up,
+            has_error,
+        }),
+    };
+    let read = edge(flags.intersects(Flags::EPOLLHUP | Flags::EPOLLRDHUP));
+    let write = edge(flags.contains(Flags::EPOLLHUP));
+    Event {
+        token,
+        read: flags.intersects(READABLE).then_some(read),
+        write: flags.intersects(WRITABLE).then_some(write),
     }
 }

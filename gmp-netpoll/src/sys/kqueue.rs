@@ -17,6 +17,7 @@ use nix::sys::time::TimeSpec;
 
 use super::{BATCH, Event, INTERRUPT_TOKEN};
 use crate::Direction;
+use crate::readiness::{Condition, Edge};
 
 const _: () = assert!(usize::BITS == 64, "a token must fit in a kevent's udata");
 
@@ -45,6 +46,10 @@ impl Backend {
             INTERRUPT_TOKEN,
         )?;
         Ok(backend)
+    }
+
+    pub(crate) fn fd(&self) -> BorrowedFd<'_> {
+        self.kqueue.as_fd()
     }
 
     pub(crate) fn add(&self, fd: BorrowedFd<'_>, token: u64) -> nix::Result<()> {
@@ -133,6 +138,11 @@ impl Events {
         }
     }
 
+    /// Whether more events may have been left behind.
+    pub(crate) fn is_full(&self) -> bool {
+        self.len == BATCH
+    }
+
     pub(crate) fn has_interrupt(&self) -> bool {
         self.buffer[..self.len]
             .iter()
@@ -141,15 +151,33 @@ impl Events {
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = Event> {
         let fetched = self.buffer[..self.len].iter();
-        fetched.filter(|e| token(e) != INTERRUPT_TOKEN).map(|e| {
-            // An end of file wakes both directions, in case `add` had to go without one filter.
-            let ended = e.flags().intersects(EvFlags::EV_EOF | EvFlags::EV_ERROR);
-            Event {
-                token: token(e),
-                readable: ended || e.filter() == Ok(EVFILT_READ),
-                writable: ended || e.filter() == Ok(EVFILT_WRITE),
-                exceptional: ended,
-            }
+        fetched
+            .filter(|e| token(e) != INTERRUPT_TOKEN)
+            .map(to_event)
+    }
+}
+
+fn to_event(event: &KEvent) -> Event {
+    let is_hung_up = event.flags().contains(EvFlags::EV_EOF);
+    // With an end of file, `fflags` holds the socket's error. That is a number and not a set of flags.
+    let has_error =
+        event.flags().contains(EvFlags::EV_ERROR) || is_hung_up && event.fflags().bits() != 0;
+    let is_exceptional = is_hung_up || has_error;
+    let edge = |filter| {
+        let is_reported = event.filter() == Ok(filter);
+        let condition = Condition {
+            is_hung_up,
+            has_error,
+        };
+        // An end wakes both directions, in case `add` had to go without one filter.
+        (is_reported || is_exceptional).then_some(Edge {
+            is_exceptional,
+            condition: is_reported.then_some(condition),
         })
+    };
+    Event {
+        token: token(event),
+        read: edge(EVFILT_READ),
+        write: edge(EVFILT_WRITE),
     }
 }

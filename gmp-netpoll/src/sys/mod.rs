@@ -4,6 +4,7 @@
 //!   It also has an *interrupt descriptor* of its own, which is level-triggered: it ends every fetch
 //!   from `write_interrupt` until `drain_interrupt`. So a poll that does not block cannot take away
 //!   an interrupt that is meant for the thread that does.
+//!   Its own descriptor is readable while a fetch would find something.
 //! - `Events` is the buffer of one fetch. It lives on the stack, so threads share nothing.
 //! - `may_end_without_edge` knows the descriptors whose end the kernel fails to report.
 
@@ -21,6 +22,8 @@ pub(crate) use kqueue::{Backend, Events, may_end_without_edge};
 #[cfg(not(any(target_os = "linux", target_os = "macos", target_os = "freebsd")))]
 compile_error!("gmp-netpoll needs Linux, macOS or FreeBSD");
 
+use crate::readiness::Edge;
+
 /// Events per fetch, as in Go.
 const BATCH: usize = 128;
 
@@ -29,8 +32,6 @@ const INTERRUPT_TOKEN: u64 = u64::MAX;
 
 pub(crate) struct Event {
     pub(crate) token: u64,
-    pub(crate) readable: bool,
-    pub(crate) writable: bool,
-    /// A hang-up, an error or urgent data.
-    pub(crate) exceptional: bool,
+    pub(crate) read: Option<Edge>,
+    pub(crate) write: Option<Edge>,
 }

@@ -44,6 +44,15 @@
 //! Those of one runtime are served in the order in which they came, and an event costs the same
 //! however many wait.
 //!
+//! # Async
+//!
+//! The methods that end in `_async` wait without a stack, and work under any executor. With the
+//! feature `futures-io`, which is on by default, [`TcpStream`] and [`UnixStream`] have its `AsyncRead`
+//! and `AsyncWrite`, as do references to them. One task can read through those while another writes,
+//! but of two that poll one direction of one handle, only the later is woken.
+//!
+//! Async calls obey deadlines. They ignore timeouts and the non-blocking mode, and take no turns.
+//!
 //! # Converting
 //!
 //! Each socket converts from and to its std twin and `OwnedFd` with `From`, and keeps its timeouts
@@ -55,6 +64,9 @@
 
 #![deny(unsafe_code)]
 
+#[cfg(feature = "futures-io")]
+mod async_io;
+mod awaiting;
 mod cancellable;
 mod common;
 mod limits;

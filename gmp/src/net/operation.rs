@@ -27,8 +27,8 @@ use super::wait_queue::Place;
 use crate::context::Context;
 
 /// The pauses of [`Waiting::Backoff`] double from the first to the longest.
-const FIRST_PAUSE: Duration = Duration::from_micros(100);
-const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+pub(super) const FIRST_PAUSE: Duration = Duration::from_micros(100);
+pub(super) const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
 /// How a call waits when it would block.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -103,17 +103,10 @@ impl<T: AsFd + 'static> Operation<'_, T> {
     ) -> io::Result<R> {
         self.check_limits()?;
         self.run(None, |attempt| {
-            // A shutdown is an exceptional edge, so other sockets are spared the question. It is
-            // asked before the call, so that what arrived before the shutdown is still received.
-            let is_shut_down = attempt.is_blocking
-                && attempt.mark.is_exceptional()
-                && is_shut_down_for_reading(attempt.io.as_fd());
-            match call(attempt.io) {
-                Err(error) if is_shut_down && error.kind() == ErrorKind::WouldBlock => {
-                    if_shut_down()
-                }
-                result => result,
+            if !attempt.is_blocking {
+                return call(attempt.io);
             }
+            unless_shut_down(attempt.io, attempt.mark, &mut call, if_shut_down)
         })
     }
 
@@ -328,6 +321,22 @@ impl<T: AsFd + 'static> Drop for WaitState<'_, T> {
 
 pub(super) fn earlier(first: Option<Instant>, second: Option<Instant>) -> Option<Instant> {
     first.into_iter().chain(second).min()
+}
+
+/// One attempt of [`Operation::retry_until_shutdown`].
+pub(super) fn unless_shut_down<T: AsFd, R>(
+    io: &T,
+    mark: Mark,
+    call: impl FnOnce(&T) -> io::Result<R>,
+    if_shut_down: fn() -> io::Result<R>,
+) -> io::Result<R> {
+    // A shutdown is an exceptional edge, so other sockets are spared the question. It is asked before
+    // the call, so that what arrived before the shutdown is still received.
+    let is_shut_down = mark.is_exceptional() && is_shut_down_for_reading(io.as_fd());
+    match call(io) {
+        Err(error) if is_shut_down && error.kind() == ErrorKind::WouldBlock => if_shut_down(),
+        result => result,
+    }
 }
 
 /// Bytes may have come that no poll has reported yet, and a busy runtime polls only now and then.

@@ -74,9 +74,9 @@ fn find_and_prune<T: AsFd>(
     list.iter().find(|r| r.poller() == poller).cloned()
 }
 
-/// Whether anybody but the list holds a reference.
+/// Whether anybody but the list holds a reference, or a poll has left its waker there.
 fn is_in_use<T: AsFd>(registration: &mut Registration<T>) -> bool {
-    Arc::get_mut(registration).is_none()
+    Arc::get_mut(registration).is_none_or(|unshared| unshared.has_waiters())
 }
 
 /// Where the code that makes a call runs. A plain thread has neither a runtime nor a poller.

@@ -31,6 +31,8 @@ pub(super) struct Source<T: AsFd> {
     io: Arc<T>,
     shared: Arc<Shared>,
     pub(super) deadlines: Deadlines,
+    #[cfg(feature = "futures-io")]
+    pub(super) poll_timers: super::async_io::PollTimers,
 }
 
 impl<T: AsFd + 'static> Source<T> {
@@ -56,6 +58,8 @@ impl<T: AsFd + 'static> Source<T> {
             io: Arc::new(io),
             shared,
             deadlines: Deadlines::new(),
+            #[cfg(feature = "futures-io")]
+            poll_timers: Default::default(),
         }
     }
 

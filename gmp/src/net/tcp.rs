@@ -3,6 +3,7 @@
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Read, Write};
 use std::iter::FusedIterator;
 use std::net::{Shutdown, SocketAddr, ToSocketAddrs};
+use std::panic::Location;
 use std::time::{Duration, Instant};
 
 use gmp_netpoll::Direction;
@@ -33,6 +34,13 @@ impl TcpListener {
     #[track_caller]
     pub fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
         self.without_context().accept()
+    }
+
+    /// As [`accept`](Self::accept), for async code. Dropping the future loses no connection.
+    #[track_caller]
+    pub fn accept_async(&self) -> impl Future<Output = io::Result<(TcpStream, SocketAddr)>> {
+        let accept = self.0.async_operation(Direction::Read, "tcp accept");
+        accept.retry(|listener, _| accept_stream(listener))
     }
 
     /// The results of [`accept`](Self::accept), without end.
@@ -69,12 +77,15 @@ impl Cancellable<'_, TcpListener> {
             .socket
             .0
             .operation(self.context, Direction::Read, "tcp accept");
-        let (socket, peer) = accept.retry(accept_nonblocking)?;
-        let not_tcp =
-            || io::Error::new(ErrorKind::InvalidInput, "the listener is not a TCP socket");
-        let peer = peer.as_socket().ok_or_else(not_tcp)?;
-        Ok((TcpStream(Source::new_socket(socket.into())), peer))
+        accept.retry(accept_stream)
     }
+}
+
+fn accept_stream(listener: &std::net::TcpListener) -> io::Result<(TcpStream, SocketAddr)> {
+    let (socket, peer) = accept_nonblocking(listener)?;
+    let not_tcp = || io::Error::new(ErrorKind::InvalidInput, "the listener is not a TCP socket");
+    let peer = peer.as_socket().ok_or_else(not_tcp)?;
+    Ok((TcpStream(Source::new_socket(socket.into())), peer))
 }
 
 #[cfg(target_os = "linux")]
@@ -109,7 +120,7 @@ impl FusedIterator for Incoming<'_> {}
 ///
 /// It takes a short read to mean that the socket is empty, which holds for plain TCP. Wrap a socket
 /// of another kind, or one under kernel TLS, in a [`Pollable`](super::Pollable) instead.
-pub struct TcpStream(Source<std::net::TcpStream>);
+pub struct TcpStream(pub(super) Source<std::net::TcpStream>);
 
 impl TcpStream {
     /// Connects to the first of the addresses that accepts. Go's twin is `net.Dial`.
@@ -140,6 +151,31 @@ impl TcpStream {
         Err(last_error.unwrap_or_else(common::no_addresses))
     }
 
+    /// As [`connect`](Self::connect), for async code. A name is looked up in the first poll, as an
+    /// announced call. In a task of gmp's that holds up no other; elsewhere it blocks the thread.
+    #[track_caller]
+    pub fn connect_async<A: ToSocketAddrs>(
+        address: A,
+    ) -> impl Future<Output = io::Result<TcpStream>> {
+        let place = Location::caller();
+        let connect = move |address| async move {
+            let stream = TcpStream::begin_connect(address)?;
+            let connect = stream.0.async_operation(Direction::Write, "tcp connect");
+            connect.at(place).retry(|s, _| check_connected(s)).await?;
+            Ok(stream)
+        };
+        async move {
+            let (addresses, mut last_error) = (Vec::from_iter(common::resolve(address)?), None);
+            for address in addresses {
+                match connect(address).await {
+                    Ok(stream) => return Ok(stream),
+                    Err(error) => last_error = Some(error),
+                }
+            }
+            Err(last_error.unwrap_or_else(common::no_addresses))
+        }
+    }
+
     /// Connects, or fails with `TimedOut`. A timeout of zero is refused. Go's twin is
     /// `net.DialTimeout`.
     #[track_caller]
@@ -158,6 +194,17 @@ impl TcpStream {
         context: &Context,
     ) -> io::Result<TcpStream> {
         context.check()?;
+        let stream = TcpStream::begin_connect(address)?;
+        let connect = stream.0.operation(context, Direction::Write, "tcp connect");
+        match connect.finish_connect(expiry, check_connected) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                Err(io::Error::new(ErrorKind::TimedOut, "connection timed out"))
+            }
+            result => result.map(|()| stream),
+        }
+    }
+
+    fn begin_connect(address: SocketAddr) -> io::Result<TcpStream> {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
         socket.set_nonblocking(true)?;
         // A non-blocking connect only starts the handshake, which goes on even after a signal. The
@@ -167,14 +214,7 @@ impl TcpStream {
         {
             return Err(error);
         }
-        let stream = TcpStream(Source::new_socket(socket.into()));
-        let connect = stream.0.operation(context, Direction::Write, "tcp connect");
-        match connect.finish_connect(expiry, check_connected) {
-            Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                Err(io::Error::new(ErrorKind::TimedOut, "connection timed out"))
-            }
-            result => result.map(|()| stream),
-        }
+        Ok(TcpStream(Source::new_socket(socket.into())))
     }
 
     /// Waits for data, and copies it without consuming it.

@@ -50,6 +50,27 @@ impl UdpSocket {
         self.without_context().recv_from(buffer)
     }
 
+    /// As [`send_to`](Self::send_to), for async code.
+    #[track_caller]
+    pub fn send_to_async(
+        &self,
+        bytes: &[u8],
+        address: SocketAddr,
+    ) -> impl Future<Output = io::Result<usize>> {
+        let send = self.0.async_operation(Write, "udp send");
+        send.retry(move |socket, _| socket.send_to(bytes, address))
+    }
+
+    /// As [`recv_from`](Self::recv_from), for async code. Dropping the future loses no datagram.
+    #[track_caller]
+    pub fn recv_from_async(
+        &self,
+        buffer: &mut [u8],
+    ) -> impl Future<Output = io::Result<(usize, SocketAddr)>> {
+        let receive = self.0.async_operation(Read, "udp receive");
+        receive.retry(|socket, _| socket.recv_from(buffer))
+    }
+
     /// Waits for a datagram, and copies it without consuming it.
     #[track_caller]
     pub fn peek(&self, buffer: &mut [u8]) -> io::Result<usize> {

@@ -1,5 +1,7 @@
 //! Sockets and other descriptors, all on loopback.
 
+#[cfg(feature = "futures-io")]
+mod awaiting;
 mod cancel;
 #[path = "../common/mod.rs"]
 mod common;

@@ -3,17 +3,19 @@
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Read, Write};
 use std::os::unix::net::{self as std_net, SocketAddr};
 use std::path::Path;
+use std::task::Poll;
 use std::time::Instant;
 
 use gmp_netpoll::Direction;
 use socket2::{Domain, SockAddr, SockRef, Socket, Type};
 
 use crate::context::Context;
+use crate::net::awaiting::attempt;
 use crate::net::cancellable::{BACKGROUND, Cancellable};
 use crate::net::common::{
     self, forward, plain_io, shutdown_method, socket_methods, socket_traits, time_limit_methods,
 };
-use crate::net::operation::{Operation, Waiting};
+use crate::net::operation::{FIRST_PAUSE, LONGEST_PAUSE, Operation, Waiting, unless_shut_down};
 use crate::net::source::Source;
 
 /// A [`std::os::unix::net::UnixListener`] whose `accept` parks the goroutine.
@@ -36,6 +38,14 @@ impl UnixListener {
     #[track_caller]
     pub fn accept(&self) -> io::Result<(UnixStream, SocketAddr)> {
         self.without_context().accept()
+    }
+
+    /// As [`accept`](Self::accept), for async code. Dropping the future loses no connection.
+    #[track_caller]
+    pub fn accept_async(&self) -> impl Future<Output = io::Result<(UnixStream, SocketAddr)>> {
+        let accept = self.0.async_operation(Direction::Read, "unix accept");
+        accept
+            .retry(|listener, mark| unless_shut_down(listener, mark, accept_stream, not_listening))
     }
 
     /// The results of [`accept`](Self::accept), without end.
@@ -64,11 +74,18 @@ impl Cancellable<'_, UnixListener> {
             .socket
             .0
             .operation(self.context, Direction::Read, "unix accept");
-        let not_listening = || Err(io::Error::from_raw_os_error(libc::EINVAL));
-        let (stream, peer) = accept.retry_until_shutdown(|s| s.accept(), not_listening)?;
-        stream.set_nonblocking(true)?;
-        Ok((UnixStream(Source::new_socket(stream)), peer))
+        accept.retry_until_shutdown(accept_stream, not_listening)
     }
+}
+
+fn accept_stream(listener: &std_net::UnixListener) -> io::Result<(UnixStream, SocketAddr)> {
+    let (stream, peer) = listener.accept()?;
+    stream.set_nonblocking(true)?;
+    Ok((UnixStream(Source::new_socket(stream)), peer))
+}
+
+fn not_listening<R>() -> io::Result<R> {
+    Err(io::Error::from_raw_os_error(libc::EINVAL))
 }
 
 /// The iterator of [`UnixListener::incoming`].
@@ -99,7 +116,7 @@ impl<'a> IntoIterator for &'a UnixListener {
 }
 
 /// A [`std::os::unix::net::UnixStream`] whose waits park the goroutine.
-pub struct UnixStream(Source<std_net::UnixStream>);
+pub struct UnixStream(pub(in crate::net) Source<std_net::UnixStream>);
 
 impl UnixStream {
     /// Connects to the listener at `path`.
@@ -129,10 +146,7 @@ impl UnixStream {
         address: &SocketAddr,
         context: &Context,
     ) -> io::Result<UnixStream> {
-        let address = to_raw_address(address)?;
-        let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
-        socket.set_nonblocking(true)?;
-        let stream = UnixStream(Source::new_socket(socket.into()));
+        let (address, stream) = (to_raw_address(address)?, UnixStream::unconnected()?);
         // Linux reports `WouldBlock` when the backlog is full, and sends no edge when there is room.
         let connect = stream
             .0
@@ -140,6 +154,30 @@ impl UnixStream {
         let connect = connect.waiting(Waiting::Backoff);
         connect.retry(|s| gmp_core::syscall(|| SockRef::from(s).connect(&address)))?;
         Ok(stream)
+    }
+
+    /// As [`connect`](Self::connect), for async code.
+    pub async fn connect_async<P: AsRef<Path>>(path: P) -> io::Result<UnixStream> {
+        UnixStream::connect_addr_async(&SocketAddr::from_pathname(path)?).await
+    }
+
+    /// As [`connect_addr`](Self::connect_addr), for async code.
+    pub async fn connect_addr_async(address: &SocketAddr) -> io::Result<UnixStream> {
+        let (address, stream) = (to_raw_address(address)?, UnixStream::unconnected()?);
+        let connect = || gmp_core::syscall(|| SockRef::from(&stream).connect(&address));
+        // As above, only trying again tells whether the backlog has room.
+        let mut pause = FIRST_PAUSE;
+        while attempt(connect)? == Poll::Pending {
+            crate::task::sleep(pause).await;
+            pause = LONGEST_PAUSE.min(2 * pause);
+        }
+        Ok(stream)
+    }
+
+    fn unconnected() -> io::Result<UnixStream> {
+        let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+        socket.set_nonblocking(true)?;
+        Ok(UnixStream(Source::new_socket(socket.into())))
     }
 
     /// Two streams that are connected to each other.
