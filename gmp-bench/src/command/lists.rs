@@ -3,7 +3,7 @@
 use gmp::policy::Spec;
 use gmp_bench::{Workload, workloads};
 
-use crate::peers::intercepted;
+use crate::peers::{futures, intercepted};
 
 pub(crate) fn workloads() -> String {
     let line = |workload: &Workload| {
@@ -12,6 +12,8 @@ pub(crate) fn workloads() -> String {
             '*'
         } else if intercepted::all().any(|other| other.name == workload.name) {
             '+'
+        } else if futures::has(workload) {
+            '~'
         } else if workload.repeatable {
             ' '
         } else {
@@ -20,9 +22,11 @@ pub(crate) fn workloads() -> String {
         let about = workload.describe(workload.full_size);
         format!("{:16}{mark} {about}\n", workload.name)
     };
-    String::from_iter(workloads::ALL.iter().chain(intercepted::all()).map(line))
+    let all = workloads::ALL.iter().chain(futures::all());
+    String::from_iter(all.chain(intercepted::all()).map(line))
         + "\n* `ab` and `sweep` run it by default\n\
            ! needs a process of its own: for `run` and `peers` only\n\
+           ~ runs futures on gmp and on tokio: for `peers --workload` only, in a checkout\n\
            + measures gmp-intercept: for `peers --workload` only, in a checkout"
 }
 

@@ -53,6 +53,7 @@ impl Places {
     /// Builds a peer's program for a suite, or gmp's if there is no peer.
     pub(super) fn build(&self, peer: Option<Peer>, suite: Suite) -> Result<PathBuf, Failure> {
         match (peer, suite) {
+            (_, Suite::Futures) => self.in_checkout("gmp-bench-async", "async-workloads"),
             (Some(Peer::Go), Suite::Gateway) => self.go("./gateway", "peer-go-gateway"),
             (Some(Peer::Go), _) => self.go(".", "peer-go"),
             (Some(Peer::Tokio), Suite::Gateway) => self.rust_peer("peer-tokio-gateway"),

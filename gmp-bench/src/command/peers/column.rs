@@ -9,7 +9,7 @@ use gmp::Mode;
 use gmp_bench::{Workload, workloads};
 
 use super::build::Places;
-use super::intercepted;
+use super::{futures, intercepted};
 use crate::choice::Choice;
 use crate::setup::{Setup, name_of};
 use crate::table::Failure;
@@ -29,6 +29,7 @@ pub(super) enum Suite {
     Standard,
     Gateway,
     StdWaits,
+    Futures,
 }
 
 impl Suite {
@@ -37,6 +38,8 @@ impl Suite {
             Self::Gateway
         } else if intercepted::all().any(|other| other.name == workload.name) {
             Self::StdWaits
+        } else if futures::has(workload) {
+            Self::Futures
         } else {
             Self::Standard
         }
@@ -69,6 +72,8 @@ impl Peer {
             _ if !is_for_peers(workload) => {
                 Some("does not have the workloads that compare policies")
             }
+            (Self::Tokio, _) if suite == Suite::Futures => None,
+            _ if suite == Suite::Futures => Some("does not run futures"),
             (Self::Crossbeam, "mpmc") => None,
             (Self::Crossbeam, _) => Some("is a channel, not a runtime"),
             (Self::Threads | Self::Unintercepted, _) if suite == Suite::Standard => {
@@ -107,6 +112,8 @@ pub(super) struct Column {
     pub(super) name: String,
     pub(super) peer: Option<Peer>,
     setup: Option<Setup>,
+    /// The name of gmp's mode, or of the peer.
+    runtime: String,
     /// One for each suite of which the column has a chosen workload.
     programs: BTreeMap<Suite, Result<PathBuf, Failure>>,
 }
@@ -118,7 +125,7 @@ impl Column {
         let program = |suite| match &mode {
             Err(error) => Err(Failure::new("missing", error)),
             Ok(_) if suite == Suite::Standard => Ok(places.this_program.clone()),
-            Ok(mode) if *mode != Mode::Private => Err(Failure::new(
+            Ok(mode) if *mode != Mode::Private && suite != Suite::Futures => Err(Failure::new(
                 "none",
                 "only private mode parks in std's waits",
             )),
@@ -143,6 +150,7 @@ impl Column {
             name,
             peer: None,
             setup: Some(setup),
+            runtime: mode,
             programs,
         }
     }
@@ -153,6 +161,7 @@ impl Column {
             name: peer.title(),
             peer: Some(peer),
             setup: None,
+            runtime: name_of(&peer),
             programs: suites.iter().map(program).collect(),
         }
     }
@@ -178,6 +187,7 @@ impl Column {
                 return Ok(command);
             }
             (Suite::Standard | Suite::StdWaits, _) => command.args([workload.name, &size, &procs]),
+            (Suite::Futures, _) => command.args([workload.name, &size, &procs, &self.runtime]),
             // A gateway is an ordinary program, which its runtime's environment settings tune.
             (Suite::Gateway, _) => command
                 .args(intercepted::gateway_load(workload).map(|load| load.agent))

@@ -1,8 +1,8 @@
 //! The workloads that measure gmp-intercept. Their code is in programs of their own: the gateway
 //! example, and `gmp-bench/intercept`. Here is only what `peers` needs to start and check them.
 
-use anyhow::{Result, anyhow, bail};
-use gmp_bench::{Metric, Workload, workloads};
+use anyhow::bail;
+use gmp_bench::{Metric, Workload};
 
 /// The connections of `echo`.
 const ECHO_CONNECTIONS: u64 = 100;
@@ -101,15 +101,4 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Workload> {
 pub(super) fn gateway_load(workload: &Workload) -> Option<Load> {
     let found = GATEWAYS.iter().find(|(it, _)| it.name == workload.name);
     found.map(|&(_, load)| load)
-}
-
-/// As [`workloads::find`], which does not know these.
-pub(super) fn find_among_all(name: &str) -> Result<&'static Workload> {
-    match all().find(|workload| workload.name.eq_ignore_ascii_case(name.trim())) {
-        Some(workload) => Ok(workload),
-        None => workloads::find(name).map_err(|error| {
-            let names = Vec::from_iter(all().map(|workload| workload.name));
-            anyhow!("{error}, {}", names.join(", "))
-        }),
-    }
 }

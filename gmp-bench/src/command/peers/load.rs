@@ -25,6 +25,11 @@ pub(super) fn drive(server: &Command, seconds: u64, limits: Limits) -> Result<Ou
     };
     let mut command = pinned(server_core.id, server.get_program());
     command.args(server.get_args());
+    command.envs(
+        server
+            .get_envs()
+            .filter_map(|(key, value)| Some((key, value?))),
+    );
     let mut server = Child::start(command, limits)?;
     let address = server
         .next_line()?

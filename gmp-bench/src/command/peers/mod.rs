@@ -3,6 +3,7 @@
 mod build;
 mod child;
 mod column;
+pub(crate) mod futures;
 mod gateway;
 pub(crate) mod intercepted;
 mod load;
@@ -13,7 +14,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 use gmp_bench::text::{counted, progress_bar};
 use gmp_bench::{Metric, Outcome, Workload, available_memory, workloads};
@@ -28,8 +29,8 @@ use column::{Column, Peer, Suite, is_for_peers};
 
 #[derive(Debug, Args)]
 pub(crate) struct PeersArgs {
-    /// Names from `gmp-bench workloads` [default: all that the peers have, less gmp-intercept's]
-    #[arg(long, value_delimiter = ',', value_parser = intercepted::find_among_all)]
+    /// Names from `gmp-bench workloads` [default: all that the peers have, less those marked + or ~]
+    #[arg(long, value_delimiter = ',', value_parser = find_among_all)]
     workload: Vec<&'static Workload>,
     /// The number of Ps, and of each peer's workers [default: the runtime's]
     #[arg(long, value_parser = setup::positive)]
@@ -103,6 +104,18 @@ pub(crate) fn compare(args: &PeersArgs) -> Result<String> {
     }
     progress.finish_and_clear();
     Ok(report(args, procs, &columns, &rows))
+}
+
+/// As [`workloads::find`], which does not know those that are in programs of their own.
+fn find_among_all(name: &str) -> Result<&'static Workload> {
+    let elsewhere = || futures::all().chain(intercepted::all());
+    match elsewhere().find(|workload| workload.name.eq_ignore_ascii_case(name.trim())) {
+        Some(workload) => Ok(workload),
+        None => workloads::find(name).map_err(|error| {
+            let names = Vec::from_iter(elsewhere().map(|workload| workload.name));
+            anyhow!("{error}, {}", names.join(", "))
+        }),
+    }
 }
 
 fn limits(args: &PeersArgs) -> Result<Limits> {
