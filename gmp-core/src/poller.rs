@@ -14,7 +14,7 @@ use crate::util::lock;
 /// current goroutine in these calls, and a panic in one aborts the process.
 ///
 /// A [`Waker`] that was made from a future's is woken on a new goroutine, so that none of its code
-/// runs in the scheduler.
+/// runs in the scheduler. That of a [task](crate::spawn_async) needs none.
 ///
 /// gmp-netpoll's `Poller<Waker>` is one, and its docs show how to plug it in. A poller may wrap
 /// another: `gmp::net` finds gmp-netpoll's inside a wrapper by calling `has_waiters`, and if need be

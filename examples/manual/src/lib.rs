@@ -4,6 +4,9 @@
 #[doc = include_str!("../../../README.md")]
 struct Readme;
 
+#[doc = include_str!("../../../docs/async.md")]
+struct Async;
+
 #[doc = include_str!("../../../docs/choosing.md")]
 struct Choosing;
 
