@@ -28,5 +28,8 @@ struct Networking;
 #[doc = include_str!("../../../docs/preemption.md")]
 struct Preemption;
 
+#[doc = include_str!("../../../docs/replay.md")]
+struct Replay;
+
 #[doc = include_str!("../../../docs/thread-locals.md")]
 struct ThreadLocals;

@@ -2,8 +2,13 @@
 
 use std::fs;
 use std::path::Path;
+use std::time::Duration;
 
 use gmp::diag::steplog::{Action, Actor, Entry, Step, Writer};
+use gmp::policy::Spec;
+use gmp::policy::sim::{Program, Simulation};
+use gmp::sync::{Barrier, Mutex, RwLock, Semaphore, WaitGroup};
+use gmp::{SchedGroup, chan};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -213,4 +218,87 @@ fn bad_costs_are_refused() {
         let (_folder, path) = folder_with("costs.json", text.as_bytes());
         assert_refused(&["sim", "--costs", &path], cause);
     }
+}
+
+/// Its 14 goroutines wait for locks, channels, timers, calls and each other.
+fn varied_program() {
+    let ((submit, jobs), (sum, table)) = (chan::bounded(2), (Mutex::new(0), RwLock::new(0)));
+    let (places, barrier, done) = (Semaphore::new(2), Barrier::new(4), WaitGroup::new());
+    done.add(4);
+    gmp::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| {
+                for job in jobs.iter() {
+                    let _place = places.acquire();
+                    *sum.lock() += job + *table.read();
+                    gmp::yield_now();
+                }
+                barrier.wait();
+                *table.write() += 1;
+                done.done();
+            });
+        }
+        (0..20).for_each(|job| submit.send(job).unwrap());
+        drop(submit);
+        done.wait();
+    });
+    let tenant = SchedGroup::new("tenant", 300).with_cap(0.5);
+    let nap = |priority| {
+        let builder = gmp::GoroutineBuilder::new().sched_group(&tenant);
+        builder.spawn(move || {
+            gmp::set_priority(priority);
+            gmp::sleep(Duration::from_millis(2));
+            gmp::blocking(|| std::thread::sleep(Duration::from_millis(1)));
+        })
+    };
+    for napper in Vec::from_iter((0..9).map(nap)) {
+        napper.unwrap().join().unwrap();
+    }
+}
+
+#[track_caller]
+fn assert_is_varied_program(program: &Program) {
+    assert!(!program.was_cut_short());
+    assert_eq!((program.lost_steps(), program.unmatched_waits()), (0, 0));
+    for (preset, procs) in Spec::presets().iter().zip([1, 2, 5, 64].repeat(9)) {
+        let prediction = Simulation::new(procs).replay(preset.spec().build(), program);
+        let (prediction, name) = (prediction.unwrap(), preset.name());
+        let report = &prediction.report;
+        assert_eq!(
+            (report.goroutines, prediction.forced_waits),
+            (14, 0),
+            "{name}"
+        );
+        assert!(report.elapsed >= Duration::from_millis(2), "{name}");
+        let mut by_site = Vec::from_iter(prediction.sites.iter().map(|site| site.goroutines));
+        by_site.sort();
+        assert_eq!(by_site, [1, 4, 9], "{name}");
+        let tenant = report.group("tenant").unwrap().group.as_ref().unwrap();
+        assert_eq!((tenant.weight(), tenant.cap()), (300, Some(0.5)));
+    }
+}
+
+#[test]
+fn what_the_runtime_records_is_replayed_whole() {
+    for procs in [1, 3] {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let builder = gmp::Builder::new().record(file.reopen().unwrap());
+        builder.procs(procs).build().unwrap().run(varied_program);
+        assert_is_varied_program(&Program::read(file).unwrap());
+    }
+}
+
+/// The file is a recording of `varied_program` on 1 P. It must never be made anew.
+#[test]
+fn a_recording_of_format_version_1_still_opens() {
+    let program = Program::read(&include_bytes!("version-1.gmprec")[..]).unwrap();
+    assert_eq!(
+        (program.procs(), program.policy()),
+        (Some(1), Some("tuned"))
+    );
+    assert_is_varied_program(&program);
+    let replayed = Simulation::new(1).replay(gmp::policy::Go::new(), &program);
+    let times = [program.elapsed(), replayed.unwrap().report.working];
+    assert_eq!(program.steps(), 288);
+    assert_eq!(times, [62_593_231, 1_409_056].map(Duration::from_nanos));
 }

@@ -210,8 +210,8 @@ fn wake_ups(args: &CalibrateArgs, costs: &mut Costs) -> Result<()> {
 }
 
 fn slices(args: &CalibrateArgs, costs: &mut Costs) -> Result<()> {
-    // Two Gs take turns, under the shortest slice that a policy can ask for.
-    costs.shortest_slice = args.runtime("go,slice=10us", 1)?.run(|| {
+    // Two Gs take turns, under the shortest slice that the monitor tries to end.
+    costs.shortest_slice = args.runtime("go,slice=20us", 1)?.run(|| {
         let (start, last, turns) = (Instant::now(), AtomicU64::new(0), AtomicU64::new(0));
         let take_turns = |own| {
             while start.elapsed() < HOG_TIME {
