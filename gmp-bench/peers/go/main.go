@@ -26,13 +26,15 @@ var workloads = map[string]func(size int) outcome{
 	"parked-1m":  parked,
 	"cold-burst": coldBurst,
 
+	"timer-burst":     timerBurst,
 	"idle":            idle,
 	"hog-spawn":       hogSpawn,
 	"block":           timed(block),
 	"block-announced": blockAnnounced,
 	"syscall":         timed(getppid),
 
-	"http": serve,
+	"http":       serve,
+	"http-light": serve,
 }
 
 func main() {

@@ -119,6 +119,22 @@ func coldBurst(tasks int) outcome {
 	return result
 }
 
+func timerBurst(tasks int) outcome {
+	var c parkedTasks
+	var besideSleepers func(count int) outcome
+	besideSleepers = func(count int) (inner outcome) {
+		if count == 0 {
+			return measure(func() int { c.spawnAll(tasks); return 0 })
+		}
+		outer := probed(func() {}, func() int { inner = besideSleepers(count - 1); return 0 })
+		inner.Lateness = append(inner.Lateness, outer.Lateness...)
+		return inner
+	}
+	result := besideSleepers(8)
+	result.Checksum = c.release()
+	return result
+}
+
 func idle(millis int) outcome {
 	var c parkedTasks
 	c.spawnAll(1000)

@@ -22,6 +22,14 @@ pub(super) const HTTP: Workload = Workload {
     live_tasks: |_, _| 100,
 };
 
+pub(super) const HTTP_LIGHT: Workload = Workload {
+    name: "http-light",
+    about: "keep-alive hello, to {} requests at random times within a second",
+    full_size: 10_000,
+    metrics: &[Metric::CpuPerRequest, Metric::MedianLateness],
+    ..HTTP
+};
+
 fn serve(runtime: &Runtime) -> Result<Outcome> {
     let listener = runtime.run(|| TcpListener::bind("127.0.0.1:0"))?;
     let address = listener.local_addr()?;

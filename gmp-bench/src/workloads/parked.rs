@@ -9,13 +9,14 @@ use anyhow::Result;
 use gmp::JoinHandle;
 use gmp::chan::{Sender, bounded};
 
-use super::probe::probed;
+use super::probe::{Probe, probed};
 use super::{join_sum, spawn_each};
 use crate::{Metric, Outcome, Stopwatch, Workload, footprint};
 
 /// Time for the last arrivals to park, and for spinning threads to stop.
 const SETTLE: Duration = Duration::from_millis(100);
 const IDLERS: u64 = 1_000;
+const SLEEPERS: usize = 8;
 
 struct ParkedTasks {
     tasks: Vec<JoinHandle<u64>>,
@@ -115,6 +116,28 @@ fn cold_burst(tasks: u64) -> Outcome {
     Outcome {
         checksum: parked_tasks.map_or(0, ParkedTasks::release),
         ..outcome
+    }
+}
+
+pub(super) const TIMER_BURST: Workload = Workload {
+    name: "timer-burst",
+    about: "{} new tasks that all park, beside 8 sleepers of 1 ms",
+    full_size: 8_000,
+    metrics: &[Metric::WorstLateness],
+    body: |runtime, tasks| Ok(runtime.run(move || timer_burst(tasks))),
+    ..PARKED
+};
+
+/// A lone sleeper always has runnext to itself. Of several that are due together, most must queue.
+fn timer_burst(tasks: u64) -> Outcome {
+    let probes = Vec::from_iter((0..SLEEPERS).map(|_| Probe::start(|| ())));
+    let stopwatch = Stopwatch::start();
+    let parked_tasks = ParkedTasks::spawn_all(tasks);
+    let outcome = stopwatch.stop(0);
+    let samples = Vec::from_iter(probes.into_iter().flat_map(Probe::stop));
+    Outcome {
+        checksum: parked_tasks.release(),
+        ..outcome.with_lateness(&samples)
     }
 }
 

@@ -87,6 +87,7 @@ impl Peer {
                 Some("does not have the workloads of gmp-intercept")
             }
             (Self::May, "block-announced" | "syscall") => Some("cannot announce a call"),
+            (Self::Tokio | Self::May, "timer-burst") => Some("has `cold-burst` in its place"),
             _ => None,
         }
     }

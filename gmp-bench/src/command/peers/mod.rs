@@ -180,6 +180,9 @@ fn run(
     if workload.metrics.contains(&Metric::RequestRate) {
         return load::drive(&column.command(workload, size, 1)?, size, limits);
     }
+    if workload.name == "http-light" {
+        return load::drive_lightly(column.command(workload, size, procs)?, size, limits);
+    }
     let outcome = Child::start(column.command(workload, size, procs)?, limits)?.outcome()?;
     workload
         .check(size, procs, &outcome)
