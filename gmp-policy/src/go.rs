@@ -58,6 +58,8 @@ use crate::steps::{MAX_PASSES, Stealing, Steps};
 ///
 /// - Go leaves a stalled P to sysmon. Here there may be no monitor.
 /// - `join` runs a child that has not started, since a started G here holds a whole stack.
+/// - When a queue overflows with Gs that have not started, the few that have stay in it. A first
+///   start costs far more here, so a G that a timer has woken must not wait behind a whole burst.
 /// - A thief runs the oldest G that it took, where Go's runs the newest.
 ///
 /// # Example

@@ -224,7 +224,8 @@ impl<T: G> LocalQueue<T> {
         Some(g)
     }
 
-    /// Adds `g`. If the queue is full, its older half and `g` go to `overflow`. Go's `runqput`.
+    /// Adds `g`. If the queue is full, its older half and `g` go to `overflow`, as a rule. Go's
+    /// `runqput`.
     #[inline]
     pub(crate) fn push(&self, g: T, overflow: &GlobalQueue<T>) {
         if self.len_at_most.get() < self.capacity {
@@ -249,7 +250,16 @@ impl<T: G> LocalQueue<T> {
             self.push_within_room(g);
         } else {
             // Moving half at once pays for the global lock only once in many pushes.
-            overflow.extend(self.take_live(self.half()).chain([g]));
+            let mut moved = Vec::with_capacity(self.half() + 1);
+            moved.extend(self.take_live(self.half()).chain([g]));
+            // In a burst of spawns, the few Gs that have woken meanwhile stay. In the global queue
+            // they would wait for thousands of first starts, each of which has to make a stack.
+            let started = moved.iter().filter(|g| g.has_started()).count();
+            if started > 0 && 2 * started < moved.len() {
+                let staying = moved.extract_if(.., |g| g.has_started()).take(started);
+                staying.for_each(|g| self.push_within_room(g));
+            }
+            overflow.extend(moved.into_iter());
         }
     }
 

@@ -13,6 +13,7 @@ pub(crate) struct FakeG {
     pub(crate) id: u64,
     pub(crate) priority: i32,
     pub(crate) deadline: Option<Instant>,
+    pub(crate) started: bool,
     pub(crate) stale: Arc<AtomicBool>,
 }
 
@@ -37,7 +38,7 @@ impl G for FakeG {
     }
 
     fn has_started(&self) -> bool {
-        false
+        self.started
     }
 
     fn is_stale(&self) -> bool {

@@ -94,6 +94,21 @@ macro_rules! suite {
         }
 
         #[test]
+        fn a_few_gs_that_have_started_stay_in_a_queue_that_spawns_fill() {
+            let lengths_with = |woken| {
+                let (mut harness, started) = (harness(1), true);
+                for id in 0..woken {
+                    harness.enqueue(Some(0), FakeG { started, ..g(id) }, Reason::Timer);
+                }
+                harness.spawn_on(0, woken..257);
+                (harness.lengths(), harness.drain(0))
+            };
+            let order = (128..256).chain(0..128).chain([256]);
+            assert_eq!(lengths_with(64), ((vec![192], 65), order.collect()));
+            assert_eq!(lengths_with(65).0, (vec![128], 129));
+        }
+
+        #[test]
         fn a_batch_is_a_fair_share_and_128_at_most() {
             for (queued, procs, batch) in [(1, 1, 1), (10, 1, 10), (100, 4, 26), (999, 2, 128)] {
                 let mut harness = harness(procs);
