@@ -20,6 +20,7 @@
 //! standard error and `run` goes on waiting. The same holds while a G waits in an intercepted futex
 //! call, since a signal handler may wake that.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -64,6 +65,7 @@ pub(crate) fn wait_or_report_deadlock<T>(g: &mut Joiner<T>) {
         pause = LONGEST_PAUSE.min(2 * pause);
         role.get_or_insert_with(|| RoleGuard::new(Role::Caller(g.downgrade())));
         let Some(snapshot) = abort_on_panic(snapshot_if_stuck).filter(|_| !g.is_finished()) else {
+            pause = pause.max(abort_on_panic(pause_for_timers));
             continue;
         };
         let Some(doubt) = snapshot.doubt else {
@@ -84,12 +86,21 @@ pub(crate) fn wait_or_report_deadlock<T>(g: &mut Joiner<T>) {
     }
 }
 
+/// A program that waits for a timer is seldom found deadlocked before that has fired.
+fn pause_for_timers() -> Duration {
+    let next_timers = all_schedulers().into_iter().filter_map(|s| s.next_timer());
+    let pause = |at: Instant| at.saturating_duration_since(Instant::now()) + FIRST_PAUSE;
+    LONGEST_PAUSE.min(next_timers.map(pause).max().unwrap_or_default())
+}
+
 /// The threads of the process, if none but a monitor's could ever wake a G.
 fn snapshot_if_stuck() -> Option<ThreadSnapshot> {
     let are_all_idle = || {
-        all_schedulers()
-            .iter()
-            .all(|runtime| runtime.expects_nothing())
+        all_schedulers().iter().all(|runtime| {
+            // A G that is blocked in a call has no P, and its M looks like any other that sleeps.
+            runtime.expects_nothing()
+                && !(runtime.machines().iter()).any(|m| m.runs_goroutine.load(Relaxed))
+        })
     };
     // This comes first, since it is cheap and rules out most programs.
     let before = are_all_idle().then(ThreadSnapshot::take)??;
