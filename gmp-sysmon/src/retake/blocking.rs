@@ -6,8 +6,9 @@
 
 use std::time::{Duration, Instant};
 
-use super::detached::{SHORTEST_INTERVAL, longest_interval};
+use super::detached::{SHORTEST_INTERVAL, is_due, next_check};
 use super::{Action, Conditions, Decision, LITTLE_CPU, ThreadStats};
+use crate::backoff::Load;
 
 /// One slice of such a worker.
 #[derive(Clone, Copy, Debug)]
@@ -16,7 +17,18 @@ pub(super) struct Blocking {
     /// When it was first seen, and its CPU time then.
     since: Instant,
     cpu: Option<Duration>,
-    next_check: Instant,
+    checked: Instant,
+    /// It has been asked to yield, and is asked again until it does.
+    is_computing: bool,
+}
+
+impl Blocking {
+    fn next_check(&self, load: Load) -> Instant {
+        if self.is_computing {
+            return self.checked + SHORTEST_INTERVAL;
+        }
+        next_check(self.since, self.checked, 1, load)
+    }
 }
 
 pub(super) fn decide(
@@ -32,23 +44,22 @@ pub(super) fn decide(
         slice,
         since: now,
         cpu: thread.cpu_time(),
-        next_check: now + SHORTEST_INTERVAL,
+        checked: now,
+        is_computing: false,
     });
     let mut action = None;
-    if now >= blocking.next_check {
+    if is_due(blocking.checked, blocking.next_check(load), now, load) {
         let age = now - blocking.since;
-        blocking.next_check = now + age.min(longest_interval(load));
+        blocking.checked = now;
         // Where the kernel cannot tell, all of the time counts.
         let readings = thread.cpu_time().zip(blocking.cpu);
         let used = readings.map_or(age, |(cpu, before)| cpu.saturating_sub(before));
-        if used >= LITTLE_CPU.max(config.grace_period()) {
-            action = Some(Action::Ask { slice });
-            blocking.next_check = now + SHORTEST_INTERVAL;
-        }
+        blocking.is_computing = used >= LITTLE_CPU.max(config.grace_period());
+        action = blocking.is_computing.then_some(Action::Ask { slice });
     }
     Decision {
         action,
         // No check is urgent, and hundreds of workers must not each have a round of their own.
-        due: Some(blocking.next_check.max(now + SHORTEST_INTERVAL)),
+        due: Some(blocking.next_check(load).max(now + SHORTEST_INTERVAL)),
     }
 }

@@ -49,19 +49,35 @@ impl Detached {
     fn next_check(self, load: Load) -> Instant {
         match self {
             Self::Awake { next_check, .. } => next_check,
-            Self::Asleep { since, checked, .. } => {
-                let slept = checked - since;
-                checked + (slept / 8).clamp(SHORTEST_INTERVAL, longest_interval(load))
-            }
+            Self::Asleep { since, checked, .. } => next_check(since, checked, 8, load),
+        }
+    }
+
+    fn is_due(self, now: Instant, load: Load) -> bool {
+        match self {
+            Self::Awake { next_check, .. } => now >= next_check,
+            Self::Asleep { checked, .. } => is_due(checked, self.next_check(load), now, load),
         }
     }
 }
 
-pub(super) fn longest_interval(load: Load) -> Duration {
-    if load == Load::Idle {
-        LONGEST_IDLE_INTERVAL
-    } else {
-        LONGEST_SLEEP
+/// When to check a worker that has slept `since` then: after one in `parts` of that time, within
+/// limits. While the host is idle, a worker that starts to burn CPU holds up no task, so it can wait.
+pub(super) fn next_check(since: Instant, checked: Instant, parts: u32, load: Load) -> Instant {
+    let slept = checked - since;
+    checked
+        + match load {
+            Load::Idle => slept.clamp(LONGEST_SLEEP, LONGEST_IDLE_INTERVAL),
+            _ => (slept / parts).clamp(SHORTEST_INTERVAL, LONGEST_SLEEP),
+        }
+}
+
+/// While the host is idle, a round costs far more than a check. So a worker that is halfway to its
+/// next check has it now, and the workers come to share their rounds.
+pub(super) fn is_due(checked: Instant, next_check: Instant, now: Instant, load: Load) -> bool {
+    match load {
+        Load::Idle => now >= checked + (next_check - checked) / 2,
+        _ => now >= next_check,
     }
 }
 
@@ -74,9 +90,8 @@ pub(super) fn decide(
     thread: &impl ThreadStats,
 ) -> Option<Decision> {
     // Thousands of workers may be blocked at once, too many to check in every round.
-    let due = last.map(|last| last.next_check(load));
-    if due.is_some_and(|due| now < due) {
-        return Some(Decision::wait_until(due));
+    if let Some(last) = last.filter(|last| !last.is_due(now, load)) {
+        return Some(Decision::wait_until(Some(last.next_check(load))));
     }
 
     let cpu = thread.cpu_time()?;
@@ -88,10 +103,13 @@ pub(super) fn decide(
     };
     let mut action = None;
     let found = match *last {
-        // It has not run since it was seen asleep, which spares the costly question.
+        // It has not run since it was seen asleep, which spares the costly question. For an idle host
+        // it is enough that it has hardly run, as between two calls: the next check is soon enough.
         Some(Detached::Asleep {
             since, cpu: before, ..
-        }) if cpu == before => asleep_since(since),
+        }) if cpu == before || load == Load::Idle && cpu < before + config.grace_period() => {
+            asleep_since(since)
+        }
         _ if thread.is_asleep()? => asleep_since(now),
         // The limit stays, so if the handler declines, the next check sends another signal.
         Some(Detached::Awake { limit, signals, .. }) => {

@@ -245,6 +245,22 @@ fn neither_a_descheduled_thread_nor_a_brief_wait_is_a_sleep() {
 }
 
 #[test]
+fn a_sleeping_worker_of_an_idle_host_is_checked_rarely_and_in_any_round_past_halfway() {
+    for sample in [Sample::Detached, Sample::Blocking { slice: 1 }] {
+        let mut scenario = Scenario::new(Load::Idle, ASLEEP);
+        assert_eq!(scenario.at(0, sample), (None, Some(10_000)));
+        assert_eq!(scenario.at(4_000, sample), (None, Some(10_000)));
+        assert_eq!(scenario.at(6_000, sample), (None, Some(16_000)));
+        // It has only gone from one call to the next.
+        scenario.kernel.cpu += 20;
+        assert_eq!(scenario.at(500_000, sample), (None, Some(600_000)));
+        // A host that gets busy has it checked at once.
+        scenario.load = Load::Light;
+        assert_eq!(scenario.at(520_000, sample), (None, Some(530_000)));
+    }
+}
+
+#[test]
 fn a_detached_worker_that_sleeps_is_suspended_only_after_it_burns_again() {
     let mut scenario = Scenario::new(Load::Full, ASLEEP);
     assert_eq!(scenario.at(0, Sample::Detached), (None, Some(1_000)));
