@@ -98,7 +98,8 @@ pub trait Monitor: Send + Sync + 'static {
     /// Called by each new M, on its own thread, which drops the guard before it ends.
     fn attach(&self, worker: Worker) -> Box<dyn Any>;
 
-    /// A P has left the idle list, and a `SeqCst` fence has followed.
+    /// A P has left the idle list to run a goroutine, and a `SeqCst` fence has followed. With
+    /// [`Duty::WakeSuccessor`] the call may come later, once anything could have to wait for that P.
     fn wake(&self);
 
     /// The runtime has ended.
@@ -120,6 +121,10 @@ pub enum Duty {
     /// The monitor calls [`Watched::poll_if_neglected`] in each round. Otherwise a busy P polls the
     /// network between time slices.
     PollNetwork,
+    /// The monitor calls [`Watched::watch_alone`] in each round. Otherwise an M that leaves the poller
+    /// always wakes the monitor, and another M to take its place, which may cost more CPU time than the
+    /// goroutine that it runs.
+    WakeSuccessor,
 }
 
 /// The duties that a runtime's monitor has taken, a bit for each.
@@ -218,6 +223,18 @@ impl Watched {
     pub fn poll_if_neglected(&self, period: Duration) {
         clock::advance();
         self.scheduler.call(|s| s.poll_if_neglected(period));
+    }
+
+    /// Wakes a successor for an M that has run alone, with nobody at the poller, for
+    /// [`LONGEST_ALONE`](crate::policy::tuning::LONGEST_ALONE). Returns true if one has done so for
+    /// less: the next round must then come soon, since goroutines may be waiting for it.
+    ///
+    /// `next_round` promises a round by that time, even if the runtime is idle. An M that runs alone
+    /// does not [wake](Monitor::wake) the monitor if that is soon enough, and within
+    /// [`NETPOLL_PERIOD`](crate::policy::tuning::NETPOLL_PERIOD). Call this before
+    /// [`is_idle`](Self::is_idle).
+    pub fn watch_alone(&self, next_round: Option<Instant>) -> bool {
+        self.scheduler.call(|s| s.watch_alone(next_round)) == Some(true)
     }
 
     /// Sets the number of Ps to the CPUs available now, unless the user set it.

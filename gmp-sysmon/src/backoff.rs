@@ -12,6 +12,8 @@ pub(crate) const SHORTEST_SLEEP: Duration = Duration::from_micros(20);
 pub(crate) const LONGEST_SLEEP: Duration = DEFAULT_TIME_SLICE;
 /// Rounds without a retake before the sleep starts to double.
 const ROUNDS_BEFORE_BACKOFF: u32 = 50;
+/// The most short sleeps that the monitor of an idle host takes before it parks.
+const MOST_IDLE_SLEEPS: u32 = 8;
 
 /// How much the host has to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,8 +44,10 @@ pub(crate) struct Backoff {
     delay: Duration,
     /// Rounds since the last retake or wake-up.
     quiet_rounds: u32,
-    /// The last round found the host idle, and nobody has woken the monitor since.
-    was_idle: bool,
+    /// How many rounds in a row have found the host idle, since the monitor was last woken.
+    idle_rounds: u32,
+    /// How many of those are followed by a short sleep, and not by a park.
+    idle_sleeps: u32,
     /// The sum of the sleeps since a worker was last seen to be anything but idle.
     workers_idle_for: Duration,
 }
@@ -54,7 +58,8 @@ impl Backoff {
             busy_sleep,
             delay: SHORTEST_SLEEP,
             quiet_rounds: 0,
-            was_idle: false,
+            idle_rounds: 0,
+            idle_sleeps: 0,
             workers_idle_for: Duration::ZERO,
         }
     }
@@ -63,9 +68,7 @@ impl Backoff {
     pub(crate) fn sleep_after(&self, round: Round) -> Option<Duration> {
         let delay = match round.load {
             _ if round.retook => SHORTEST_SLEEP,
-            Load::Idle if self.was_idle => return round.due_in,
-            // Take one short sleep before parking. Otherwise a host that is idle between requests
-            // would pay to wake us for each.
+            Load::Idle if self.idle_rounds >= self.idle_sleeps => return round.due_in,
             Load::Idle => self.busy_sleep,
             Load::Light => self.delay,
             // A host need not implement `is_idle`. It will then not wake us either, so we go on
@@ -80,6 +83,16 @@ impl Backoff {
         Some(round.due_in.map_or(delay, |due_in| due_in.min(delay)))
     }
 
+    /// Learns from the length of a park that the host ended. A host that is idle only for moments
+    /// would pay to wake us for each, so short sleeps are cheaper. For any other, they are wasted.
+    pub(crate) fn unparked(&mut self, after: Duration) {
+        self.idle_sleeps = if after < self.busy_sleep {
+            (self.idle_sleeps + 1).min(MOST_IDLE_SLEEPS)
+        } else {
+            self.idle_sleeps / 2
+        };
+    }
+
     /// Backs off, once the sleep that followed `round` is over.
     pub(crate) fn slept(&mut self, round: Round, woken: bool) {
         self.workers_idle_for = match self.sleep_after(round) {
@@ -88,7 +101,10 @@ impl Backoff {
             }
             _ => Duration::ZERO,
         };
-        self.was_idle = round.load == Load::Idle && !woken;
+        self.idle_rounds = match round.load {
+            Load::Idle if !woken => self.idle_rounds.saturating_add(1),
+            _ => 0,
+        };
         self.quiet_rounds = self.quiet_rounds.saturating_add(1);
         if round.retook {
             (self.delay, self.quiet_rounds) = (SHORTEST_SLEEP, 0);
@@ -172,16 +188,17 @@ mod tests {
     }
 
     #[test]
-    fn an_idle_host_gets_one_short_sleep_and_then_the_monitor_parks() {
+    fn the_monitor_of_an_idle_host_parks_at_once_unless_its_parks_have_been_short() {
         let mut backoff = Backoff::new(BUSY);
-        assert_eq!(
-            sleeps(&mut backoff, round(Load::Idle), 2),
-            [Some(400), None]
-        );
-        backoff.slept(round(Load::Idle), true);
-        assert_eq!(
-            sleeps(&mut backoff, round(Load::Idle), 2),
-            [Some(400), None]
-        );
+        assert_eq!(sleeps(&mut backoff, round(Load::Idle), 1), [None]);
+        let mut short_sleeps_after = |parks, length| {
+            (0..parks).for_each(|_| backoff.unparked(length));
+            backoff.slept(round(Load::Idle), true);
+            let sleeps = sleeps(&mut backoff, round(Load::Idle), 20);
+            sleeps.iter().position(Option::is_none)
+        };
+        assert_eq!(short_sleeps_after(1, BUSY / 2), Some(1));
+        assert_eq!(short_sleeps_after(100, BUSY / 2), Some(8));
+        assert_eq!(short_sleeps_after(4, 2 * BUSY), Some(0));
     }
 }

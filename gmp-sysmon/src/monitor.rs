@@ -95,8 +95,12 @@ impl<H: Host> MonitorThread<'_, H> {
                 }
                 // That round found nothing new, and any later change unparks us.
                 timeout => {
+                    let start = Instant::now();
                     self.parker.park(timeout);
                     let woken = !self.parker.end_park();
+                    if woken {
+                        backoff.unparked(start.elapsed());
+                    }
                     is_park_prepared = false;
                     backoff.slept(round, woken);
                 }

@@ -25,7 +25,6 @@
 //! | [`waker`] | from waiting to runnable |
 //! | [`run_next`] | a P's place for the G that runs next |
 //! | [`ring`] | a fixed queue of runnable Gs, for a policy to keep on each P |
-//! | [`resuming`] | keeping the runs of a suspended G in order |
 //! | [`cache`] | free records |
 //! | [`group`] | the groups that share the CPU |
 //! | [`times`] | where its time has gone, for diagnostics |
@@ -36,7 +35,6 @@ mod future;
 mod group;
 #[allow(unsafe_code)]
 mod record;
-mod resuming;
 mod ring;
 mod run_next;
 mod runnable;

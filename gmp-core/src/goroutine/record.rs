@@ -9,7 +9,7 @@ use std::num::NonZeroUsize;
 use std::panic::Location;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
+use std::sync::atomic::{AtomicPtr, AtomicU64};
 use std::sync::{Arc, Mutex};
 
 use nix::sys::mman::{self, MapFlags, MmapAdvise, ProtFlags};
@@ -22,6 +22,7 @@ use crate::machine::MachineShared;
 use crate::policy::Reason;
 use crate::protocol::g_status::{GStatus, Parked, RunToken, WaitId};
 use crate::protocol::join_state::JoinState;
+use crate::protocol::resuming::ResumeMark;
 use crate::sched::with_scheduler;
 use crate::util::lock;
 
@@ -56,8 +57,7 @@ pub(super) struct Extension {
     /// The id of the G whose `value` this is, so that a new G need not clear that.
     pub(super) owner: AtomicU64,
     pub(super) value: AtomicU64,
-    /// See [`Resuming`](super::resuming::Resuming).
-    pub(super) is_resuming: AtomicBool,
+    resume_mark: ResumeMark,
     pub(super) trail: Trail,
 }
 
@@ -107,6 +107,10 @@ impl Goroutine {
         // SAFETY: every record is in the first half of a mapping from `ColdChunk::map`, which exposes
         // the whole. The second half is never unmapped, and is used only as these atomics.
         unsafe { &*ptr::with_exposed_provenance(address) }
+    }
+
+    pub(crate) fn resume_mark(&self) -> &ResumeMark {
+        &self.extension().resume_mark
     }
 
     pub(crate) fn spawned_at(&self) -> Option<&'static Location<'static>> {

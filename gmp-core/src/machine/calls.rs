@@ -8,7 +8,8 @@
 //! Whoever queues a G must then wake an idle P, by the protocol of [`crate::protocol::idle`]. But
 //! an M that queues a G between two runs is about to pick one itself, and if that is the same G,
 //! nobody else is needed. So the M only notes a [`DeferredWake`]. Every way back to a G's own code
-//! acts on that note, and the only other way out is to release the P, which looks at all queues.
+//! acts on that note, and the only other way out is to release the P, which looks at all queues. An M
+//! that runs [alone](super::alone) acts on it by waking the monitor, and keeps the note.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
@@ -293,7 +294,12 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             Wake::Preempt(id) if id == self.last_p.get().id && is_between_runs() => {
                 self.deferred_wake.set(DeferredWake::SEVERAL);
             }
-            wake => self.scheduler.wake(wake),
+            wake => {
+                self.scheduler.wake(wake);
+                if self.alone_since.get().is_some() {
+                    on_machine_tls(|| self.scheduler.wake_monitor_if_alone());
+                }
+            }
         }
     }
 
@@ -313,18 +319,14 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     /// Go's `wakep`, for a G that is queued on our P.
     #[inline(always)]
     fn wake_peer(&self) {
+        if self.alone_since.get().is_some() {
+            return self.wake_peer_later();
+        }
         // A lone P has no peer to wake, and saves itself the fence in `wake_any`. A second P may be
         // added just now. This pairs with `Scheduler::resize`, so either we see it, or it sees our G.
         barrier::light();
         if self.scheduler.procs_in_use() > 1 {
             self.scheduler.idle.wake_any();
         }
-    }
-
-    #[cold]
-    fn stop_spinning(&self) {
-        self.spinning.set(false);
-        self.has_spun.set(true);
-        self.scheduler.idle.stop_spinning();
     }
 }

@@ -12,6 +12,7 @@
 //! | [`execute`] | getting that G ready to run | `execute`, `startlockedm` |
 //! | [`polls`] | a task between two polls, and the stack that it leaves | |
 //! | [`calls`] | what the M does for a G that keeps running | `newproc`, `ready`, `entersyscall` |
+//! | [`alone`] | short runs that wake no other thread | |
 //! | [`runs`] | when a run starts and stops, for a policy or a group that times them | |
 //! | [`blocking_runs`] | running a G without a P, where Gs keep blocking | |
 //! | [`suspend`] | stopping a hog's thread, and resuming it | `doSigPreempt` |
@@ -19,6 +20,7 @@
 //! | [`spawner`] | creating Ms | `newm`, `templateThread` |
 //! | [`observe`] | events for diagnostics | `traceLocker` |
 
+mod alone;
 mod blocking_runs;
 mod calls;
 mod execute;
@@ -34,9 +36,10 @@ mod suspend;
 
 use std::cell::Cell;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::fence;
 
+use self::alone::LeftPoller;
 use self::calls::DeferredWake;
 pub(crate) use self::calls::DynMachine;
 pub(crate) use self::shared::MachineShared;
@@ -85,13 +88,18 @@ struct Machine<'s, Pol: Policy<Runnable>> {
     /// It may make an announced call. See `sched/call_permits.rs`.
     has_call_permit: Cell<bool>,
     deferred_wake: Cell<DeferredWake>,
+    /// Set if it has come from the poller with work, for as long as it then has a P.
+    left_poller: Cell<Option<LeftPoller>>,
+    /// Set while it runs [`alone`].
+    alone_since: Cell<Option<u64>>,
     /// Whether the current G's run was reported to the observer, so that its stop must be too.
     is_observed: Cell<bool>,
     thread_clock: ThreadClock,
     /// Takes down its Gs' steps, if the program is recorded.
     steps: Option<Box<MachineSteps<'s>>>,
-    /// A digest of other Ps' runnext from its last failed search. See `SearchResult::PeerIsBusy`.
-    peer_versions: Cell<u64>,
+    /// A digest of other Ps' runnext from its last failed search, and the time of that. See
+    /// `SearchResult::PeerIsBusy`.
+    peer_versions: Cell<(u64, u64)>,
     random: Cell<fastrand::Rng>,
     /// A buffer for the Gs that timers or the poller wake, kept to save an allocation.
     woken: Cell<Vec<GRef>>,
@@ -132,10 +140,12 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             must_exit: Cell::new(false),
             has_call_permit: Cell::new(false),
             deferred_wake: Cell::default(),
+            left_poller: Cell::new(None),
+            alone_since: Cell::new(None),
             is_observed: Cell::new(false),
             thread_clock: ThreadClock::new(),
             steps: log.map(|log| Box::new(MachineSteps::new(log, &shared.notes.suspended))),
-            peer_versions: Cell::new(0),
+            peer_versions: Cell::default(),
             random: Cell::default(),
             woken: Cell::default(),
         };
@@ -148,6 +158,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
 
         while let Some(p) = machine.wait_for_p() {
             machine.schedule(p);
+            machine.note_lost_p();
             machine.context.g_cache.release_group();
         }
         scheduler.hand_off_withheld(shared);
@@ -174,7 +185,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             let kept = self.scheduler.procs() + 1;
             let timeout = threads.spare_timeout(kept, has_children);
             let p = match idle.stop_machine(&self.parker, self.is_waking.take(), timeout) {
-                Assignment::Search(p) => Some(self.acquire(p)),
+                Assignment::Search(p) => Some(self.acquire_to_search(p)),
                 Assignment::Poll => self.block_in_poller(),
                 Assignment::TimedOut => {
                     // A child process may be killed when the thread that started it ends.
@@ -213,8 +224,12 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             fence(Release); // Pairs with `Scheduler::advance_time`.
         }
         // Due timers are left to the search that follows.
-        let found_work = !woken.is_empty() || deadline <= scheduler.now();
-        let mut p = scheduler.idle.end_poll(found_work).map(|p| self.acquire(p));
+        let now = scheduler.now();
+        let found_work = !woken.is_empty() || deadline <= now;
+        let mut p = (scheduler.idle.end_poll(found_work)).map(|p| self.acquire_to_search(p));
+        if found_work && p.is_some() {
+            self.note_left_poller(now);
+        }
         self.is_waking.set(p.is_none());
         // If other Ms have taken all idle Ps meanwhile, the Gs go to the global queue.
         for g in woken.drain(..) {
@@ -235,6 +250,13 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
 
     /// Go's `acquirep`. Takes up a P that the idle lists or another M has assigned to this one.
     fn acquire(&self, id: usize) -> PinnedP<'s, Pol> {
+        let p = self.acquire_to_search(id);
+        self.scheduler.wake_monitor();
+        p
+    }
+
+    /// As `acquire`, for a spinner. The monitor has nothing to watch unless that finds a G.
+    fn acquire_to_search(&self, id: usize) -> PinnedP<'s, Pol> {
         let processor = self.scheduler.processor(id);
         jitter();
         let guard = self.holder.acquire(&processor.status);
@@ -250,12 +272,6 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             // The reserved G inherits the P's slice, which is over. But `set_holder` has just reset
             // the monitor's timing, so the monitor would not ask the G to yield. We do that for it.
             self.shared.preempt.store(true, Relaxed);
-        }
-        // The monitor sleeps while all Ps are idle. It pairs this fence with one of its own between
-        // announcing its sleep and looking at the Ps, so it cannot sleep through this one's start.
-        if let Some(monitor) = &self.scheduler.monitor {
-            fence(SeqCst);
-            monitor.wake();
         }
         p
     }
@@ -329,6 +345,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         };
         // The hand-off looks at every queue, which covers any wake-up that we had put off.
         self.deferred_wake.set(DeferredWake::NONE);
+        self.end_alone();
         self.is_waking.set(is_free);
         self.holder.release(p.guard);
         self.scheduler.hand_off(p.processor, releaser);

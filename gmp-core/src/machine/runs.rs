@@ -74,7 +74,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         if !scheduler.is_timing_runs() {
             return g.claim();
         }
-        let _resuming = goroutine.begin_resuming();
+        let _resuming = goroutine.resume_mark().begin();
         if g.is_stale() {
             return None;
         }
@@ -219,7 +219,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             {
                 std::thread::yield_now();
             }
-            g.wait_while_resuming();
+            g.resume_mark().wait();
         });
         if stopped.reason.get() == SwitchReason::Exit {
             scheduler.report_end(g);

@@ -354,9 +354,14 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             wait,
         };
         // The first P is never retired, so it can take the timer of an M that has none.
-        let first = || on_machine_tls(|| self.scheduler.processor(0));
-        self.scheduler
-            .add_timer(p.map_or_else(first, |p| p.processor), timer);
+        let scheduler = self.scheduler;
+        match p {
+            Some(p) => scheduler.add_timer(p.processor, timer),
+            None => on_machine_tls(|| {
+                scheduler.add_timer(scheduler.processor(0), timer);
+                scheduler.wake_monitor_if_alone();
+            }),
+        }
     }
 
     /// Go's `goexit0`: frees the record and the stack of a G that has ended, and queues its joiner,

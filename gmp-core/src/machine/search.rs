@@ -31,8 +31,8 @@ enum SearchResult {
     Found(ClaimedG),
     /// The policy returned a G that is not ours to run, so the search must be repeated.
     Stale,
-    /// Nothing, but a peer's runnext has changed since our last search. That P keeps waking Gs and
-    /// running them itself, as two Gs on a channel do.
+    /// Nothing, but a peer's runnext has changed since our last search, a moment ago. That P keeps
+    /// waking Gs and running them itself, as two Gs on a channel do.
     PeerIsBusy,
     Nothing,
 }
@@ -327,9 +327,11 @@ impl<'s, Pol: Policy<Runnable>> Search<'_, 's, Pol> {
     /// The result of a search that has found nothing.
     #[cold]
     fn failure(&self) -> SearchResult {
-        let versions = self.peer_versions.get();
-        let changed = self.machine.peer_versions.replace(versions) != versions;
-        if changed && versions != 0 && self.is_spinning() {
+        let (versions, now) = (self.peer_versions.get(), self.machine.scheduler.now());
+        let (last_versions, last_search) = self.machine.peer_versions.replace((versions, now));
+        // A nap costs a wake-up too, so it saves nothing beside a peer that wakes us seldom.
+        let is_recent = Duration::from_nanos(now - last_search) < 4 * SPINNER_SLEEP;
+        if versions != last_versions && is_recent && versions != 0 && self.is_spinning() {
             SearchResult::PeerIsBusy
         } else {
             SearchResult::Nothing

@@ -110,6 +110,9 @@ pub mod tuning {
     pub const MIN_STALE: usize = 128;
     /// How long a spinner sleeps while all it sees is a runnext that its own P is quick to empty.
     pub const SPINNER_SLEEP: Duration = Duration::from_micros(50);
+    /// How long an M that a timer or the network has woken may run Gs before it wakes another. See
+    /// [`Duty::WakeSuccessor`](crate::monitor::Duty::WakeSuccessor).
+    pub const LONGEST_ALONE: Duration = Duration::from_micros(100);
     /// The longest that a P busy-waits in one call, since it fires no timers meanwhile.
     pub const LONGEST_PAUSE: Duration = Duration::from_millis(1);
     /// Under `Tracking::Sampled`, a P times each run while its runs average this long or longer.

@@ -42,10 +42,30 @@
 //! While a P is idle there is a polling M, or a spinner that will become that M or wake another.
 //! The polling M publishes the deadline "never", fences, and reads the timers. Whoever adds a timer
 //! publishes it, fences, and reads that deadline. Again one side sees the other.
+//!
+//! # The exception: an M that runs alone
+//!
+//! A spinner that finds a G may wake no successor, and run *alone*; `machine/alone.rs` says when.
+//! Gs, timers and the network then wait beside an idle P, until that M releases its own, or wakes a
+//! successor after all, or the monitor does that in its place. So the monitor must not sleep long
+//! while anything may wait.
+//!
+//! ```text
+//! the M (stop_spinning_alone)       the monitor, in each round     whoever queues a G
+//!   stop spinning, mark itself        publish its next round         put the G in a queue
+//!   fence                             fence (alone_since)            fence (alone_since)
+//!   any G? or a timer before          marked? then come back         marked? then wake a P
+//!   the monitor's next round?         soon, or end that and          or the monitor
+//!     wake the monitor                wake a successor
+//! ```
+//!
+//! Either the M sees the monitor's latest promise, or the monitor sees the mark. Either it sees a
+//! new G, or that G's producer sees that it has stopped spinning and is marked. The M is such a
+//! producer itself: if it still sees its mark, then whoever ends that fences later, and sees the G.
 
 use std::collections::VecDeque;
 use std::sync::PoisonError;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::time::Duration;
 
 use super::sync::{
@@ -124,6 +144,10 @@ pub(crate) struct IdleLists<S> {
     idle_count: AtomicUsize,
     /// When the polling M will wake by itself: Go's `sched.pollUntil`.
     poll_deadline: AtomicU64,
+    /// Since when an M has run alone, or `NEVER`.
+    alone_since: AtomicU64,
+    /// The monitor makes a round by this time, even if nobody wakes it.
+    promised_round: AtomicU64,
     lists: Mutex<Lists>,
     source: S,
 }
@@ -134,6 +158,8 @@ impl<S: MachineSource> IdleLists<S> {
             spinners: AtomicUsize::new(0),
             idle_count: AtomicUsize::new(procs),
             poll_deadline: AtomicU64::new(NOT_POLLING),
+            alone_since: AtomicU64::new(NEVER),
+            promised_round: AtomicU64::new(NEVER),
             lists: Mutex::new(Lists {
                 idle: (0..procs).rev().collect(),
                 pending: VecDeque::with_capacity(procs),
@@ -246,6 +272,36 @@ impl<S: MachineSource> IdleLists<S> {
     pub(crate) fn stop_spinning(&self) {
         self.spinners.fetch_sub(1, Relaxed);
         self.wake_any();
+    }
+
+    /// As `stop_spinning`, but it wakes nobody. Returns the time of the monitor's next round. The
+    /// caller must wake the monitor if anything may need a P before then.
+    pub(crate) fn stop_spinning_alone(&self, now: u64) -> u64 {
+        self.spinners.fetch_sub(1, Relaxed);
+        // Pairs with `end_alone`, whose caller would wake nobody if it still saw this spinner.
+        self.alone_since.swap(now, Release);
+        jitter();
+        fence(SeqCst); // Pairs with `alone_since` and `wake_any`.
+        self.promised_round.load(Relaxed)
+    }
+
+    /// For the monitor, which must call `alone_since` next.
+    pub(crate) fn promise_round(&self, at: u64) {
+        self.promised_round.store(at, Relaxed);
+    }
+
+    /// Since when an M has run alone, if one does.
+    pub(crate) fn alone_since(&self) -> Option<u64> {
+        jitter();
+        fence(SeqCst); // Pairs with `stop_spinning_alone`, and with `wake_any` after `end_alone`.
+        Some(self.alone_since.load(Relaxed)).filter(|&since| since != NEVER)
+    }
+
+    /// Removes the mark of the M that has run alone `since` then. If this returns true, the caller
+    /// must go on to `wake_any` or `release`.
+    pub(crate) fn end_alone(&self, since: u64) -> bool {
+        let ended = (self.alone_since).compare_exchange(since, NEVER, Acquire, Relaxed);
+        ended.is_ok()
     }
 
     /// The body of a hand-off, and of the end of Go's `findRunnable`. Makes `p` idle, and then looks

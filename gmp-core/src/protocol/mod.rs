@@ -1,4 +1,4 @@
-//! The five state machines on which the scheduler's correctness rests.
+//! The six state machines on which the scheduler's correctness rests.
 //!
 //! | module | decides |
 //! |---|---|
@@ -6,6 +6,7 @@
 //! | [`p_status`] | which M holds a P, and when the monitor may take it |
 //! | [`idle`] | when an idle P is given to a sleeping M |
 //! | [`preemption`] | for how long a policy's request for a busy P stands |
+//! | [`resuming`] | whether an M may start a run for a suspended G that can wake itself |
 //! | [`join_state`] | whether a G or its `JoinHandle` keeps the result |
 //!
 //! They know nothing of stacks or threads. Each takes its atomics and locks from [`sync`] and names
@@ -19,4 +20,5 @@ pub(crate) mod join_state;
 #[allow(unsafe_code)]
 pub(crate) mod p_status;
 pub(crate) mod preemption;
+pub(crate) mod resuming;
 mod sync;

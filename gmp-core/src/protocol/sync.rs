@@ -2,6 +2,7 @@
 
 pub(super) use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, fence};
 pub(super) use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+pub(super) use std::thread::yield_now;
 
 pub(super) use crate::util::barrier::{heavy as heavy_fence, light as light_fence};
 pub(super) use crate::util::jitter::jitter;

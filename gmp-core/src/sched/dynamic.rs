@@ -59,6 +59,7 @@ pub(crate) trait DynScheduler: Send + Sync {
     fn next_timer(&self) -> Option<Instant>;
     fn fire_timers(&self);
     fn poll_if_neglected(&self, period: Duration);
+    fn watch_alone(&self, next_round: Option<Instant>) -> bool;
     fn follow_cpu_count(&self);
 
     // For diagnostics.
@@ -147,6 +148,9 @@ impl<Pol: Policy<Runnable>> DynScheduler for Scheduler<Pol> {
     }
     fn poll_if_neglected(&self, period: Duration) {
         Scheduler::poll_if_neglected(self, period);
+    }
+    fn watch_alone(&self, next_round: Option<Instant>) -> bool {
+        Scheduler::watch_alone(self, next_round)
     }
     fn follow_cpu_count(&self) {
         Scheduler::follow_cpu_count(self);

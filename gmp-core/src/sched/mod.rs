@@ -34,8 +34,8 @@ mod view;
 
 use std::collections::VecDeque;
 use std::io;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::sync::atomic::{AtomicBool, AtomicUsize, fence};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, fence};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
@@ -57,6 +57,7 @@ use crate::clock::VirtualTime;
 use crate::config::{Config, default_procs};
 use crate::goroutine::{GRef, Isolation, Runnable};
 use crate::monitor::{Duties, Monitor, Watched};
+use crate::policy::tuning::LONGEST_ALONE;
 use crate::policy::{Policy, Reason, Tracking, Wake};
 use crate::poller::Poller;
 use crate::processor::{Processor, Table, Timer};
@@ -112,6 +113,8 @@ pub(crate) struct Scheduler<Pol: Policy<Runnable>> {
     /// Held during a resize. It is true while the number of Ps follows the number of CPUs.
     follows_cpus: Mutex<bool>,
     pub(crate) idle: CachePadded<IdleLists<PollerOrSpawner>>,
+    /// How often runs must be short before an M puts off a wake-up again. See `machine/alone.rs`.
+    pub(crate) short_owed: CachePadded<AtomicU32>,
     pub(crate) threads: Arc<ThreadPool>,
     pub(crate) call_permits: CachePadded<CallPermits>,
     pub(crate) blocking_sites: CachePadded<BlockingSites>,
@@ -178,6 +181,7 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
             procs_in_use: AtomicUsize::new(procs),
             follows_cpus: Mutex::new(components.procs.is_none()),
             idle: IdleLists::new(procs, source).into(),
+            short_owed: CachePadded::default(),
             threads,
             call_permits: CachePadded::default(),
             blocking_sites: BlockingSites::new().into(),
@@ -203,6 +207,39 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
             Wake::Nobody => self.idle.wake_any(),
             wake => self.wake(wake),
         }
+        self.wake_monitor_if_alone();
+    }
+
+    /// Call it before a G runs on a P that was idle.
+    pub(crate) fn wake_monitor(&self) {
+        // The monitor sleeps while all Ps are idle. It pairs this fence with one of its own between
+        // announcing its sleep and looking at the Ps, so it cannot sleep through this one's start.
+        if let Some(monitor) = &self.monitor {
+            fence(SeqCst);
+            monitor.wake();
+        }
+    }
+
+    /// Call it after adding work that an M which runs alone does not know of. The monitor may be
+    /// asleep, and with no second P to wake, only it can keep that work from waiting.
+    pub(crate) fn wake_monitor_if_alone(&self) {
+        if self.procs() == 1 && self.idle.alone_since().is_some() {
+            self.wake_monitor();
+        }
+    }
+
+    /// The monitor's half of running alone. Returns whether an M still does.
+    fn watch_alone(&self, next_round: Option<Instant>) -> bool {
+        (self.idle).promise_round(next_round.map_or(NEVER, |at| self.nanos(at)));
+        let Some(since) = self.idle.alone_since() else {
+            return false;
+        };
+        let is_over = Duration::from_nanos(self.now().saturating_sub(since)) >= LONGEST_ALONE;
+        if is_over && self.idle.end_alone(since) {
+            self.idle.wake_any();
+            return false;
+        }
+        true
     }
 
     #[inline]
@@ -262,7 +299,7 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
     }
 
     /// Whether a spinner on `p` would find a G.
-    fn has_work(&self, p: &Processor<Pol>) -> bool {
+    pub(crate) fn has_work(&self, p: &Processor<Pol>) -> bool {
         let peers = self.processors_in_use().filter(|peer| peer.id != p.id);
         self.processors_in_use()
             .any(|p| p.peek_run_next().is_some())
@@ -390,6 +427,7 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
         self.has_dropped.store(true, Relaxed);
         drop(dropped);
         self.idle.wake_any();
+        self.wake_monitor_if_alone();
     }
 
     #[inline]

@@ -9,15 +9,21 @@ use std::sync::atomic::Ordering;
 
 const IDLE: &str = include_str!("../../src/protocol/idle.rs");
 const PREEMPTION: &str = include_str!("../../src/protocol/preemption.rs");
+const RESUMING: &str = include_str!("../../src/protocol/resuming.rs");
 /// The line of the fence that this process goes without. It runs one model, which uses one file.
 const OMITTED: &str = "GMP_OMITTED_FENCE";
 
 /// Each function of `idle.rs` that fences, and a model that must deadlock if it does not.
-const WITNESSES: [(&str, &str); 4] = [
+const WITNESSES: [(&str, &str); 6] = [
     ("wake_any", "a_g_queued_while_the_last_m_gives_up_is_run"),
     ("release", "a_g_queued_while_the_last_m_gives_up_is_run"),
     ("begin_poll", "the_polling_m_never_sleeps_past_a_new_timer"),
     ("timer_added", "the_polling_m_never_sleeps_past_a_new_timer"),
+    (
+        "stop_spinning_alone",
+        "a_timer_is_fired_though_the_promised",
+    ),
+    ("alone_since", "a_timer_is_fired_though_the_promised"),
 ];
 
 #[track_caller]
@@ -88,6 +94,19 @@ fn without_either_fence_a_request_for_a_p_is_lost() {
     for (line, function) in fences {
         let report = failure_without(&line.to_string(), "a_request_outlives_the_start");
         assert!(report.contains("request is lost"), "`{function}`: {report}");
+    }
+}
+
+#[test]
+fn without_either_fence_the_runs_of_a_suspended_g_overlap() {
+    let fences = fences(RESUMING);
+    assert_eq!(fences.len(), 2, "{fences:?}");
+    for (line, function) in fences {
+        let report = failure_without(&line.to_string(), "a_thread_that_wakes_itself_waits");
+        assert!(
+            report.contains("Causality violation"),
+            "`{function}`: {report}"
+        );
     }
 }
 

@@ -21,12 +21,16 @@ mod join_state;
 mod p_status;
 #[path = "../../src/protocol/preemption.rs"]
 mod preemption;
+#[path = "../../src/protocol/resuming.rs"]
+mod resuming;
 
+mod alone;
 mod fences;
 mod join;
 mod miniature;
 mod park;
 mod preempt;
+mod resume;
 mod retake;
 mod wake_up;
 
@@ -36,6 +40,7 @@ mod sync {
     pub(crate) use loom::cell::UnsafeCell;
     pub(crate) use loom::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
     pub(crate) use loom::sync::{Condvar, Mutex, MutexGuard};
+    pub(crate) use loom::thread::yield_now;
 
     pub(crate) use crate::fences::{fence, heavy_fence, light_fence};
 

@@ -23,15 +23,15 @@ const MOST_PROCS: usize = 2;
 
 /// A call that is kept until it is answered. Unlike loom's `Notify`, it is never spurious.
 #[derive(Default)]
-struct Call(Mutex<bool>, Condvar);
+pub(crate) struct Call(Mutex<bool>, Condvar);
 
 impl Call {
-    fn make(&self) {
+    pub(crate) fn make(&self) {
         *self.0.lock().unwrap() = true;
         self.1.notify_one();
     }
 
-    fn answer(&self) {
+    pub(crate) fn answer(&self) {
         let mut made = self.0.lock().unwrap();
         while !*made {
             made = self.1.wait(made).unwrap();
@@ -245,7 +245,7 @@ impl Scheduler {
         self.timer.fetch_update(Relaxed, Relaxed, fire).is_ok()
     }
 
-    fn has_work(&self, id: usize) -> bool {
+    pub(crate) fn has_work(&self, id: usize) -> bool {
         !self.global.is_empty() || !self.pinned[id].is_empty()
     }
 
@@ -256,7 +256,7 @@ impl Scheduler {
         }
     }
 
-    fn is_over(&self) -> bool {
+    pub(crate) fn is_over(&self) -> bool {
         self.unstarted.load(Relaxed) == 0
     }
 }

@@ -34,7 +34,9 @@ const LONGEST_URGENT_HOLD: Duration = Duration::from_micros(300);
 pub(super) struct RuntimeHost {
     runtime: Watched,
     suspends: bool,
+    wakes_successors: bool,
     urgent_grace: Duration,
+    busy_sleep: Duration,
     /// Only the monitor's thread takes this lock.
     memory: Mutex<Memory>,
 }
@@ -75,12 +77,19 @@ impl Machine {
 }
 
 impl RuntimeHost {
-    pub(super) fn new(runtime: Watched, config: &Config, suspends: bool) -> Self {
+    pub(super) fn new(
+        runtime: Watched,
+        config: &Config,
+        suspends: bool,
+        wakes_successors: bool,
+    ) -> Self {
         let now = Instant::now();
         Self {
             runtime,
             suspends,
+            wakes_successors,
             urgent_grace: config.chosen_grace.unwrap_or(URGENT_GRACE),
+            busy_sleep: config.pace(),
             memory: Mutex::new(Memory {
                 now,
                 cpus_counted: now,
@@ -116,6 +125,18 @@ impl RuntimeHost {
         self.runtime.poll_if_neglected(SERVICE_PERIOD);
         let next_timer = self.runtime.fire_timers();
         next_timer.map(|at| at.max(now + SERVICE_PERIOD))
+    }
+
+    /// Looks after an M that runs alone. Returns when to do so again.
+    fn watch_alone(&self, now: Instant) -> Option<Instant> {
+        // With this promise, the Ms that the next timers wake need not wake us: one round serves all
+        // of them. While the network is awaited they must in any case.
+        let next_timer = (self.runtime.next_timer()).filter(|_| !self.runtime.awaits_network());
+        let next_round = next_timer.map(|at| at.max(now) + NETPOLL_PERIOD);
+        if self.runtime.watch_alone(next_round) {
+            return Some(now + self.busy_sleep);
+        }
+        next_round
     }
 }
 
@@ -229,6 +250,9 @@ impl Host for RuntimeHost {
             && !self.has_spare()
         {
             due = earliest(due, self.serve_busy_ps(now));
+        }
+        if self.wakes_successors {
+            due = earliest(due, self.watch_alone(now));
         }
         due
     }

@@ -43,6 +43,7 @@ const SLICES_PER_STALL: u32 = 4;
 pub struct RuntimeMonitor {
     config: Config,
     suspends: bool,
+    wakes_successors: bool,
     sysmon: OnceLock<Sysmon<Machine>>,
     progress: Arc<AtomicU64>,
 }
@@ -56,6 +57,7 @@ impl RuntimeMonitor {
         Self {
             config,
             suspends: true,
+            wakes_successors: true,
             sysmon: OnceLock::new(),
             progress: Arc::default(),
         }
@@ -66,6 +68,15 @@ impl RuntimeMonitor {
     #[must_use]
     pub fn without_suspension(mut self) -> Self {
         self.suspends = false;
+        self
+    }
+
+    /// Has a thread that leaves the poller always wake another to take its place, as Go does. That
+    /// costs a lightly loaded program up to twice the CPU time. In return, a long run after many short
+    /// ones does not keep other goroutines from an idle P until the monitor's next round.
+    #[must_use]
+    pub fn with_eager_wake_ups(mut self) -> Self {
+        self.wakes_successors = false;
         self
     }
 
@@ -98,8 +109,12 @@ impl Monitor for RuntimeMonitor {
         let sysmon = self.new_sysmon(runtime.time_slice())?;
         runtime.take_duty(Duty::RetakeSyscalls);
         runtime.take_duty(Duty::PollNetwork);
+        if self.wakes_successors {
+            runtime.take_duty(Duty::WakeSuccessor);
+        }
         runtime.state_shortest_slice(Self::SHORTEST_SLICE);
-        let host = RuntimeHost::new(runtime, &self.config, sysmon.suspends());
+        let suspends = sysmon.suspends();
+        let host = RuntimeHost::new(runtime, &self.config, suspends, self.wakes_successors);
         self.sysmon.get_or_init(|| sysmon).start(Arc::new(host))
     }
 

@@ -14,30 +14,31 @@
 //! At least one side sees the other's first line. Nobody sleeps here, so no wake-up can be lost.
 
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, fence};
-use std::thread;
 
-use super::Goroutine;
+use super::sync::{AtomicBool, fence, yield_now};
+
+/// The mark of one G. All zeroes is a mark that is not set.
+#[derive(Default)]
+pub(crate) struct ResumeMark(AtomicBool);
 
 /// Holds the mark on one G, which only one M at a time can have.
 pub(crate) struct Resuming<'g>(&'g AtomicBool);
 
-impl Goroutine {
+impl ResumeMark {
     /// The caller must check afterwards that its token is not stale.
-    pub(crate) fn begin_resuming(&self) -> Resuming<'_> {
-        let mark = &self.extension().is_resuming;
-        while mark.swap(true, Acquire) {
-            thread::yield_now();
+    pub(crate) fn begin(&self) -> Resuming<'_> {
+        while self.0.swap(true, Acquire) {
+            yield_now();
         }
-        fence(SeqCst); // Pairs with `wait_while_resuming`.
-        Resuming(mark)
+        fence(SeqCst); // Pairs with `wait`.
+        Resuming(&self.0)
     }
 
     /// For the G's own M. Call it on the M's thread-locals.
-    pub(crate) fn wait_while_resuming(&self) {
-        fence(SeqCst); // Pairs with `begin_resuming`.
-        while self.extension().is_resuming.load(Acquire) {
-            thread::yield_now();
+    pub(crate) fn wait(&self) {
+        fence(SeqCst); // Pairs with `begin`.
+        while self.0.load(Acquire) {
+            yield_now();
         }
     }
 }
