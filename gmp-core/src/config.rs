@@ -6,10 +6,12 @@ use std::io;
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use crate::context::StackKind;
+use crate::context::{Reservation, StackKind};
 
 /// The most Ps that a runtime can have.
 pub const MAX_PROCS: usize = 4096;
+/// The most stacks that a runtime can [reserve](crate::Builder::reserve).
+pub const MAX_RESERVE: usize = 1 << 22;
 /// The smallest stack. A panic with a backtrace needs most of it.
 pub const MIN_STACK_SIZE: usize = 32 << 10;
 /// The largest stack.
@@ -48,6 +50,9 @@ pub enum BuildError {
     /// The stack size is out of range.
     #[error("`stack_size` must be from {MIN_STACK_SIZE} to {MAX_STACK_SIZE} bytes, not {0}")]
     StackSize(usize),
+    /// Too many stacks were to be made ahead.
+    #[error("`reserve` must be {MAX_RESERVE} at most, not {0}")]
+    Reserve(usize),
     /// One thread must be left over for timers while another is locked.
     #[error("`max_threads` must be 2 or more, not {0}")]
     MaxThreads(usize),
@@ -102,6 +107,8 @@ pub(crate) struct Config {
     pub(crate) fallback_reason: Option<&'static str>,
     /// The stacks of Gs without settings of their own.
     pub(crate) stacks: StackKind,
+    /// The stacks that were made ahead for it.
+    pub(crate) _reservation: Option<Reservation>,
     pub(crate) max_threads: usize,
     pub(crate) spare_thread_timeout: Duration,
     pub(crate) shutdown_grace: Duration,

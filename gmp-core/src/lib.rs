@@ -192,7 +192,8 @@
 //! | `newproc1` | `create` | [goroutine/task.rs] |
 //! | `goexit0` | `finish` | [machine/schedule.rs] |
 //! | `gfget`, `gfput` | `GCache` | [goroutine/cache.rs] |
-//! | `stackalloc`, `stackfree` | `StackCache` | [context/pool.rs] |
+//! | `stackalloc`, `stackfree` | `StackCache` | [context/cache.rs] |
+//! | `shrinkstack` | `Shrinker` | [context/shrink.rs] |
 //! | `schedule` | `schedule` | [machine/schedule.rs] |
 //! | `findRunnable` | `find_runnable` | [machine/search.rs] |
 //! | `runqget`, `runqsteal`, `stealWork` | `next` | [policy/mod.rs] |
@@ -240,7 +241,8 @@
 //! [api/park.rs]: ../src/gmp_core/api/park.rs.html
 //! [api/spawn.rs]: ../src/gmp_core/api/spawn.rs.html
 //! [api/thread.rs]: ../src/gmp_core/api/thread.rs.html
-//! [context/pool.rs]: ../src/gmp_core/context/pool.rs.html
+//! [context/cache.rs]: ../src/gmp_core/context/cache.rs.html
+//! [context/shrink.rs]: ../src/gmp_core/context/shrink.rs.html
 //! [context/stack.rs]: ../src/gmp_core/context/stack.rs.html
 //! [context/switch.rs]: ../src/gmp_core/context/switch.rs.html
 //! [diag/deadlock.rs]: ../src/gmp_core/diag/deadlock.rs.html
@@ -318,7 +320,7 @@ pub use api::thread::{
     with_os_thread_index, with_os_thread_locals,
 };
 pub use api::time;
-pub use config::{BuildError, MAX_PROCS, MAX_STACK_SIZE, MIN_STACK_SIZE, Mode};
+pub use config::{BuildError, MAX_PROCS, MAX_RESERVE, MAX_STACK_SIZE, MIN_STACK_SIZE, Mode};
 pub use context::spawn_helper_thread;
 pub use goroutine::{Aborted, MAX_SCHED_GROUPS, RingPusher, RunRing, Runnable, Waker};
 pub use monitor::Monitor;

@@ -118,6 +118,22 @@ impl<Pol: Policy<Runnable>> Builder<Pol> {
         self.map(|core| core.stack_size(bytes))
     }
 
+    /// Makes stacks for this many goroutines in [`build`](Self::build), and keeps them while the runtime
+    /// lives, up to [`MAX_RESERVE`](crate::MAX_RESERVE).
+    ///
+    /// A goroutine that finds no free stack waits while one is made, which in private mode takes about
+    /// as long as starting a thread. Reserve stacks where a first burst must be as quick as a later one.
+    /// Each holds the memory of a parked goroutine, and other runtimes may borrow them.
+    ///
+    /// ```
+    /// let runtime = gmp::Builder::new().reserve(1000).build()?;
+    /// assert!(runtime.metrics().slots >= 1000);
+    /// # Ok::<(), gmp::BuildError>(())
+    /// ```
+    pub fn reserve(self, goroutines: usize) -> Self {
+        self.map(|core| core.reserve(goroutines))
+    }
+
     /// The most threads that run goroutines, 10,000 by default. At the limit
     /// work waits, and a goroutine that needs a thread to itself fails. Go's twin is
     /// `debug.SetMaxThreads`.

@@ -44,11 +44,11 @@ pub use builder::{Builder, run};
 pub use diag::dump;
 pub use future::block_on;
 pub use gmp_core::{
-    Aborted, BuildError, Counters, GoroutineBuilder, JoinHandle, MAX_PROCS, MAX_SCHED_GROUPS,
-    MAX_STACK_SIZE, MIN_STACK_SIZE, Mode, Runtime, RuntimeHandle, SchedGroup, SchedGroupError,
-    SpawnError, State, ThreadLock, blocking, checkpoint, current_id, current_priority,
-    in_goroutine, lock_os_thread, set_priority, set_sched_group, sleep, sleep_until, spawn,
-    spawn_async, syscall, trim_slots, with_os_thread_locals, yield_now,
+    Aborted, BuildError, Counters, GoroutineBuilder, JoinHandle, MAX_PROCS, MAX_RESERVE,
+    MAX_SCHED_GROUPS, MAX_STACK_SIZE, MIN_STACK_SIZE, Mode, Runtime, RuntimeHandle, SchedGroup,
+    SchedGroupError, SpawnError, State, ThreadLock, blocking, checkpoint, current_id,
+    current_priority, in_goroutine, lock_os_thread, set_priority, set_sched_group, sleep,
+    sleep_until, spawn, spawn_async, syscall, trim_slots, with_os_thread_locals, yield_now,
 };
 pub use group::{Group, GroupScope};
 #[doc(hidden)]

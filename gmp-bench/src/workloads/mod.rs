@@ -37,6 +37,7 @@ pub const ALL: &[Workload] = &[
     parked::PARKED,
     parked::PARKED_MILLION,
     parked::COLD_BURST,
+    parked::RESERVED_BURST,
     parked::TIMER_BURST,
     parked::IDLE,
     retake::HOG_SPAWN,

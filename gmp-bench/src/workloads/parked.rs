@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::Result;
-use gmp::JoinHandle;
 use gmp::chan::{Sender, bounded};
+use gmp::{Builder, JoinHandle, Mode};
 
 use super::probe::{Probe, probed};
 use super::{join_sum, spawn_each};
@@ -104,6 +104,28 @@ pub(super) const COLD_BURST: Workload = Workload {
     metrics: &[Metric::MicrosPerTask, Metric::WorstLateness],
     body: |runtime, tasks| Ok(runtime.run(move || cold_burst(tasks))),
     ..PARKED
+};
+
+pub(super) const RESERVED_BURST: Workload = Workload {
+    name: "reserved-burst",
+    about: "{} new tasks that all park, on stacks that were reserved",
+    body: |runtime, tasks| {
+        // The runtime is built already, so another one reserves the stacks that it borrows. Shared
+        // mode has the same stacks as threads mode.
+        let is_private = runtime.mode() == Mode::Private;
+        let mode = if is_private {
+            Mode::Private
+        } else {
+            Mode::Threads
+        };
+        let _lender = Builder::new()
+            .mode(mode)
+            .procs(1)
+            .reserve(tasks.try_into()?)
+            .build()?;
+        Ok(runtime.run(move || cold_burst(tasks)))
+    },
+    ..COLD_BURST
 };
 
 fn cold_burst(tasks: u64) -> Outcome {

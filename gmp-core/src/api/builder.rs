@@ -11,10 +11,10 @@ use std::time::Duration;
 use super::runtime::Runtime;
 use crate::clock::{VirtualClock, VirtualTime};
 use crate::config::{
-    BuildError, Config, MAX_STACK_SIZE, MIN_STACK_SIZE, Mode, PanicHandler, check_procs,
-    default_procs,
+    BuildError, Config, MAX_RESERVE, MAX_STACK_SIZE, MIN_STACK_SIZE, Mode, PanicHandler,
+    check_procs, default_procs,
 };
-use crate::context::{StackKind, on_machine_tls};
+use crate::context::{Reservation, StackKind, on_machine_tls};
 use crate::diag::{Output, StepWriter};
 use crate::goroutine::Runnable;
 use crate::machine;
@@ -50,6 +50,7 @@ pub struct Builder<Pol> {
 struct Settings {
     procs: Option<usize>,
     stack_size: usize,
+    reserve: usize,
     max_threads: usize,
     mode: Option<Mode>,
     sharing_is_promised: bool,
@@ -68,6 +69,7 @@ impl<Pol: Policy<Runnable>> Builder<Pol> {
             settings: Settings {
                 procs: None,
                 stack_size: 256 << 10,
+                reserve: 0,
                 max_threads: 10_000,
                 mode: None,
                 sharing_is_promised: false,
@@ -168,6 +170,17 @@ impl<Pol: Policy<Runnable>> Builder<Pol> {
         self
     }
 
+    /// Makes stacks for this many goroutines in [`build`](Self::build), and keeps them while the runtime
+    /// lives, up to [`MAX_RESERVE`](crate::MAX_RESERVE).
+    ///
+    /// A goroutine that finds no free stack waits while one is made, which in private mode takes about
+    /// as long as starting a thread. Reserve stacks where a first burst must be as quick as a later one.
+    /// Each holds the memory of a parked goroutine, and other runtimes may borrow them.
+    pub fn reserve(mut self, goroutines: usize) -> Self {
+        self.settings.reserve = goroutines;
+        self
+    }
+
     /// The most threads that run goroutines, 10,000 by default. At the limit
     /// work waits, and a goroutine that needs a thread to itself fails.
     ///
@@ -236,7 +249,7 @@ impl<Pol: Policy<Runnable>> Builder<Pol> {
     ///
     /// # Errors
     /// A setting is out of range, the mode cannot be had, or the system refuses
-    /// a thread.
+    /// a thread or a reserved stack.
     pub fn build(self) -> Result<Runtime, BuildError> {
         let has_virtual_time = self.clock.is_some();
         let procs = self.settings.procs.or(has_virtual_time.then_some(1));
@@ -283,6 +296,9 @@ impl Settings {
         if !(MIN_STACK_SIZE..=MAX_STACK_SIZE).contains(&self.stack_size) {
             return Err(BuildError::StackSize(self.stack_size));
         }
+        if self.reserve > MAX_RESERVE {
+            return Err(BuildError::Reserve(self.reserve));
+        }
         if self.max_threads < 2 {
             return Err(BuildError::MaxThreads(self.max_threads));
         }
@@ -301,13 +317,18 @@ impl Settings {
                 Err(reason) => (Mode::Threads, None, Some(warn_of_fallback(reason))),
             },
         };
+        let stacks = StackKind {
+            size: self.stack_size,
+            private,
+        };
+        // An isolated runtime would take none of them from the pool.
+        let reserve = || on_machine_tls(|| Reservation::new(stacks, self.reserve, default_procs()));
+        let reservation = (self.reserve > 0 && !self.is_isolated).then(reserve);
         Ok(Config {
             mode,
             fallback_reason,
-            stacks: StackKind {
-                size: self.stack_size,
-                private,
-            },
+            stacks,
+            _reservation: reservation.transpose()?,
             max_threads: self.max_threads,
             spare_thread_timeout: self.spare_thread_timeout,
             shutdown_grace: self.shutdown_grace,

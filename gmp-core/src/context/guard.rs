@@ -32,6 +32,8 @@ use nix::sys::mman::{self, MapFlags, MmapAdvise, ProtFlags};
 use super::{Context, with_context};
 use crate::util::lock;
 use crate::util::os::PAGE_SIZE;
+#[cfg(target_os = "linux")]
+use crate::util::syscalls::has_seccomp_filter;
 
 /// Rust touches every page of a large frame in turn, but C need not, and a frame that is larger than
 /// the guard reaches past it into the next stack. glibc has fixed frames of up to 33 KB, and takes up
@@ -41,6 +43,13 @@ use crate::util::os::PAGE_SIZE;
 /// A guard takes no memory but its entries in the page tables, which are 136 bytes with 4 KiB pages.
 const MIN_GUARD: usize = 68 << 10;
 const MAX_SLAB: usize = 32 << 20;
+
+// From Linux's `mman-common.h`.
+const MADV_POPULATE_WRITE: c_int = 23;
+const MADV_GUARD_INSTALL: c_int = 102;
+
+/// Whether the kernel marks guards in the page tables. The first guard finds out.
+static MARKS_GUARDS: OnceLock<bool> = OnceLock::new();
 
 /// For each slab with room, by stack size and then address: a bit per free stack.
 static FREE: Mutex<BTreeMap<(usize, usize), u64>> = Mutex::new(BTreeMap::new());
@@ -86,14 +95,35 @@ impl StackMemory {
         start..start + guard_size()
     }
 
+    /// Gives the pages below `address` back to the system. They read as zeroes afterwards.
+    ///
+    /// # Safety
+    /// Nothing below `address` is in use.
+    pub(super) unsafe fn release_below(&self, address: usize) {
+        let start = self.usable().start;
+        let length = address.saturating_sub(start).min(self.size);
+        let length = length - length % *PAGE_SIZE;
+        // SAFETY: the range is ours and unused. A failure only keeps the pages.
+        let _ = unsafe { mman::madvise(pointer(start), length, MmapAdvise::MADV_DONTNEED) };
+    }
+
+    /// Faults in the top `pages` of each stack with one system call, where the kernel can. That costs
+    /// less than their faults would, one by one.
+    pub(super) fn populate(stacks: &[Self], pages: usize) {
+        let top = |stack: &Self| stack.usable().end - pages * *PAGE_SIZE..stack.usable().end;
+        if stacks.len() > 1 {
+            // SAFETY: this advice changes no memory's contents.
+            unsafe { advise_each(stacks.iter().map(top), MADV_POPULATE_WRITE) };
+        }
+    }
+
     /// Gives the memory back to the system, and the slab once all of it is free.
     ///
     /// # Safety
     /// Nothing may use the stack's memory any more.
     pub(super) unsafe fn free(self) {
-        let start = pointer(self.usable().start);
-        // SAFETY: the range is ours and unused. A failure only keeps the pages.
-        let _ = unsafe { mman::madvise(start, self.size, MmapAdvise::MADV_DONTNEED) };
+        // SAFETY: the caller's promise.
+        unsafe { self.release_below(self.usable().end) };
         let mut free = lock(&FREE);
         let mask = free.entry((self.size, self.slab)).or_default();
         *mask |= 1 << self.index;
@@ -145,9 +175,15 @@ fn map_slab(size: usize) -> io::Result<usize> {
     let _ = unsafe { mman::madvise(mapping, length.get(), MmapAdvise::MADV_NOHUGEPAGE) };
 
     let slab = mapping.as_ptr().expose_provenance();
-    for index in 0..stacks_per_slab(size) {
-        // SAFETY: the range lies in the new mapping, which nothing uses yet.
-        if let Err(errno) = unsafe { install_guard(slab + index * stride(size)) } {
+    let starts = (0..stacks_per_slab(size)).map(|index| slab + index * stride(size));
+    let guards = starts.clone().map(|start| start..start + guard_size());
+    // SAFETY: the ranges lie in the new mapping, which nothing uses yet.
+    if MARKS_GUARDS.get() == Some(&true) && unsafe { advise_each(guards, MADV_GUARD_INSTALL) } {
+        return Ok(slab);
+    }
+    for start in starts {
+        // SAFETY: as above.
+        if let Err(errno) = unsafe { install_guard(start) } {
             // SAFETY: as above.
             let _ = unsafe { unmap_slab(slab, size) };
             let limit = "mappings (vm.max_map_count; before Linux 6.13 a stack takes two)";
@@ -182,9 +218,6 @@ unsafe fn install_guard(start: usize) -> nix::Result<()> {
 /// As for [`install_guard`].
 #[cfg(target_os = "linux")]
 unsafe fn mark_guard(start: usize) -> bool {
-    const MADV_GUARD_INSTALL: c_int = 102;
-    static WORKS: OnceLock<bool> = OnceLock::new();
-
     let start = pointer(start).as_ptr();
     // SAFETY: the caller's promise.
     let accepted = unsafe { libc::madvise(start, guard_size(), MADV_GUARD_INSTALL) } == 0;
@@ -192,7 +225,37 @@ unsafe fn mark_guard(start: usize) -> bool {
     // first guard as a path: it must fault.
     // SAFETY: `access` only reads, and reports a bad address as an error.
     let faults = || Errno::result(unsafe { libc::access(start.cast(), libc::F_OK) });
-    accepted && *WORKS.get_or_init(|| faults() == Err(Errno::EFAULT))
+    accepted && *MARKS_GUARDS.get_or_init(|| faults() == Err(Errno::EFAULT))
+}
+
+/// One `madvise` for many ranges, which Linux has since 6.15. Returns whether it covered them all.
+///
+/// # Safety
+/// The advice must be sound for each range.
+#[cfg(target_os = "linux")]
+unsafe fn advise_each(ranges: impl Iterator<Item = Range<usize>>, advice: c_int) -> bool {
+    /// `PIDFD_SELF_THREAD`, from `linux/fcntl.h`. An older kernel takes it for a bad descriptor.
+    const THIS_THREAD: c_int = -10_000;
+
+    // This is only a speed-up, and a filter may kill the process for a call that it does not list.
+    if has_seccomp_filter() {
+        return false;
+    }
+    let vector = Vec::from_iter(ranges.map(|range| libc::iovec {
+        iov_base: pointer(range.start).as_ptr(),
+        iov_len: range.len(),
+    }));
+    let (call, first, count) = (libc::SYS_process_madvise, vector.as_ptr(), vector.len());
+    // SAFETY: the caller's promise. The kernel only reads the vector.
+    let advised = unsafe { libc::syscall(call, THIS_THREAD, first, count, advice, 0) };
+    usize::try_from(advised) == Ok(vector.iter().map(|range| range.iov_len).sum())
+}
+
+/// # Safety
+/// None is needed here.
+#[cfg(not(target_os = "linux"))]
+unsafe fn advise_each(_: impl Iterator<Item = Range<usize>>, _: c_int) -> bool {
+    false
 }
 
 fn exhausted(errno: Errno, action: &str, limit: &str) -> io::Error {

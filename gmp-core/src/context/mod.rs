@@ -11,15 +11,18 @@
 //! |---|---|
 //! | [`switch`] | both directions of the switch, and how code finds the G that it runs in |
 //! | [`stack`] | one `GStack`: how it is laid out, made and freed |
-//! | [`pool`] | the free stacks |
+//! | [`cache`], [`pool`] | the free stacks: a P's own, and those of the process |
+//! | [`shrink`] | when a stack gives back the memory that it no longer uses |
 //! | [`guard`] | the memory of stacks, and the message when one overflows |
 //! | [`unwind`] | reading a parked G's frames, for a dump |
 //! | [`helper_thread`] | starting a thread that inherits nothing from a G |
 
+mod cache;
 #[allow(unsafe_code)]
 mod guard;
 mod helper_thread;
 mod pool;
+mod shrink;
 #[allow(
     unsafe_code,
     unused_unsafe,
@@ -31,10 +34,12 @@ mod switch;
 #[allow(unsafe_code)]
 mod unwind;
 
+pub(crate) use self::cache::StackCache;
 pub(crate) use self::guard::SignalStack;
 pub use self::helper_thread::spawn_helper_thread;
 pub(crate) use self::helper_thread::{Job, set_template_thread};
-pub(crate) use self::pool::{StackCache, trim_all};
+pub(crate) use self::pool::{Reservation, fill_pool, shrink_one_in_pool, trim_all};
+pub(crate) use self::shrink::Shrinker;
 pub(crate) use self::stack::{GStack, StackKind, stack_count};
 pub(crate) use self::switch::{
     Code, Context, ContextFinder, CurrentG, MachineContext, Switcher, current_goroutine,

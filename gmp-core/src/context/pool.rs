@@ -1,150 +1,24 @@
-//! Where free stacks wait: a small cache on each P, and one pool for the process. Go has
-//! `mcache.stackcache` and `stackpool`.
+//! The free stacks of the whole process: Go's `stackpool`.
 //!
-//! A new stack costs page faults and, in private mode, the creation of a thread. So the stack that
-//! was used last is used first, and stacks outlive their runtime. After a burst, a trimmer thread
-//! frees those that went unused for a whole period, and ends when few are left.
+//! A new stack costs page faults and, in private mode, the creation of a thread. So stacks outlive
+//! their runtime, and can be [made ahead](Reservation). After a burst, a trimmer thread frees the
+//! surplus that has long been unused, and ends when none is left.
 
 use std::collections::VecDeque;
 use std::io;
 use std::sync::{Mutex, MutexGuard};
-use std::time::Duration;
+use std::time::Instant;
 
+use super::shrink::{LONG_UNUSED, Shrinker};
 use super::spawn_helper_thread;
-use super::stack::{GStack, SpareMemory, StackKind, has_forked};
+use super::stack::{GStack, MAX_NEW_BATCH, StackKind, has_forked};
 use crate::util::lock;
 
-/// How many stacks move between a P's cache and the pool at once.
-const TRANSFER: usize = 32;
-/// The most stacks that are made in one go, during which the P runs no G.
-const MAX_NEW_BATCH: usize = 16;
 /// The address space of the stacks of one kind that the trimmer leaves alone.
 const KEPT_BYTES: usize = 16 << 20;
-const TRIM_PERIOD: Duration = Duration::from_secs(2);
 
-/// A P's own free stacks, of the kind that its runtime's Gs use by default.
-pub(crate) struct StackCache {
-    kind: StackKind,
-    /// The least recently used comes first.
-    stacks: Vec<GStack>,
-    /// How many to make at once. It doubles each time, so that a small program makes few.
-    new_batch: usize,
-    /// In an isolated runtime: the free stacks with thread-locals that `stacks` does not hold. They
-    /// never go to the pool, and end with the cache.
-    isolated: Option<Vec<GStack>>,
-    /// What `renew` has left of stacks of the default kind, whose pages need not fault again.
-    spares: Vec<SpareMemory>,
-}
-
-impl StackCache {
-    pub(crate) fn new(kind: StackKind, is_isolated: bool) -> Self {
-        Self {
-            kind,
-            stacks: Vec::new(),
-            new_batch: 1,
-            isolated: (is_isolated && kind.private.is_some()).then(Vec::new),
-            spares: Vec::new(),
-        }
-    }
-
-    /// A stack of the default kind, if that takes no lock and no system call.
-    #[inline]
-    pub(crate) fn take_cached(&mut self) -> Option<GStack> {
-        self.stacks.pop()
-    }
-
-    /// Go's `stackalloc`. Tries the cache, then the pool, and then makes a stack.
-    pub(crate) fn take(&mut self, kind: StackKind) -> io::Result<GStack> {
-        if kind == self.kind
-            && let Some(stack) = self.stacks.pop()
-        {
-            return Ok(stack);
-        }
-        if let Some((free, tls)) = self.isolated.as_mut().zip(kind.private) {
-            return match free.iter().rposition(|stack| stack.kind() == kind) {
-                Some(index) => Ok(free.swap_remove(index)),
-                None => {
-                    GStack::make_inheriting(kind, tls, self.spares.pop_if(|_| kind == self.kind))
-                }
-            };
-        }
-        let stack = if kind != self.kind {
-            match take_from_pool(kind, 1).pop() {
-                None => GStack::make(kind, 1)?.pop(),
-                pooled => pooled,
-            }
-        } else {
-            self.refill()?;
-            self.stacks.pop()
-        };
-        Ok(stack.expect("`GStack::make` gives one stack at least"))
-    }
-
-    #[cold]
-    fn refill(&mut self) -> io::Result<()> {
-        self.stacks = take_from_pool(self.kind, TRANSFER);
-        if self.stacks.is_empty() {
-            self.stacks = GStack::make(self.kind, self.new_batch)?;
-            self.new_batch = MAX_NEW_BATCH.min(2 * self.new_batch);
-        }
-        Ok(())
-    }
-
-    /// Go's `stackfree`.
-    #[inline]
-    pub(crate) fn put(&mut self, stack: GStack) {
-        if stack.kind() != self.kind {
-            return self.put_other_kind(stack);
-        }
-        self.stacks.push(stack);
-        if self.stacks.len() > 2 * TRANSFER && self.isolated.is_none() {
-            put_in_pool(self.kind, self.stacks.drain(..TRANSFER));
-        }
-    }
-
-    #[cold]
-    fn put_other_kind(&mut self, stack: GStack) {
-        match &mut self.isolated {
-            Some(free) if stack.kind().private.is_some() => free.push(stack),
-            _ => Self::put_uncached(stack),
-        }
-    }
-
-    /// As `put`, for an M that has no P.
-    #[cold]
-    pub(crate) fn put_uncached(stack: GStack) {
-        put_in_pool(stack.kind(), [stack]);
-    }
-
-    /// Makes a stack for any P to take, if it can.
-    pub(crate) fn add_to_pool(kind: StackKind) {
-        put_in_pool(kind, GStack::make(kind, 1).unwrap_or_default());
-    }
-
-    /// Moves all its stacks to the pool.
-    pub(crate) fn flush(&mut self) {
-        match &mut self.isolated {
-            Some(free) => free.append(&mut self.stacks),
-            None => put_in_pool(self.kind, self.stacks.drain(..)),
-        }
-    }
-
-    /// In an isolated runtime, ends the thread-locals of every free stack, so that later Gs get new
-    /// ones. It waits for their destructors.
-    pub(crate) fn renew(&mut self) {
-        if let Some(others) = &mut self.isolated {
-            others.drain(..).for_each(GStack::destroy);
-            (self.spares).extend(self.stacks.drain(..).filter_map(GStack::into_memory));
-        }
-    }
-}
-
-impl Drop for StackCache {
-    fn drop(&mut self) {
-        self.renew();
-        self.flush();
-    }
-}
+/// Held while a stack is out of the pool to be freed or shrunk, so that `trim_all` waits for it.
+static TRIMMING: Mutex<()> = Mutex::new(());
 
 struct Pool {
     lists: Vec<FreeList>,
@@ -154,10 +28,13 @@ struct Pool {
 /// The pool's stacks of one kind.
 struct FreeList {
     kind: StackKind,
-    /// The least recently used comes first.
-    stacks: VecDeque<GStack>,
-    /// The fewest that it has held since the last trim. So many were not needed in that time.
-    unused: usize,
+    /// Those that may hold pages which they do not need, and since when each is free. The oldest
+    /// comes first.
+    used: VecDeque<(Instant, GStack)>,
+    /// Those that have been shrunk, or were reserved and have never run.
+    shrunk: Vec<GStack>,
+    /// The sum of all [`Reservation`]s.
+    reserved: usize,
 }
 
 fn pool() -> MutexGuard<'static, Pool> {
@@ -181,51 +58,153 @@ impl Pool {
         let index = index.unwrap_or_else(|| {
             self.lists.push(FreeList {
                 kind,
-                stacks: VecDeque::new(),
-                unused: 0,
+                used: VecDeque::new(),
+                shrunk: Vec::new(),
+                reserved: 0,
             });
             self.lists.len() - 1
         });
         &mut self.lists[index]
     }
-}
 
-impl FreeList {
-    fn surplus(&self) -> usize {
-        self.stacks
-            .len()
-            .saturating_sub(KEPT_BYTES / self.kind.size)
+    /// Changes a list, and starts the trimmer if that leaves a surplus.
+    fn change(&mut self, kind: StackKind, change: impl FnOnce(&mut FreeList)) {
+        let list = self.list(kind);
+        change(list);
+        if list.has_surplus() && !self.trimmer_running {
+            // If no thread can be had now, the next stacks that come back try again.
+            let trimmer = std::thread::Builder::new().name("gmp-trim".into());
+            self.trimmer_running = spawn_helper_thread(trimmer, trim_until_small).is_ok();
+        }
     }
 }
 
-fn take_from_pool(kind: StackKind, wanted: usize) -> Vec<GStack> {
-    let mut pool = pool();
-    let list = pool.list(kind);
-    let left = list.stacks.len().saturating_sub(wanted);
-    list.unused = list.unused.min(left);
-    list.stacks.drain(left..).collect()
+impl FreeList {
+    fn len(&self) -> usize {
+        self.used.len() + self.shrunk.len()
+    }
+
+    fn has_surplus(&self) -> bool {
+        self.len() > self.reserved.max(KEPT_BYTES / self.kind.size)
+    }
+
+    fn take_oldest_if(&mut self, is_wanted: impl FnOnce(Instant) -> bool) -> Option<GStack> {
+        let (_, stack) = self.used.pop_front_if(|(since, _)| is_wanted(*since))?;
+        Some(stack)
+    }
+
+    fn take_long_unused(&mut self) -> Option<GStack> {
+        self.take_oldest_if(|since| since.elapsed() >= LONG_UNUSED)
+    }
+
+    fn shrink_to_fit(&mut self) {
+        if self.used.len() < self.used.capacity() / 4 {
+            self.used.shrink_to_fit();
+        }
+        if self.shrunk.len() < self.shrunk.capacity() / 4 {
+            self.shrunk.shrink_to_fit();
+        }
+    }
 }
 
-fn put_in_pool(kind: StackKind, stacks: impl IntoIterator<Item = GStack>) {
+/// Takes the `wanted` stacks that were used last, or all if there are fewer. The very last is last.
+pub(super) fn take_from_pool(kind: StackKind, wanted: usize) -> Vec<GStack> {
     let mut pool = pool();
-    let list = pool.list(kind);
-    list.stacks.extend(stacks);
-    if list.surplus() > 0 && !pool.trimmer_running {
-        // If no thread can be had now, the next stacks that come back try again.
-        let trimmer = std::thread::Builder::new().name("gmp-trim".into());
-        pool.trimmer_running = spawn_helper_thread(trimmer, trim_until_small).is_ok();
+    let FreeList { used, shrunk, .. } = pool.list(kind);
+    let from_used = wanted.min(used.len());
+    let from_shrunk = shrunk.len().min(wanted - from_used);
+    let used = used.drain(used.len() - from_used..).map(|(_, stack)| stack);
+    let shrunk = shrunk.drain(shrunk.len() - from_shrunk..);
+    shrunk.chain(used).collect()
+}
+
+pub(super) fn put_in_pool(kind: StackKind, stacks: impl IntoIterator<Item = GStack>) {
+    pool().change(kind, |list| {
+        let now = Instant::now();
+        list.used
+            .extend(stacks.into_iter().map(|stack| (now, stack)));
+    });
+}
+
+pub(super) fn put_shrunk_in_pool(kind: StackKind, stacks: impl IntoIterator<Item = GStack>) {
+    pool().change(kind, |list| list.shrunk.extend(stacks));
+}
+
+/// Makes some stacks for any P to take, unless the pool has `wanted` already. Returns whether it did.
+pub(crate) fn fill_pool(kind: StackKind, wanted: usize) -> bool {
+    let missing = wanted.saturating_sub(pool().list(kind).len());
+    let made = (missing > 0).then(|| GStack::make(kind, missing.min(MAX_NEW_BATCH)));
+    made.is_some_and(|made| made.map(|stacks| put_in_pool(kind, stacks)).is_ok())
+}
+
+/// Shrinks one stack that has long been in the pool. Returns false if there is none.
+pub(crate) fn shrink_one_in_pool(shrinker: &mut Shrinker) -> bool {
+    // The trimmer may hold this while it waits for a user's destructor, which the caller must not.
+    let Ok(_trimming) = TRIMMING.try_lock() else {
+        return false;
+    };
+    let Some(stack) = pool().lists.iter_mut().find_map(FreeList::take_long_unused) else {
+        return false;
+    };
+    shrinker.shrink_free(&stack);
+    put_shrunk_in_pool(stack.kind(), [stack]);
+    true
+}
+
+/// Stacks that were made ahead. While this lives, the trimmer leaves so many in the pool.
+pub(crate) struct Reservation {
+    kind: StackKind,
+    count: usize,
+}
+
+impl Reservation {
+    /// Makes those that the pool does not have yet, on up to `threads` threads at once.
+    pub(crate) fn new(kind: StackKind, count: usize, threads: usize) -> io::Result<Self> {
+        let mut missing = 0;
+        pool().change(kind, |list| {
+            list.reserved += count;
+            missing = count.min(list.reserved.saturating_sub(list.len()));
+        });
+        let reservation = Self { kind, count };
+        let make = |mut left: usize| {
+            while left > 0 {
+                let stacks = GStack::make(kind, left.min(MAX_NEW_BATCH))?;
+                left -= stacks.len();
+                put_shrunk_in_pool(kind, stacks);
+            }
+            io::Result::Ok(())
+        };
+        let threads = threads.min(missing / MAX_NEW_BATCH).max(1);
+        let share = missing / threads;
+        std::thread::scope(|scope| {
+            let start = |_| std::thread::Builder::new().spawn_scoped(scope, move || make(share));
+            let helpers = Vec::from_iter((1..threads).map(start).map_while(Result::ok));
+            make(missing - share * helpers.len())?;
+            let mut results = helpers.into_iter().map(|helper| helper.join());
+            results.try_for_each(|result| result.expect("making stacks does not panic"))
+        })?;
+        Ok(reservation)
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        // After a `fork` the list has started again from zero.
+        pool().change(self.kind, |list| {
+            list.reserved = list.reserved.saturating_sub(self.count)
+        });
     }
 }
 
 fn trim_until_small() {
     loop {
-        for list in &mut pool().lists {
-            list.unused = list.stacks.len();
-        }
-        std::thread::sleep(TRIM_PERIOD);
-        trim(|list| list.unused.min(list.surplus()));
+        std::thread::sleep(LONG_UNUSED);
+        trim(|list| {
+            let has_surplus = list.has_surplus();
+            has_surplus.then(|| list.shrunk.pop().or_else(|| list.take_long_unused()))?
+        });
         let mut pool = pool();
-        if pool.lists.iter().all(|list| list.surplus() == 0) {
+        if !pool.lists.iter().any(FreeList::has_surplus) {
             pool.trimmer_running = false;
             return;
         }
@@ -238,24 +217,18 @@ pub(crate) fn trim_all() -> usize {
     if GStack::is_caller_being_destroyed() {
         return 0;
     }
-    trim(|list| list.stacks.len())
+    trim(|list| list.shrunk.pop().or_else(|| list.take_oldest_if(|_| true)))
 }
 
-/// Frees the least recently used stacks while `excess` finds any. They go one at a time, so that a
-/// new burst can still have the rest.
-fn trim(excess: impl Fn(&FreeList) -> usize) -> usize {
-    /// Makes `trim_all` wait for a stack that the trimmer is freeing.
-    static TRIMMING: Mutex<()> = Mutex::new(());
-    let take_oldest = || {
+/// Frees stacks while `take` finds any. They go one at a time, so that a new burst can still have the
+/// rest.
+fn trim(take: impl Fn(&mut FreeList) -> Option<GStack>) -> usize {
+    let take_one = || {
         let mut pool = pool();
-        let list = pool.lists.iter_mut().find(|list| excess(list) > 0)?;
-        list.unused = list.unused.saturating_sub(1);
-        let stack = list.stacks.pop_front();
-        if list.stacks.len() < list.stacks.capacity() / 4 {
-            list.stacks.shrink_to_fit();
-        }
-        stack
+        pool.lists
+            .iter_mut()
+            .find_map(|list| take(list).inspect(|_| list.shrink_to_fit()))
     };
     let _trimming = lock(&TRIMMING);
-    std::iter::from_fn(take_oldest).map(GStack::destroy).count()
+    std::iter::from_fn(take_one).map(GStack::destroy).count()
 }

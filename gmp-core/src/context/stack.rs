@@ -10,7 +10,7 @@
 //! A G gets a stack when it first runs, not when it is spawned, and later Gs reuse it. The public
 //! API calls a stack with its thread-locals a *slot*.
 
-use std::cell::{Cell, UnsafeCell};
+use std::cell::{Cell, RefCell, UnsafeCell};
 use std::convert::Infallible;
 use std::io;
 use std::ops::Range;
@@ -23,9 +23,10 @@ use corosensei::stack::StackPointer;
 use corosensei::{Coroutine, Yielder};
 
 use super::guard::StackMemory;
+use super::shrink::ShrinkHistory;
 use super::switch::{CURRENT, Context, call_opaque};
 use crate::goroutine::RunState;
-use crate::tls::{PrivateTls, TlsBlock};
+use crate::tls::{PrivateTls, TcacheDrain, TlsBlock};
 use crate::util::clock;
 
 thread_local! {
@@ -33,7 +34,14 @@ thread_local! {
     static IS_BEING_DESTROYED: Cell<bool> = const { Cell::new(false) };
 }
 
+/// The most stacks that are made in one go, during which the thread does nothing else.
+pub(super) const MAX_NEW_BATCH: usize = 16;
+
 const CACHE_LINE: usize = 64;
+
+/// How far below a recorded frame a stack may be in use. The calls from a park to the switch, what the
+/// switch saves and the red zone take under a quarter of this, even in a debug build.
+const SWITCH_FRAMES: usize = 4 << 10;
 
 static STACKS: AtomicUsize = AtomicUsize::new(0);
 
@@ -64,8 +72,11 @@ struct Header {
     /// The address of `CURRENT` in the private thread-locals, or null until that has been set. It is
     /// prefetched, but never read through.
     current_at: Cell<*const u8>,
-    tls_block: Option<TlsBlock>,
+    tls_block: RefCell<Option<TlsBlock>>,
     memory: StackMemory,
+    /// An address in the outermost frame, which is above those of every G.
+    outermost: Cell<usize>,
+    shrink_history: Cell<ShrinkHistory>,
     fiber: tsan::Fiber,
 }
 
@@ -97,6 +108,8 @@ impl GStack {
             .map_or(kind.size, |tls| tls.region_len(kind.size));
         let mut memories = vec![StackMemory::new(size)?];
         memories.extend((1..wanted).map_while(|_| StackMemory::new(size).ok()));
+        // A G that has started uses a page of frames, and one more for thread-locals.
+        StackMemory::populate(&memories, 1 + usize::from(kind.private.is_some()));
         let Some(tls) = kind.private else {
             let plain = |memory| Self::assemble(kind, memory, None);
             return Ok(memories.into_iter().map(plain).collect());
@@ -150,7 +163,9 @@ impl GStack {
         let main = move |yielder: &Yielder<(), ()>, ()| {
             // SAFETY: the header is written below, before anything can resume the coroutine, and it
             // stays until the coroutine has been reset.
-            unsafe { header.as_ref() }.context.run_goroutines(yielder)
+            let header = unsafe { header.as_ref() };
+            header.outermost.set(stack_pointer());
+            header.context.run_goroutines(yielder)
         };
         let frames = FrameArea(memory.guard().start..address);
         let tls = tls_block.as_ref().map(TlsBlock::pointer);
@@ -158,8 +173,10 @@ impl GStack {
             context: Context::new(kind, memory.guard(), tls),
             coroutine: UnsafeCell::new(Coroutine::with_stack(frames, main)),
             current_at: Cell::new(ptr::null()),
-            tls_block,
+            tls_block: tls_block.into(),
             memory,
+            outermost: Cell::new(address),
+            shrink_history: Cell::default(),
             fiber: tsan::Fiber::new(),
         };
         // SAFETY: the address is aligned and in our memory, above the frames.
@@ -181,7 +198,8 @@ impl GStack {
         let mut header = unsafe { self.0.read() };
         // SAFETY: with no G, the only frame is `run_goroutines`, which has nothing to drop.
         unsafe { header.coroutine.get_mut().force_reset() };
-        if let Some((tls, block)) = header.context.kind.private.zip(header.tls_block.as_mut()) {
+        let mut tls_block = header.tls_block.take();
+        if let Some((tls, block)) = header.context.kind.private.zip(tls_block.as_mut()) {
             // The destructors must see no current G.
             tls.visit(block, || {
                 CURRENT.set(ptr::null());
@@ -189,12 +207,45 @@ impl GStack {
             });
         }
         // SAFETY: the thread-locals are not installed, and the stack below them is unused.
-        if let Some(Err((_, error))) = header.tls_block.map(|block| unsafe { block.retire() }) {
+        if let Some(Err((_, error))) = tls_block.map(|block| unsafe { block.retire() }) {
             // glibc still lists them as a thread's, so their memory has to stay.
             tracing::warn!(target: "gmp::slots", %error, "leaked a stack: no thread to run its destructors");
             return None;
         }
         Some(SpareMemory(Some(header.memory)))
+    }
+
+    /// [Shrinks](super::shrink) a stack that has no G.
+    pub(super) fn shrink_free(&self, tcaches: &mut TcacheDrain) {
+        assert!(!self.state().has_goroutine(), "took a G's stack for free");
+        // SAFETY: with no G, the only frames are the outermost, `run_goroutines` and its switch. And
+        // we own the stack, which an M lets go of only once it has left its thread-locals.
+        unsafe { self.shrink(Some(self.outermost() - SWITCH_FRAMES), tcaches) };
+    }
+
+    /// Frees the pages below the frame at `innermost`, if given, and empties the `malloc` cache.
+    ///
+    /// # Safety
+    /// No frame is below that one but those of the switch. The stack does not run meanwhile, and its
+    /// thread-locals are not installed anywhere.
+    pub(super) unsafe fn shrink(&self, innermost: Option<usize>, tcaches: &mut TcacheDrain) {
+        let header = self.header();
+        if let Some(innermost) = innermost {
+            // SAFETY: the caller's promise.
+            unsafe { header.memory.release_below(innermost - SWITCH_FRAMES) };
+        }
+        let mut block = header.tls_block.borrow_mut();
+        if let Some((tls, block)) = self.kind().private.zip(block.as_mut()) {
+            tcaches.empty(tls, block);
+        }
+    }
+
+    pub(super) fn outermost(&self) -> usize {
+        self.header().outermost.get()
+    }
+
+    pub(super) fn shrink_history(&self) -> &Cell<ShrinkHistory> {
+        &self.header().shrink_history
     }
 
     /// Whether the caller is a destructor of a thread-local, which `destroy` is waiting for.
@@ -345,6 +396,14 @@ impl ParkSite {
         // SAFETY: nothing else is using the cell.
         unsafe { *self.0.get() }
     }
+}
+
+/// The caller's. The address of a local would not do, since AddressSanitizer moves those off the stack.
+#[inline(always)]
+pub(super) fn stack_pointer() -> usize {
+    let here = ParkSite::default();
+    here.record();
+    here.get().registers.sp
 }
 
 /// Whether this process is the child of a `fork` since the last call. If so, the stacks that were

@@ -23,7 +23,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicUsize,
 use corosensei::Yielder;
 
 use super::guard::{InstalledSignalStack, SignalStack, blocked_signals};
-use super::stack::{GStack, ParkSite, StackKind};
+use super::stack::{GStack, ParkSite, StackKind, stack_pointer};
 use crate::goroutine::{GCache, RunState};
 use crate::machine::{DynMachine, MachineShared};
 use crate::tls::{PrivateTls, ThreadPointer};
@@ -57,6 +57,8 @@ pub(crate) struct Context {
     code: AtomicU8,
     /// How many `NoSuspend` guards the G has.
     no_suspend: AtomicU32,
+    /// A G has started on the stack since its P's cache last looked.
+    pub(super) has_run: Cell<bool>,
     /// The M that ran this stack last: Go's `g.m`. It is valid while the context is current.
     machine: Cell<*const MachineContext>,
     yielder: Cell<*const Yielder<(), ()>>,
@@ -144,6 +146,7 @@ impl Context {
         Self {
             code: AtomicU8::new(Code::Scheduler as u8),
             no_suspend: AtomicU32::new(0),
+            has_run: Cell::new(false),
             machine: Cell::new(ptr::null()),
             yielder: Cell::new(ptr::null()),
             commit: Cell::new(None),
@@ -162,6 +165,7 @@ impl Context {
         loop {
             // The last G may have forgotten a guard.
             self.no_suspend.store(0, Relaxed);
+            self.has_run.set(true);
             let progress = abort_on_panic(|| {
                 self.set_code(Code::User as u8);
                 let progress = self.state.run_goroutine();
@@ -277,10 +281,7 @@ impl Context {
     /// that of a coroutine of the user's.
     #[inline]
     pub(crate) fn is_on_own_stack(&self) -> bool {
-        // The address of a local would not do, since AddressSanitizer moves those off the stack.
-        let here = ParkSite::default();
-        here.record();
-        (self.guard.end..ptr::from_ref(self).addr()).contains(&here.get().registers.sp)
+        (self.guard.end..ptr::from_ref(self).addr()).contains(&stack_pointer())
     }
 
     /// Whether the thread blocks a signal that it did not block when it became an M.

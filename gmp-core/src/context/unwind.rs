@@ -1,14 +1,17 @@
-//! Walks the stack of a parked G from outside, for a dump: Go's `traceback`.
+//! Walks the stack of a parked G from outside, for a dump or to shrink it: Go's `traceback`.
 //!
 //! The system's unwinder walks only its caller's stack, and decodes each frame's
 //! tables anew. Many Gs wait in few places, so this one decodes a place once.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::panic::Location;
 use std::time::Duration;
 
+use super::shrink::ShrinkHistory;
 use super::stack::{GStack, Registers};
+use crate::tls::TcacheDrain;
 use crate::util::clock;
 
 /// The stack of a G that is parked, and stays so while this exists.
@@ -33,7 +36,27 @@ impl<'a> ParkedStack<'a> {
 
     /// How long the G has been parked.
     pub(crate) fn waited(&self) -> Duration {
-        clock::since(self.0.context().park_site.get().millis)
+        clock::since(self.parked_at())
+    }
+
+    /// By [`clock`].
+    pub(super) fn parked_at(&self) -> u64 {
+        self.0.context().park_site.get().millis
+    }
+
+    pub(super) fn goroutine_id(&self) -> u64 {
+        self.0.state().goroutine().id()
+    }
+
+    pub(super) fn shrink_history(&self) -> &Cell<ShrinkHistory> {
+        self.0.shrink_history()
+    }
+
+    /// [Shrinks](super::shrink) it.
+    pub(super) fn shrink(&self, unwinder: &mut Unwinder, tcaches: &mut TcacheDrain) {
+        // SAFETY: the frame that parked is the innermost, and the G cannot run. Its M left its
+        // thread-locals before it made the G wait.
+        unsafe { self.0.shrink(unwinder.innermost(self), tcaches) };
     }
 }
 
@@ -72,6 +95,23 @@ impl Unwinder {
             frame = unsafe { self.caller(frame, &stack) }.unwrap_or_default();
         }
         addresses
+    }
+
+    /// The stack pointer of the frame that parked, if it is certain that no frame lies below it.
+    ///
+    /// A G may park in a coroutine of the user's, whose stack is an array in one of the G's frames. The
+    /// frames that resumed it are then lower. A walk from there does not come to the outermost frame.
+    fn innermost(&mut self, parked: &ParkedStack<'_>) -> Option<usize> {
+        let (first, stack) = (
+            parked.0.context().park_site.get().registers,
+            parked.0.frames(),
+        );
+        let mut frame = Some(first).filter(|first| stack.contains(&first.sp))?;
+        while frame.sp < parked.0.outermost() {
+            // SAFETY: the G is parked, in the frame that recorded the first registers.
+            frame = unsafe { self.caller(frame, &stack) }.filter(|caller| caller.sp > frame.sp)?;
+        }
+        Some(first.sp)
     }
 
     /// `None` at the root, and for a frame that the user has put on another stack.

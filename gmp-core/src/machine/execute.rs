@@ -174,6 +174,9 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     #[inline]
     fn stack_for(&self, p: &mut PinnedP<'s, Pol>, g: &ClaimedG) -> io::Result<GStack> {
         let stack = p.stacks.take(self.stack_kind(g))?;
+        if p.stacks.take_burst() {
+            self.scheduler.make_stacks_ahead();
+        }
         if self.needs_own_thread(g.options())
             && let Err(shortage) = self.lock_thread()
         {

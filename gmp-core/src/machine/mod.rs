@@ -263,6 +263,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         let mut p = PinnedP { processor, guard };
         // This is the coarse clock by which a dump times waits. It stood still if all Ps were idle.
         clock::advance();
+        self.scheduler.wake_scavenger();
         self.last_p.set(processor);
         processor.preemption.set_holder(&self.shared);
         if p.reserved.is_none() {
@@ -347,6 +348,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         self.deferred_wake.set(DeferredWake::NONE);
         self.end_alone();
         self.is_waking.set(is_free);
+        self.scheduler.give_up_stacks(p.processor, &mut p);
         self.holder.release(p.guard);
         self.scheduler.hand_off(p.processor, releaser);
     }

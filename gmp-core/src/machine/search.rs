@@ -221,6 +221,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             let reason = p.run_next_reason.get();
             self.enqueue(&mut p.queues, g, reason);
         }
+        scheduler.give_up_stacks(processor, p);
         if p.stale_until_sweep == 0 {
             // Waiting for as many stale entries as it kept makes a sweep cost O(1) for each.
             p.stale_until_sweep = MIN_STALE.max(policy.sweep(&mut p.queues));

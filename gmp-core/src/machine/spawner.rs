@@ -1,22 +1,25 @@
 //! Creating Ms: Go's `newm` and `templateThread`.
 //!
 //! One *spawner* thread creates every M but the first. So no P stalls while a thread is created,
-//! and no M inherits what a locked G has done to its own thread.
+//! and no M inherits what a locked G has done to its own thread. In between, it makes stacks
+//! ahead of a burst, and runs the [scavenger](Scavenger).
 
 use std::io;
 use std::sync::Arc;
 use std::thread;
 
 use super::{Machine, MachineShared};
-use crate::context::{SignalStack, StackCache};
+use crate::context::{SignalStack, fill_pool};
 use crate::goroutine::Runnable;
 use crate::policy::Policy;
-use crate::sched::{Scheduler, SpawnRequest, ThreadShortage};
+use crate::sched::{Scavenger, Scheduler, SpawnRequest, ThreadShortage};
 use crate::stats::ignore_this_thread;
 use crate::util::{abort_on_panic, warn};
 
 /// An M's own stack holds only the scheduler, the policy and a few destructors.
 const MACHINE_STACK_SIZE: usize = 1 << 20;
+/// How many free stacks the spawner tries to stay ahead of a burst.
+const STACKS_AHEAD: usize = 256;
 
 /// Starts the first M and the spawner, or else shuts the scheduler down.
 pub(crate) fn start<Pol: Policy<Runnable>>(scheduler: &Arc<Scheduler<Pol>>) -> io::Result<()> {
@@ -32,12 +35,12 @@ pub(crate) fn start<Pol: Policy<Runnable>>(scheduler: &Arc<Scheduler<Pol>>) -> i
 
 fn serve_requests<Pol: Policy<Runnable>>(scheduler: &Arc<Scheduler<Pol>>) {
     ignore_this_thread();
-    let mut warned = false;
+    let (mut warned, mut scavenger) = (false, Scavenger::new());
     while let Some(request) = scheduler.threads.wait_for_request() {
         match request {
             SpawnRequest::ForPendingP { stack } => {
                 if let Some(kind) = stack {
-                    StackCache::add_to_pool(kind);
+                    fill_pool(kind, 1);
                 }
                 // A failure loses nothing: the P waits for an M that is free, or for the next try.
                 if let Err(error) = new_machine(scheduler, false)
@@ -51,6 +54,12 @@ fn serve_requests<Pol: Policy<Runnable>>(scheduler: &Arc<Scheduler<Pol>>) {
             SpawnRequest::ForThreadLock => _ = new_machine(scheduler, true),
             SpawnRequest::Helper(job) => job(),
             SpawnRequest::CheckCallQueue => scheduler.check_call_queue(),
+            SpawnRequest::MakeStacks => {
+                if fill_pool(scheduler.config.stacks, STACKS_AHEAD) {
+                    scheduler.threads.request_stacks();
+                }
+            }
+            SpawnRequest::Scavenge => scavenger.step(scheduler),
         }
     }
 }

@@ -15,6 +15,7 @@ mod timers;
 
 use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
@@ -39,6 +40,8 @@ pub(crate) struct Processor<Pol: Policy<Runnable>> {
     pub(crate) run_next: RunNext,
     pub(crate) run: CurrentRun,
     pub(crate) preemption: Preemption<MachineShared>,
+    /// The scavenger asks its holder for its free stacks.
+    pub(crate) stacks_are_wanted: AtomicBool,
     pub(crate) counters: ProcessorCounters,
     pub(crate) latency: Box<AtomicHistogram>,
     /// The thieves' end of the run queue.
@@ -81,6 +84,7 @@ impl<Pol: Policy<Runnable>> Processor<Pol> {
             run_next: RunNext::default(),
             run: CurrentRun::default(),
             preemption: Preemption::new(),
+            stacks_are_wanted: AtomicBool::new(false),
             counters: ProcessorCounters::default(),
             latency: AtomicHistogram::new(),
             remote: remote.into(),

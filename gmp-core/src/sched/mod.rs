@@ -15,6 +15,7 @@
 //! | [`call_permits`] | keeping threads in reserve for the Ps | |
 //! | [`blocking_sites`] | learning where Gs block unannounced | |
 //! | [`suspended`] | bounding the number of suspended threads | |
+//! | [`scavenger`] | giving back the memory of stacks | `bgscavenge` |
 //! | [`resize`] | changing the number of Ps | `procresize` |
 //! | [`shutdown`] | ending all Gs and Ms | |
 //! | [`metrics`] | reading all this for diagnostics | `schedtrace` |
@@ -27,6 +28,7 @@ mod netpoll;
 mod preempt;
 mod resize;
 mod runs;
+mod scavenger;
 mod shutdown;
 mod suspended;
 mod threads;
@@ -36,7 +38,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, fence};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
@@ -49,6 +51,8 @@ pub(crate) use self::dynamic::{
     spawn_from_outside, use_group, with_scheduler,
 };
 use self::netpoll::NetpollState;
+pub(crate) use self::scavenger::Scavenger;
+use self::scavenger::ScavengerInbox;
 use self::suspended::SuspendedGs;
 use self::threads::ThreadPool;
 pub(crate) use self::threads::{Remedy, SpawnRequest, ThreadShortage};
@@ -120,6 +124,9 @@ pub(crate) struct Scheduler<Pol: Policy<Runnable>> {
     pub(crate) blocking_sites: CachePadded<BlockingSites>,
     pub(crate) suspended: CachePadded<SuspendedGs>,
     netpoll: CachePadded<NetpollState>,
+    scavenger: ScavengerInbox,
+    /// How many CPUs there were at the first burst of new stacks.
+    cpus: OnceLock<usize>,
     /// Runnable Gs that the policy has dropped. The core runs them, so that none is lost.
     dropped: Mutex<VecDeque<GRef>>,
     has_dropped: AtomicBool,
@@ -165,6 +172,8 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
         let id = reserve_ids(1).start;
         Self {
             id,
+            scavenger: ScavengerInbox::new(components.config.is_isolated),
+            cpus: OnceLock::new(),
             _isolation: components.config.is_isolated.then(|| Isolation::new(id)),
             weak: WeakScheduler(this),
             config: components.config,
@@ -307,6 +316,15 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
             || self
                 .policy
                 .has_work(&p.remote, peers.map(|peer| &*peer.remote))
+    }
+
+    /// A P is making stacks as fast as it can. Has the spawner make some too, if it would find a CPU
+    /// that no P needs.
+    #[cold]
+    pub(crate) fn make_stacks_ahead(&self) {
+        if self.procs() < *self.cpus.get_or_init(default_procs) {
+            self.threads.request_stacks();
+        }
     }
 
     /// Whether shutdown has begun. Call it after creating a G: if it returns false, shutdown is sure to

@@ -16,7 +16,7 @@ use crate::protocol::idle::Releaser;
 use crate::protocol::p_status::PinFlag;
 
 /// Whoever hands off a P that it has retaken will not run that P itself.
-const TAKER: Releaser = Releaser {
+pub(super) const TAKER: Releaser = Releaser {
     spinning: false,
     is_free: false,
 };

@@ -59,6 +59,10 @@ pub(crate) enum SpawnRequest {
     Helper(Job),
     /// No thread, but a look at the queue of announced calls.
     CheckCallQueue,
+    /// No thread, but free stacks for a burst of new Gs.
+    MakeStacks,
+    /// No thread, but a step of the scavenger.
+    Scavenge,
 }
 
 /// What an M does when the system refuses the thread that makes a G's stack.
@@ -95,6 +99,9 @@ struct State {
     helpers: Vec<Job>,
     /// When to look at the queue of announced calls next.
     call_check: Option<Instant>,
+    /// When the scavenger's next step is due.
+    scavenge: Option<Instant>,
+    wants_stacks: bool,
     /// How many times the system has refused an M, and its last reason.
     refusals: (u64, String),
     /// When the system last refused a thread, for an M or for a stack.
@@ -155,6 +162,22 @@ impl ThreadPool {
         }
     }
 
+    /// Has the spawner run a step of the scavenger after `delay`, unless one is due sooner.
+    #[cold]
+    pub(super) fn scavenge_after(&self, delay: Duration) {
+        let (mut state, due) = (lock(&self.state), Instant::now() + delay);
+        if state.scavenge.is_none_or(|earlier| due < earlier) {
+            state.scavenge = Some(due);
+            self.requested.notify_one();
+        }
+    }
+
+    pub(crate) fn request_stacks(&self) {
+        if !std::mem::replace(&mut lock(&self.state).wants_stacks, true) {
+            self.requested.notify_one();
+        }
+    }
+
     /// Asks for an M, because a pending P has found none asleep.
     pub(super) fn request_thread(&self) {
         if !std::mem::replace(&mut lock(&self.state).wanted_for_p, true) {
@@ -202,12 +225,19 @@ impl ThreadPool {
                     return Some(SpawnRequest::ForPendingP { stack });
                 }
             }
-            if let Some(due) = state.call_check {
-                timeout = timeout.min(due.saturating_duration_since(Instant::now()));
-                if timeout.is_zero() {
-                    state.call_check = None;
-                    return Some(SpawnRequest::CheckCallQueue);
-                }
+            let now = Instant::now();
+            if state.call_check.take_if(|due| *due <= now).is_some() {
+                return Some(SpawnRequest::CheckCallQueue);
+            }
+            // These two come last, since nothing waits for them.
+            if std::mem::take(&mut state.wants_stacks) {
+                return Some(SpawnRequest::MakeStacks);
+            }
+            if state.scavenge.take_if(|due| *due <= now).is_some() {
+                return Some(SpawnRequest::Scavenge);
+            }
+            for due in [state.call_check, state.scavenge].into_iter().flatten() {
+                timeout = timeout.min(due - now);
             }
             let woken = self.requested.wait_timeout(state, timeout);
             state = woken.unwrap_or_else(PoisonError::into_inner).0;

@@ -72,7 +72,7 @@ mod platform;
 #[path = "unsupported.rs"]
 mod platform;
 
-pub(crate) use platform::{PrivateTls, TlsBlock};
+pub(crate) use platform::{PrivateTls, TcacheDrain, TlsBlock};
 
 /// The address of a block, be it a real thread's or a private one.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]

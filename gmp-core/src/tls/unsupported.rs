@@ -55,3 +55,14 @@ impl TlsBlock {
         match self.0 {}
     }
 }
+
+#[derive(Default)]
+pub(crate) struct TcacheDrain(());
+
+impl TcacheDrain {
+    pub(crate) fn empty(&mut self, tls: PrivateTls, _block: &mut TlsBlock) {
+        match tls.0 {}
+    }
+
+    pub(crate) fn finish(self) {}
+}

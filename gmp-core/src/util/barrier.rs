@@ -8,12 +8,14 @@ use std::sync::Once;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, compiler_fence, fence};
 
+use super::syscalls::{membarrier, register_membarrier};
+
 /// Set once, before any runtime exists.
 static HAS_MEMBARRIER: AtomicBool = AtomicBool::new(false);
 
 pub(crate) fn prepare() {
     static PREPARED: Once = Once::new();
-    PREPARED.call_once(|| HAS_MEMBARRIER.store(kernel::register() && kernel::fence_all(), Relaxed));
+    PREPARED.call_once(|| HAS_MEMBARRIER.store(register_membarrier() && membarrier(), Relaxed));
 }
 
 #[inline(always)]
@@ -34,7 +36,7 @@ fn real_fence() {
 #[must_use]
 pub(crate) fn heavy() -> bool {
     fence(SeqCst);
-    let fenced = !HAS_MEMBARRIER.load(Relaxed) || kernel::fence_all();
+    let fenced = !HAS_MEMBARRIER.load(Relaxed) || membarrier();
     if !fenced {
         report_refusal();
     }
@@ -50,31 +52,4 @@ fn report_refusal() {
             "`membarrier` is now refused, so a goroutine that spins or blocks unannounced keeps its P"
         ));
     });
-}
-
-#[cfg(target_os = "linux")]
-mod kernel {
-    pub(super) fn register() -> bool {
-        membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)
-    }
-
-    pub(super) fn fence_all() -> bool {
-        membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED)
-    }
-
-    fn membarrier(command: libc::c_int) -> bool {
-        // SAFETY: the call takes no pointer.
-        unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-mod kernel {
-    pub(super) fn register() -> bool {
-        false
-    }
-
-    pub(super) fn fence_all() -> bool {
-        false
-    }
 }

@@ -1,9 +1,10 @@
 //! Small tools that know nothing of scheduling.
 
-#[allow(unsafe_code)]
 pub(crate) mod barrier;
 pub(crate) mod jitter;
 pub(crate) mod os;
+#[allow(unsafe_code)]
+pub(crate) mod syscalls;
 pub(crate) mod thread_index;
 
 use std::any::Any;

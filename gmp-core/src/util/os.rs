@@ -5,6 +5,7 @@ use std::io::Read;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use nix::sys::resource::{UsageWho, getrusage};
 use nix::time::{ClockId, clock_gettime};
 
 /// Runs a timed wait of the scheduler, which Linux would otherwise let run 50 µs late.
@@ -61,12 +62,17 @@ pub(crate) fn thread_run_delay() -> Option<Duration> {
 pub(crate) fn thread_sleeps() -> Option<u64> {
     #[cfg(target_os = "linux")]
     {
-        use nix::sys::resource::{UsageWho, getrusage};
         let usage = getrusage(UsageWho::RUSAGE_THREAD).ok()?;
         usage.voluntary_context_switches().try_into().ok()
     }
     #[cfg(not(target_os = "linux"))]
     None
+}
+
+/// How many pages the whole process has faulted in, without reading them from a disk.
+pub(crate) fn page_faults() -> u64 {
+    let usage = getrusage(UsageWho::RUSAGE_SELF);
+    usage.map_or(0, |usage| usage.minor_page_faults() as u64)
 }
 
 /// Whether this process's thread with the kernel id `thread` is known to sleep in the kernel.

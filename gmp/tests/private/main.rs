@@ -11,6 +11,7 @@ mod fallback;
 mod held;
 mod kernel_thread;
 mod pool;
+mod shrink;
 mod spans;
 mod standard_library;
 mod support;

@@ -268,9 +268,30 @@ fn few_kernel_threads_are_alive_while_stacks_are_made_and_retired() {
         runtime.run(change_thread);
         drop(runtime);
         let while_retiring = peak_during(|| assert!(gmp::trim_slots() > 0));
-        // Each of two Ps starts 16 at a time, and a thread is counted for a
+        // Each of two Ps starts 4 at a time, and a thread is counted for a
         // moment after it has ended.
         assert!(while_making <= 100, "{while_making} threads");
         assert!(while_retiring <= 50, "{while_retiring} threads");
+    });
+}
+
+#[test]
+fn a_burst_makes_no_stack_if_enough_were_reserved() {
+    in_private_mode(|| {
+        let runtime = build(Builder::new().procs(2).reserve(1001));
+        assert_eq!(runtime.metrics().slots, 1001);
+        // Each P takes 32 at a time, which the other cannot have.
+        runtime.run(|| burst(900));
+        assert_eq!(runtime.metrics().slots, 1001);
+        drop(runtime);
+        assert_eq!(build(Builder::new().reserve(1001)).metrics().slots, 1001);
+        eventually("the trimmer has freed them", || DROPPED.load(SeqCst) > 800);
+
+        let refusal = Builder::new().reserve(usize::MAX).build().unwrap_err();
+        assert!(
+            refusal
+                .to_string()
+                .starts_with("`reserve` must be 4194304 at most")
+        );
     });
 }

@@ -21,7 +21,7 @@ use seccompiler::{
 const NO_SECCOMP: &str = "GMP_TEST_NO_SECCOMP";
 const FALLBACK: &str = "fallback";
 /// Far longer than any test takes on a loaded machine.
-const PATIENCE: Duration = Duration::from_secs(150);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(150);
 
 /// Runs the calling test again in a child, where it runs `body`. `None` in every child.
 pub(crate) fn child(case: &str, body: impl FnOnce()) -> Option<Output> {
@@ -180,6 +180,11 @@ impl<T: Send + 'static> Crowd<T> {
             }
         }
         Self { members, latch }
+    }
+
+    /// Lets them go on, and does not wait for them.
+    pub(crate) fn open(self) {
+        drop(self.latch);
     }
 
     pub(crate) fn release(self) -> Vec<T> {

@@ -4,6 +4,7 @@
 
 mod allocator;
 mod allocator_caches;
+mod coroutine;
 mod process;
 #[path = "../private/support.rs"]
 mod support;

@@ -32,7 +32,7 @@ fn run(workload: &str, size: u64) -> Outcome {
         }
         "timer-late" => waits::timer_late(size),
         "parked" | "parked-1m" => waits::parked(size),
-        "cold-burst" => waits::cold_burst(size),
+        "cold-burst" | "reserved-burst" => waits::cold_burst(size),
         "idle" => waits::idle(size),
         "hog-spawn" => waits::hog_spawn(size),
         "block" => timed(|| waits::block(size)),

@@ -37,7 +37,7 @@ async fn run(workload: String, size: u64) -> Outcome {
         }
         "timer-late" => waits::timer_late(size).await,
         "parked" | "parked-1m" => waits::parked(size).await,
-        "cold-burst" => waits::cold_burst(size).await,
+        "cold-burst" | "reserved-burst" => waits::cold_burst(size).await,
         "idle" => waits::idle(size).await,
         "hog-spawn" => retake::hog_spawn(size).await,
         "block" => timed(retake::block(size)).await,

@@ -38,6 +38,8 @@ pub(crate) struct PrivateTls {
     pub(super) cpu_id_offset: Option<NonZeroI32>,
     /// The bytes, in whole pages, that a block takes from the top of its region.
     pub(super) overhead: u32,
+    /// No other library has replaced `malloc`.
+    pub(super) has_glibc_malloc: bool,
 }
 
 impl PrivateTls {
@@ -199,8 +201,8 @@ impl TlsBlock {
 }
 
 /// The most kernel threads that one call to [`make_exited_threads`] starts before it waits for
-/// them. Larger batches are no faster.
-pub(super) const BATCH: usize = 16;
+/// them. Larger batches are slower, since the kernel caches only a few threads' kernel stacks.
+pub(super) const BATCH: usize = 4;
 
 /// What `pthread_create` asks for, less `CLONE_PARENT_SETTID`: the block keeps its id.
 pub(super) const CLONE_FLAGS: i32 = libc::CLONE_VM
@@ -373,12 +375,32 @@ impl ExitedThread {
     }
 }
 
-/// Whether a seccomp filter may be in force on this kernel thread. Nothing tells what it forbids.
-pub(super) fn has_seccomp_filter() -> bool {
+/// Memory from `malloc` that nobody uses. It is freed on whichever block is installed at its drop.
+pub(super) struct Chunk(*mut c_void);
+
+impl Chunk {
+    pub(super) fn new(size: usize) -> Self {
+        // SAFETY: any size will do, and a null result is only freed. Without `black_box` the compiler
+        // would leave out an allocation that is never used.
+        Self(black_box(unsafe { libc::malloc(size) }))
+    }
+
+    pub(super) fn address(&self) -> usize {
+        self.0.addr()
+    }
+}
+
+impl Drop for Chunk {
+    fn drop(&mut self) {
+        // SAFETY: it came from `malloc`, and is freed once.
+        unsafe { libc::free(self.0) };
+    }
+}
+
+/// Has `malloc` give the system every whole page that is free.
+pub(super) fn malloc_trim() {
     // SAFETY: the call takes no pointer.
-    let mode = unsafe { libc::prctl(libc::PR_GET_SECCOMP) };
-    // A kernel without seccomp refuses the question, but so may a filter.
-    mode != 0
+    unsafe { libc::malloc_trim(0) };
 }
 
 /// The unsafe steps of the tests in `tests.rs`, which keep the promises that are named here.

@@ -71,6 +71,15 @@ fn symbol<T>(name: &CStr) -> Option<NonNull<T>> {
     NonNull::new(unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) }.cast())
 }
 
+fn has_glibc_malloc() -> bool {
+    // SAFETY: the names are C strings. This loads nothing, and glibc is never unloaded.
+    let own = unsafe {
+        let glibc = libc::dlopen(c"libc.so.6".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+        (!glibc.is_null()).then(|| libc::dlsym(glibc, c"malloc".as_ptr()))
+    };
+    own.is_some_and(|own| symbol(c"malloc") == NonNull::new(own))
+}
+
 /// Learns the layout of a block from an exited thread.
 ///
 /// # Safety
@@ -102,6 +111,7 @@ unsafe fn find_layout(region: &Range<usize>, version: (u32, u32)) -> Checked<Pri
         exit_word_offset,
         cpu_id_offset: cpu_id_offset?,
         overhead: (region.end - thread.saved_frame).next_multiple_of(*PAGE_SIZE) as u32,
+        has_glibc_malloc: has_glibc_malloc(),
     })
 }
 

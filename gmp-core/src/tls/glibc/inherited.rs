@@ -5,7 +5,7 @@ use nix::sched::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 use nix::sys::signal::{SigSet, SigmaskHow};
 use nix::unistd::Pid;
 
-use super::block::has_seccomp_filter;
+use crate::util::syscalls::has_seccomp_filter;
 
 const THIS_THREAD: Pid = Pid::from_raw(0);
 

@@ -7,8 +7,10 @@ mod block;
 #[allow(unsafe_code)]
 mod check;
 mod inherited;
+mod tcache;
 #[cfg(test)]
 mod tests;
 mod tid;
 
 pub(crate) use self::block::{PrivateTls, TlsBlock};
+pub(crate) use self::tcache::TcacheDrain;
