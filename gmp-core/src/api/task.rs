@@ -76,6 +76,10 @@ impl TaskTimer {
     pub fn new(context: &Context<'_>, deadline: Instant) -> Option<Self> {
         with_own_task(context, |state| {
             state.task().add_deadline(deadline);
+            // A timer with this deadline may have fired already. Its drop would remove our entry.
+            if deadline <= super::time::now() {
+                state.wake_own_task();
+            }
             let task = state.goroutine().id();
             Self { task, deadline }
         })

@@ -217,7 +217,7 @@ impl RunState {
 
     /// Has the task polled again after this poll. It needs no atomic operation.
     #[inline]
-    pub(super) fn wake_own_task(&self) {
+    pub(crate) fn wake_own_task(&self) {
         self.polls.is_woken.set(true);
     }
 

@@ -232,6 +232,8 @@ impl RunState {
         // The destructor of an unwanted result, or a future's waker, may have added more locals.
         // They are not `Send`, so they must not stay for the stack's next G.
         self.locals.clear();
+        // Not before, or that code would own the reentrant locks of the task's first poll.
+        self.end_task();
         self.woken_joiner.set(joiner);
         self.handle_dropped.set(completion.handle_dropped);
         self.reason.set(SwitchReason::Exit);
@@ -357,7 +359,6 @@ unsafe fn run_future<F: Future>(
     }
     if let Some(state) = action.state() {
         state.locals.clear();
-        state.end_task();
     }
     // SAFETY: the caller's promise, and the future has been taken.
     Poll::Ready(unsafe { publish(g, result) })

@@ -225,6 +225,12 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         } else {
             Remedy::GiveUp
         };
+        // A task that has been polled is half done, so it waits for as long as the shortage lasts.
+        let must_wait = g.goroutine().last_processor().is_some() && !scheduler.is_closing();
+        let remedy = match remedy {
+            Remedy::GiveUp if must_wait => Remedy::Retry,
+            remedy => remedy,
+        };
         match remedy {
             Remedy::Retry | Remedy::Exit => {
                 self.enqueue(&mut p.queues, g.unclaim_unstarted(), Reason::Yielded);

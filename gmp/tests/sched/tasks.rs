@@ -157,6 +157,40 @@ fn a_task_is_not_the_owner_of_a_reentrant_lock_that_it_left_on_an_earlier_stack(
 }
 
 #[test]
+fn nor_is_the_destructor_of_its_unwanted_result() {
+    static LOCK: ReentrantMutex<()> = ReentrantMutex::new(());
+    thread_local!(static LEFT: Cell<Option<ReentrantMutexGuard<'static, ()>>> = const { Cell::new(None) });
+    let runtime = gmp::Builder::new().procs(1).no_monitor().build().unwrap();
+    let ((go_on, wait), (answer, answered)) = (bounded::<()>(0), bounded(1));
+    drop(runtime.spawn_async(async move {
+        LEFT.set(Some(LOCK.lock()));
+        yield_now().await;
+        let _ = wait.recv_async().await;
+        on_drop(move || answer.send(LOCK.try_lock().is_some()).unwrap())
+    }));
+    drop(go_on);
+    assert_eq!(answered.recv(), Ok(false));
+}
+
+#[test]
+fn a_task_that_has_been_polled_outlasts_a_shortage_of_threads() {
+    let runtime = builder_in(Mode::Threads)
+        .procs(1)
+        .max_threads(2)
+        .build()
+        .unwrap();
+    let (wake, woken) = unbounded();
+    let task = runtime.spawn_async(async move { woken.recv_async().await });
+    until_parked(&task);
+    // This takes the only thread that can be locked, and keeps it while the task is runnable.
+    runtime.run(move || {
+        wake.send(7).unwrap();
+        gmp::sleep(5 * MILLISECOND);
+    });
+    assert_eq!(task.join().unwrap(), Ok(7));
+}
+
+#[test]
 fn a_task_that_is_locked_to_its_thread_is_polled_only_there() {
     let kernel_thread = || gmp::with_os_thread_locals(|| thread::current().id());
     let stay = move |lock: fn()| async move {
