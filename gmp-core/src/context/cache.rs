@@ -145,10 +145,13 @@ impl StackCache {
     /// In an isolated runtime, ends the thread-locals of every free stack, so that later Gs get new
     /// ones. It waits for their destructors.
     pub(crate) fn renew(&mut self) {
-        if let Some(others) = &mut self.isolated {
+        let Some((others, tls)) = self.isolated.as_mut().zip(self.kind.private) else {
+            return;
+        };
+        tls.on_this_cpu(|| {
             others.drain(..).for_each(GStack::destroy);
             (self.spares).extend(self.stacks.drain(..).filter_map(GStack::into_memory));
-        }
+        });
     }
 }
 

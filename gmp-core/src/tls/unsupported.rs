@@ -30,6 +30,10 @@ impl PrivateTls {
         match self.0 {}
     }
 
+    pub(crate) fn on_this_cpu(self, _work: impl FnOnce()) {
+        match self.0 {}
+    }
+
     pub(crate) fn make_inheriting(self, _stack_size: usize) -> io::Result<TlsBlock> {
         match self.0 {}
     }

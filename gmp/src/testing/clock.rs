@@ -1,6 +1,7 @@
 //! What a test does when every goroutine waits: end a `settle`, move time, or end the run.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -123,6 +124,7 @@ impl Test {
 
     fn end_run(&self, state: &mut State) -> Option<Duration> {
         state.phase = Phase::Over;
+        self.is_over.store(true, Relaxed);
         self.caller.unpark();
         None
     }

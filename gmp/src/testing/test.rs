@@ -14,6 +14,8 @@ use std::collections::{HashMap, VecDeque};
 use std::panic::{AssertUnwindSafe, Location, catch_unwind};
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
@@ -33,6 +35,9 @@ use crate::util::ShortLock;
 /// A stall is this many looks in a row that find no progress. Counting them, and not reading the
 /// clock, lets a process that a debugger has stopped go on.
 const LOOKS_PER_STALL: u32 = 10;
+
+/// How long the caller polls for the end of a run before it sleeps.
+const SHORT_RUN: Duration = Duration::from_millis(1);
 
 /// A runtime that has had this many goroutines is not used for another run.
 const MOST_SPAWNED: usize = 500;
@@ -73,6 +78,8 @@ pub(super) enum Phase {
 pub(super) struct Test {
     pub(super) limits: Limits,
     pub(super) caller: Thread,
+    /// Set along with the phase `Over`, for the caller to poll without the lock.
+    pub(super) is_over: AtomicBool,
     pub(super) state: ShortLock<State>,
 }
 
@@ -158,6 +165,7 @@ impl TestRuntime {
         let test = Arc::new(Test {
             limits,
             caller: thread::current(),
+            is_over: AtomicBool::new(false),
             state: ShortLock::new(idle),
         });
         let runtime = test.build_runtime()?;
@@ -181,6 +189,7 @@ impl TestRuntime {
         work: impl FnOnce() -> T + Send + 'static,
     ) -> (Outcome, Option<thread::Result<T>>, Option<Self>) {
         *self.test.state.lock() = State::new(strategy, telling);
+        self.test.is_over.store(false, Relaxed);
         let result = Arc::new(ShortLock::new(None));
         let (test, own_result) = (Arc::clone(&self.test), Arc::clone(&result));
         let first = move || {
@@ -241,6 +250,11 @@ impl Test {
         let period = self.limits.stall_limit / LOOKS_PER_STALL;
         let (mut last_progress, mut looks) = ((0, 0), 0);
         let mut period_began = Instant::now();
+        // A caller that is awake begins the next run while the M still tidies up after this one, so
+        // that neither has to be woken.
+        while !self.is_over.load(Relaxed) && period_began.elapsed() < SHORT_RUN {
+            thread::yield_now();
+        }
         while self.state.lock().phase != Phase::Over {
             // A park may end early, which is then no look.
             if let Some(rest) = period.checked_sub(period_began.elapsed()) {

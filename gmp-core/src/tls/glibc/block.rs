@@ -128,10 +128,18 @@ impl PrivateTls {
         // retired, this closure returns, and std ends the thread as it does any other.
         let exit = move || _ = arch::save_and_exit(ptr::with_exposed_provenance_mut(address));
         let _signals = BlockedSignals::new();
+        let _cpu = PinnedToCpu::new();
         let builder = std::thread::Builder::new().stack_size(self.region_len(stack_size));
         let pthread = builder.spawn(exit)?.into_pthread_t();
         report.wait();
         Ok(self.block_from(report.exited_thread(pthread), Tid::take()))
+    }
+
+    /// Runs `work` with the threads that it starts kept on the caller's CPU. To wait for a short one
+    /// on another CPU takes two wake-ups of an idle core, which cost more than the thread does.
+    pub(crate) fn on_this_cpu(self, work: impl FnOnce()) {
+        let _cpu = PinnedToCpu::new();
+        work();
     }
 
     /// Replaces what the control block still says of the kernel thread that it was made on: its id,
