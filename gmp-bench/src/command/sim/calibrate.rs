@@ -200,12 +200,19 @@ fn wake_ups(args: &CalibrateArgs, costs: &mut Costs) -> Result<()> {
             wake.send(()).ok()?;
             let after = Instant::now();
             busy_for(UNTIL_ASLEEP);
-            Some((after - before, answers.recv().ok()? - after))
+            // A receiver that ran before the send returned may have taken the sender's core.
+            let ran_at = answers.recv().ok().filter(|&ran_at| ran_at > after)?;
+            Some((after - before, ran_at - after))
         };
         Vec::from_iter((0..3 * SAMPLES).filter_map(sample))
     });
-    costs.wake = median(samples.iter().map(|sample| sample.0)).unwrap_or_default();
-    costs.wake_latency = median(samples.iter().map(|sample| sample.1)).unwrap_or_default();
+    let wake = median(samples.iter().map(|sample| sample.0));
+    match wake.zip(median(samples.iter().map(|sample| sample.1))) {
+        Some(measured) => (costs.wake, costs.wake_latency) = measured,
+        None => print_to_stderr(
+            "warning: no other core was free, so wake and wake-latency keep their defaults",
+        ),
+    }
     Ok(())
 }
 
