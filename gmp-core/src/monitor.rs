@@ -98,7 +98,7 @@ pub trait Monitor: Send + Sync + 'static {
     /// Called by each new M, on its own thread, which drops the guard before it ends.
     fn attach(&self, worker: Worker) -> Box<dyn Any>;
 
-    /// A P has left the idle list to run a goroutine, and a `SeqCst` fence has followed. With
+    /// A P has left the idle list, and a `SeqCst` fence has followed. With
     /// [`Duty::WakeSuccessor`] the call may come later, once anything could have to wait for that P.
     fn wake(&self);
 

@@ -20,7 +20,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::{DeferredWake, Machine};
 use crate::context::on_machine_tls;
 use crate::goroutine::Runnable;
-use crate::monitor::Duty;
 use crate::policy::Policy;
 use crate::policy::tuning::{LONGEST_ALONE, NETPOLL_PERIOD};
 
@@ -45,7 +44,10 @@ impl<Pol: Policy<Runnable>> Machine<'_, Pol> {
             // It may have run alone, run out of Gs, and found another before it let go of its P.
             self.end_alone();
             self.scheduler.idle.stop_spinning();
-            self.scheduler.wake_monitor();
+            // Any other M has woken the monitor as it took its P.
+            if self.left_poller.get().is_some() {
+                self.scheduler.wake_monitor();
+            }
         }
     }
 
@@ -101,12 +103,10 @@ impl<Pol: Policy<Runnable>> Machine<'_, Pol> {
         since.is_some_and(|since| self.scheduler.idle.end_alone(since))
     }
 
-    /// Call it on leaving the poller with a P and with work.
+    /// Call it on leaving the poller with a P and with work, if the monitor can wake a successor.
     pub(super) fn note_left_poller(&self, now: u64) {
-        if self.scheduler.duties.has(Duty::WakeSuccessor) {
-            let slices = self.shared.slice.load(Relaxed);
-            self.left_poller.set(Some(LeftPoller { at: now, slices }));
-        }
+        let slices = self.shared.slice.load(Relaxed);
+        self.left_poller.set(Some(LeftPoller { at: now, slices }));
     }
 
     /// Call it once this M has no P any more.

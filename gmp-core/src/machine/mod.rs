@@ -47,7 +47,7 @@ pub(crate) use self::spawner::start;
 use crate::config::Mode;
 use crate::context::{MachineContext, SignalStack, on_machine_tls, set_template_thread};
 use crate::goroutine::{GCache, GRef, Runnable};
-use crate::monitor::Worker;
+use crate::monitor::{Duty, Worker};
 use crate::policy::{Policy, Reason, StopReason};
 use crate::processor::{PinnedP, Processor};
 use crate::protocol::idle::{Assignment, Parker, Releaser};
@@ -185,7 +185,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             let kept = self.scheduler.procs() + 1;
             let timeout = threads.spare_timeout(kept, has_children);
             let p = match idle.stop_machine(&self.parker, self.is_waking.take(), timeout) {
-                Assignment::Search(p) => Some(self.acquire_to_search(p)),
+                Assignment::Search(p) => Some(self.acquire(p)),
                 Assignment::Poll => self.block_in_poller(),
                 Assignment::TimedOut => {
                     // A child process may be killed when the thread that started it ends.
@@ -226,10 +226,14 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         // Due timers are left to the search that follows.
         let now = scheduler.now();
         let found_work = !woken.is_empty() || deadline <= now;
-        let mut p = (scheduler.idle.end_poll(found_work)).map(|p| self.acquire_to_search(p));
-        if found_work && p.is_some() {
-            self.note_left_poller(now);
-        }
+        let mut p = scheduler.idle.end_poll(found_work).map(|p| {
+            if found_work && scheduler.duties.has(Duty::WakeSuccessor) {
+                self.note_left_poller(now);
+                self.acquire_to_search(p)
+            } else {
+                self.acquire(p)
+            }
+        });
         self.is_waking.set(p.is_none());
         // If other Ms have taken all idle Ps meanwhile, the Gs go to the global queue.
         for g in woken.drain(..) {
@@ -255,7 +259,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         p
     }
 
-    /// As `acquire`, for a spinner. The monitor has nothing to watch unless that finds a G.
+    /// As `acquire`, for an M that may run [`alone`]. `stop_spinning` wakes the monitor if need be.
     fn acquire_to_search(&self, id: usize) -> PinnedP<'s, Pol> {
         let processor = self.scheduler.processor(id);
         jitter();
