@@ -166,19 +166,14 @@ impl Context {
             // The last G may have forgotten a guard.
             self.no_suspend.store(0, Relaxed);
             self.has_run.set(true);
-            let progress = abort_on_panic(|| {
+            abort_on_panic(|| {
                 self.set_code(Code::User as u8);
-                let progress = self.state.run_goroutine();
+                self.state.run_goroutine();
                 // A coroutine of the user's own may have been left inside such a call, and would go
                 // on borrowing this stack.
                 assert!(self.runs(Code::User), "a G ended inside a call to its M");
                 self.set_code(Code::Scheduler as u8);
-                progress
             });
-            // A task that keeps its stack between polls waits in this frame.
-            if progress.is_pending() {
-                self.park_site.record();
-            }
             yielder.suspend(());
         }
     }

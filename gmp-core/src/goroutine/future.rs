@@ -17,7 +17,8 @@
 //! at the flag again, and yields if it is set. A waker that comes later still finds no wait between
 //! it and the park, so `NOTIFIED` does its usual work.
 
-use std::cell::{Cell, RefCell, RefMut};
+use std::cell::{Cell, Ref, RefCell, RefMut};
+use std::mem;
 use std::panic::Location;
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -191,7 +192,10 @@ impl RunState {
     pub(super) fn pack_task(&self) -> Box<Task> {
         assert!(self.polls.is_leaving_stack.take(), "it needs its stack");
         let mut task = self.polls.task.take().expect("it has been polled");
-        task.locals.swap(&self.locals);
+        task.body = self.body.take();
+        if !self.locals.is_empty() {
+            task.locals.swap(&self.locals);
+        }
         task.account = self.account.take();
         task.lock_owner = None;
         // As on any free stack, so that the next G is not taken to have stopped where this one did.
@@ -199,14 +203,37 @@ impl RunState {
         task
     }
 
-    /// The reverse of `pack_task`, on the stack that the task is given next.
+    /// The reverse of `pack_task`, on the stack that the task is given next. It lies on the way of
+    /// every G that starts, so it leaves the rest to `unpack_locals` and `unpack_account`.
+    #[inline(always)]
+    pub(super) fn unpack_task(&self, task: Box<Task>) -> Body {
+        let body = task.body.expect("it left its stack with one");
+        // A free stack has none to drop.
+        mem::forget(self.polls.task.replace(Some(task)));
+        body
+    }
+
     #[inline]
-    pub(super) fn unpack_task(&self, mut task: Box<Task>) {
-        task.locals.swap(&self.locals);
-        if let Some(account) = task.account.take() {
-            self.account.set(Some(account));
+    pub(super) fn unpack_locals(&self) {
+        if let Some(task) = self.polls.task.borrow_mut().as_deref_mut()
+            && !task.locals.is_empty()
+        {
+            task.locals.swap(&self.locals);
         }
-        self.polls.task.replace(Some(task));
+    }
+
+    pub(crate) fn unpack_account(&self) {
+        if let Some(task) = self.polls.task.borrow_mut().as_deref_mut()
+            && task.account.is_some()
+        {
+            self.account.set(task.account.take());
+        }
+    }
+
+    /// For a dump: a task that waits between two polls, and has kept its stack.
+    pub(super) fn task_between_polls(&self) -> Option<Ref<'_, Task>> {
+        self.body.get()?;
+        Ref::filter_map(self.polls.task.borrow(), Option::as_deref).ok()
     }
 
     /// Whether the G is a task, and the caller is inside a poll of its future.

@@ -243,13 +243,18 @@ impl Locals {
     }
 
     #[inline]
+    fn is_empty(&self) -> bool {
+        self.0.borrow().is_empty()
+    }
+
+    #[inline]
     fn swap(&mut self, other: &Self) {
         std::mem::swap(self.0.get_mut(), &mut other.0.borrow_mut());
     }
 
     #[inline]
     pub(crate) fn clear(&self) {
-        if !self.0.borrow().is_empty() {
+        if !self.is_empty() {
             self.drop_each();
         }
     }

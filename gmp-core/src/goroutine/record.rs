@@ -5,6 +5,7 @@
 
 use std::alloc::{Layout, handle_alloc_error};
 use std::cell::UnsafeCell;
+use std::mem::ManuallyDrop;
 use std::num::NonZeroUsize;
 use std::panic::Location;
 use std::ptr::{self, NonNull};
@@ -132,9 +133,13 @@ impl Goroutine {
         // SAFETY: we own the G, so the cell is ours.
         let result = match unsafe { &*self.stack.get() } {
             StackLocation::Saved(stack) | StackLocation::SavedLocked(stack) => {
-                // SAFETY: a G waits only by a park, which records its site, and nobody can run it
-                // while we own it.
-                read(&WaitingG::OnStack(unsafe { ParkedStack::new(stack) }))
+                if let Some(task) = stack.state().task_between_polls() {
+                    read(&WaitingG::BetweenPolls(&task))
+                } else {
+                    // SAFETY: any other G waits only by a park, which records its site, and nobody can run it
+                    // while we own it.
+                    read(&WaitingG::OnStack(unsafe { ParkedStack::new(stack) }))
+                }
             }
             StackLocation::BetweenPolls(task) => read(&WaitingG::BetweenPolls(task)),
             _ => unreachable!("a G waits that left no stack"),
@@ -374,15 +379,16 @@ impl ClaimedG {
     #[inline(always)]
     pub(crate) fn start_on(self, stack: &GStack, processor: usize) {
         let goroutine = self.0;
-        match self.take_location(processor) {
-            // SAFETY: we owned the G, and this is its body.
-            StackLocation::Unstarted(body) => unsafe { stack.state().assign(goroutine, body) },
-            // SAFETY: we owned the G, and this is what it left its last stack with.
-            StackLocation::BetweenPolls(task) => unsafe {
-                stack.state().assign_task(goroutine, task)
+        let body = match self.take_location(processor) {
+            StackLocation::BetweenPolls(task) => stack.state().unpack_task(task),
+            // This has nothing to drop, which the compiler does not see by itself.
+            other => match *ManuallyDrop::new(other) {
+                StackLocation::Unstarted(body) => body,
+                _ => unreachable!("a G started twice"),
             },
-            _ => unreachable!("a G started twice"),
-        }
+        };
+        // SAFETY: we owned the G, and this is its body.
+        unsafe { stack.state().assign(goroutine, body) };
     }
 
     /// Makes the suspended M, which is still on the G's stack, its owner again.
@@ -457,7 +463,9 @@ pub(crate) fn leave_stack(stack: &mut GStack) -> ClaimedG {
 #[inline(always)]
 fn save_stack(stack: GStack) -> &'static Goroutine {
     let goroutine = stack.state().goroutine();
-    let location = if stack.state().locked_to.borrow().is_some() {
+    // SAFETY: only the stack's owner borrows the cell, and not across a switch or this call.
+    let is_locked = unsafe { &*stack.state().locked_to.as_ptr() }.is_some();
+    let location = if is_locked {
         StackLocation::SavedLocked(stack)
     } else {
         StackLocation::Saved(stack)

@@ -158,7 +158,8 @@ pub(crate) struct RunState {
     /// Why and where it last parked or was preempted, for a dump and for the policy.
     pub(crate) wait: Cell<Option<(&'static str, &'static Location<'static>)>>,
     pub(crate) deadline: Cell<Option<Instant>>,
-    body: Cell<Option<Body>>,
+    /// What its next run calls. It is `None` during a run.
+    pub(super) body: Cell<Option<Body>>,
     /// Its handle was dropped before it ended, so it must free its record itself.
     handle_dropped: Cell<bool>,
     /// How many guards lock it to its thread.
@@ -204,29 +205,20 @@ impl RunState {
         self.no_unwind.set(false);
     }
 
-    /// As `assign`, for a task that has been polled before.
-    ///
-    /// # Safety
-    /// As for `assign`. `task` is what [`take_task`] returned with that G.
-    #[inline(never)]
-    pub(super) unsafe fn assign_task(&self, goroutine: &'static Goroutine, task: Box<Task>) {
-        // SAFETY: the caller's promise.
-        unsafe { self.assign(goroutine, task.body.expect("it left its stack with one")) };
-        self.unpack_task(task);
-    }
-
     /// The whole life of a G, on its own stack. It ends as Go's `goexit1` does, by asking the M to
-    /// finish the G. For a task this is one poll, and gives `Pending` if more are to come.
+    /// finish the G. For a task this is one poll.
     #[inline(always)]
-    pub(crate) fn run_goroutine(&self) -> Poll<()> {
-        let body = self.body.take().expect("a G runs once");
-        let action = if self.goroutine().status.is_interrupted_or_aborted() {
+    pub(crate) fn run_goroutine(&self) {
+        let (g, body) = (self.goroutine(), self.body.take().expect("a G runs once"));
+        let action = if g.status.is_interrupted_or_aborted() {
             self.too_late_to_run()
         } else {
             Action::Run(self)
         };
         // SAFETY: `assign` was promised this.
-        let completion = task::ready!(unsafe { body(self.goroutine(), action) });
+        let Poll::Ready(completion) = (unsafe { body(g, action) }) else {
+            return;
+        };
         // A joiner that is a G is not queued here, because the M can switch straight to it.
         let joiner = completion.waiter.and_then(Waker::wake_unqueued_unique);
         // The destructor of an unwanted result, or a future's waker, may have added more locals.
@@ -237,7 +229,6 @@ impl RunState {
         self.woken_joiner.set(joiner);
         self.handle_dropped.set(completion.handle_dropped);
         self.reason.set(SwitchReason::Exit);
-        Poll::Ready(())
     }
 
     #[cold]
@@ -257,8 +248,7 @@ impl RunState {
 #[inline(always)]
 pub(super) fn take_task(stack: &mut GStack) -> (&'static Goroutine, Box<Task>) {
     let state = stack.state();
-    let mut task = state.pack_task();
-    task.body = state.body.take();
+    let task = state.pack_task();
     (state.goroutine.take().expect("the stack has a G"), task)
 }
 
@@ -334,6 +324,7 @@ unsafe fn run_future<F: Future>(
 ) -> Poll<Completion<Waker>> {
     // SAFETY: the caller's promise.
     let mut future = unsafe { g.payload.take::<BoxedFuture<F>>() };
+    action.state().inspect(|state| state.unpack_locals());
     let mut result: thread::Result<F::Output> = match action {
         Action::Run(state) => {
             match catch_unwind(AssertUnwindSafe(|| state.poll(future.0.as_mut()))) {

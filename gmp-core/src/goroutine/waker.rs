@@ -4,6 +4,7 @@
 //! Then somebody has to put that in a run queue.
 
 use std::fmt;
+use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread::{self, Thread};
@@ -104,9 +105,11 @@ impl Waker {
 
     #[inline(always)]
     fn wake_with(self, wake: impl FnOnce(&'static Goroutine) -> Option<GRef>) -> Option<GRef> {
-        match self.0 {
+        // A G's waker has nothing to drop, which the compiler does not see by itself.
+        let this = ManuallyDrop::new(self);
+        match this.0 {
             Target::Goroutine(goroutine) => wake(goroutine),
-            _ => self.wake_other(),
+            _ => ManuallyDrop::into_inner(this).wake_other(),
         }
     }
 

@@ -121,6 +121,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         // What the thread has lost up to now, as by sleeping without work, is no G's loss.
         let now = self.read_thread_clock().at;
         let new = Account::new(key, ready_at.unwrap_or(now));
+        state.unpack_account();
         let mut account = match state.account.take() {
             Some(account) if account.key == key => account,
             Some(mut outdated) => {
