@@ -137,6 +137,7 @@ impl RunState {
         is_due
     }
 
+    #[inline]
     fn stop_between_polls(&self) {
         let (polls, g, mut task) = (&self.polls, self.goroutine(), self.task());
         if polls.is_polling.take() {
@@ -188,7 +189,7 @@ impl RunState {
     }
 
     /// Takes out what a task keeps as it leaves this stack.
-    #[inline]
+    #[inline(always)]
     pub(super) fn pack_task(&self) -> Box<Task> {
         assert!(self.polls.is_leaving_stack.take(), "it needs its stack");
         let mut task = self.polls.task.take().expect("it has been polled");

@@ -20,6 +20,7 @@
 //! | module | holds |
 //! |---|---|
 //! | [`record`] | the record, and each step from runnable to running and back |
+//! | [`run_state`] | what it has while it is on a stack |
 //! | [`task`] | the start and the end: the closure, its run, and its result |
 //! | [`future`] | a G that polls a future, and has no stack between polls |
 //! | [`waker`] | from waiting to runnable |
@@ -37,6 +38,7 @@ mod group;
 mod record;
 mod ring;
 mod run_next;
+mod run_state;
 mod runnable;
 #[allow(unsafe_code)]
 mod task;
@@ -63,11 +65,10 @@ pub(crate) use self::record::{
 };
 pub use self::ring::{RingPusher, RunRing};
 pub(crate) use self::run_next::RunNext;
+pub use self::run_state::Aborted;
+pub(crate) use self::run_state::{RunState, SwitchReason};
 pub use self::runnable::Runnable;
-pub use self::task::Aborted;
-pub(crate) use self::task::{
-    BoxedFuture, Joiner, RunState, SwitchReason, Work, create, finish, task_of,
-};
+pub(crate) use self::task::{BoxedFuture, Joiner, Work, create, finish, task_of};
 pub use self::times::Times;
 pub(crate) use self::times::{Account, AccountKey, Reading};
 pub(crate) use self::trail::{Trail, WaitStage};

@@ -15,9 +15,9 @@ use std::sync::{Arc, Mutex};
 
 use nix::sys::mman::{self, MapFlags, MmapAdvise, ProtFlags};
 
-use super::task::{self, Aborted, Body, Payload, RunState};
+use super::task::{self, Body, Payload};
 use super::waker::Waker;
-use super::{Hints, Options, Task, Trail, WaitingG};
+use super::{Aborted, Hints, Options, RunState, Task, Trail, WaitingG};
 use crate::context::{GStack, ParkedStack};
 use crate::machine::MachineShared;
 use crate::policy::Reason;

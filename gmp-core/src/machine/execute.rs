@@ -173,6 +173,12 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
     /// Finds `g` a stack, and locks this M to it if it needs a thread of its own.
     #[inline]
     fn stack_for(&self, p: &mut PinnedP<'s, Pol>, g: &ClaimedG) -> io::Result<GStack> {
+        // Each poll of a task comes this way, and nearly always finds a stack at hand.
+        if self.uses_plain_stack(g.options())
+            && let Some(stack) = p.stacks.take_cached()
+        {
+            return Ok(stack);
+        }
         let stack = p.stacks.take(self.stack_kind(g))?;
         if p.stacks.take_burst() {
             self.scheduler.make_stacks_ahead();
