@@ -20,7 +20,7 @@ const LONGEST_BLOCK: Duration = Duration::from_secs(60 * 60);
 /// Watches descriptors on behalf of waiters of type `W`.
 ///
 /// Clones share one poller. Any number of threads may [`poll`](Self::poll) while one
-/// [`wait`](Self::wait)s. Callbacks run outside all locks, so they may use the poller; if one
+/// [`wait`](Self::wait)s. Callbacks that are handed a waiter run outside all locks, so they may use the poller; if one
 /// panics, the other events of that poll are lost.
 pub struct Poller<W>(Arc<Shared<W>>);
 
@@ -175,6 +175,12 @@ impl<W> Poller<W> {
     #[doc(alias = "netpollAnyWaiters")]
     pub fn has_waiters(&self) -> bool {
         self.0.waiting.load(Ordering::Relaxed) > 0
+    }
+
+    /// Shows `visit` each descriptor that has a waiter. That of a [`Registration`] stays open
+    /// meanwhile, since `visit` runs under the poller's lock. So it must not use the poller.
+    pub fn for_each_awaited(&self, visit: impl FnMut(RawFd)) {
+        self.table().awaited().for_each(visit);
     }
 
     /// One stay in the kernel. Returns whether it consumed an interrupt.

@@ -99,6 +99,12 @@ impl<W> Table<W> {
         })
     }
 
+    pub(crate) fn awaited(&self) -> impl Iterator<Item = RawFd> {
+        let descs = self.descs.iter().map(|(_, desc)| desc);
+        let awaited = descs.filter(|desc| desc.read.has_waiters() || desc.write.has_waiters());
+        awaited.map(|desc| desc.fd)
+    }
+
     pub(crate) fn all(&self) -> Vec<Arc<PollDesc<W>>> {
         self.descs.values().cloned().collect()
     }

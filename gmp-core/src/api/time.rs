@@ -1,6 +1,6 @@
 //! The time as a goroutine sees it, which is the real one unless its runtime has a [`VirtualClock`].
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub use crate::clock::{Idle, SkipAhead, VirtualClock};
 use crate::context::{Code, with_goroutine};
@@ -23,4 +23,24 @@ pub fn virtual_now() -> Option<Instant> {
         with_goroutine(|context| context?.call_machine(Code::Scheduler, |m| m.virtual_now()))
     }
     crate::clock::is_used().then(ask_machine)?
+}
+
+/// The deadline that is `delay` after [`now`]. A century stands for any longer delay, which the
+/// clock might not hold.
+#[inline]
+pub fn from_now(delay: Duration) -> Instant {
+    const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
+    now() + delay.min(CENTURY)
+}
+
+/// Whether [`now`] has reached `deadline`. `None` never comes, and the clock is not read for it.
+#[inline]
+pub fn has_passed(deadline: Option<Instant>) -> bool {
+    deadline.is_some_and(|deadline| deadline <= now())
+}
+
+/// The earlier of two deadlines, where `None` never comes.
+#[inline]
+pub fn earlier(first: Option<Instant>, second: Option<Instant>) -> Option<Instant> {
+    first.into_iter().chain(second).min()
 }

@@ -12,15 +12,14 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
+use gmp_core::time::{earlier, from_now};
 use gmp_core::{checkpoint, note_wait};
 use gmp_netpoll::{Direction, Mark};
 
 use super::cancellable::BACKGROUND;
-use super::operation::earlier;
 use super::registrations::Registration;
 use super::source::Source;
 use crate::task::{Sleep, sleep_until};
-use crate::time::from_now;
 
 /// One async call of the user's, or one poll of it.
 pub(super) struct AsyncOperation<'a, T: AsFd> {

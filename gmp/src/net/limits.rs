@@ -4,9 +4,9 @@ use std::io::{self, ErrorKind};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use gmp_core::time::{earlier, has_passed};
 use gmp_netpoll::Direction;
 
-use super::operation::{earlier, has_passed};
 use crate::context::Context;
 
 /// An optional duration in one word. From 584 years on, it counts as none.

@@ -90,6 +90,7 @@ pub use std::net::{
 pub use cancellable::Cancellable;
 pub use memory::{MemoryAddr, MemoryIncoming, MemoryListener, MemoryStream};
 pub use pollable::Pollable;
+pub(crate) use raw::for_each_awaited;
 pub use tcp::{Incoming, TcpListener, TcpStream};
 pub use udp::UdpSocket;
 #[doc(inline)]

@@ -18,6 +18,7 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use gmp_core::Waker;
+use gmp_core::time::{earlier, from_now, has_passed};
 use gmp_netpoll::{Direction, Mark};
 
 use super::raw::is_shut_down_for_reading;
@@ -197,7 +198,7 @@ impl<T: AsFd + 'static> Operation<'_, T> {
                 return Err(error);
             }
             // The timeout starts here, so that a call which need not wait does not read the clock.
-            expiry = expiry.or(timeout.take().and_then(from_now));
+            expiry = expiry.or(timeout.take().map(from_now));
             state.park(mark, expiry)?;
             has_parked = true;
             source.deadlines.check_cancelled(self.context, direction)?;
@@ -285,7 +286,7 @@ impl<'a, T: AsFd + 'static> WaitState<'a, T> {
     fn park(&mut self, mark: Mark, expiry: Option<Instant>) -> io::Result<()> {
         let operation = self.operation;
         if operation.waiting == Waiting::Backoff {
-            operation.park_until(earlier(expiry, from_now(self.next_pause)));
+            operation.park_until(earlier(expiry, Some(from_now(self.next_pause))));
             self.next_pause = LONGEST_PAUSE.min(2 * self.next_pause);
             return Ok(());
         }
@@ -304,7 +305,7 @@ impl<'a, T: AsFd + 'static> WaitState<'a, T> {
         // Where the kernel may end the wait without an edge, a timer makes us look again.
         let recheck = registration.recheck_interval(operation.direction);
         if let Some(_queued) = registration.wait(operation.direction, mark, Waker::current())? {
-            operation.park_until(earlier(expiry, recheck.and_then(from_now)));
+            operation.park_until(earlier(expiry, recheck.map(from_now)));
         }
         Ok(())
     }
@@ -317,10 +318,6 @@ impl<T: AsFd + 'static> Drop for WaitState<'_, T> {
             self.deregister();
         }
     }
-}
-
-pub(super) fn earlier(first: Option<Instant>, second: Option<Instant>) -> Option<Instant> {
-    first.into_iter().chain(second).min()
 }
 
 /// One attempt of [`Operation::retry_until_shutdown`].
@@ -345,19 +342,10 @@ fn is_distant(deadline: Instant) -> bool {
     deadline.saturating_duration_since(crate::time::now()) > Duration::from_secs(1)
 }
 
-pub(super) fn has_passed(instant: Option<Instant>) -> bool {
-    instant.is_some_and(|instant| instant <= crate::time::now())
-}
-
 /// A timeout ends a call with the error that the kernel gives a blocking socket.
 pub(super) fn check_timeout(expiry: Option<Instant>) -> io::Result<()> {
     if has_passed(expiry) {
         return Err(io::Error::from_raw_os_error(libc::EAGAIN));
     }
     Ok(())
-}
-
-/// `None` if that is beyond the end of time.
-pub(super) fn from_now(timeout: Duration) -> Option<Instant> {
-    crate::time::now().checked_add(timeout)
 }

@@ -1,4 +1,5 @@
-//! The unsafe code of `gmp::net`: `FromRawFd`, which std's sockets have too, and three system calls.
+//! The unsafe code of `gmp::net`: `FromRawFd`, which std's sockets have too, three system calls, and
+//! a look at the descriptors in a poller.
 
 #![allow(unsafe_code)]
 
@@ -6,7 +7,18 @@
 use std::os::fd::AsRawFd;
 use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
+use gmp_core::Waker;
+use gmp_netpoll::Poller;
+use socket2::SockRef;
+
 use super::{TcpListener, TcpStream, UdpSocket, UnixDatagram, UnixListener, UnixStream};
+
+/// Lends `visit` each descriptor that somebody waits for in `poller`. It may be no socket.
+pub(crate) fn for_each_awaited(poller: &Poller<Waker>, mut visit: impl FnMut(SockRef<'_>)) {
+    // SAFETY: a registration keeps its descriptor open during the visit. Any other is that of an
+    // intercepted call which is still waiting, and whoever makes a call keeps its descriptor open.
+    poller.for_each_awaited(|fd| visit(SockRef::from(&unsafe { BorrowedFd::borrow_raw(fd) })));
+}
 
 /// Whether `socket` has been shut down for reading, by anyone.
 #[cfg(target_os = "linux")]

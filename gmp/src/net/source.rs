@@ -53,6 +53,7 @@ impl<T: AsFd + 'static> Source<T> {
     }
 
     fn with_shared(io: T, shared: Arc<Shared>) -> Self {
+        crate::testing::adopt(&io);
         Source {
             registrations: Registrations::new(),
             io: Arc::new(io),

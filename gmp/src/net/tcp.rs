@@ -12,9 +12,10 @@ use socket2::{Domain, SockAddr, SockRef, Socket, Type};
 use super::cancellable::{BACKGROUND, Cancellable};
 use super::common::{self, forward, plain_io, socket_methods, socket_traits, time_limit_methods};
 use super::limits::zero_timeout;
-use super::operation::{Operation, from_now};
+use super::operation::Operation;
 use super::source::Source;
 use crate::context::Context;
+use crate::time::from_now;
 
 /// A [`std::net::TcpListener`] whose `accept` parks the goroutine.
 pub struct TcpListener(Source<std::net::TcpListener>);
@@ -184,7 +185,7 @@ impl TcpStream {
         if timeout.is_zero() {
             return Err(zero_timeout());
         }
-        TcpStream::connect_by(*address, from_now(timeout), &BACKGROUND)
+        TcpStream::connect_by(*address, Some(from_now(timeout)), &BACKGROUND)
     }
 
     #[track_caller]

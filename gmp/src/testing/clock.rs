@@ -11,11 +11,14 @@ use gmp_core::{Waker, park};
 use super::FailureKind;
 use super::history::Action;
 use super::policy::Goroutine;
+use super::sockets::{Awaited, Peer};
 use super::test::{Phase, State, Test};
 
 /// How long data that is on its way to a socket has to arrive before the test goes on without it.
 const SOCKET_GRACE: Duration = Duration::from_millis(1);
-/// The same, when nothing but a socket could still wake a goroutine.
+/// The most that a peer outside the test is given to answer before time moves.
+const PEER_GRACE: Duration = Duration::from_secs(1);
+/// How long it takes to report a deadlock on the test's own sockets. One may have gone to a thread.
 const LAST_SOCKET_GRACE: Duration = Duration::from_secs(1);
 /// How often the P searches while it waits in real time.
 const POLL_PERIOD: Duration = Duration::from_micros(200);
@@ -83,7 +86,8 @@ impl Test {
             Phase::ShuttingDown => Next::Settle,
             Phase::Running => state.what_follows(idle)?,
         };
-        let grace = self.grace_before(&next, idle);
+        let awaited = idle.awaits_io.then(|| state.sockets.flush(&self.poller));
+        let grace = self.grace_before(&next, awaited.unwrap_or_default());
         if !grace.is_zero() && state.real_time_idle() < grace {
             drop(state);
             thread::sleep(POLL_PERIOD);
@@ -112,12 +116,16 @@ impl Test {
     }
 
     /// How long in real time something outside the test has to wake a goroutine first.
-    fn grace_before(&self, next: &Next, idle: Idle) -> Duration {
-        let for_sockets = match next {
-            Next::Pass => return Duration::ZERO,
-            _ if !idle.awaits_io => Duration::ZERO,
-            Next::Fail(FailureKind::Deadlock) => LAST_SOCKET_GRACE,
-            _ => SOCKET_GRACE,
+    fn grace_before(&self, next: &Next, awaited: Awaited) -> Duration {
+        let for_sockets = match (next, awaited.peer) {
+            (Next::Pass, _) => return Duration::ZERO,
+            (_, None) => Duration::ZERO,
+            (Next::Fail(FailureKind::Deadlock), Some(Peer::Own)) => LAST_SOCKET_GRACE,
+            (Next::Fail(FailureKind::Deadlock), _) => self.limits.stall_limit,
+            // No timeout comes sooner than it would on the real clock, unless it is a long one.
+            (Next::Jump(step), Some(Peer::Outside)) => (*step).clamp(SOCKET_GRACE, PEER_GRACE),
+            _ if awaited.may_lag => SOCKET_GRACE,
+            _ => Duration::ZERO,
         };
         for_sockets.max(self.limits.outside_wait)
     }
@@ -152,7 +160,11 @@ impl State {
         self.polls += 1;
         let steps = self.queue.steps;
         self.idle_since.take_if(|(at_step, _)| *at_step != steps);
-        let (_, since) = self.idle_since.get_or_insert((steps, Instant::now()));
-        since.elapsed()
+        // Zero at first, so that the P searches once more however late this thread runs.
+        let idle = self
+            .idle_since
+            .map_or(Duration::ZERO, |(_, since)| since.elapsed());
+        self.idle_since.get_or_insert((steps, Instant::now()));
+        idle
     }
 }

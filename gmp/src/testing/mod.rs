@@ -39,7 +39,7 @@
 //! | std's locks, channels and `thread::sleep` | The same, unless `gmp-intercept` makes them waits. Without that, a goroutine that blocks on a std lock which another holds across a switch point [stalls](FailureKind::Stall). |
 //! | [`lock_os_thread`](crate::lock_os_thread), a thread of a goroutine's own | It works, and changes no history. |
 //! | a plain thread or another runtime that wakes a goroutine | The test does not wait for it: time moves, or it is a deadlock. Wait for it inside `blocking`, or set [`Builder::outside_wait`]. |
-//! | real sockets | While a goroutine waits for one, the test waits 1 ms of real time before the clock moves, and 1 s before it reports a deadlock. |
+//! | real sockets | While a goroutine waits for one, the test waits 1 ms of real time before the clock moves. For a peer [outside the test](adopt) it waits as long as the jump is, up to 1 s. A deadlock is reported after [`Builder::stall_limit`], or after 1 s if each peer is a socket of the test's own. [`MemoryStream`](crate::net::MemoryStream) needs none of that. |
 //! | atomics | They are not switch points. A race on them is found only if a switch point lies within it, and weak orderings never show. Those are loom's. |
 //!
 //! One seed gives one history as long as the test's own code does the same each time. Outside
@@ -54,6 +54,7 @@ mod panics;
 mod policy;
 mod schedule;
 mod shrink;
+mod sockets;
 mod strategy;
 mod test;
 
@@ -62,6 +63,7 @@ use std::panic::resume_unwind;
 pub use self::builder::Builder;
 pub use self::clock::settle;
 pub use self::failure::{Failure, FailureKind};
+pub use self::sockets::adopt;
 pub(crate) use self::test::{is_in_test, mark_as_background};
 
 /// Runs `work` and its goroutines one at a time, in virtual time, and returns its result.

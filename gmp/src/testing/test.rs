@@ -22,6 +22,7 @@ use std::time::{Duration, Instant};
 use gmp_core::diag::{GoroutineGroup, is_runtime_source};
 use gmp_core::time::virtual_now;
 use gmp_core::{BuildError, GoroutineBuilder, Mode, Runtime, RuntimeHandle, Waker};
+use gmp_netpoll::Poller;
 
 use super::FailureKind;
 use super::clock::TestClock;
@@ -29,6 +30,7 @@ use super::history::History;
 use super::panics::{self, Panic};
 use super::policy::{Queue, TestPolicy};
 use super::schedule::Schedule;
+use super::sockets::Sockets;
 use super::strategy::Strategy;
 use crate::util::ShortLock;
 
@@ -80,6 +82,7 @@ pub(super) struct Test {
     pub(super) caller: Thread,
     /// Set along with the phase `Over`, for the caller to poll without the lock.
     pub(super) is_over: AtomicBool,
+    pub(super) poller: Poller<Waker>,
     pub(super) state: ShortLock<State>,
 }
 
@@ -91,6 +94,7 @@ pub(super) struct State {
     pub(super) queue: Queue,
     /// Those that wait in `settle`.
     pub(super) settlers: VecDeque<Waker>,
+    pub(super) sockets: Sockets,
     pub(super) panics: Vec<Panic>,
     /// The position in `panics` of the one that is the fault.
     pub(super) fatal_panic: Option<usize>,
@@ -109,6 +113,7 @@ impl State {
             began: None,
             queue: Queue::new(strategy),
             settlers: VecDeque::new(),
+            sockets: Sockets::default(),
             panics: Vec::new(),
             fatal_panic: None,
             idle_since: None,
@@ -166,6 +171,7 @@ impl TestRuntime {
             limits,
             caller: thread::current(),
             is_over: AtomicBool::new(false),
+            poller: Poller::new()?,
             state: ShortLock::new(idle),
         });
         let runtime = test.build_runtime()?;
@@ -233,7 +239,7 @@ impl Test {
         let test = Arc::clone(self);
         let mut builder = gmp_core::Builder::new(TestPolicy(Arc::clone(self)))
             .virtual_clock(TestClock(Arc::clone(self)))
-            .poller(gmp_netpoll::Poller::<Waker>::new()?)
+            .poller(self.poller.clone())
             .isolate()
             .on_unjoined_panic(move |id, payload| test.state.lock().note_unjoined(id, payload));
         if let Some(mode) = self.limits.mode {

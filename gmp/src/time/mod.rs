@@ -19,16 +19,8 @@ pub(crate) mod thread;
 mod timer;
 mod virtual_wake;
 
-use std::time::{Duration, Instant};
-
+pub(crate) use gmp_core::time::from_now;
 pub use gmp_core::time::{Idle, SkipAhead, VirtualClock, now};
 
 pub use self::delayed::{Delayed, spawn_after};
 pub use self::timer::{Ticker, Timer};
-
-/// Stands for any longer delay, which the clock might not hold.
-const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
-
-pub(crate) fn from_now(delay: Duration) -> Instant {
-    now() + delay.min(CENTURY)
-}

@@ -10,11 +10,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use gmp_core::policy::Site;
+use gmp_core::switch_point;
+use gmp_core::time::{earlier, from_now};
 use gmp_netpoll::Direction;
 
 use crate::context::Context;
 use crate::net::limits::{Deadlines, Timeouts};
-use crate::net::operation::{check_timeout, from_now};
+use crate::net::operation::check_timeout;
 use crate::net::wait_queue::{HandleId, WaitQueue};
 
 /// A stream's end or a listener. It is dropped with its last handle, and closes then.
@@ -99,9 +102,23 @@ impl<S: Socket> Handle<S> {
         context: &Context,
         direction: Direction,
         reason: &'static str,
-        mut attempt: impl FnMut() -> Option<io::Result<R>>,
+        attempt: impl FnMut() -> Option<io::Result<R>>,
     ) -> io::Result<R> {
         self.check(context, direction)?;
+        let result = self.run(context, direction, reason, attempt);
+        // In a test, whoever this has woken may run before the caller goes on.
+        switch_point(Site::RETURN);
+        result
+    }
+
+    #[track_caller]
+    fn run<R>(
+        &self,
+        context: &Context,
+        direction: Direction,
+        reason: &'static str,
+        mut attempt: impl FnMut() -> Option<io::Result<R>>,
+    ) -> io::Result<R> {
         if self.shared.nonblocking.load(Relaxed) {
             return attempt().unwrap_or_else(|| Err(ErrorKind::WouldBlock.into()));
         }
@@ -112,7 +129,7 @@ impl<S: Socket> Handle<S> {
         {
             return result;
         }
-        let expiry = self.timeout(direction).and_then(from_now);
+        let expiry = self.timeout(direction).map(from_now);
         let mut place = waiters.join(self.id());
         // The error to return if the next attempt has no result either.
         let mut out_of_time = None;
@@ -126,9 +143,9 @@ impl<S: Socket> Handle<S> {
             if let Some(error) = out_of_time {
                 return Err(error);
             }
-            let limit = expiry.into_iter().chain(self.deadlines.get(direction));
+            let limit = earlier(expiry, self.deadlines.get(direction));
             // If the context has ended this does not park, and the checks below find out why.
-            let _ = context.park_until(reason, limit.min());
+            let _ = context.park_until(reason, limit);
             place.refresh();
             self.deadlines.check_cancelled(context, direction)?;
             let in_time = self.deadlines.check(context, direction);

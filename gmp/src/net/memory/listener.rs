@@ -55,7 +55,7 @@ impl Socket for Listening {
 
 impl Drop for Listening {
     fn drop(&mut self) {
-        self.0.connections.close_and_clear();
+        gmp_core::with_switch_points("close", || self.0.connections.close_and_clear());
     }
 }
 

@@ -6,6 +6,7 @@ use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Read, Write};
 use std::net::Shutdown;
 use std::sync::Arc;
 
+use gmp_core::with_switch_points;
 use gmp_netpoll::Direction;
 
 use super::handle::{Handle, Socket};
@@ -67,8 +68,10 @@ impl Socket for End {
 impl Drop for End {
     fn drop(&mut self) {
         // In this order, a peer that has read to the end cannot write any more.
-        self.incoming.close_and_clear();
-        self.outgoing.close();
+        with_switch_points("close", || {
+            self.incoming.close_and_clear();
+            self.outgoing.close();
+        });
     }
 }
 
@@ -115,8 +118,7 @@ impl MemoryStream {
     /// `ConnectionRefused`, if the listener has been dropped or the address is no listener's.
     #[track_caller]
     pub fn connect(address: &MemoryAddr) -> io::Result<MemoryStream> {
-        gmp_core::checkpoint();
-        address.connect()
+        with_switch_points("connect", || address.connect())
     }
 
     /// Another handle on this end, which stays open until all are dropped. The new handle shares
@@ -134,13 +136,14 @@ impl MemoryStream {
     /// Ends reading, writing or both, for every handle of this end and the calls that wait.
     #[track_caller]
     pub fn shutdown(&self, how: Shutdown) -> io::Result<()> {
-        gmp_core::checkpoint();
-        if how != Shutdown::Write {
-            self.0.socket().incoming.close();
-        }
-        if how != Shutdown::Read {
-            self.0.socket().outgoing.close();
-        }
+        with_switch_points("shutdown", || {
+            if how != Shutdown::Write {
+                self.0.socket().incoming.close();
+            }
+            if how != Shutdown::Read {
+                self.0.socket().outgoing.close();
+            }
+        });
         Ok(())
     }
 
