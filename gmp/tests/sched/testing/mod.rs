@@ -1,9 +1,11 @@
 //! `gmp::testing`, in each mode that it has.
 
+mod bugs;
 mod exploring;
 mod failures;
 mod harness;
 mod histories;
+mod network;
 mod outside;
 mod tasks;
 mod time;
