@@ -9,7 +9,7 @@ use gmp_core::intercept;
 use nix::errno::Errno;
 use scopeguard::ScopeGuard;
 
-use crate::{futex, real, signals};
+use crate::{clock, futex, real, signals};
 
 const OFF: u8 = 0;
 const ON: u8 = 1;
@@ -38,6 +38,7 @@ pub(crate) fn enable() -> Result<(), String> {
     if !IS_LINKED.load(Relaxed) {
         return Err("std calls libc directly, as it does in a library that `dlopen` loads".into());
     }
+    clock::note_realtime_offset().map_err(|errno| format!("clock_gettime: {errno}"))?;
     real::call_in_forked_child(note_fork).map_err(|errno| format!("pthread_atfork: {errno}"))?;
     futex::start_waker_thread().map_err(|error| format!("cannot start a thread: {error}"))?;
     // A handler that we do not know of could be taken for its goroutine as soon as calls park.

@@ -9,12 +9,15 @@
 //! | `call` | whether a call may park, and the way in and out of one that does |
 //! | `descriptor` | sockets, pipes and `poll`, on the runtime's poller |
 //! | `futex` | the table of goroutines that wait on a word |
-//! | `signals`, `time` | finding signal handlers; sleeps and timeouts |
+//! | `signals` | finding signal handlers |
+//! | `time`, `clock` | sleeps and timeouts; the clocks inside a `gmp::testing` test |
 
 #![deny(unsafe_code)]
 
 #[cfg(intercepts)]
 mod call;
+#[cfg(intercepts)]
+mod clock;
 #[cfg(intercepts)]
 mod descriptor;
 #[cfg(intercepts)]

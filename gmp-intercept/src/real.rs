@@ -5,6 +5,7 @@ use std::ffi::{CStr, c_char, c_int, c_long, c_short, c_uint, c_ulong, c_void};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU32;
+use std::time::Duration;
 use std::{mem, process, ptr};
 
 use libc::{
@@ -12,6 +13,7 @@ use libc::{
     pthread_t, rusage, sighandler_t, siginfo_t, sigset_t, sockaddr, socklen_t, timespec, timeval,
 };
 use nix::errno::Errno;
+use nix::sys::time::TimeSpec;
 
 /// An argument of a system call, which may be a pointer.
 pub(crate) type Word = *mut c_void;
@@ -58,6 +60,7 @@ pub(crate) struct Functions {
         c_int,
         *const sigset_t,
     ) -> c_int,
+    pub(crate) clock_gettime: unsafe extern "C-unwind" fn(clockid_t, *mut timespec) -> c_int,
     pub(crate) nanosleep: unsafe extern "C-unwind" fn(*const timespec, *mut timespec) -> c_int,
     pub(crate) clock_nanosleep:
         unsafe extern "C-unwind" fn(clockid_t, c_int, *const timespec, *mut timespec) -> c_int,
@@ -171,6 +174,7 @@ impl Functions {
                 ppoll: next(c"ppoll"),
                 epoll_wait: next(c"epoll_wait"),
                 epoll_pwait: next(c"epoll_pwait"),
+                clock_gettime: next(c"clock_gettime"),
                 nanosleep: next(c"nanosleep"),
                 clock_nanosleep: next(c"clock_nanosleep"),
                 usleep: next(c"usleep"),
@@ -252,23 +256,39 @@ pub(crate) fn socket_option(fd: BorrowedFd<'_>, name: c_int) -> nix::Result<c_in
     Errno::result(result).map(|_| value)
 }
 
-/// Makes a private futex call without a timeout, in the kernel.
-pub(crate) fn futex(word: &AtomicU32, command: c_int, value: u32) {
+/// Makes a private futex call in the kernel.
+pub(crate) fn futex(
+    word: &AtomicU32,
+    command: c_int,
+    value: u32,
+    timeout: Option<Duration>,
+) -> nix::Result<c_long> {
     let integer = |value: u32| ptr::without_provenance_mut(value as usize);
     let operation = integer((command | libc::FUTEX_PRIVATE_FLAG) as u32);
     let (word, none) = (word.as_ptr().cast(), ptr::null_mut());
-    // SAFETY: the word outlives the call.
-    unsafe {
+    let mut timeout = timeout.map(|timeout| *TimeSpec::from_duration(timeout).as_ref());
+    let timeout = timeout
+        .as_mut()
+        .map_or(none, |timeout| ptr::from_mut(timeout).cast());
+    // SAFETY: the word and the timeout outlive the call.
+    Errno::result(unsafe {
         get(|f| f.syscall)(
             libc::SYS_futex,
             word,
             operation,
             integer(value),
-            none,
+            timeout,
             none,
             none,
         )
-    };
+    })
+}
+
+/// Whether `word` lies in the image of the program or of a library, and so on no heap or stack.
+pub(crate) fn is_in_static(word: &AtomicU32) -> bool {
+    let mut found = mem::MaybeUninit::uninit();
+    // SAFETY: it takes any address, and only writes to `found`.
+    unsafe { libc::dladdr(word.as_ptr().cast(), found.as_mut_ptr()) != 0 }
 }
 
 pub(crate) fn action_of(signal: c_int) -> Option<libc::sigaction> {

@@ -1,24 +1,10 @@
 //! Sleeps, and the timeouts of other calls.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use gmp_core::intercept;
+use gmp_core::time::from_now;
 use nix::time::ClockId;
-
-/// Over a century. Anything longer might overflow an `Instant`.
-const LONGEST: Duration = Duration::from_secs(1 << 32);
-
-pub(crate) fn from_now(timeout: Duration) -> Instant {
-    Instant::now() + timeout.min(LONGEST)
-}
-
-pub(crate) fn has_passed(deadline: Option<Instant>) -> bool {
-    deadline.is_some_and(|deadline| deadline <= Instant::now())
-}
-
-pub(crate) fn earlier(first: Option<Instant>, second: Option<Instant>) -> Option<Instant> {
-    first.into_iter().chain(second).min()
-}
 
 /// `None` if the kernel would refuse it.
 pub(crate) fn duration(time: &libc::timespec) -> Option<Duration> {
@@ -27,9 +13,9 @@ pub(crate) fn duration(time: &libc::timespec) -> Option<Duration> {
     Some(Duration::new(time.tv_sec.try_into().ok()?, nanos))
 }
 
-/// How long it is until `CLOCK_MONOTONIC` reads `time`. `None` if the kernel would refuse that.
-pub(crate) fn until_monotonic(time: &libc::timespec) -> Option<Duration> {
-    let now = ClockId::CLOCK_MONOTONIC.now().ok()?;
+/// How long it is until `clock` reads `time`. `None` if the kernel would refuse that.
+pub(crate) fn until(clock: libc::clockid_t, time: &libc::timespec) -> Option<Duration> {
+    let now = ClockId::from_raw(clock).now().ok()?;
     Some(duration(time)?.saturating_sub(now.into()))
 }
 

@@ -10,13 +10,13 @@
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
-use gmp::context::Context;
-use gmp_core::intercept;
+use gmp::context::{Cancelled, Context};
+use gmp_core::time::{earlier, now};
+use gmp_core::{NoSuspend, intercept};
 use nix::errno::Errno;
 
 use super::cache::Cache;
 use crate::real;
-use crate::time::earlier;
 
 const GRACE: Duration = Duration::from_millis(10);
 /// For how long after a failure the grace applies. A transfer that has ignored one failure, and whose
@@ -40,6 +40,13 @@ pub(super) fn may_fail(fd: BorrowedFd<'_>) -> bool {
     real::socket_option(fd, libc::SO_TYPE).is_ok_and(|kind| kind != libc::SOCK_SEQPACKET)
 }
 
+/// As [`Context::check`], without the switch point that it has in a test. Inside libc, a goroutine
+/// may switch only through [`intercept`].
+fn check(context: &Context) -> Result<(), Cancelled> {
+    let _no_switch = NoSuspend::new();
+    context.check()
+}
+
 impl Cancellation {
     /// Fails a call that has been waiting since `first_wait`, if it is cancelled and `may_fail`.
     pub(super) fn check(
@@ -48,7 +55,7 @@ impl Cancellation {
         may_fail: impl FnOnce() -> bool,
     ) -> nix::Result<Self> {
         let context = Context::bound();
-        let errno = match context.check() {
+        let errno = match check(&context) {
             _ if intercept::is_shutting_down() => Errno::ECANCELED,
             Ok(()) => return Ok(Self::With(context)),
             Err(cancelled) if cancelled.is_timeout() => Errno::ETIMEDOUT,
@@ -57,7 +64,7 @@ impl Cancellation {
         if !may_fail() {
             return Ok(Self::Never);
         }
-        let now = Instant::now();
+        let now = now();
         let has_grace = cache
             .last_cancelled
             .get()
@@ -83,7 +90,7 @@ impl Cancellation {
                 // This comes before the first look, so a cancellation is either seen or wakes us.
                 let _subscription = context.subscribe();
                 let is_done =
-                    || is_released() || context.check().is_err() || intercept::is_shutting_down();
+                    || is_released() || check(&context).is_err() || intercept::is_shutting_down();
                 intercept::park_until(reason, earlier(limit, context.deadline()), is_done);
             }
         }

@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::Duration;
 
+use gmp_core::time::from_now;
 use gmp_core::{NoSuspend, intercept};
 use gmp_netpoll::Direction;
 use nix::errno::Errno;
@@ -13,7 +14,6 @@ use nix::errno::Errno;
 use super::operation::{Attempt, Operation};
 use crate::call::announce;
 use crate::real::{self, ready_events};
-use crate::time::from_now;
 
 /// How long a goroutine waits for one that is accepting, before it looks again.
 const PAUSE: Duration = Duration::from_micros(50);
@@ -28,6 +28,7 @@ pub(crate) fn accept(
     fd: BorrowedFd<'_>,
     call: impl Fn() -> nix::Result<c_int>,
 ) -> nix::Result<c_int> {
+    gmp::testing::adopt(&fd);
     Operation::new(fd, Direction::Read, "accept").run(|attempt| match attempt {
         Attempt::Plain => call(),
         Attempt::NoWait => one_at_a_time(fd, || {
@@ -68,9 +69,11 @@ pub(crate) fn connect(
     fd: BorrowedFd<'_>,
     call: impl Fn() -> nix::Result<c_int>,
 ) -> nix::Result<c_int> {
+    // The socket has an address only once the call has been made.
+    let call_and_adopt = || (call(), gmp::testing::adopt(&fd)).0;
     let flags = match real::status_flags(fd) {
         Ok(flags) if flags & libc::O_NONBLOCK == 0 => flags,
-        _ => return call(),
+        _ => return call_and_adopt(),
     };
     // A Unix socket whose listener is full fails without blocking, and no event says when to retry.
     let domain = real::socket_option(fd, libc::SO_DOMAIN);
@@ -80,7 +83,7 @@ pub(crate) fn connect(
     let started = {
         let _no_suspend = NoSuspend::new();
         real::set_status_flags(fd, flags | libc::O_NONBLOCK)?;
-        let started = call();
+        let started = call_and_adopt();
         real::set_status_flags(fd, flags)?;
         started
     };

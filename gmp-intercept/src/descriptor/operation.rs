@@ -14,6 +14,7 @@
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
+use gmp_core::time::{earlier, from_now, has_passed, now};
 use gmp_core::{Waker, intercept};
 use gmp_netpoll::{Direction, Mark, Watch};
 use nix::errno::Errno;
@@ -22,7 +23,6 @@ use super::cache::{Armed, Cache, Entry, Mode};
 use super::cancellation::{Cancellation, may_fail};
 use super::changes::Version;
 use crate::call::announce;
-use crate::time::{earlier, from_now, has_passed};
 use crate::{real, signals};
 
 /// Most waits of a busy server are shorter, and a change that we do not see is rare.
@@ -137,7 +137,7 @@ impl<'a> Operation<'a> {
         if self.direction == Direction::Read && mark.is_exceptional() && self.is_shut_down() {
             return Ok(Next::Plain);
         }
-        let first_wait = *self.first_wait.get_or_insert_with(Instant::now);
+        let first_wait = *self.first_wait.get_or_insert_with(now);
         let expiry = armed
             .timeout
             .and_then(|timeout| first_wait.checked_add(timeout));

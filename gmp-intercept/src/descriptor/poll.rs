@@ -6,8 +6,9 @@
 
 use std::ffi::{c_int, c_short};
 use std::os::fd::BorrowedFd;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use gmp_core::time::{from_now, has_passed, now};
 use gmp_core::{Waker, intercept};
 use gmp_netpoll::{Direction, Wait};
 use smallvec::SmallVec;
@@ -15,7 +16,6 @@ use smallvec::SmallVec;
 use super::cache::Cache;
 use super::cancellation::{Cancellation, may_fail};
 use crate::call::announce;
-use crate::time::{from_now, has_passed};
 
 /// Each descriptor costs a system call to arm. For more than these, a thread is cheaper.
 pub(crate) const MOST_POLLED: usize = 64;
@@ -77,9 +77,12 @@ fn wait_for_any(
     call: impl Fn(Option<Duration>) -> nix::Result<c_int>,
 ) -> nix::Result<c_int> {
     intercept::checkpoint();
-    let (start, deadline) = (Instant::now(), timeout.map(from_now));
-    let block =
-        || announce(|| call(deadline.map(|at| at.saturating_duration_since(Instant::now()))));
+    let (start, deadline) = (now(), timeout.map(from_now));
+    let block = || {
+        // Inside an announced call, `now` is the real time even in a test.
+        let left = deadline.map(|at| at.saturating_duration_since(now()));
+        announce(|| call(left))
+    };
     let cache = Cache::current();
     let watches = interests
         .iter()

@@ -21,6 +21,7 @@
 
 #[allow(unsafe_code)]
 mod bucket;
+mod outside;
 mod sync;
 
 use std::ffi::{c_int, c_long};
@@ -36,7 +37,7 @@ use nix::sys::signal::SigSet;
 use self::bucket::{Bucket, Key, Lists, Target, Waited};
 use self::sync::Lock;
 use crate::call::{may_park, protect};
-use crate::{real, time};
+use crate::{clock, real};
 
 /// The bitset of the calls that take none.
 pub(crate) const ANY_BIT: u32 = u32::MAX;
@@ -74,7 +75,17 @@ pub(crate) fn wait(
     bitset: u32,
     timeout: Option<Duration>,
 ) -> nix::Result<()> {
-    let (address, deadline) = (word.as_ptr().addr(), timeout.map(time::from_now));
+    if timeout.is_none() && outside::wait(word, expected) {
+        return Ok(());
+    }
+    // std's `wait_timeout_while` waits for zero again and again, until the clock is past its deadline.
+    let is_endless = timeout == Some(Duration::ZERO) && clock::is_virtual();
+    let timeout = if is_endless {
+        Some(Duration::from_nanos(1))
+    } else {
+        timeout
+    };
+    let (address, deadline) = (word.as_ptr().addr(), timeout.map(gmp_core::time::from_now));
     let park = |is_woken: &dyn Fn() -> bool| intercept::park_until("futex", deadline, is_woken);
     match TABLE[index_of(address)].wait(
         word,
@@ -168,7 +179,7 @@ pub(crate) fn start_waker_thread() -> io::Result<()> {
         // It wakes only goroutines in futex waits, and deadlock detection allows for those.
         gmp_core::diag::ignore_this_thread();
         loop {
-            real::futex(&HAS_REQUESTS, libc::FUTEX_WAIT, 0);
+            let _ = real::futex(&HAS_REQUESTS, libc::FUTEX_WAIT, 0, None);
             HAS_REQUESTS.store(0, SeqCst);
             let mark_all = |&index: &usize| _ = TABLE[index].mark(None, usize::MAX);
             for index in TO_MARK.drain().inspect(mark_all).chain(TO_WAKE.drain()) {
@@ -191,7 +202,7 @@ impl BucketSet {
     fn request(&self, index: usize) {
         self.0[index / 64].fetch_or(1 << (index % 64), SeqCst);
         if HAS_REQUESTS.swap(1, SeqCst) == 0 {
-            real::futex(&HAS_REQUESTS, libc::FUTEX_WAKE, 1);
+            let _ = real::futex(&HAS_REQUESTS, libc::FUTEX_WAKE, 1, None);
         }
     }
 

@@ -18,6 +18,7 @@
 #![allow(clippy::missing_safety_doc, reason = "the contracts are libc's")]
 
 mod announced;
+mod clock;
 mod noted;
 mod transfers;
 mod waits;

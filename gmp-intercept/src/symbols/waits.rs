@@ -14,7 +14,7 @@ use crate::call::{self, announce, announce_if, is_enabled, may_park, protect, ro
 use crate::descriptor::{self, Interest, MOST_POLLED};
 use crate::futex::{self, ANY_BIT};
 use crate::real::{self, Word};
-use crate::time;
+use crate::{clock, time};
 
 /// A timeout as `poll` takes it, where a negative one is none.
 fn from_millis(millis: c_int) -> Option<Duration> {
@@ -182,7 +182,10 @@ unsafe extern "C-unwind" fn clock_nanosleep(
         let time = unsafe { time.as_ref() }?;
         match (clock, flags) {
             (libc::CLOCK_MONOTONIC | libc::CLOCK_REALTIME, 0) => time::duration(time),
-            (libc::CLOCK_MONOTONIC, libc::TIMER_ABSTIME) => time::until_monotonic(time),
+            (libc::CLOCK_MONOTONIC, libc::TIMER_ABSTIME) => time::until(clock, time),
+            (libc::CLOCK_REALTIME, libc::TIMER_ABSTIME) if clock::is_virtual() => {
+                time::until(clock, time)
+            }
             // Our timers cannot follow a clock that is set, or that runs while the system sleeps.
             _ => None,
         }
@@ -289,7 +292,10 @@ unsafe fn on_futex(arguments: [Word; 6]) -> c_long {
             let timeout = unsafe { timeout.as_ref() };
             let (bitset, timeout) = match command {
                 libc::FUTEX_WAIT => (ANY_BIT, timeout.map(time::duration)),
-                _ => (bitset.addr() as u32, timeout.map(time::until_monotonic)),
+                _ => (
+                    bitset.addr() as u32,
+                    timeout.map(|time| time::until(libc::CLOCK_MONOTONIC, time)),
+                ),
             };
             // The kernel refuses all of these.
             if word.is_null() || !word.is_aligned() || bitset == 0 || timeout == Some(None) {

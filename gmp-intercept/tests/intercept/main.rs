@@ -19,6 +19,8 @@ mod futexes;
 mod passing_through;
 #[cfg(intercepts)]
 mod support;
+#[cfg(intercepts)]
+mod virtual_time;
 
 #[cfg(not(intercepts))]
 #[test]

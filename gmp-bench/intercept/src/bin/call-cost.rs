@@ -30,6 +30,7 @@ type Write = unsafe extern "C" fn(c_int, *const c_void, usize) -> isize;
 type Recv = unsafe extern "C" fn(c_int, *mut c_void, usize, c_int) -> isize;
 type Send = unsafe extern "C" fn(c_int, *const c_void, usize, c_int) -> isize;
 type Poll = unsafe extern "C" fn(*mut libc::pollfd, libc::nfds_t, c_int) -> c_int;
+type ClockGettime = unsafe extern "C" fn(libc::clockid_t, *mut libc::timespec) -> c_int;
 type Yield = unsafe extern "C" fn() -> c_int;
 
 fn main() -> Result<()> {
@@ -50,7 +51,7 @@ fn main() -> Result<()> {
     println!("ns per call, medians of {rounds} batches of {BATCH}");
     println!("{:24}{:>8}{:>13}{:>8}", "", "libc", "intercepted", "added");
     // SAFETY: each type is that of the function that is named, as the `libc` crate declares it. Each
-    // pointer is to a byte or a word that outlives the calls, or is null with a count of 0.
+    // pointer is to a variable that outlives the calls, or is null with a count of 0.
     unsafe {
         let read = Pair::<Read>::new(c"read", libc::read)?;
         read.compare("read, EAGAIN", rounds, -1, |read| read(empty, byte, 1))?;
@@ -68,6 +69,11 @@ fn main() -> Result<()> {
         })?;
         let sched_yield = Pair::<Yield>::new(c"sched_yield", libc::sched_yield)?;
         sched_yield.compare("sched_yield", rounds, 0, |sched_yield| sched_yield())?;
+        let clock_gettime = Pair::<ClockGettime>::new(c"clock_gettime", libc::clock_gettime)?;
+        let mut time = mem::zeroed();
+        let time = &raw mut time;
+        let read_clock = |read: ClockGettime| read(libc::CLOCK_MONOTONIC, time);
+        clock_gettime.compare("clock_gettime", rounds, 0, read_clock)?;
 
         #[cfg(target_os = "linux")]
         {
@@ -92,6 +98,10 @@ fn main() -> Result<()> {
                 it(libc::SYS_getppid)
             })?;
         }
+
+        // From its first test on, a process has to find out who reads the clock.
+        gmp::testing::run(|| ());
+        clock_gettime.compare("clock_gettime, in tests", rounds, 0, read_clock)?;
     }
     Ok(())
 }
