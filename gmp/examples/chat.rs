@@ -10,7 +10,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use clap::Parser;
 use gmp::chan::{Receiver, Sender, bounded};
@@ -86,7 +86,7 @@ fn hear(stream: &TcpStream, visit: &Context, idle: Duration, say: impl Fn(String
     let mut reader = BufReader::new(stream.with_context(visit));
     loop {
         // A deadline, not a timeout, so that a trickle of bytes does not count as talk.
-        stream.set_read_deadline(Some(Instant::now() + idle));
+        stream.set_read_deadline(Some(gmp::time::now() + idle));
         let mut line = Vec::new();
         match (reader.by_ref().take(LONGEST_LINE as u64)).read_until(b'\n', &mut line) {
             Ok(0) => return "hung up",
@@ -112,7 +112,7 @@ fn attend(stream: TcpStream, tell: impl Fn(Event), server: &Context, idle: Durat
         tell(Event::Joined(Seat { outbox, _canceller }));
         let why = hear(&stream, &visit, idle, |text| tell(Event::Said(text)));
         // It also reaches the writer, should that be stuck on a guest who does not read.
-        stream.set_deadline(Some(Instant::now() + GRACE));
+        stream.set_deadline(Some(gmp::time::now() + GRACE));
         let is_closing = server.check().is_err();
         tell(Event::Left(if is_closing { "closing time" } else { why }));
     });
@@ -183,7 +183,7 @@ mod tests {
     impl Guest {
         fn join(address: SocketAddr) -> Self {
             let stream = TcpStream::connect(address).unwrap();
-            stream.set_deadline(Some(Instant::now() + PATIENCE));
+            stream.set_deadline(Some(gmp::time::now() + PATIENCE));
             let mut guest = Guest(BufReader::new(stream));
             assert!(guest.next_line().starts_with("welcome, guest "));
             guest
@@ -226,10 +226,13 @@ mod tests {
 
     #[test]
     fn a_silent_guest_is_sent_away() {
-        gmp::run(|| {
-            let (address, _) = start(Context::background(), Duration::from_millis(10));
+        gmp::testing::run(|| {
+            let (open, closer) = Context::background().with_cancel();
+            let (address, server) = start(open, PATIENCE / 2);
             let farewell = Guest::join(address).rest();
             assert_eq!(farewell, "goodbye: silent for too long\n");
+            closer.cancel();
+            server.join().unwrap();
         });
     }
 

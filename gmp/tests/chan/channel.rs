@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use gmp::chan::*;
 
-use crate::common::everywhere;
+use crate::common::{everywhere, explored};
 
 const SHORT: Duration = Duration::from_millis(2);
 
@@ -100,7 +100,7 @@ fn try_recv_never_finds_a_closing_channel_with_a_message_empty() {
 
 #[test]
 fn dropping_the_last_sender_wakes_every_receiver() {
-    everywhere(|| {
+    explored(|| {
         let (sender, receiver) = bounded::<()>(0);
         let wait = |receiver: Receiver<()>| gmp::spawn(move || receiver.recv());
         let waiters: Vec<_> = (0..20).map(|_| wait(receiver.clone())).collect();
@@ -117,11 +117,11 @@ fn dropping_the_last_sender_wakes_every_receiver() {
 
 #[test]
 fn dropping_the_last_receiver_gives_blocked_senders_their_messages_back() {
-    everywhere(|| {
+    explored(|| {
         let (sender, receiver) = bounded(0);
         let send = |sender: Sender<usize>, n| gmp::spawn(move || sender.send(n));
         let senders: Vec<_> = (0..20).map(|n| send(sender.clone(), n)).collect();
-        gmp::sleep(SHORT);
+        gmp::testing::settle();
         drop(receiver);
         for (n, sender) in senders.into_iter().enumerate() {
             assert_eq!(sender.join().unwrap(), Err(SendError(n)));
@@ -272,7 +272,7 @@ fn tick_skips_missed_periods_and_does_not_drift() {
 
 #[test]
 fn never_and_endless_timers_are_never_ready() {
-    everywhere(|| {
+    explored(|| {
         for receiver in [never(), after(Duration::MAX), tick(Duration::MAX)] {
             assert_eq!(receiver.try_recv(), Err(TryRecvError::Empty));
             assert_eq!(receiver.recv_timeout(SHORT), Err(RecvTimeoutError::Timeout));

@@ -7,7 +7,7 @@ use std::{mem, thread};
 
 use gmp::chan::*;
 
-use crate::common::everywhere;
+use crate::common::{everywhere, explored};
 
 const SHORT: Duration = Duration::from_millis(2);
 
@@ -133,12 +133,12 @@ fn a_select_never_pairs_with_itself() {
 
 #[test]
 fn a_channel_named_twice_gives_one_message_and_keeps_no_waiter() {
-    everywhere(|| {
+    explored(|| {
         let (sender, receiver) = bounded(0);
         let keep = receiver.clone();
         let selector =
             gmp::spawn(move || select! { recv(receiver) -> n => n, recv(receiver) -> n => n });
-        gmp::sleep(SHORT);
+        gmp::testing::settle();
         sender.send(1).unwrap();
         assert_eq!(sender.try_send(2), Err(TrySendError::Full(2)));
         assert_eq!(selector.join().unwrap(), Ok(1));
@@ -220,7 +220,7 @@ fn mixed_traffic_delivers_each_message_once_and_does_not_hang() {
 
 #[test]
 fn disconnection_wakes_a_select() {
-    everywhere(|| {
+    explored(|| {
         let (sender, receiver) = bounded::<u8>(0);
         let (other, gone) = bounded::<u8>(0);
         gmp::spawn(move || {

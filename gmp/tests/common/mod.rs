@@ -101,6 +101,13 @@ pub(crate) fn everywhere_on(procs: usize, test: fn()) {
     each_setup(|setup| setup.with_procs(procs).run(test));
 }
 
+/// Runs `test` in virtual time on a few schedules. There a sleep takes no time, and is sure to let
+/// the other goroutines run until they wait.
+#[track_caller]
+pub(crate) fn explored(test: fn()) {
+    gmp::testing::explore(10, test);
+}
+
 /// Aborts the process if `work` hangs, since its threads could not be stopped.
 pub(crate) fn watched<R>(what: &str, work: impl FnOnce() -> R) -> R {
     let name = format!("{} ({what})", thread::current().name().unwrap_or("a test"));

@@ -9,7 +9,7 @@ use gmp::chan::{Receiver, RecvError, TryRecvError, bounded, unbounded};
 use gmp::policy::{GlobalFifo, Go};
 use gmp::time::{Delayed, spawn_after};
 
-use crate::common::{each_setup, everywhere, everywhere_on, watched};
+use crate::common::{each_setup, everywhere, everywhere_on, explored, watched};
 use crate::{AGES, BRIEF};
 
 /// The receiver tells when the function ran, or that it was dropped.
@@ -34,7 +34,7 @@ fn a_function_runs_once_after_its_delay_even_without_its_handle() {
 
 #[test]
 fn a_stopped_function_waits_for_a_reset_or_goes_with_its_handle() {
-    everywhere(|| {
+    explored(|| {
         let (delayed, received) = send_after(AGES);
         assert!(delayed.stop() && !delayed.stop());
         gmp::sleep(BRIEF);

@@ -9,7 +9,7 @@ use gmp::chan::{bounded, unbounded};
 use gmp::context::{Cancelled, Context};
 use gmp::{Aborted, Group, GroupScope};
 
-use crate::common::{each_setup, everywhere, until};
+use crate::common::{each_setup, everywhere, explored, until};
 use crate::{BRIEF, waiting};
 
 fn group<'env>() -> Group<'env> {
@@ -102,7 +102,7 @@ fn queued_work_starts_in_order() {
 
 #[test]
 fn the_first_error_is_returned_and_cancels_the_rest_but_not_the_parent() {
-    everywhere(|| {
+    explored(|| {
         let (parent, _canceller) = Context::background().with_cancel();
         let result = Group::new(&parent).limit(3).run(|group| {
             group.spawn(until_cancelled)?;

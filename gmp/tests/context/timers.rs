@@ -5,10 +5,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use gmp::chan::{RecvTimeoutError, bounded};
-use gmp::time::{Ticker, Timer};
-use gmp::{State, select};
+use gmp::select;
+use gmp::time::{Ticker, Timer, now};
 
-use crate::common::{everywhere, everywhere_on, until};
+use crate::common::{everywhere, everywhere_on, explored};
 use crate::{AGES, BRIEF, waiting};
 
 /// A plain receive, and a select.
@@ -55,18 +55,16 @@ fn a_reset_reaches_a_plain_thread() {
 
 #[test]
 fn a_timer_that_is_moved_later_does_not_fire_at_its_old_time() {
-    everywhere(|| {
+    explored(|| {
         for receive in RECEIVES {
-            let old = Instant::now() + 5 * BRIEF;
+            let old = now() + 5 * BRIEF;
             let timer = Arc::new(Timer::at(old));
             let shared = timer.clone();
-            let receiver = gmp::spawn(move || (receive(&shared), Instant::now()));
-            until(|| matches!(receiver.state(), State::Waiting | State::Dead));
-            // On a loaded machine the reset may come too late, and then it says so.
+            let receiver = gmp::spawn(move || (receive(&shared), now()));
+            gmp::testing::settle();
             let new = old + BRIEF;
-            let expected = if timer.reset_at(new) { new } else { old };
-            let (message, received_at) = receiver.join().unwrap();
-            assert!(message == expected && received_at >= expected);
+            assert!(timer.reset_at(new));
+            assert_eq!(receiver.join().unwrap(), (new, new));
         }
     });
 }
@@ -98,13 +96,11 @@ fn a_huge_duration_does_not_wrap_round() {
 
 #[test]
 fn a_ticker_skips_missed_periods_and_does_not_drift() {
-    everywhere(|| {
-        let ticker = Ticker::new(BRIEF);
-        gmp::sleep(5 * BRIEF);
-        let before_first = Instant::now();
+    explored(|| {
+        let (start, ticker) = (now(), Ticker::new(BRIEF));
+        gmp::sleep(5 * BRIEF + BRIEF / 2);
         let [first, second] = [(); 2].map(|()| ticker.receiver().recv().unwrap());
-        assert!(second > before_first && second - first >= 5 * BRIEF);
-        assert_eq!((second - first).as_nanos() % BRIEF.as_nanos(), 0);
+        assert_eq!((first, second), (start + BRIEF, start + 6 * BRIEF));
     });
 }
 

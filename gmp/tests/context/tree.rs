@@ -3,12 +3,11 @@
 use std::error::Error;
 use std::io::{self, ErrorKind};
 use std::panic::{RefUnwindSafe, UnwindSafe};
-use std::thread;
 use std::time::{Duration, Instant};
 
 use gmp::context::{Cancelled, Canceller, Context};
 
-use crate::common::{alone, everywhere};
+use crate::common::{alone, everywhere, explored};
 use crate::{AGES, BRIEF};
 
 const _: () = {
@@ -74,21 +73,25 @@ fn the_earliest_deadline_counts_and_brings_its_cause() {
 
 #[test]
 fn a_deadline_that_nobody_saw_pass_beats_a_later_cancellation() {
-    let (root, canceller) = Context::background().with_cancel();
-    let child = root.with_timeout(BRIEF);
-    thread::sleep(BRIEF);
-    canceller.cancel();
-    assert_eq!(ending(&child), Some((true, String::new())));
-    assert_eq!(ending(&root), Some((false, String::new())));
+    explored(|| {
+        let (root, canceller) = Context::background().with_cancel();
+        let child = root.with_timeout(BRIEF);
+        gmp::sleep(BRIEF);
+        canceller.cancel();
+        assert_eq!(ending(&child), Some((true, String::new())));
+        assert_eq!(ending(&root), Some((false, String::new())));
+    });
 }
 
 #[test]
 fn a_child_made_after_the_deadline_agrees_with_its_cancelled_parent() {
-    let limited = Context::background().with_timeout(10 * BRIEF);
-    let (parent, canceller) = limited.with_cancel();
-    canceller.cancel_with("early");
-    limited.wait();
-    assert_eq!(ending(&parent.with_cancel().0), ending(&parent));
+    explored(|| {
+        let limited = Context::background().with_timeout(10 * BRIEF);
+        let (parent, canceller) = limited.with_cancel();
+        canceller.cancel_with("early");
+        limited.wait();
+        assert_eq!(ending(&parent.with_cancel().0), ending(&parent));
+    });
 }
 
 #[test]

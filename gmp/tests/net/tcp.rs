@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use gmp::net::{Shutdown, SocketAddr, TcpStream};
+use gmp::time::now;
 use socket2::SockRef;
 
-use crate::common::everywhere;
+use crate::common::{everywhere, explored};
 use crate::{BRIEF, listen, waiting, write_until_error};
 
 fn pair() -> (Arc<TcpStream>, TcpStream) {
@@ -247,19 +248,17 @@ fn a_later_deadline_and_a_huge_timeout_do_not_end_a_wait() {
 
 #[test]
 fn a_deadline_that_is_put_off_ends_a_wait_at_its_new_time() {
-    everywhere(|| {
+    explored(|| {
         let (stream, _peer) = pair();
-        let old = Instant::now() + 4 * BRIEF;
+        let old = now() + 4 * BRIEF;
         stream.set_read_deadline(Some(old));
         let shared = stream.clone();
-        let reader = gmp::spawn(move || (read(&shared), Instant::now()));
+        let reader = gmp::spawn(move || (read(&shared), now()));
         gmp::sleep(BRIEF);
         stream.set_read_deadline(Some(old + BRIEF));
-        // On a loaded machine the old deadline may have come first.
-        let was_in_time = Instant::now() < old;
         let (result, ended_at) = reader.join().unwrap();
         assert_eq!(result, Err(ErrorKind::TimedOut));
-        assert!(ended_at >= if was_in_time { old + BRIEF } else { old });
+        assert_eq!(ended_at, old + BRIEF);
     });
 }
 

@@ -5,7 +5,7 @@ use std::{mem, thread};
 use gmp::chan::bounded;
 use gmp::{Aborted, Builder, GoroutineBuilder, Mode, Scope, ScopedJoinHandle, SpawnError, scope};
 
-use crate::common::{PATIENCE, alone, each_setup, everywhere, until};
+use crate::common::{PATIENCE, alone, each_setup, everywhere, explored, until};
 use crate::{CountsDrop, SHORT, aborted, leak, panic_of, park_for_ever, parked};
 
 #[test]
@@ -31,7 +31,7 @@ fn children_and_grandchildren_borrow_and_are_joined() {
 
 #[test]
 fn a_sibling_can_join_after_the_body_has_returned() {
-    everywhere(|| {
+    explored(|| {
         let mut seen = None;
         scope(|scope| {
             let (seen, first) = (&mut seen, scope.spawn(gmp::current_id));
@@ -47,7 +47,7 @@ fn a_sibling_can_join_after_the_body_has_returned() {
 
 #[test]
 fn a_panicking_parent_waits_and_keeps_its_payload() {
-    everywhere(|| {
+    explored(|| {
         let finished = AtomicBool::new(false);
         let message = panic_of(|| {
             scope(|scope| {
