@@ -33,3 +33,6 @@ struct Replay;
 
 #[doc = include_str!("../../../docs/thread-locals.md")]
 struct ThreadLocals;
+
+#[doc = include_str!("../../../docs/testing-your-code.md")]
+struct TestingYourCode;
