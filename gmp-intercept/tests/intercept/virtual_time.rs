@@ -184,6 +184,13 @@ fn tests_side_by_side_have_a_clock_each() {
 fn a_static_lock_that_is_held_outside_is_no_deadlock_and_takes_no_time() {
     static SHARED: Mutex<()> = Mutex::new(());
     enabled(|| {
+        // An earlier test has found the lock to be its own, which says nothing of the next.
+        testing::run(|| {
+            let held = SHARED.lock().unwrap();
+            gmp::spawn(|| drop(SHARED.lock()));
+            testing::settle();
+            drop(held);
+        });
         let held = SHARED.lock().unwrap();
         let (sender, is_locking) = mpsc::channel();
         let test = move || {
