@@ -218,7 +218,8 @@ impl<Pol: Policy<Runnable>> Builder<Pol> {
     ///
     /// A thread of its own writes to `output` every 10 ms, so that needs no buffer. If it falls
     /// 8 MiB behind, steps are left out, and the log says how many. An error ends the log. Either
-    /// gives a warning, and neither holds up a goroutine.
+    /// gives a warning, and neither holds up a goroutine. Dropping the runtime waits for the last
+    /// write, however long `output` blocks.
     pub fn record(mut self, output: impl Write + Send + 'static) -> Self {
         self.recording = Some(Mutex::new(Box::new(output)));
         self

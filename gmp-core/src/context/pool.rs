@@ -66,16 +66,22 @@ impl Pool {
         });
         &mut self.lists[index]
     }
+}
 
-    /// Changes a list, and starts the trimmer if that leaves a surplus.
-    fn change(&mut self, kind: StackKind, change: impl FnOnce(&mut FreeList)) {
-        let list = self.list(kind);
-        change(list);
-        if list.has_surplus() && !self.trimmer_running {
-            // If no thread can be had now, the next stacks that come back try again.
-            let trimmer = std::thread::Builder::new().name("gmp-trim".into());
-            self.trimmer_running = spawn_helper_thread(trimmer, trim_until_small).is_ok();
-        }
+/// Changes a list, and starts the trimmer if that leaves a surplus.
+fn change_list(kind: StackKind, change: impl FnOnce(&mut FreeList)) {
+    let mut locked = pool();
+    let list = locked.list(kind);
+    change(list);
+    if !list.has_surplus() || std::mem::replace(&mut locked.trimmer_running, true) {
+        return;
+    }
+    // A locked M has the spawner create the thread, and the spawner may be waiting for the pool.
+    drop(locked);
+    let trimmer = std::thread::Builder::new().name("gmp-trim".into());
+    if spawn_helper_thread(trimmer, trim_until_small).is_err() {
+        // The next stacks that come back try again.
+        pool().trimmer_running = false;
     }
 }
 
@@ -119,7 +125,7 @@ pub(super) fn take_from_pool(kind: StackKind, wanted: usize) -> Vec<GStack> {
 }
 
 pub(super) fn put_in_pool(kind: StackKind, stacks: impl IntoIterator<Item = GStack>) {
-    pool().change(kind, |list| {
+    change_list(kind, |list| {
         let now = Instant::now();
         list.used
             .extend(stacks.into_iter().map(|stack| (now, stack)));
@@ -127,7 +133,7 @@ pub(super) fn put_in_pool(kind: StackKind, stacks: impl IntoIterator<Item = GSta
 }
 
 pub(super) fn put_shrunk_in_pool(kind: StackKind, stacks: impl IntoIterator<Item = GStack>) {
-    pool().change(kind, |list| list.shrunk.extend(stacks));
+    change_list(kind, |list| list.shrunk.extend(stacks));
 }
 
 /// Makes some stacks for any P to take, unless the pool has `wanted` already. Returns whether it did.
@@ -161,7 +167,7 @@ impl Reservation {
     /// Makes those that the pool does not have yet, on up to `threads` threads at once.
     pub(crate) fn new(kind: StackKind, count: usize, threads: usize) -> io::Result<Self> {
         let mut missing = 0;
-        pool().change(kind, |list| {
+        change_list(kind, |list| {
             list.reserved += count;
             missing = count.min(list.reserved.saturating_sub(list.len()));
         });
@@ -190,7 +196,7 @@ impl Reservation {
 impl Drop for Reservation {
     fn drop(&mut self) {
         // After a `fork` the list has started again from zero.
-        pool().change(self.kind, |list| {
+        change_list(self.kind, |list| {
             list.reserved = list.reserved.saturating_sub(self.count)
         });
     }

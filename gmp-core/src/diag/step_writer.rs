@@ -75,6 +75,10 @@ impl StepWriter {
 impl Drop for StepWriter {
     fn drop(&mut self) {
         self.close();
+        // The user's output has panicked, and a second panic would abort the process.
+        if std::thread::panicking() {
+            return;
+        }
         let finished = self.writer.take().map(|w| w.finish(self.log.now()));
         if let Some(Err(error)) = finished {
             warn_of_error(&error);

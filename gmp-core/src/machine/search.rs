@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use super::{DeferredWake, Machine};
 use crate::context::on_machine_tls;
-use crate::goroutine::{ClaimedG, GRef, Runnable};
+use crate::goroutine::{ClaimedG, GRef, Runnable, WeakG, goroutines_of};
 use crate::monitor::Duty;
 use crate::policy::tuning::{
     BACKSTOP_TICKS, LONGEST_PAUSE, MIN_STALE, NETPOLL_PERIOD, SPINNER_SLEEP,
@@ -86,8 +86,10 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             return false;
         };
         let goes_on = self.scheduler.advance_time(p.processor, time);
-        if !goes_on {
-            // One run of a test is over, and the next must not see its thread-locals.
+        // One run of a test is over, and the next must not see its thread-locals. Their destructors
+        // may wait for a G that has started, though, which cannot run while we hold the only P.
+        let is_new = |g: &WeakG| g.unstarted().is_some();
+        if !goes_on && goroutines_of(self.scheduler.id).iter().all(is_new) {
             p.stacks.renew();
         }
         goes_on

@@ -172,7 +172,9 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
         let id = reserve_ids(1).start;
         Self {
             id,
-            scavenger: ScavengerInbox::new(components.config.is_isolated),
+            scavenger: ScavengerInbox::new(
+                components.config.is_isolated || components.virtual_time.is_some(),
+            ),
             cpus: OnceLock::new(),
             _isolation: components.config.is_isolated.then(|| Isolation::new(id)),
             weak: WeakScheduler(this),

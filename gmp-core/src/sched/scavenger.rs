@@ -47,11 +47,12 @@ pub(super) struct ScavengerInbox {
 }
 
 impl ScavengerInbox {
-    /// A G that is woken while the scavenger looks at it is queued later. That would make the history of
-    /// an isolated runtime depend on real time, so there the flag is set for good and wakes nobody.
-    pub(super) fn new(is_isolated: bool) -> Self {
+    /// A G that is woken while the scavenger looks at it is queued later. That would make a test's
+    /// history depend on real time, and let virtual time pass the G by. So `is_off` sets the flag for
+    /// good, and it wakes nobody.
+    pub(super) fn new(is_off: bool) -> Self {
         Self {
-            has_worked: AtomicBool::new(is_isolated),
+            has_worked: AtomicBool::new(is_off),
             caches: Mutex::default(),
         }
     }

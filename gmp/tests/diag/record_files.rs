@@ -212,3 +212,26 @@ fn a_stuck_disk_holds_up_no_goroutine_and_the_log_counts_what_it_lacks() {
         assert_has(&printed, &["output is too slow", "the recording lacks "]);
     }
 }
+
+/// Panics in every write but those of the thread that made it.
+struct Panicking(std::thread::ThreadId);
+
+impl Write for Panicking {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        assert_eq!(std::thread::current().id(), self.0, "the reader is gone");
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[test]
+fn an_output_that_panics_ends_only_the_recording() {
+    let output = ChildTest::new("panics", TIMEOUT).passes(|| {
+        let builder = Builder::new().record(Panicking(std::thread::current().id()));
+        assert_eq!(builder.build().unwrap().run(|| 6 * 7), 42);
+    });
+    output.inspect(|output| assert_has(output, &["the reader is gone"]));
+}

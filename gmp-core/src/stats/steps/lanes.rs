@@ -59,7 +59,12 @@ struct Queue {
 impl Lanes {
     pub(super) fn add(&self) -> Arc<Lane> {
         let lane = Arc::new(CachePadded::new(Mutex::new(Filling::new())));
-        lock(&self.all).push(Arc::clone(&lane));
+        let mut all = lock(&self.all);
+        // Once the queue is closed, no writer drops the lanes of Ms that have ended.
+        if lock(&self.queue).is_closed {
+            all.clear();
+        }
+        all.push(Arc::clone(&lane));
         lane
     }
 
