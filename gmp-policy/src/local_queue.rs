@@ -257,7 +257,11 @@ impl<T: G> LocalQueue<T> {
             let started = moved.iter().filter(|g| g.has_started()).count();
             if started > 0 && 2 * started < moved.len() {
                 let staying = moved.extract_if(.., |g| g.has_started()).take(started);
-                staying.for_each(|g| self.push_within_room(g));
+                // They stay ahead of the younger half, or each overflow would put them last again.
+                let younger = self.drain();
+                staying
+                    .chain(younger)
+                    .for_each(|g| self.push_within_room(g));
             }
             overflow.extend(moved.into_iter());
         }

@@ -232,9 +232,9 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
     }
 
     /// Call it after adding work that an M which runs alone does not know of. The monitor may be
-    /// asleep, and with no second P to wake, only it can keep that work from waiting.
+    /// asleep, and if no other P can take that work, only it can keep the work from waiting.
     pub(crate) fn wake_monitor_if_alone(&self) {
-        if self.procs() == 1 && self.idle.alone_since().is_some() {
+        if self.idle.alone_since().is_some() {
             self.wake_monitor();
         }
     }

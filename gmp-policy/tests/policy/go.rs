@@ -103,7 +103,7 @@ macro_rules! suite {
                 harness.spawn_on(0, woken..257);
                 (harness.lengths(), harness.drain(0))
             };
-            let order = (128..256).chain(0..128).chain([256]);
+            let order = (0..64).chain(128..256).chain(64..128).chain([256]);
             assert_eq!(lengths_with(64), ((vec![192], 65), order.collect()));
             assert_eq!(lengths_with(65).0, (vec![128], 129));
         }
