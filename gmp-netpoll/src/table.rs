@@ -100,7 +100,7 @@ impl<W> Table<W> {
     }
 
     pub(crate) fn awaited(&self) -> impl Iterator<Item = RawFd> {
-        let descs = self.descs.iter().map(|(_, desc)| desc);
+        let descs = self.descs.values();
         let awaited = descs.filter(|desc| desc.read.has_waiters() || desc.write.has_waiters());
         awaited.map(|desc| desc.fd)
     }

@@ -90,7 +90,7 @@ fn a_goroutine_that_blocks_after_short_sleeps_holds_up_no_kind_of_work() {
             runtime.run(|| {
                 block_on(|send| {
                     let (wake, woken) = gmp::chan::bounded(1);
-                    until_parked(&gmp::spawn(move || send.send(woken.recv().unwrap())));
+                    until_parked(&gmp::spawn(move || woken.recv().map(|()| send.send(()))));
                     move || drop(std::thread::spawn(move || wake.send(())))
                 })
             });
