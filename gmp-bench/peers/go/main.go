@@ -34,8 +34,7 @@ var workloads = map[string]func(size int) outcome{
 	"block-announced": blockAnnounced,
 	"syscall":         timed(getppid),
 
-	"http":       serve,
-	"http-light": serve,
+	"http": serve,
 }
 
 func main() {

@@ -9,7 +9,7 @@ use peer_common::{Outcome, timed};
 fn main() {
     peer_common::main(|workload, size, procs| {
         may::config().set_workers(procs);
-        if workload == "http" || workload == "http-light" {
+        if workload == "http" {
             return serve();
         }
         let workload = workload.to_owned();

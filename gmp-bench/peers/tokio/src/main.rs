@@ -12,7 +12,7 @@ fn main() {
     peer_common::main(|workload, size, procs| {
         let mut builder = tokio::runtime::Builder::new_multi_thread();
         let runtime = builder.worker_threads(procs).enable_all().build().unwrap();
-        if workload == "http" || workload == "http-light" {
+        if workload == "http" {
             return http::serve(Box::leak(Box::new(runtime)));
         }
         // Spawned, since `block_on` alone would run it outside the workers.

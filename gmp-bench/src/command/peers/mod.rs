@@ -181,7 +181,9 @@ fn run(
         return load::drive(&column.command(workload, size, 1)?, size, limits);
     }
     if workload.name == "http-light" {
-        return load::drive_lightly(column.command(workload, size, procs)?, size, limits);
+        // The server is that of `http`. Only the client can tell how long an answer took.
+        let http = gmp_bench::workloads::find("http").expect("it is in the catalogue");
+        return load::drive_lightly(column.command(http, size, procs)?, size, limits);
     }
     let outcome = Child::start(column.command(workload, size, procs)?, limits)?.outcome()?;
     workload
