@@ -23,6 +23,7 @@
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::cell::Cell;
+use std::panic::UnwindSafe;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
@@ -53,6 +54,9 @@ pub struct Allocator<A> {
     /// By the thread's index. Each is null, or a block from `inner`.
     caches: [AtomicPtr<Cache>; OS_THREAD_INDEXES],
 }
+
+// The cells in a cache would deny this, but an allocator never unwinds.
+impl<A: UnwindSafe> UnwindSafe for Allocator<A> {}
 
 impl<A> Allocator<A> {
     /// Wraps `inner`.
