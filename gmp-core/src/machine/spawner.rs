@@ -18,8 +18,9 @@ use crate::util::{abort_on_panic, warn};
 
 /// An M's own stack holds only the scheduler, the policy and a few destructors.
 const MACHINE_STACK_SIZE: usize = 1 << 20;
-/// How many free stacks the spawner tries to stay ahead of a burst.
-const STACKS_AHEAD: usize = 256;
+/// How many free stacks the spawner tries to stay ahead of a burst. The pool keeps this many of the
+/// default size, so the trimmer need not free them when the burst is over.
+const STACKS_AHEAD: usize = 64;
 
 /// Starts the first M and the spawner, or else shuts the scheduler down.
 pub(crate) fn start<Pol: Policy<Runnable>>(scheduler: &Arc<Scheduler<Pol>>) -> io::Result<()> {
