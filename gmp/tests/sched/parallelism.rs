@@ -112,9 +112,12 @@ fn a_thief_empties_a_busy_p_by_halves() {
             own.counters().steals - before
         });
         let halvings = u64::from(QUEUED.ilog2()) + 1;
+        // The busy P is also a stalled one. So a thief whose Gs are slow, as in threads mode, takes
+        // a single G from it in up to one search of four. Taking all singly would be 65 steals.
+        let expected = halvings + 1..=halvings + 1 + QUEUED as u64 / 4;
         match setup.policy {
             PolicyName::GlobalFifo => assert_eq!(steals, 0),
-            _ => assert_eq!(steals, halvings + 1),
+            _ => assert!(expected.contains(&steals), "{steals} steals"),
         }
     });
 }
