@@ -16,7 +16,7 @@ use crate::support::{
 };
 
 #[global_allocator]
-static GLOBAL: Allocator<Counted> = Allocator::new(Counted);
+static GLOBAL: Measured = Measured(Allocator::new(Counted));
 
 static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
 /// How many sets of thread-locals the allocator has been called on.
@@ -25,10 +25,39 @@ static SAW_A_GOROUTINE: AtomicBool = AtomicBool::new(false);
 
 thread_local!(static SEEN: Cell<bool> = const { Cell::new(false) });
 
+/// Counts bytes outside the wrapper, whose caches would otherwise pass for live memory.
+struct Measured(Allocator<Counted>);
+
+// SAFETY: each call is passed on unchanged.
+unsafe impl GlobalAlloc for Measured {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        LIVE_BYTES.fetch_add(layout.size(), Relaxed);
+        // SAFETY: the caller's promise.
+        unsafe { self.0.alloc(layout) }
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        LIVE_BYTES.fetch_add(layout.size(), Relaxed);
+        // SAFETY: the caller's promise.
+        unsafe { self.0.alloc_zeroed(layout) }
+    }
+
+    unsafe fn realloc(&self, old: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        LIVE_BYTES.fetch_add(size.wrapping_sub(layout.size()), Relaxed);
+        // SAFETY: the caller's promise.
+        unsafe { self.0.realloc(old, layout, size) }
+    }
+
+    unsafe fn dealloc(&self, old: *mut u8, layout: Layout) {
+        LIVE_BYTES.fetch_sub(layout.size(), Relaxed);
+        // SAFETY: the caller's promise.
+        unsafe { self.0.dealloc(old, layout) }
+    }
+}
+
 struct Counted;
 
-fn count(allocated: usize, freed: usize) {
-    LIVE_BYTES.fetch_add(allocated.wrapping_sub(freed), Relaxed);
+fn count() {
     if !SEEN.replace(true) {
         THREADS_SEEN.fetch_add(1, Relaxed);
     }
@@ -40,13 +69,13 @@ fn count(allocated: usize, freed: usize) {
 // SAFETY: each call is passed on unchanged, and `count` neither allocates nor panics.
 unsafe impl GlobalAlloc for Counted {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        count(layout.size(), 0);
+        count();
         // SAFETY: the caller's promise.
         unsafe { MiMalloc.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, old: *mut u8, layout: Layout) {
-        count(0, layout.size());
+        count();
         // SAFETY: the caller's promise.
         unsafe { MiMalloc.dealloc(old, layout) }
     }
