@@ -39,8 +39,9 @@ pub(super) const MAX_NEW_BATCH: usize = 16;
 
 const CACHE_LINE: usize = 64;
 
-/// How far below a recorded frame a stack may be in use. The calls from a park to the switch, what the
-/// switch saves and the red zone take under a quarter of this, even in a debug build.
+/// How far below a recorded frame a stack may be in use: by the calls from a park to the switch, what
+/// the switch saves, and the red zone. Shrinking is sound only while those fit, in a debug build too,
+/// so none of those calls may run a user's code or have a large frame. Nothing checks this.
 const SWITCH_FRAMES: usize = 4 << 10;
 
 static STACKS: AtomicUsize = AtomicUsize::new(0);

@@ -1,6 +1,7 @@
 //! Gives back the memory of stacks that no longer use it. Go does so as it collects garbage.
 //!
-//! It runs on the spawner's thread, in steps so short that no M has to wait long to be created.
+//! It runs on the spawner's thread, in short steps between which Ms are created. The first and the last
+//! step of a pass can be long: one lists every G, and the other may call `malloc_trim`.
 //!
 //! | state | what the spawner does | until |
 //! |---|---|---|
