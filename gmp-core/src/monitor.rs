@@ -165,6 +165,9 @@ impl Watched {
 
     /// Says that the monitor cannot end a slice sooner than this. The core warns the user if the
     /// policy's is shorter. Call it in [`Monitor::start`].
+    ///
+    /// It is for gmp-sysmon, and is not part of the API.
+    #[doc(hidden)]
     pub fn state_shortest_slice(&self, shortest: Duration) {
         let slice = self.time_slice;
         if slice < shortest {

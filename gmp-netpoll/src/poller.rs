@@ -179,6 +179,9 @@ impl<W> Poller<W> {
 
     /// Shows `visit` each descriptor that has a waiter. That of a [`Registration`] stays open
     /// meanwhile, since `visit` runs under the poller's lock. So it must not use the poller.
+    ///
+    /// It is for `gmp::testing`, and is not part of the API.
+    #[doc(hidden)]
     pub fn for_each_awaited(&self, visit: impl FnMut(RawFd)) {
         self.table().awaited().for_each(visit);
     }

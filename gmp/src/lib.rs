@@ -67,7 +67,7 @@ pub mod monitor {
 pub mod wait {
     pub use gmp_core::steplog::Action;
     pub use gmp_core::{
-        NoSuspend, Object, Operation, TaskTimer, Waker, choose, note_wait, park, park_until,
-        park_with, switch_point, with_switch_points,
+        NoSuspend, Object, Operation, Waker, choose, note_wait, park, park_until, park_with,
+        switch_point,
     };
 }

@@ -91,6 +91,9 @@ impl Operation {
 
     /// A [`checkpoint`](crate::checkpoint) and then [`begin`](Self::begin), at the cost of the
     /// checkpoint alone.
+    ///
+    /// It is for `gmp`'s locks and channels, and is not part of the API.
+    #[doc(hidden)]
     #[track_caller]
     #[inline(always)]
     pub fn at_checkpoint() -> Option<Self> {

@@ -267,7 +267,8 @@ pub(super) fn yield_if_preempted(context: &Context, place: &'static Location<'st
 ///
 /// Put one before a step that other goroutines can observe, where a [`checkpoint`] would cost too
 /// much or must not unwind. `name` says what the step is, in a test's history. It never unwinds,
-/// and does nothing under a [`NoSuspend`].
+/// and does nothing under a [`NoSuspend`]. After a step that lets others go on, such as an unlock,
+/// put another with the name [`Site::RETURN`].
 #[track_caller]
 #[inline(always)]
 pub fn switch_point(name: &'static str) {
@@ -278,6 +279,9 @@ pub fn switch_point(name: &'static str) {
 
 /// Runs `work` between two [switch points](switch_point), for a step that lets other goroutines go
 /// on, such as an unlock. They can then run before whatever the caller does next.
+///
+/// It is for `gmp`'s locks and channels, and is not part of the API.
+#[doc(hidden)]
 #[track_caller]
 #[inline(always)]
 pub fn with_switch_points<R>(name: &'static str, work: impl FnOnce() -> R) -> R {

@@ -156,6 +156,9 @@ impl Runtime {
 
     /// A function with which any thread can read the [`counters`](Self::counters), also after
     /// shutdown. Unlike an [`Inspector`], it keeps the scheduler's memory until it is dropped.
+    ///
+    /// It is for `gmp`'s own reports, and is not part of the API.
+    #[doc(hidden)]
     pub fn counter_reader(&self) -> impl Fn() -> Counters + Send + Sync + use<> {
         let scheduler = Arc::clone(&self.scheduler);
         move || on_machine_tls(|| scheduler.counters())
@@ -201,6 +204,9 @@ impl Runtime {
     ///
     /// # Errors
     /// The system refuses the thread.
+    ///
+    /// It is for `gmp`'s own reports, and is not part of the API.
+    #[doc(hidden)]
     pub fn report_every(
         &mut self,
         name: &str,

@@ -133,6 +133,9 @@ pub fn with_os_thread_locals<R: Send>(work: impl FnOnce() -> R + Send) -> R {
 ///     });
 /// });
 /// ```
+///
+/// It is for `gmp`'s allocator wrapper, and is not part of the API.
+#[doc(hidden)]
 #[inline(always)]
 pub fn with_os_thread_index<R>(work: impl FnOnce(usize) -> R) -> Option<R> {
     with_context(|context| {

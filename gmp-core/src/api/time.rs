@@ -27,6 +27,9 @@ pub fn virtual_now() -> Option<Instant> {
 
 /// The deadline that is `delay` after [`now`]. A century stands for any longer delay, which the
 /// clock might not hold.
+///
+/// It is for the waits of `gmp` and gmp-intercept, and is not part of the API.
+#[doc(hidden)]
 #[inline]
 pub fn from_now(delay: Duration) -> Instant {
     const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
@@ -34,12 +37,18 @@ pub fn from_now(delay: Duration) -> Instant {
 }
 
 /// Whether [`now`] has reached `deadline`. `None` never comes, and the clock is not read for it.
+///
+/// It is for the waits of `gmp` and gmp-intercept, and is not part of the API.
+#[doc(hidden)]
 #[inline]
 pub fn has_passed(deadline: Option<Instant>) -> bool {
     deadline.is_some_and(|deadline| deadline <= now())
 }
 
 /// The earlier of two deadlines, where `None` never comes.
+///
+/// It is for the waits of `gmp` and gmp-intercept, and is not part of the API.
+#[doc(hidden)]
 #[inline]
 pub fn earlier(first: Option<Instant>, second: Option<Instant>) -> Option<Instant> {
     first.into_iter().chain(second).min()

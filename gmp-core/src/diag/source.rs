@@ -36,6 +36,9 @@ pub(super) fn users_frame<'a>(place: &Location<'_>, backtrace: &'a [Frame]) -> O
 }
 
 /// Whether a source file is std's or gmp's own, as far as its path tells.
+///
+/// It is for the reports of `gmp::testing`, and is not part of the API.
+#[doc(hidden)]
 pub fn is_runtime_source(file: &Path) -> bool {
     owner_of_file(file) == Owner::Runtime
 }

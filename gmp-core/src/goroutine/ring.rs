@@ -25,8 +25,8 @@ use crate::protocol::g_status::RunToken;
 
 /// The end of a ring of runnable Gs that takes them out, oldest first. Any thread may use it.
 ///
-/// It is for a policy's queue on each P, and is the cheapest there is. gmp-policy's `LocalQueue` has
-/// one, and adds room for any number of Gs.
+/// It is for gmp-policy's `LocalQueue`, which adds room for any number of Gs, and is not part of the API.
+#[doc(hidden)]
 #[doc(alias = "runq")]
 #[derive(Clone)]
 pub struct RunRing(Arc<Ring>);
@@ -37,6 +37,9 @@ pub struct RunRing(Arc<Ring>);
 /// fn share(_: impl Sync) {}
 /// share(gmp_core::RunRing::new().0);
 /// ```
+///
+/// It is for gmp-policy's `LocalQueue`, and is not part of the API.
+#[doc(hidden)]
 pub struct RingPusher {
     ring: Arc<Ring>,
     /// The `tail` at which the ring may be full. Until then a push need not read `head`.

@@ -31,7 +31,7 @@
 //! option is 0 or one more than its value, and a text is its length and its UTF-8. A step's time is
 //! the difference from that of the step before it in its block.
 //!
-//! Each [`Block`] stands alone, so each P can fill its own. The file is therefore not in the order
+//! Each block stands alone, so each P can fill its own. The file is therefore not in the order
 //! of time, and a [`Site`](Entry::Site) or a [`Group`](Entry::Group) may come after its first use.
 
 mod entry;
@@ -40,7 +40,8 @@ mod write;
 
 pub use self::entry::{Action, Actor, Call, Checkpoints, Entry, Step};
 pub use self::read::{ReadError, Reader};
-pub use self::write::{Block, Writer};
+pub(crate) use self::write::Block;
+pub use self::write::Writer;
 
 /// The first bytes of a step log. As in PNG's, the first is not text.
 pub const MAGIC: [u8; 8] = *b"\x89GMPREC\n";

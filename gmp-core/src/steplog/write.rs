@@ -11,14 +11,14 @@ const FULL: usize = 32 << 10;
 
 /// Entries on their way to a [`Writer`]. Adding one does no I/O.
 #[derive(Clone, Debug, Default)]
-pub struct Block {
+pub(crate) struct Block {
     bytes: Vec<u8>,
     last_at: u64,
 }
 
 impl Block {
     /// One that allocates no more if it is written as soon as it is [full](Self::is_full).
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self {
             bytes: Vec::with_capacity(FULL + 2 * MAX_TEXT),
             last_at: 0,
@@ -26,17 +26,16 @@ impl Block {
     }
 
     /// Whether it is time to write it. It can take 30 times as much.
-    pub fn is_full(&self) -> bool {
+    pub(crate) fn is_full(&self) -> bool {
         self.bytes.len() >= FULL
     }
 
     /// Whether it holds no entry.
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.bytes.is_empty()
     }
 
-    /// Adds an entry. A text is cut to 1,024 bytes.
-    pub fn push(&mut self, entry: &Entry) {
+    fn push(&mut self, entry: &Entry) {
         match *entry {
             Entry::Step(ref step) => self.push_step(step),
             Entry::Runtime { procs, ref policy } => {
@@ -65,7 +64,7 @@ impl Block {
     }
 
     /// Adds a step.
-    pub fn push_step(&mut self, step: &Step) {
+    pub(crate) fn push_step(&mut self, step: &Step) {
         let (actor, thread) = match step.actor {
             Actor::Goroutine(id) => (id, 0),
             Actor::Thread(id) => (id, tag::THREAD),
@@ -167,7 +166,7 @@ impl<W: Write> Writer<W> {
         Ok(Self { output, own })
     }
 
-    /// Adds an entry to a block of the writer's own, and writes that once it is full.
+    /// Adds an entry to a block, and writes that once it is full. A text is cut to 1,024 bytes.
     pub fn write(&mut self, entry: &Entry) -> io::Result<()> {
         self.own.push(entry);
         if self.own.is_full() {
@@ -180,7 +179,7 @@ impl<W: Write> Writer<W> {
     ///
     /// # Errors
     /// Also if the block has grown past 1 MiB.
-    pub fn write_block(&mut self, block: &mut Block) -> io::Result<()> {
+    pub(crate) fn write_block(&mut self, block: &mut Block) -> io::Result<()> {
         self.flush()?;
         write_block(&mut self.output, block)
     }

@@ -38,6 +38,9 @@ mod delays {
 
     /// Marks a place where two threads race. Now and then it spins, yields the core or sleeps, for
     /// up to 300 µs.
+    ///
+    /// It is for the crates of this workspace, and is not part of the API.
+    #[doc(hidden)]
     #[track_caller]
     #[inline(never)]
     pub fn jitter_point() {

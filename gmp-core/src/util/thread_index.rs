@@ -9,6 +9,9 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 /// Every index that [`with_os_thread_index`](crate::with_os_thread_index) gives is below this.
+///
+/// It is for `gmp`'s allocator wrapper, and is not part of the API.
+#[doc(hidden)]
 pub const OS_THREAD_INDEXES: usize = 256;
 
 const BITS: usize = u64::BITS as usize;

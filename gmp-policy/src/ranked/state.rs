@@ -53,6 +53,9 @@ impl SharedClass {
 
 /// What the holder of a P keeps under [`Priority`](crate::Priority), [`Fair`](crate::Fair) and the
 /// other policies that rank their Gs.
+///
+/// Its name is not part of the API: a wrapper of such a policy calls it `Policy::Local`.
+#[doc(hidden)]
 #[derive(Debug, Default)]
 pub struct RankedLocal {
     pub(crate) id: usize,

@@ -1,8 +1,7 @@
 //! The file that programs are recorded in: whole, cut, damaged and foreign.
 
 use gmp_core::steplog::{
-    Action, Actor, Block, Call, Checkpoints, Entry, FORMAT_VERSION, MAGIC, ReadError, Reader, Step,
-    Writer,
+    Action, Actor, Call, Checkpoints, Entry, FORMAT_VERSION, MAGIC, ReadError, Reader, Step, Writer,
 };
 
 /// Every kind of entry and action, with the extremes of each field.
@@ -56,10 +55,12 @@ fn every_kind() -> Vec<Entry> {
 
 /// In blocks of ten entries.
 fn file_of(entries: &[Entry]) -> Vec<u8> {
-    let (mut writer, mut block) = (Writer::new(Vec::new()).unwrap(), Block::new());
+    let mut writer = Writer::new(Vec::new()).unwrap();
     for entries in entries.chunks(10) {
-        entries.iter().for_each(|entry| block.push(entry));
-        writer.write_block(&mut block).unwrap();
+        entries
+            .iter()
+            .for_each(|entry| writer.write(entry).unwrap());
+        writer.flush().unwrap();
     }
     writer.finish(99).unwrap()
 }

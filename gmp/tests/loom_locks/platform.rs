@@ -116,7 +116,7 @@ impl NoSuspend {
 pub fn checkpoint() {}
 
 // No model runs under a test's policy, so these do nothing.
-pub use gmp::wait::{switch_point, with_switch_points};
+pub use gmp_core::{switch_point, with_switch_points};
 
 /// A spin only repeats the first try.
 pub const SPINS: u32 = 0;
