@@ -1,12 +1,12 @@
 //! The earliest deadline first.
 
 use std::sync::LazyLock;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use gmp_core::Runnable;
-use gmp_core::policy::{DEFAULT_TIME_SLICE, G, Reason};
+use gmp_core::policy::{G, Reason};
 
-use crate::ranked::{Class, NO_CLASS, Ranked, Ranking, Tuning, nanos, ranked_policy};
+use crate::ranked::{Class, NO_CLASS, Ranked, Ranking, fixed_rank_policy, nanos};
 
 /// Runs the G with the earliest [deadline](G::deadline), and those without one last: the `deadline`
 /// preset.
@@ -41,32 +41,4 @@ impl<T: G> Ranking<T> for ByDeadline {
     }
 }
 
-ranked_policy!(Deadline);
-
-impl<T: G> Deadline<T> {
-    /// With the preset's settings.
-    pub fn new() -> Self {
-        Self(Ranked::new(ByDeadline, Tuning::new(DEFAULT_TIME_SLICE, 61)))
-    }
-
-    /// How long a G may keep a P while its equals wait; 10 ms by default.
-    #[must_use]
-    pub fn time_slice(mut self, length: Duration) -> Self {
-        self.0.tuning.slice = length;
-        self
-    }
-
-    /// The oldest G on a P gets one take in this many; 61 by default. With 0 it can starve.
-    #[must_use]
-    pub fn ageing(mut self, takes: u64) -> Self {
-        self.0.tuning.ageing = takes;
-        self
-    }
-
-    /// Whether a G that becomes runnable stops a less urgent one, as it does by default.
-    #[must_use]
-    pub fn preempt(mut self, enabled: bool) -> Self {
-        self.0.tuning.preempts = enabled;
-        self
-    }
-}
+fixed_rank_policy!(Deadline, ByDeadline);

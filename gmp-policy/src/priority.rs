@@ -1,11 +1,9 @@
 //! The highest priority first.
 
-use std::time::Duration;
-
 use gmp_core::Runnable;
-use gmp_core::policy::{DEFAULT_TIME_SLICE, G, Reason};
+use gmp_core::policy::{G, Reason};
 
-use crate::ranked::{Class, Ranked, Ranking, Tuning, ranked_policy};
+use crate::ranked::{Class, Ranked, Ranking, fixed_rank_policy};
 
 /// Runs the G with the highest [priority](G::priority), and equals in turn: the `priority` preset.
 ///
@@ -28,32 +26,4 @@ impl<T: G> Ranking<T> for ByPriority {
     }
 }
 
-ranked_policy!(Priority);
-
-impl<T: G> Priority<T> {
-    /// With the preset's settings.
-    pub fn new() -> Self {
-        Self(Ranked::new(ByPriority, Tuning::new(DEFAULT_TIME_SLICE, 61)))
-    }
-
-    /// How long a G may keep a P while its equals wait; 10 ms by default.
-    #[must_use]
-    pub fn time_slice(mut self, length: Duration) -> Self {
-        self.0.tuning.slice = length;
-        self
-    }
-
-    /// The oldest G on a P gets one take in this many; 61 by default. With 0 it can starve.
-    #[must_use]
-    pub fn ageing(mut self, takes: u64) -> Self {
-        self.0.tuning.ageing = takes;
-        self
-    }
-
-    /// Whether a G that becomes runnable stops a less urgent one, as it does by default.
-    #[must_use]
-    pub fn preempt(mut self, enabled: bool) -> Self {
-        self.0.tuning.preempts = enabled;
-        self
-    }
-}
+fixed_rank_policy!(Priority, ByPriority);

@@ -1,8 +1,9 @@
-//! The lock for this crate's own bookkeeping.
+//! Small tools that several modules share.
 
 use std::ops::{Deref, DerefMut};
-use std::panic::Location;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::panic::{self, Location, PanicHookInfo};
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::thread;
 
 use gmp_core::{GoroutineBuilder, NoSuspend, SchedGroup};
 
@@ -77,4 +78,21 @@ impl Origin {
             None => builder.no_sched_group(),
         }
     }
+}
+
+/// Puts `hook` in front of the process's panic hook, unless `installed` says that it is there. It
+/// returns whether the panic goes on to that earlier hook.
+pub(crate) fn wrap_panic_hook(installed: &Once, hook: fn(&PanicHookInfo<'_>) -> bool) {
+    // A thread that is panicking may not set a hook.
+    if thread::panicking() {
+        return;
+    }
+    installed.call_once(|| {
+        let previous = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            if hook(panic) {
+                previous(panic);
+            }
+        }));
+    });
 }

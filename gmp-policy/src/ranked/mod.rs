@@ -36,7 +36,7 @@ use crossbeam_utils::CachePadded;
 use gmp_core::policy::{G, Processors, Reason, Wake};
 
 pub(crate) use self::list::{Ageing, Entry, RankedList, Taken};
-pub(crate) use self::preset::ranked_policy;
+pub(crate) use self::preset::{fixed_rank_policy, ranked_policy};
 pub(crate) use self::ranking::{Class, NO_CLASS, Queue, Ranking};
 pub use self::state::RankedLocal;
 use self::state::Shared;

@@ -167,4 +167,41 @@ macro_rules! ranked_policy {
     };
 }
 
-pub(crate) use ranked_policy;
+/// As [`ranked_policy`], and also the `new` and the setters, for a `$ranking` that has no state: it
+/// goes only by what each G says of itself.
+macro_rules! fixed_rank_policy {
+    ($name:ident, $ranking:ident) => {
+        $crate::ranked::ranked_policy!($name);
+
+        impl<T: gmp_core::policy::G> $name<T> {
+            /// With the preset's settings.
+            pub fn new() -> Self {
+                let tuning = $crate::ranked::Tuning::new(gmp_core::policy::DEFAULT_TIME_SLICE, 61);
+                Self($crate::ranked::Ranked::new($ranking, tuning))
+            }
+
+            /// How long a G may keep a P while its equals wait; 10 ms by default.
+            #[must_use]
+            pub fn time_slice(mut self, length: std::time::Duration) -> Self {
+                self.0.tuning.slice = length;
+                self
+            }
+
+            /// The oldest G on a P gets one take in this many; 61 by default. With 0 it can starve.
+            #[must_use]
+            pub fn ageing(mut self, takes: u64) -> Self {
+                self.0.tuning.ageing = takes;
+                self
+            }
+
+            /// Whether a G that becomes runnable stops a less urgent one, as it does by default.
+            #[must_use]
+            pub fn preempt(mut self, enabled: bool) -> Self {
+                self.0.tuning.preempts = enabled;
+                self
+            }
+        }
+    };
+}
+
+pub(crate) use {fixed_rank_policy, ranked_policy};

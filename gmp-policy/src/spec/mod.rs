@@ -173,7 +173,7 @@ impl Spec {
     fn set(&mut self, key: &str, value: &str) -> Result<(), SpecError> {
         let key = find_key(key)?;
         let set = key.set;
-        set(&mut self.settings, &clean(value)).ok_or_else(|| SpecError::Value {
+        set(&mut self.settings, &Spec::clean(value)).ok_or_else(|| SpecError::Value {
             key,
             value: value.trim().to_owned(),
         })?;
@@ -189,13 +189,19 @@ impl Spec {
 }
 
 fn find_key(text: &str) -> Result<&'static Key, SpecError> {
-    let name = clean(text);
+    let name = Spec::clean(text);
     let key = Spec::keys().iter().find(|key| key.name() == name);
     key.ok_or_else(|| SpecError::Key(text.trim().to_owned()))
 }
 
-fn clean(text: &str) -> String {
-    text.trim().to_lowercase().replace('_', "-")
+impl Spec {
+    /// The one spelling of a name, a key or a word.
+    ///
+    /// It is for `gmp`'s registered policies, and is not part of the API.
+    #[doc(hidden)]
+    pub fn clean(text: &str) -> String {
+        text.trim().to_lowercase().replace('_', "-")
+    }
 }
 
 impl FromStr for Spec {
@@ -203,7 +209,7 @@ impl FromStr for Spec {
 
     fn from_str(text: &str) -> Result<Self, SpecError> {
         let (head, changes) = text.split_once(',').unwrap_or((text, ""));
-        let name = clean(head);
+        let name = Spec::clean(head);
         let preset = Self::presets().iter().find(|preset| preset.name() == name);
         let mut spec = Self::of(preset.ok_or_else(|| SpecError::Preset(head.trim().to_owned()))?);
         spec.set_all(changes)?;

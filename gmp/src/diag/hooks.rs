@@ -2,28 +2,21 @@
 
 use std::io::{self, Write};
 use std::sync::Once;
-use std::{panic, thread};
 
 use super::describe_current;
 use crate::testing::is_in_test;
+use crate::util::wrap_panic_hook;
 
 /// Puts a line that names the goroutine before whatever the present hook prints.
 pub(super) fn name_goroutines_in_panics() {
     static INSTALLED: Once = Once::new();
-    // A thread that is panicking may not set a hook.
-    if thread::panicking() {
-        return;
-    }
-    INSTALLED.call_once(|| {
-        let previous = panic::take_hook();
-        panic::set_hook(Box::new(move |panic| {
-            // A test names its goroutines in its own report.
-            if let Some(goroutine) = describe_current().filter(|_| !is_in_test()) {
-                let line = format!("\ngmp: panic in {goroutine}:\n");
-                let _ = io::stderr().write_all(line.as_bytes());
-            }
-            previous(panic);
-        }));
+    wrap_panic_hook(&INSTALLED, |_| {
+        // A test names its goroutines in its own report.
+        if let Some(goroutine) = describe_current().filter(|_| !is_in_test()) {
+            let line = format!("\ngmp: panic in {goroutine}:\n");
+            let _ = io::stderr().write_all(line.as_bytes());
+        }
+        true
     });
 }
 
@@ -41,7 +34,7 @@ pub(super) fn dump_on_sigquit() -> io::Result<()> {
     INSTALLED.with(|installed| {
         if !*installed {
             let (stderr, mut signals) = (Stderr::open()?, Signals::new([libc::SIGQUIT])?);
-            let builder = thread::Builder::new().name("gmp-sigquit".into());
+            let builder = std::thread::Builder::new().name("gmp-sigquit".into());
             gmp_core::spawn_helper_thread(builder, move || {
                 ignore_this_thread();
                 for _ in signals.forever() {

@@ -3,10 +3,12 @@
 use std::fmt::Display;
 use std::str::FromStr;
 
+use super::Spec;
+
 /// The settings that follow a [registered](super::register_with) policy's name, as in
 /// `GMP_POLICY=mine,batch=8`.
 ///
-/// They are read as a [`Spec`](super::Spec)'s are: in a key, letter case and `_` for `-` do not
+/// They are read as a [`Spec`]'s are: in a key, letter case and `_` for `-` do not
 /// matter, and a key that is given twice has its last value. A value keeps its letter case. A key
 /// that the policy never asks for is an error.
 #[derive(Debug)]
@@ -30,7 +32,7 @@ impl Keys {
     /// # Errors
     /// The value does not parse.
     pub fn get<V: FromStr<Err: Display>>(&mut self, key: &str) -> Result<Option<V>, KeyError> {
-        let key = clean(key);
+        let key = Spec::clean(key);
         if !self.asked.contains(&key) {
             self.asked.push(key.clone());
         }
@@ -48,7 +50,7 @@ impl Keys {
         let mut given: Vec<(String, String)> = Vec::new();
         for item in text.split(',').filter(|item| !item.trim().is_empty()) {
             let (key, value) = item.split_once('=').unwrap_or((item, ""));
-            let key = clean(key);
+            let key = Spec::clean(key);
             given.retain(|(earlier, _)| *earlier != key);
             given.push((key, value.trim().to_owned()));
         }
@@ -74,9 +76,4 @@ impl Keys {
         }
         Ok(text)
     }
-}
-
-/// The one spelling of a name or a key.
-pub(super) fn clean(text: &str) -> String {
-    text.trim().to_lowercase().replace('_', "-")
 }

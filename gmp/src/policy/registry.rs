@@ -10,7 +10,7 @@ use std::sync::Arc;
 use gmp_core::{BuildError, Policy, Runnable, Runtime};
 use gmp_policy::{Spec, SpecError};
 
-use super::keys::{Keys, clean};
+use super::keys::Keys;
 use crate::builder::start;
 use crate::util::ShortLock;
 
@@ -61,7 +61,7 @@ pub fn register_with<Pol: Policy<Runnable>>(
     name: &str,
     make: impl Fn(&mut Keys) -> Result<Pol, Box<dyn Error>> + Send + Sync + 'static,
 ) {
-    let name = clean(name);
+    let name = Spec::clean(name);
     assert!(
         !name.is_empty()
             && name
@@ -88,7 +88,7 @@ pub fn register_with<Pol: Policy<Runnable>>(
 pub(crate) fn find(text: &str) -> Result<Start, String> {
     let (name, keys) = text.split_once(',').unwrap_or((text, ""));
     let registered = REGISTERED.with(|registered| registered.clone());
-    if let Some(make) = registered.get(&clean(name)) {
+    if let Some(make) = registered.get(&Spec::clean(name)) {
         return make(keys);
     }
     match text.parse::<Spec>() {

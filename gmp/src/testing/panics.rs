@@ -1,8 +1,8 @@
 //! The panics of a test's goroutines: noting each, and keeping those of a search from being printed.
 
 use std::any::Any;
+use std::fmt;
 use std::sync::Once;
-use std::{fmt, panic, thread};
 
 use gmp_core::Aborted;
 
@@ -10,6 +10,7 @@ use super::FailureKind;
 use super::history::Action;
 use super::schedule::Number;
 use super::test::{Phase, State, Telling, Test};
+use crate::util::wrap_panic_hook;
 
 /// A test that catches panics in a loop must not fill the memory with them.
 const MOST_KEPT: usize = 16;
@@ -33,22 +34,14 @@ impl fmt::Display for Panic {
 /// is not to be printed.
 pub(super) fn install_hook() {
     static INSTALLED: Once = Once::new();
-    // A thread that is panicking may not set a hook.
-    if thread::panicking() {
-        return;
-    }
-    INSTALLED.call_once(|| {
-        let previous = panic::take_hook();
-        panic::set_hook(Box::new(move |panic| {
-            let test = Test::current();
-            if let Some(test) = &test {
-                let place = panic.location().map(ToString::to_string);
-                test.state.lock().note_panic(place, panic.payload());
-            }
-            if test.is_none_or(|test| test.state.lock().telling == Telling::All) {
-                previous(panic);
-            }
-        }));
+    wrap_panic_hook(&INSTALLED, |panic| {
+        let Some(test) = Test::current() else {
+            return true;
+        };
+        let place = panic.location().map(ToString::to_string);
+        let mut state = test.state.lock();
+        state.note_panic(place, panic.payload());
+        state.telling == Telling::All
     });
 }
 
