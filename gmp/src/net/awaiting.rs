@@ -17,6 +17,7 @@ use gmp_core::{checkpoint, note_wait};
 use gmp_netpoll::{Direction, Mark};
 
 use super::cancellable::BACKGROUND;
+use super::operation::{FIRST_PAUSE, LONGEST_PAUSE, unless_shut_down};
 use super::registrations::Registration;
 use super::source::Source;
 use crate::task::{Sleep, sleep_until};
@@ -81,7 +82,47 @@ impl<T: AsFd + 'static> AsyncOperation<'_, T> {
                 self.poll_limit(&registration, &mut timer, context).map(Ok)
             };
             poll_fn(wait_once).await?;
+            self.check_cancelled()?;
         }
+    }
+
+    /// As `Operation::retry_until_shutdown`.
+    pub(super) fn retry_until_shutdown<R>(
+        self,
+        mut call: impl FnMut(&T) -> io::Result<R>,
+        if_shut_down: fn() -> io::Result<R>,
+    ) -> impl Future<Output = io::Result<R>> {
+        self.retry(move |io, mark| unless_shut_down(io, mark, &mut call, if_shut_down))
+    }
+
+    /// As [`retry`](Self::retry), for a condition of which the kernel sends no edge. A new deadline
+    /// is seen at the end of a pause.
+    pub(super) async fn retry_after_pauses<R>(
+        self,
+        mut call: impl FnMut(&T) -> io::Result<R>,
+    ) -> io::Result<R> {
+        self.begin()?;
+        let mut pause = FIRST_PAUSE;
+        loop {
+            if let Poll::Ready(result) = attempt(|| call(self.source.io())) {
+                return result;
+            }
+            let deadline = self.source.deadlines.check(&BACKGROUND, self.direction)?;
+            let (limit, mut timer) = (earlier(deadline, Some(from_now(pause))), None);
+            poll_fn(|context| {
+                note_wait(self.reason, self.place);
+                poll_timer(&mut timer, limit, context)
+            })
+            .await;
+            self.check_cancelled()?;
+            pause = LONGEST_PAUSE.min(2 * pause);
+        }
+    }
+
+    /// Makes a `call` that never reports `WouldBlock`, and may block the thread instead.
+    pub(super) fn block<R>(self, call: impl FnOnce(&T) -> io::Result<R>) -> io::Result<R> {
+        self.begin()?;
+        gmp_core::syscall(|| call(self.source.io()))
     }
 
     /// One poll of `call`, for a trait that has no future to keep a waiter in. Only the latest poll of
@@ -92,7 +133,7 @@ impl<T: AsFd + 'static> AsyncOperation<'_, T> {
         self,
         context: &mut Context<'_>,
         capacity: Option<usize>,
-        mut call: impl FnMut(&T) -> io::Result<usize>,
+        mut call: impl FnMut(&T, Mark) -> io::Result<usize>,
     ) -> Poll<io::Result<usize>> {
         let (source, direction) = (self.source, self.direction);
         let has_deadline = self.begin()?.is_some();
@@ -107,7 +148,7 @@ impl<T: AsFd + 'static> AsyncOperation<'_, T> {
             let tcp = found.as_ref().zip(capacity);
             let is_drained = tcp.is_some_and(|(r, _)| r.is_drained(direction, mark));
             if (has_deadline || !is_drained)
-                && let Poll::Ready(len) = attempt(|| call(source.io()))?
+                && let Poll::Ready(len) = attempt(|| call(source.io(), mark))?
             {
                 if let Some((registration, _)) = tcp.filter(|(_, most)| (1..*most).contains(&len)) {
                     registration.set_drained(direction, mark);
@@ -139,6 +180,12 @@ impl<T: AsFd + 'static> AsyncOperation<'_, T> {
         self.source.deadlines.check(&BACKGROUND, self.direction)
     }
 
+    /// A deadline that was set in the past ends a call that waits, without a last try.
+    fn check_cancelled(&self) -> io::Result<()> {
+        let deadlines = &self.source.deadlines;
+        deadlines.check_cancelled(&BACKGROUND, self.direction)
+    }
+
     fn mark(&self, registration: Option<&Registration<T>>) -> Mark {
         registration.map_or(Mark::START, |r| r.mark(self.direction))
     }
@@ -154,21 +201,29 @@ impl<T: AsFd + 'static> AsyncOperation<'_, T> {
         note_wait(self.reason, self.place);
         let recheck = registration.recheck_interval(self.direction).map(from_now);
         let limit = earlier(self.source.deadlines.get(self.direction), recheck);
-        if timer.as_ref().map(Sleep::deadline) != limit {
-            *timer = limit.map(sleep_until);
-        }
-        ready!(
-            timer
-                .as_mut()
-                .map_or(Poll::Pending, |timer| Pin::new(timer).poll(context))
-        );
-        *timer = None;
-        Poll::Ready(())
+        poll_timer(timer, limit, context)
     }
 }
 
+/// Is ready at `limit`, if there is one. `timer` is kept from poll to poll, and follows the limit.
+pub(super) fn poll_timer(
+    timer: &mut Option<Sleep>,
+    limit: Option<Instant>,
+    context: &mut Context<'_>,
+) -> Poll<()> {
+    if timer.as_ref().map(Sleep::deadline) != limit {
+        *timer = limit.map(sleep_until);
+    }
+    let Some(sleep) = timer else {
+        return Poll::Pending;
+    };
+    ready!(Pin::new(sleep).poll(context));
+    *timer = None;
+    Poll::Ready(())
+}
+
 /// Makes a non-blocking call. `Pending` says that it would block, and that nobody is queued yet.
-pub(super) fn attempt<R>(mut call: impl FnMut() -> io::Result<R>) -> Poll<io::Result<R>> {
+fn attempt<R>(mut call: impl FnMut() -> io::Result<R>) -> Poll<io::Result<R>> {
     loop {
         match call() {
             Err(error) if error.kind() == ErrorKind::Interrupted => {}

@@ -89,6 +89,8 @@ macro_rules! shutdown_method {
             // Linux sends no edge to the writers of a full socket. Without this they would notice
             // only at their next recheck, as they do when the peer shuts down.
             self.0.waiters(gmp_netpoll::Direction::Write).wake_first();
+            // Async calls are in no wait queue.
+            self.0.registrations.wake(gmp_netpoll::Direction::Write);
             Ok(())
         }
     };

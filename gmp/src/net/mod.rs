@@ -47,11 +47,13 @@
 //! # Async
 //!
 //! The methods that end in `_async` wait without a stack, and work under any executor. With the
-//! feature `futures-io`, which is on by default, [`TcpStream`] and [`UnixStream`] have its `AsyncRead`
-//! and `AsyncWrite`, as do references to them. One task can read through those while another writes,
-//! but of two that poll one direction of one handle, only the later is woken.
+//! feature `futures-io`, which is on by default, [`TcpStream`], [`UnixStream`], [`MemoryStream`] and
+//! [`Pollable`] have its `AsyncRead` and `AsyncWrite`, as do references to them. One task can read
+//! through those while another writes, but of two that poll one direction of one handle, only the
+//! later is woken.
 //!
-//! Async calls obey deadlines. They ignore timeouts and the non-blocking mode, and take no turns.
+//! Async calls obey deadlines, and each poll of `AsyncRead` or `AsyncWrite` counts as a new call. They
+//! ignore timeouts and the non-blocking mode, and take no turns.
 //!
 //! # Converting
 //!

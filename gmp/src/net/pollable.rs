@@ -9,6 +9,7 @@ use gmp_netpoll::Direction;
 use socket2::SockRef;
 
 use super::Cancellable;
+use super::awaiting::AsyncOperation;
 use super::common::{descriptor_traits, plain_io, time_limit_methods};
 use super::operation::{Operation, Waiting};
 use super::source::Source;
@@ -16,7 +17,8 @@ use super::source::Source;
 /// Makes any descriptor park its goroutine: a pipe, a child's output, a terminal, an eventfd.
 ///
 /// A regular file or a disk is never "not ready", so its calls block instead, announced to the
-/// scheduler as system calls. Timeouts, deadlines and contexts do not interrupt those.
+/// scheduler as system calls. Timeouts, deadlines and contexts do not interrupt those. Async calls
+/// make them inside the poll.
 ///
 /// On macOS the poller does not report that a named pipe's last writer has gone, so a call that
 /// waits on a pipe there also tries again every 100 ms. That code is type-checked, but not yet run.
@@ -31,9 +33,9 @@ use super::source::Source;
 /// child.wait()?;
 /// # Ok::<(), std::io::Error>(())
 /// ```
-pub struct Pollable(Source<File>, Kind);
+pub struct Pollable(pub(super) Source<File>, pub(super) Kind);
 
-enum Kind {
+pub(super) enum Kind {
     NonBlocking,
     /// A regular file or a disk, which a poller does not take.
     Blocking,
@@ -72,6 +74,41 @@ impl Pollable {
     #[track_caller]
     pub fn write_with<R>(&self, call: impl FnMut(&File) -> io::Result<R>) -> io::Result<R> {
         self.without_context().write_with(call)
+    }
+
+    /// As [`read_with`](Self::read_with), for async code.
+    #[track_caller]
+    pub fn read_with_async<R>(
+        &self,
+        call: impl FnMut(&File) -> io::Result<R>,
+    ) -> impl Future<Output = io::Result<R>> {
+        self.perform_async(
+            self.0.async_operation(Direction::Read, "descriptor read"),
+            call,
+        )
+    }
+
+    /// As [`write_with`](Self::write_with), for async code.
+    #[track_caller]
+    pub fn write_with_async<R>(
+        &self,
+        call: impl FnMut(&File) -> io::Result<R>,
+    ) -> impl Future<Output = io::Result<R>> {
+        self.perform_async(
+            self.0.async_operation(Direction::Write, "descriptor write"),
+            call,
+        )
+    }
+
+    async fn perform_async<R>(
+        &self,
+        operation: AsyncOperation<'_, File>,
+        mut call: impl FnMut(&File) -> io::Result<R>,
+    ) -> io::Result<R> {
+        match self.1 {
+            Kind::NonBlocking => operation.retry(|file, _| call(file)).await,
+            Kind::Blocking => operation.block(call),
+        }
     }
 
     time_limit_methods!();

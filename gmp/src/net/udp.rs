@@ -50,6 +50,13 @@ impl UdpSocket {
         self.without_context().recv_from(buffer)
     }
 
+    /// As [`send`](Self::send), for async code.
+    #[track_caller]
+    pub fn send_async(&self, bytes: &[u8]) -> impl Future<Output = io::Result<usize>> {
+        let send = self.0.async_operation(Write, "udp send");
+        send.retry(|socket, _| socket.send(bytes))
+    }
+
     /// As [`send_to`](Self::send_to), for async code.
     #[track_caller]
     pub fn send_to_async(
@@ -61,6 +68,13 @@ impl UdpSocket {
         send.retry(move |socket, _| socket.send_to(bytes, address))
     }
 
+    /// As [`recv`](Self::recv), for async code. Dropping the future loses no datagram.
+    #[track_caller]
+    pub fn recv_async(&self, buffer: &mut [u8]) -> impl Future<Output = io::Result<usize>> {
+        let receive = self.0.async_operation(Read, "udp receive");
+        receive.retry_until_shutdown(|s| s.recv(buffer), || Ok(0))
+    }
+
     /// As [`recv_from`](Self::recv_from), for async code. Dropping the future loses no datagram.
     #[track_caller]
     pub fn recv_from_async(
@@ -68,7 +82,7 @@ impl UdpSocket {
         buffer: &mut [u8],
     ) -> impl Future<Output = io::Result<(usize, SocketAddr)>> {
         let receive = self.0.async_operation(Read, "udp receive");
-        receive.retry(|socket, _| socket.recv_from(buffer))
+        receive.retry_until_shutdown(|s| s.recv_from(buffer), no_sender)
     }
 
     /// Waits for a datagram, and copies it without consuming it.

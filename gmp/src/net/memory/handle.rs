@@ -2,32 +2,43 @@
 //!
 //! The loop keeps the rules of [`operation`](crate::net::operation), with no poller in between. A
 //! new deadline is not lost: its setter stores it and then wakes the wait queue, and a waiter joins
-//! that queue and then reads the deadline.
+//! that queue and then reads the deadline. An async call does the same with its waker.
 
+use std::future::poll_fn;
 use std::io::{self, ErrorKind};
+use std::panic::Location;
 use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::task::{self, Poll, ready};
 use std::time::{Duration, Instant};
 
 use gmp_core::policy::Site;
-use gmp_core::switch_point;
 use gmp_core::time::{earlier, from_now};
+use gmp_core::{note_wait, switch_point};
 use gmp_netpoll::Direction;
 
+use super::queue::{CallerId, Waiters};
 use crate::context::Context;
+use crate::net::awaiting::poll_timer;
+use crate::net::cancellable::BACKGROUND;
 use crate::net::limits::{Deadlines, Timeouts};
 use crate::net::operation::check_timeout;
-use crate::net::wait_queue::{HandleId, WaitQueue};
+use crate::net::wait_queue::HandleId;
+use crate::task::Sleep;
 
 /// A stream's end or a listener. It is dropped with its last handle, and closes then.
 pub(super) trait Socket {
-    fn waiters(&self, direction: Direction) -> &WaitQueue;
+    fn waiters(&self, direction: Direction) -> &Waiters;
 }
 
-pub(super) struct Handle<S> {
+pub(super) struct Handle<S: Socket> {
     shared: Arc<Shared<S>>,
     deadlines: Deadlines,
+    /// For the polls of futures-io's traits, which have no future of their own.
+    caller: CallerId,
+    #[cfg(feature = "futures-io")]
+    poll_timers: crate::net::async_io::PollTimers,
 }
 
 /// What the handles from `try_clone` have in common.
@@ -35,6 +46,23 @@ struct Shared<S> {
     socket: S,
     timeouts: Timeouts,
     nonblocking: AtomicBool,
+    callers: AtomicU64,
+}
+
+impl<S> Shared<S> {
+    fn new_caller(&self) -> CallerId {
+        CallerId(self.callers.fetch_add(1, Relaxed))
+    }
+}
+
+/// One async call of the user's, or one poll of it.
+#[derive(Clone, Copy)]
+struct AsyncCall {
+    caller: CallerId,
+    direction: Direction,
+    /// These two name the wait in dumps.
+    reason: &'static str,
+    place: &'static Location<'static>,
 }
 
 impl<S: Socket> Handle<S> {
@@ -43,17 +71,22 @@ impl<S: Socket> Handle<S> {
             socket,
             timeouts: Timeouts::default(),
             nonblocking: AtomicBool::new(false),
+            callers: AtomicU64::new(0),
         };
-        Handle {
-            shared: Arc::new(shared),
-            deadlines: Deadlines::new(),
-        }
+        Handle::with_shared(Arc::new(shared))
     }
 
     pub(super) fn duplicate(&self) -> Self {
+        Handle::with_shared(self.shared.clone())
+    }
+
+    fn with_shared(shared: Arc<Shared<S>>) -> Self {
         Handle {
-            shared: self.shared.clone(),
+            caller: shared.new_caller(),
+            shared,
             deadlines: Deadlines::new(),
+            #[cfg(feature = "futures-io")]
+            poll_timers: Default::default(),
         }
     }
 
@@ -123,7 +156,7 @@ impl<S: Socket> Handle<S> {
             return attempt().unwrap_or_else(|| Err(ErrorKind::WouldBlock.into()));
         }
         // A call that finds others waiting goes behind them.
-        let waiters = self.socket().waiters(direction);
+        let waiters = &self.socket().waiters(direction).blocking;
         if !waiters.has_waiters()
             && let Some(result) = attempt()
         {
@@ -150,6 +183,94 @@ impl<S: Socket> Handle<S> {
             self.deadlines.check_cancelled(context, direction)?;
             let in_time = self.deadlines.check(context, direction);
             out_of_time = in_time.and(check_timeout(expiry)).err();
+        }
+    }
+}
+
+impl<S: Socket> Handle<S> {
+    /// As [`retry`](Self::retry), for async code. Any number of these can wait at once, and one that
+    /// is dropped leaves nothing behind.
+    #[track_caller]
+    pub(super) fn retry_async<R>(
+        &self,
+        direction: Direction,
+        reason: &'static str,
+        mut attempt: impl FnMut() -> Option<io::Result<R>>,
+    ) -> impl Future<Output = io::Result<R>> {
+        let call = AsyncCall {
+            caller: self.shared.new_caller(),
+            direction,
+            reason,
+            place: Location::caller(),
+        };
+        async move {
+            self.check(&BACKGROUND, direction)?;
+            let waiters = self.socket().waiters(direction);
+            let _withdraw = scopeguard::guard((), |()| waiters.remove_waker(call.caller));
+            let mut timer = None;
+            poll_fn(|context| self.poll_call(call, &mut timer, context, &mut attempt)).await
+        }
+    }
+
+    /// One poll of `attempt`, for a trait of futures-io. Only the latest poll of each direction is
+    /// woken.
+    #[cfg(feature = "futures-io")]
+    #[track_caller]
+    pub(super) fn poll<R>(
+        &self,
+        context: &mut task::Context<'_>,
+        direction: Direction,
+        reason: &'static str,
+        attempt: impl FnMut() -> Option<io::Result<R>>,
+    ) -> Poll<io::Result<R>> {
+        // This takes the last poll's timer, which is thus called off if this poll is ready.
+        let mut timer = self.poll_timers.take(direction);
+        self.check(&BACKGROUND, direction)?;
+        let call = AsyncCall {
+            caller: self.caller,
+            direction,
+            reason,
+            place: Location::caller(),
+        };
+        let polled = self.poll_call(call, &mut timer, context, attempt);
+        if polled.is_pending() {
+            self.poll_timers.put(direction, timer);
+        }
+        polled
+    }
+
+    #[track_caller]
+    fn poll_call<R>(
+        &self,
+        call: AsyncCall,
+        timer: &mut Option<Sleep>,
+        context: &mut task::Context<'_>,
+        mut attempt: impl FnMut() -> Option<io::Result<R>>,
+    ) -> Poll<io::Result<R>> {
+        let waiters = self.socket().waiters(call.direction);
+        loop {
+            self.deadlines
+                .check_cancelled(&BACKGROUND, call.direction)?;
+            let result = attempt().or_else(|| {
+                waiters.set_waker(call.caller, context.waker().clone().into());
+                attempt()
+            });
+            if let Some(result) = result {
+                switch_point(Site::RETURN);
+                return Poll::Ready(result);
+            }
+            let deadline = self.deadlines.check(&BACKGROUND, call.direction)?;
+            note_wait(call.reason, call.place);
+            ready!(poll_timer(timer, deadline, context));
+        }
+    }
+}
+
+/// Its clones may keep the socket open, but must not keep the waker of this handle's last poll.
+impl<S: Socket> Drop for Handle<S> {
+    fn drop(&mut self) {
+        for direction in [Direction::Read, Direction::Write] {
+            self.socket().waiters(direction).remove_waker(self.caller);
         }
     }
 }

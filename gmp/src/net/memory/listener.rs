@@ -7,11 +7,10 @@ use std::{fmt, io};
 use gmp_netpoll::Direction;
 
 use super::handle::{Handle, Socket};
-use super::queue::Queue;
+use super::queue::{Queue, Waiters};
 use super::stream::{MemoryStream, check_capacity};
 use crate::net::cancellable::Cancellable;
 use crate::net::common::context_methods;
-use crate::net::wait_queue::WaitQueue;
 
 /// Accepts [`MemoryStream`]s. Its [address](MemoryAddr) is a value and not a name, so tests that
 /// run in parallel cannot meet on it.
@@ -48,7 +47,7 @@ struct Backlog {
 }
 
 impl Socket for Listening {
-    fn waiters(&self, direction: Direction) -> &WaitQueue {
+    fn waiters(&self, direction: Direction) -> &Waiters {
         self.0.connections.waiters(direction)
     }
 }
@@ -93,6 +92,21 @@ impl MemoryListener {
         self.without_context().accept()
     }
 
+    /// As [`accept`](Self::accept), for async code. Dropping the future loses no connection.
+    #[track_caller]
+    pub fn accept_async(&self) -> impl Future<Output = io::Result<(MemoryStream, MemoryAddr)>> {
+        let attempt = || self.try_accept();
+        self.0
+            .retry_async(Direction::Read, "memory accept", attempt)
+    }
+
+    fn try_accept(&self) -> Option<io::Result<(MemoryStream, MemoryAddr)>> {
+        let Listening(backlog) = self.0.socket();
+        // The backlog is open while we borrow its listener, so there is a connection to take.
+        let stream = backlog.connections.try_take(|all| all.pop_front())??;
+        Some(Ok((stream, MemoryAddr::unnamed())))
+    }
+
     /// The results of [`accept`](Self::accept), without end.
     pub fn incoming(&self) -> MemoryIncoming<'_> {
         MemoryIncoming(self)
@@ -133,12 +147,8 @@ impl Cancellable<'_, MemoryListener> {
     /// As [`MemoryListener::accept`].
     #[track_caller]
     pub fn accept(&self) -> io::Result<(MemoryStream, MemoryAddr)> {
-        let handle = &self.socket.0;
-        let Listening(backlog) = handle.socket();
-        // The backlog is open while we borrow its listener, so there is a connection to take.
-        let attempt = || backlog.connections.try_take(|all| all.pop_front())?.map(Ok);
-        let stream = handle.retry(self.context, Direction::Read, "memory accept", attempt)?;
-        Ok((stream, MemoryAddr::unnamed()))
+        let (handle, attempt) = (&self.socket.0, || self.socket.try_accept());
+        handle.retry(self.context, Direction::Read, "memory accept", attempt)
     }
 }
 

@@ -3,7 +3,7 @@
 //! | file | holds |
 //! |---|---|
 //! | [`queue`] | what is on its way in one direction, and who waits for it |
-//! | [`handle`] | a socket's mode and limits, and the loop that tries a call and parks |
+//! | [`handle`] | a socket's mode and limits, and the loops that try a call and park, or are pending |
 //! | [`stream`], [`listener`] | the public types: two queues of bytes, and one of connections |
 
 mod handle;

@@ -5,16 +5,17 @@ use std::fmt;
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Read, Write};
 use std::net::Shutdown;
 use std::sync::Arc;
+#[cfg(feature = "futures-io")]
+use std::task::{Context, Poll};
 
 use gmp_core::with_switch_points;
 use gmp_netpoll::Direction;
 
 use super::handle::{Handle, Socket};
 use super::listener::MemoryAddr;
-use super::queue::{Closed, Queue};
+use super::queue::{Closed, Queue, Waiters};
 use crate::net::cancellable::Cancellable;
 use crate::net::common::{context_methods, plain_io, time_limit_methods};
-use crate::net::wait_queue::WaitQueue;
 
 /// One end of a connection that lives in memory. It stands in for a socket in a test, or joins two
 /// parts of a program that speak through `Read` and `Write`.
@@ -57,12 +58,43 @@ struct End {
 }
 
 impl Socket for End {
-    fn waiters(&self, direction: Direction) -> &WaitQueue {
+    fn waiters(&self, direction: Direction) -> &Waiters {
         match direction {
             Direction::Read => self.incoming.waiters(direction),
             _ => self.outgoing.waiters(direction),
         }
     }
+}
+
+impl End {
+    /// Whether a write of `slices` has nothing to do, and so must not wait.
+    fn is_empty_write(&self, slices: &[IoSlice<'_>]) -> bool {
+        slices.iter().all(|slice| slice.is_empty()) && !self.outgoing.is_closed()
+    }
+
+    /// Writes all that there is room for, unless there is none.
+    fn try_write(&self, slices: &[IoSlice<'_>]) -> Option<io::Result<usize>> {
+        let put = |bytes: &mut VecDeque<u8>, room: usize| {
+            slices.iter().fold(0, |total, slice| {
+                let len = slice.len().min(room - total);
+                bytes.extend(&slice[..len]);
+                total + len
+            })
+        };
+        let broken_pipe = |Closed| io::Error::from_raw_os_error(libc::EPIPE);
+        Some(self.outgoing.try_put(put)?.map_err(broken_pipe))
+    }
+}
+
+fn take_into(bytes: &mut VecDeque<u8>, buffers: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
+    let mut total = 0;
+    for buffer in buffers {
+        // The deque's own `read` would stop where its storage wraps round.
+        let len = buffer.len().min(bytes.len());
+        bytes.read_exact(&mut buffer[..len])?;
+        total += len;
+    }
+    Ok(total)
 }
 
 impl Drop for End {
@@ -218,16 +250,8 @@ impl Read for Cancellable<'_, MemoryStream> {
 
     #[track_caller]
     fn read_vectored(&mut self, buffers: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
-        self.receive(buffers.iter().all(|buffer| buffer.is_empty()), |bytes| {
-            let mut total = 0;
-            for buffer in &mut *buffers {
-                // The deque's own `read` would stop where its storage wraps round.
-                let len = buffer.len().min(bytes.len());
-                bytes.read_exact(&mut buffer[..len])?;
-                total += len;
-            }
-            Ok(total)
-        })
+        let has_no_room = buffers.iter().all(|buffer| buffer.is_empty());
+        self.receive(has_no_room, |bytes| take_into(bytes, buffers))
     }
 }
 
@@ -239,23 +263,48 @@ impl Write for Cancellable<'_, MemoryStream> {
 
     #[track_caller]
     fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        let (handle, outgoing) = (&self.socket.0, &self.socket.0.socket().outgoing);
-        if slices.iter().all(|slice| slice.is_empty()) && !outgoing.is_closed() {
+        let handle = &self.socket.0;
+        if handle.socket().is_empty_write(slices) {
             return handle.check(self.context, Direction::Write).map(|()| 0);
         }
-        let put = |bytes: &mut VecDeque<u8>, room: usize| {
-            slices.iter().fold(0, |total, slice| {
-                let len = slice.len().min(room - total);
-                bytes.extend(&slice[..len]);
-                total + len
-            })
-        };
-        let broken_pipe = |Closed| io::Error::from_raw_os_error(libc::EPIPE);
-        let attempt = || Some(outgoing.try_put(put)?.map_err(broken_pipe));
+        let attempt = || handle.socket().try_write(slices);
         handle.retry(self.context, Direction::Write, "memory write", attempt)
     }
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
+    }
+}
+
+#[cfg(feature = "futures-io")]
+impl MemoryStream {
+    #[track_caller]
+    pub(in crate::net) fn poll_take(
+        &self,
+        context: &mut Context<'_>,
+        buffers: &mut [IoSliceMut<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let incoming = &self.0.socket().incoming;
+        self.0.poll(context, Direction::Read, "memory read", || {
+            if buffers.iter().all(|buffer| buffer.is_empty()) {
+                return Some(Ok(0));
+            }
+            incoming.try_take(|bytes| take_into(bytes, buffers))
+        })
+    }
+
+    #[track_caller]
+    pub(in crate::net) fn poll_put(
+        &self,
+        context: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let end = self.0.socket();
+        self.0.poll(context, Direction::Write, "memory write", || {
+            if end.is_empty_write(slices) {
+                return Some(Ok(0));
+            }
+            end.try_write(slices)
+        })
     }
 }

@@ -81,6 +81,57 @@ impl UnixDatagram {
         self.without_context().recv_from(buffer)
     }
 
+    /// As [`send`](Self::send), for async code.
+    #[track_caller]
+    pub fn send_async(&self, bytes: &[u8]) -> impl Future<Output = io::Result<usize>> {
+        let send = self.0.async_operation(Write, "unix send");
+        send.retry(|s, _| common::send(s, bytes))
+    }
+
+    /// As [`send_to`](Self::send_to), for async code.
+    #[track_caller]
+    pub fn send_to_async<P: AsRef<Path>>(
+        &self,
+        bytes: &[u8],
+        path: P,
+    ) -> impl Future<Output = io::Result<usize>> {
+        let address = SocketAddr::from_pathname(path);
+        let send = self.0.async_operation(Write, "unix send");
+        async move {
+            let address = address?;
+            send.retry_after_pauses(|s| s.send_to_addr(bytes, &address))
+                .await
+        }
+    }
+
+    /// As [`send_to_addr`](Self::send_to_addr), for async code.
+    #[track_caller]
+    pub fn send_to_addr_async(
+        &self,
+        bytes: &[u8],
+        address: &SocketAddr,
+    ) -> impl Future<Output = io::Result<usize>> {
+        let send = self.0.async_operation(Write, "unix send");
+        send.retry_after_pauses(|s| s.send_to_addr(bytes, address))
+    }
+
+    /// As [`recv`](Self::recv), for async code. Dropping the future loses no datagram.
+    #[track_caller]
+    pub fn recv_async(&self, buffer: &mut [u8]) -> impl Future<Output = io::Result<usize>> {
+        let receive = self.0.async_operation(Read, "unix receive");
+        receive.retry_until_shutdown(|s| s.recv(buffer), || Ok(0))
+    }
+
+    /// As [`recv_from`](Self::recv_from), for async code. Dropping the future loses no datagram.
+    #[track_caller]
+    pub fn recv_from_async(
+        &self,
+        buffer: &mut [u8],
+    ) -> impl Future<Output = io::Result<(usize, SocketAddr)>> {
+        let receive = self.0.async_operation(Read, "unix receive");
+        receive.retry_until_shutdown(|s| s.recv_from(buffer), from_nobody)
+    }
+
     socket_methods!();
     time_limit_methods!();
     shutdown_method!();
@@ -124,8 +175,6 @@ impl Cancellable<'_, UnixDatagram> {
     /// As [`UnixDatagram::recv_from`].
     #[track_caller]
     pub fn recv_from(&self, buffer: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
-        // The empty path makes an unnamed address.
-        let from_nobody = || Ok((0, SocketAddr::from_pathname("")?));
         let receive = self.receiving();
         receive.retry_until_shutdown(|s| s.recv_from(buffer), from_nobody)
     }
@@ -137,4 +186,9 @@ impl Cancellable<'_, UnixDatagram> {
     fn receiving(&self) -> Operation<'_, std_net::UnixDatagram> {
         self.socket.0.operation(self.context, Read, "unix receive")
     }
+}
+
+/// The result of a receive that a shutdown ends. The empty path makes an unnamed address.
+fn from_nobody() -> io::Result<(usize, SocketAddr)> {
+    Ok((0, SocketAddr::from_pathname("")?))
 }

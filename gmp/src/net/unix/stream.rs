@@ -2,20 +2,19 @@
 
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Read, Write};
 use std::os::unix::net::{self as std_net, SocketAddr};
+use std::panic::Location;
 use std::path::Path;
-use std::task::Poll;
 use std::time::Instant;
 
 use gmp_netpoll::Direction;
 use socket2::{Domain, SockAddr, SockRef, Socket, Type};
 
 use crate::context::Context;
-use crate::net::awaiting::attempt;
 use crate::net::cancellable::{BACKGROUND, Cancellable};
 use crate::net::common::{
     self, forward, plain_io, shutdown_method, socket_methods, socket_traits, time_limit_methods,
 };
-use crate::net::operation::{FIRST_PAUSE, LONGEST_PAUSE, Operation, Waiting, unless_shut_down};
+use crate::net::operation::{Operation, Waiting};
 use crate::net::source::Source;
 
 /// A [`std::os::unix::net::UnixListener`] whose `accept` parks the goroutine.
@@ -44,8 +43,7 @@ impl UnixListener {
     #[track_caller]
     pub fn accept_async(&self) -> impl Future<Output = io::Result<(UnixStream, SocketAddr)>> {
         let accept = self.0.async_operation(Direction::Read, "unix accept");
-        accept
-            .retry(|listener, mark| unless_shut_down(listener, mark, accept_stream, not_listening))
+        accept.retry_until_shutdown(accept_stream, not_listening)
     }
 
     /// The results of [`accept`](Self::accept), without end.
@@ -157,20 +155,29 @@ impl UnixStream {
     }
 
     /// As [`connect`](Self::connect), for async code.
-    pub async fn connect_async<P: AsRef<Path>>(path: P) -> io::Result<UnixStream> {
-        UnixStream::connect_addr_async(&SocketAddr::from_pathname(path)?).await
+    #[track_caller]
+    pub fn connect_async<P: AsRef<Path>>(path: P) -> impl Future<Output = io::Result<UnixStream>> {
+        let address = SocketAddr::from_pathname(path).and_then(|address| to_raw_address(&address));
+        UnixStream::connect_raw_async(address, Location::caller())
     }
 
     /// As [`connect_addr`](Self::connect_addr), for async code.
-    pub async fn connect_addr_async(address: &SocketAddr) -> io::Result<UnixStream> {
-        let (address, stream) = (to_raw_address(address)?, UnixStream::unconnected()?);
-        let connect = || gmp_core::syscall(|| SockRef::from(&stream).connect(&address));
+    #[track_caller]
+    pub fn connect_addr_async(
+        address: &SocketAddr,
+    ) -> impl Future<Output = io::Result<UnixStream>> {
+        UnixStream::connect_raw_async(to_raw_address(address), Location::caller())
+    }
+
+    async fn connect_raw_async(
+        address: io::Result<SockAddr>,
+        place: &'static Location<'static>,
+    ) -> io::Result<UnixStream> {
+        let (address, stream) = (address?, UnixStream::unconnected()?);
         // As above, only trying again tells whether the backlog has room.
-        let mut pause = FIRST_PAUSE;
-        while attempt(connect)? == Poll::Pending {
-            crate::task::sleep(pause).await;
-            pause = LONGEST_PAUSE.min(2 * pause);
-        }
+        let connect = stream.0.async_operation(Direction::Write, "unix connect");
+        let call = |s: &_| gmp_core::syscall(|| SockRef::from(s).connect(&address));
+        connect.at(place).retry_after_pauses(call).await?;
         Ok(stream)
     }
 
