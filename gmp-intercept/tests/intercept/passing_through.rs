@@ -246,6 +246,10 @@ fn a_call_that_cannot_block_does_not_queue_behind_those_that_do() {
             .build()
             .unwrap();
         runtime.run(|| {
+            // While a goroutine awaits the network, nothing takes the queue for stuck, however long
+            // the dump below keeps the last thread.
+            let (socket, _peer) = gmp::net::UnixDatagram::pair().unwrap();
+            spawn_parked(move || socket.recv(&mut [0]));
             let file = tempfile::NamedTempFile::new().unwrap();
             file.as_file().lock().unwrap();
             let lock = |_| {
@@ -256,12 +260,6 @@ fn a_call_that_cannot_block_does_not_queue_behind_those_that_do() {
             while !waiters.iter().any(|g| g.state() == gmp::State::Waiting) {
                 gmp::sleep(MILLISECOND);
             }
-            // While this keeps the runtime busy, nothing takes the queue for stuck.
-            gmp::spawn(|| {
-                loop {
-                    gmp::sleep(MILLISECOND)
-                }
-            });
             assert!(file.reopen().unwrap().try_lock().is_err());
             assert!(gmp::dump().goroutine_count() > 20);
             assert!(waiters.iter().any(|g| g.state() == gmp::State::Waiting));

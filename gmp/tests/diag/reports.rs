@@ -46,21 +46,24 @@ fn with_a_sleeper(watch: impl FnOnce()) {
 #[cfg_attr(not(target_os = "linux"), ignore = "it reads /proc")]
 fn schedtrace_prints_gos_fields_each_period() {
     for debug in ["schedtrace=5", " SchedTrace = 5 , scheddetail=OFF, "] {
-        let watch = || with_a_sleeper(|| await_printed(" idleprocs=2 ", 3));
-        let Some(output) = output_under(debug, watch) else {
+        let started = " goroutines=1 runnable=0 ";
+        let watch = || {
+            await_printed(" idleprocs=2 ", 1);
+            await_printed(started, 3);
+        };
+        let Some(output) = output_under(debug, || with_a_sleeper(watch)) else {
             continue;
         };
-        let line = output
-            .lines()
-            .rfind(|line| line.starts_with("SCHED "))
-            .unwrap();
+        // The first such line may overlap the spawn, and the last the shutdown, which both queue it.
+        let mut lines = output.lines().filter(|line| line.contains(started));
+        let line = lines.nth(1).unwrap();
         let keys = line
             .split(' ')
             .filter_map(|field| Some(field.split_once('=')?.0));
         let expected = "procs idleprocs threads spinningthreads needspinning idlethreads \
                         runqueue schedticks cpus goroutines runnable policy";
         assert_eq!(Vec::from_iter(keys).join(" "), expected);
-        assert_has(line, &["ms: procs=2 ", " runqueue=0 [ 0 0 ] "]);
+        assert_has(line, &["SCHED ", "ms: procs=2 ", " runqueue=0 [ 0 0 ] "]);
         assert!(!output.contains("P0"), "{output}");
     }
 }

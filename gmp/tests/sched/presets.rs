@@ -5,6 +5,7 @@
 use std::io::{Read, Write};
 use std::time::{Duration, Instant};
 
+use gmp::diag::{ProcessorInfo, ProcessorState};
 use gmp::policy::{Deadline, Fair, Go, Mlfq, Priority, Spec};
 use gmp::{Builder, GoroutineBuilder, JoinHandle, Runtime, SchedGroup};
 
@@ -235,10 +236,12 @@ fn fair_shares_go_by_weight_and_not_by_the_number_of_goroutines() {
     for (procs, checkpoints) in [(1, true), (2, true), (1, false), (2, false)] {
         let runtime = runtime("fair", procs);
         let (many, few) = (SchedGroup::new("many", 100), SchedGroup::new("few", 300));
-        let _hogs = [(&many, 16), (&few, 2)]
+        // A share is promised only to a group with a runnable goroutine. A hog that has lost its P is
+        // none until it is suspended, which takes long on a busy machine, so `few` has some to spare.
+        let _hogs = [(&many, 24), (&few, 6)]
             .map(|(group, count)| Hogs::of(&runtime, group, count, checkpoints));
         let share = watched("the hogs", || share_of_last([&many, &few], 600));
-        // By their number it would be 0.11. The margin is for a machine that is busy.
+        // By their number it would be 0.2. The margin is for a machine that is busy.
         assert!((0.5..0.9).contains(&share), "{procs} Ps: {share}");
     }
 }
@@ -250,11 +253,22 @@ fn a_capped_group_leaves_the_ps_idle_and_still_gets_on() {
         let capped = SchedGroup::new("capped", 100).with_cap(0.1);
         let start = Instant::now();
         let _hogs = Hogs::of(&runtime, &capped, 3, checkpoints);
-        while capped.cpu_time() < 100 * MILLISECOND {
-            std::thread::sleep(10 * MILLISECOND);
-        }
-        // Without the cap this takes 50 ms, and with it about 500.
-        assert!(start.elapsed() > 100 * MILLISECOND, "{:?}", start.elapsed());
+        // A run goes on past the cap for as long as the monitor waits for a core. The promise is that
+        // the group pays for it before it runs again.
+        let mut used = Duration::ZERO;
+        until(|| {
+            used = capped.cpu_time();
+            let is_idle = |p: &ProcessorInfo| p.state == ProcessorState::Idle;
+            used >= 60 * MILLISECOND && runtime.metrics().processors.iter().all(is_idle)
+        });
+        let at_rest = capped.cpu_time();
+        until(|| capped.cpu_time() >= at_rest + 20 * MILLISECOND);
+        // A tenth of two Ps pays for each millisecond with five.
+        assert!(
+            start.elapsed() > 3 * used,
+            "{used:?} in {:?}",
+            start.elapsed()
+        );
     }
 }
 
