@@ -114,7 +114,7 @@ impl Backend {
 }
 
 /// On macOS, the filter of a named pipe only counts bytes, so it does not fire when the other end
-/// closes (golang/go#24164). Unnamed pipes have the same file type, and are included.
+/// closes. Unnamed pipes have the same file type, and are included.
 pub(crate) fn may_end_without_edge(fd: BorrowedFd<'_>, _: Direction) -> bool {
     cfg!(target_os = "macos")
         && fstat(fd).is_ok_and(|status| status.st_mode & libc::S_IFMT == libc::S_IFIFO)
