@@ -40,7 +40,7 @@ pub use self::helper_thread::spawn_helper_thread;
 pub(crate) use self::helper_thread::{Job, set_template_thread};
 pub(crate) use self::pool::{Reservation, fill_pool, shrink_one_in_pool, trim_all};
 pub(crate) use self::shrink::Shrinker;
-pub(crate) use self::stack::{GStack, StackKind, stack_count};
+pub(crate) use self::stack::{CACHE_LINE, GStack, StackKind, prefetch, stack_count};
 pub(crate) use self::switch::{
     Code, Context, ContextFinder, CurrentG, MachineContext, Switcher, current_goroutine,
     on_machine_tls, with_context, with_goroutine,

@@ -37,11 +37,11 @@ thread_local! {
 /// The most stacks that are made in one go, during which the thread does nothing else.
 pub(super) const MAX_NEW_BATCH: usize = 16;
 
-const CACHE_LINE: usize = 64;
+pub(crate) const CACHE_LINE: usize = 64;
 
 /// How far below a recorded frame a stack may be in use: by the calls from a park to the switch, what
 /// the switch saves, and the red zone. Shrinking is sound only while those fit, in a debug build too,
-/// so none of those calls may run a user's code or have a large frame. Nothing checks this.
+/// so none of those calls may run a user's code or have a large frame. [`ParkSite::is_near`] checks it.
 const SWITCH_FRAMES: usize = 4 << 10;
 
 static STACKS: AtomicUsize = AtomicUsize::new(0);
@@ -393,6 +393,13 @@ impl ParkSite {
         unsafe { (*position).millis = clock::coarse_millis() };
     }
 
+    /// Whether the caller is so little below the recorded frame that it may still switch. The other half
+    /// of [`SWITCH_FRAMES`] is for the switch itself.
+    #[inline(always)]
+    pub(super) fn is_near(&self) -> bool {
+        self.get().registers.sp.abs_diff(stack_pointer()) <= SWITCH_FRAMES / 2
+    }
+
     pub(super) fn get(&self) -> Position {
         // SAFETY: nothing else is using the cell.
         unsafe { *self.0.get() }
@@ -424,8 +431,9 @@ pub(super) fn has_forked() -> bool {
     FORKED.swap(false, Relaxed)
 }
 
+/// Starts to fetch the cache line at an address, which need not be valid.
 #[inline(always)]
-fn prefetch(_address: *const u8) {
+pub(crate) fn prefetch<T>(_address: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch is a hint that never faults, and SSE is always there.
     unsafe {

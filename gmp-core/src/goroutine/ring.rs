@@ -1,27 +1,18 @@
 //! A fixed ring of runnable Gs, which one thread fills and any may take from: Go's `p.runq`.
 //!
 //! It is here and not in a policy, because only the core can keep a G in atomics. That is what lets a
-//! push do with plain stores, and a take with one compare-and-swap.
-//!
-//! `head` and `tail` count takes and pushes, and never wrap. The entries between them are in the ring.
-//!
-//! | step | reads | then |
-//! |---|---|---|
-//! | push | `head`, to see that the slot's last entry has been taken | fills the slot, and moves `tail` |
-//! | take | `tail`, to see that the slot has been filled; and the slot | moves `head`, unless another has |
-//!
-//! A slot is filled again only after `head` has passed it. So a taker may read half of one entry and half
-//! of the next, but then it fails to move `head`, and throws away what it has read.
+//! push do with plain stores, and a take with one compare-and-swap. `protocol/ring.rs` says how.
 
-use std::cell::Cell;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::record::GoroutineCell;
 use super::{GRef, Runnable};
+use crate::context::prefetch;
 use crate::protocol::g_status::RunToken;
+use crate::protocol::ring::{FullAt, Ring};
 
 /// The end of a ring of runnable Gs that takes them out, oldest first. Any thread may use it.
 ///
@@ -29,7 +20,7 @@ use crate::protocol::g_status::RunToken;
 #[doc(hidden)]
 #[doc(alias = "runq")]
 #[derive(Clone)]
-pub struct RunRing(Arc<Ring>);
+pub struct RunRing(Arc<Goroutines>);
 
 /// The one end of a [`RunRing`] that puts Gs in. It cannot be shared between threads.
 ///
@@ -41,17 +32,11 @@ pub struct RunRing(Arc<Ring>);
 /// It is for gmp-policy's `LocalQueue`, and is not part of the API.
 #[doc(hidden)]
 pub struct RingPusher {
-    ring: Arc<Ring>,
-    /// The `tail` at which the ring may be full. Until then a push need not read `head`.
-    full_at: Cell<u64>,
+    ring: Arc<Goroutines>,
+    full_at: FullAt,
 }
 
-#[repr(C, align(128))]
-struct Ring {
-    head: AtomicU64,
-    tail: AtomicU64,
-    slots: [Slot; RunRing::CAPACITY],
-}
+struct Goroutines(Ring<Slot, { RunRing::CAPACITY }>);
 
 #[derive(Default)]
 struct Slot {
@@ -65,14 +50,10 @@ impl RunRing {
 
     /// Both ends of an empty ring.
     pub fn new() -> (RingPusher, Self) {
-        let ring = Arc::new(Ring {
-            head: AtomicU64::new(0),
-            tail: AtomicU64::new(0),
-            slots: std::array::from_fn(|_| Slot::default()),
-        });
+        let ring = Arc::new(Goroutines(Ring::new()));
         let pusher = RingPusher {
             ring: Arc::clone(&ring),
-            full_at: Cell::new(0),
+            full_at: FullAt::default(),
         };
         (pusher, Self(ring))
     }
@@ -86,9 +67,7 @@ impl RunRing {
     /// How many entries it holds, the stale ones too.
     #[inline]
     pub fn len(&self) -> usize {
-        let (head, tail) = self.0.ends();
-        // Both may have moved on between the two loads.
-        Self::CAPACITY.min((tail - head) as usize)
+        self.0.0.len()
     }
 
     /// Whether it holds no entry, stale or not.
@@ -105,59 +84,33 @@ impl RingPusher {
     /// The ring is full, and this gives `g` back.
     #[inline]
     pub fn push(&self, g: Runnable) -> Result<(), Runnable> {
-        let ring = &*self.ring;
-        let tail = ring.tail.load(Relaxed);
-        if tail == self.full_at.get() {
-            // Pairs with `pop`, whose reads of a slot so come before we write it again.
-            let full_at = ring.head.load(Acquire) + RunRing::CAPACITY as u64;
-            if self.full_at.replace(full_at) == full_at {
-                return Err(g);
-            }
-        }
-        let (slot, g) = (ring.slot(tail), g.into_ref());
-        slot.goroutine.set(Some(g.goroutine));
-        slot.token.store(g.token.0, Relaxed);
-        // Pairs with `ends`, and publishes the G's stack too.
-        ring.tail.store(tail + 1, Release);
-        Ok(())
+        self.ring.0.push(&self.full_at, g, |slot, g| {
+            let g = g.into_ref();
+            slot.goroutine.set(Some(g.goroutine));
+            slot.token.store(g.token.0, Relaxed);
+        })
     }
 }
 
-impl Ring {
-    #[inline]
-    fn slot(&self, count: u64) -> &Slot {
-        &self.slots[count as usize % RunRing::CAPACITY]
-    }
-
-    /// `head` and `tail`. Whoever moved `head` had seen a `tail` that far on, so ours is too.
-    #[inline]
-    fn ends(&self) -> (u64, u64) {
-        (self.head.load(Acquire), self.tail.load(Acquire))
-    }
-
+impl Goroutines {
     #[inline]
     fn pop(&self) -> Option<Runnable> {
-        loop {
-            let (head, tail) = self.ends();
-            if head == tail {
-                return None;
-            }
-            let slot = self.slot(head);
-            let (goroutine, token) = (slot.goroutine.get(), RunToken(slot.token.load(Relaxed)));
-            // Pairs with `push` and `ends`.
-            let moved = self
-                .head
-                .compare_exchange_weak(head, head + 1, Release, Relaxed);
-            if moved.is_ok() {
-                let goroutine = goroutine.expect("the slot was filled");
-                return Some(Runnable::new(GRef { goroutine, token }));
-            }
+        let read = |slot: &Slot| (slot.goroutine.get(), RunToken(slot.token.load(Relaxed)));
+        let (goroutine, token) = self.0.pop(read)?;
+        // A G that has waited is seldom in the cache, nor is the next. That one's record can be on its way
+        // while this G runs. A unique token comes from a yield.
+        if token != RunToken::UNIQUE
+            && let Some(next) = self.0.peek().goroutine.get()
+        {
+            prefetch(next);
         }
+        let goroutine = goroutine.expect("the slot was filled");
+        Some(Runnable::new(GRef { goroutine, token }))
     }
 }
 
 /// As in any queue, the Gs that are left are dropped, and so go back to their runtime.
-impl Drop for Ring {
+impl Drop for Goroutines {
     fn drop(&mut self) {
         while self.pop().is_some() {}
     }

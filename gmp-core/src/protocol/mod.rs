@@ -1,4 +1,4 @@
-//! The six state machines on which the scheduler's correctness rests.
+//! The seven state machines on which the scheduler's correctness rests.
 //!
 //! | module | decides |
 //! |---|---|
@@ -8,6 +8,7 @@
 //! | [`preemption`] | for how long a policy's request for a busy P stands |
 //! | [`resuming`] | whether an M may start a run for a suspended G that can wake itself |
 //! | [`join_state`] | whether a G or its `JoinHandle` keeps the result |
+//! | [`ring`] | which M gets a G from a P's queue |
 //!
 //! They know nothing of stacks or threads. Each takes its atomics and locks from [`sync`] and names
 //! nothing else in the crate, so the models in `tests/loom_protocols` compile these very files
@@ -21,4 +22,5 @@ pub(crate) mod join_state;
 pub(crate) mod p_status;
 pub(crate) mod preemption;
 pub(crate) mod resuming;
+pub(crate) mod ring;
 mod sync;

@@ -23,6 +23,9 @@ mod p_status;
 mod preemption;
 #[path = "../../src/protocol/resuming.rs"]
 mod resuming;
+#[allow(dead_code)]
+#[path = "../../src/protocol/ring.rs"]
+mod ring;
 
 mod alone;
 mod fences;
@@ -32,6 +35,7 @@ mod park;
 mod preempt;
 mod resume;
 mod retake;
+mod steal;
 mod wake_up;
 
 mod sync {
