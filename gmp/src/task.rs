@@ -107,7 +107,8 @@ impl Future for Sleep {
     type Output = ();
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
-        if now() >= self.deadline {
+        let has_fired = matches!(&self.wake, Some(Wake::Task(timer)) if timer.has_fired(context));
+        if has_fired || now() >= self.deadline {
             self.wake = None;
             return Poll::Ready(());
         }

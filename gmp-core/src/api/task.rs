@@ -77,12 +77,21 @@ impl TaskTimer {
         with_own_task(context, |state| {
             state.task().add_deadline(deadline);
             // A timer with this deadline may have fired already. Its drop would remove our entry.
-            if deadline <= super::time::now() {
+            if state.task().has_fired(deadline) {
                 state.wake_own_task();
             }
             let task = state.goroutine().id();
             Self { task, deadline }
         })
+    }
+
+    /// Whether the task is being polled after the deadline, as far as that is known without reading the
+    /// clock. If not, the deadline may have passed all the same.
+    pub fn has_fired(&self, context: &Context<'_>) -> bool {
+        let has_fired = |state: &RunState| {
+            state.goroutine().id() == self.task && state.task().has_fired(self.deadline)
+        };
+        with_own_task(context, has_fired) == Some(true)
     }
 
     /// Whether it wakes what the waker of `context` does, and so need not be made anew.

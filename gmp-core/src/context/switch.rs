@@ -183,6 +183,10 @@ impl Context {
     #[inline(always)]
     pub(crate) fn switch_to_machine(&self, commit: Option<&mut ParkCommit<'_>>) {
         assert!(self.runs(Code::User), "only a G's own code may switch");
+        debug_assert!(
+            !self.state.reason.get().is_park() || self.park_site.is_near(),
+            "shrinking this stack would free the frames of its switch"
+        );
         // From here until the G runs again, a signal must not suspend the thread.
         self.set_code(Code::Scheduler as u8);
         if let Some(commit) = commit {

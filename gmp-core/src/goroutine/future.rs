@@ -19,10 +19,13 @@
 
 use std::cell::{Cell, Ref, RefCell, RefMut};
 use std::mem;
+use std::num::NonZeroU64;
 use std::panic::Location;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
+
+use smallvec::SmallVec;
 
 use super::task::{Body, task_waker};
 use super::{Account, Locals, RunState, SwitchReason};
@@ -35,13 +38,15 @@ pub(crate) struct Task {
     /// It has woken itself, so it must be polled although `NEEDS_POLL` is clear.
     has_yielded: bool,
     /// When its futures want it polled, latest first. Each park lasts until the last of these.
-    deadlines: Vec<Instant>,
+    deadlines: SmallVec<[Instant; 1]>,
+    /// The time up to which deadlines have been removed because they had passed.
+    fired_until: Option<Instant>,
     /// Why and where it waits, for a dump.
     wait: Option<(&'static str, &'static Location<'static>)>,
     /// When it began to wait, by [`clock`].
     wait_began: u64,
     /// Stands for it as the owner of a reentrant lock. See [`RunState::lock_owner`].
-    lock_owner: Option<u64>,
+    lock_owner: Option<NonZeroU64>,
     // These three are in its `RunState` while it has a stack.
     pub(super) body: Option<Body>,
     locals: Locals,
@@ -49,6 +54,15 @@ pub(crate) struct Task {
 }
 
 impl Task {
+    /// It is out of line, since only the first of a task's polls comes here.
+    #[inline(never)]
+    fn new(id: u64) -> Box<Self> {
+        Box::new(Self {
+            lock_owner: NonZeroU64::new(id),
+            ..Self::default()
+        })
+    }
+
     pub(super) fn wait(&self) -> Option<(&'static str, &'static Location<'static>)> {
         self.wait
     }
@@ -64,11 +78,12 @@ impl Task {
 
     pub(crate) fn add_deadline(&mut self, deadline: Instant) {
         let place = self.deadlines.partition_point(|&other| other > deadline);
-        // Most tasks have one at most, and a vector would begin with room for four.
-        if self.deadlines.capacity() == 0 {
-            self.deadlines.reserve_exact(1);
-        }
         self.deadlines.insert(place, deadline);
+    }
+
+    /// Whether `deadline` is known to have passed, without a look at the clock.
+    pub(crate) fn has_fired(&self, deadline: Instant) -> bool {
+        Some(deadline) <= self.fired_until
     }
 
     /// Does nothing if the deadline has passed, and has been removed for that reason.
@@ -79,14 +94,13 @@ impl Task {
     }
 
     /// Removes the deadlines that have passed, and returns whether there were any.
-    #[inline]
+    #[inline(never)]
     fn remove_due_deadlines(&mut self) -> bool {
-        let count = self.deadlines.len();
-        if count > 0 {
-            let now = now();
-            while self.deadlines.pop_if(|due| *due <= now).is_some() {}
-        }
-        self.deadlines.len() < count
+        let (count, now) = (self.deadlines.len(), now());
+        let left = self.deadlines.partition_point(|&deadline| deadline > now);
+        self.deadlines.truncate(left);
+        self.fired_until = Some(now);
+        left < count
     }
 }
 
@@ -130,7 +144,10 @@ impl RunState {
         let polls = &self.polls;
         let is_woken = self.goroutine().status.take_needs_poll();
         let is_due = match polls.task.borrow_mut().as_deref_mut() {
-            Some(task) => task.remove_due_deadlines() || task.has_yielded || is_woken,
+            Some(task) => {
+                let has_fired = !task.deadlines.is_empty() && task.remove_due_deadlines();
+                has_fired || task.has_yielded || is_woken
+            }
             None => true,
         };
         polls.is_polling.set(is_due);
@@ -140,11 +157,15 @@ impl RunState {
     #[inline]
     fn stop_between_polls(&self) {
         let (polls, g, mut task) = (&self.polls, self.goroutine(), self.task());
-        if polls.is_polling.take() {
-            let unknown = || g.spawned_at().map(|place| ("future", place));
-            task.wait = polls.wait.take().or_else(unknown);
+        let wait = if polls.is_polling.take() {
             task.wait_began = clock::coarse_millis();
-        }
+            let unknown = || g.spawned_at().map(|place| ("future", place));
+            polls.wait.take().or_else(unknown)
+        } else {
+            task.wait
+        };
+        task.wait = wait;
+        self.wait.set(wait);
         task.has_yielded = polls.is_woken.take();
         // Waking itself is how a future yields.
         let reason = if task.has_yielded || g.status.must_not_wait_for_poll() {
@@ -157,7 +178,6 @@ impl RunState {
             SwitchReason::Park
         };
         self.reason.set(reason);
-        self.wait.set(task.wait);
         polls.is_leaving_stack.set(self.locals.are_send());
     }
 
@@ -259,14 +279,8 @@ impl RunState {
     /// Only for a G that [is polling](Self::is_polling).
     #[inline]
     pub(crate) fn task(&self) -> RefMut<'_, Task> {
-        let new = || {
-            Box::new(Task {
-                lock_owner: Some(self.goroutine().id()),
-                ..Task::default()
-            })
-        };
         RefMut::map(self.polls.task.borrow_mut(), |task| {
-            &mut **task.get_or_insert_with(new)
+            &mut **task.get_or_insert_with(|| Task::new(self.goroutine().id()))
         })
     }
 
@@ -276,8 +290,9 @@ impl RunState {
     /// finds it. So on another stack, the task must not pass for the owner of that lock.
     #[inline]
     pub(crate) fn lock_owner(&self) -> u64 {
+        let new = || NonZeroU64::new(reserve_ids(1).start).expect("ids start at 1");
         match self.polls.task.borrow_mut().as_deref_mut() {
-            Some(task) => *task.lock_owner.get_or_insert_with(|| reserve_ids(1).start),
+            Some(task) => task.lock_owner.get_or_insert_with(new).get(),
             None => self.goroutine().id(),
         }
     }

@@ -18,7 +18,7 @@ use nix::sys::mman::{self, MapFlags, MmapAdvise, ProtFlags};
 use super::task::{self, Body, Payload};
 use super::waker::Waker;
 use super::{Aborted, Hints, Options, RunState, Task, Trail, WaitingG};
-use crate::context::{GStack, ParkedStack};
+use crate::context::{CACHE_LINE, GStack, ParkedStack, prefetch};
 use crate::machine::MachineShared;
 use crate::policy::Reason;
 use crate::protocol::g_status::{GStatus, Parked, RunToken, WaitId};
@@ -114,6 +114,7 @@ impl Goroutine {
         &self.extension().resume_mark
     }
 
+    #[inline]
     pub(crate) fn spawned_at(&self) -> Option<&'static Location<'static>> {
         // SAFETY: it is null, or was made from a `'static` reference.
         unsafe { self.spawned_at.load(Acquire).as_ref() }
@@ -345,10 +346,17 @@ impl ClaimedG {
         }
     }
 
+    /// Fetches all at once what running the G will touch, which after a long wait is not in the cache.
     #[inline]
     pub(crate) fn prefetch(&self) {
-        if let StackLocation::Saved(stack) = self.location() {
-            stack.prefetch_all();
+        match self.location() {
+            StackLocation::Saved(stack) => stack.prefetch_all(),
+            StackLocation::BetweenPolls(task) => {
+                prefetch_lines(ptr::from_ref::<Task>(task).cast());
+                // SAFETY: we own the G, and between polls its payload holds its future.
+                prefetch_lines(unsafe { self.0.payload.future_address() });
+            }
+            _ => {}
         }
     }
 
@@ -428,6 +436,12 @@ impl ClaimedG {
         self.0.hints.ran_on(processor);
         location
     }
+}
+
+/// Fetches the first three cache lines of an allocation, which are all of a [`Task`].
+#[inline]
+fn prefetch_lines(start: *const u8) {
+    (0..3).for_each(|line| prefetch(start.wrapping_add(line * CACHE_LINE)));
 }
 
 /// `Running` to `Runnable`, for a G that has yielded or was preempted.

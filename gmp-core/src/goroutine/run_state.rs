@@ -48,6 +48,13 @@ pub(crate) enum SwitchReason {
     Exit,
 }
 
+impl SwitchReason {
+    #[inline(always)]
+    pub(crate) fn is_park(self) -> bool {
+        matches!(self, Self::Park | Self::ParkUntil)
+    }
+}
+
 /// What a G has only once it has started. It lives on the G's stack, which keeps the record small.
 /// Only the stack's owner touches it: the G itself, or the M that it has switched to.
 #[derive(Default)]

@@ -43,6 +43,7 @@ unsafe impl<F: FnOnce() -> T + Send + 'static, T: Send + 'static> Work for F {
     const BODY: Body = run_closure::<F, T>;
 }
 
+#[repr(transparent)]
 pub(crate) struct BoxedFuture<F>(Pin<Box<F>>);
 
 impl<F> BoxedFuture<F> {
@@ -441,6 +442,14 @@ impl Payload {
                 self.0.get().cast::<Box<V>>().write(Box::new(value));
             }
         }
+    }
+
+    /// # Safety
+    /// The payload is the caller's, and holds a [`BoxedFuture`].
+    #[inline]
+    pub(super) unsafe fn future_address(&self) -> *const u8 {
+        // SAFETY: the caller's promise. That type is one pointer, so it is held in place.
+        unsafe { self.0.get().cast::<*const u8>().read() }
     }
 
     /// # Safety

@@ -241,7 +241,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
             self.after_yield(p, stopped);
         } else if reason == SwitchReason::Exit {
             self.finish(p, stopped);
-        } else if matches!(reason, SwitchReason::Park | SwitchReason::ParkUntil) {
+        } else if reason.is_park() {
             // A direct switch to the child was not allowed, so it goes through runnext.
             if let Some(child) = stopped.state().child.take()
                 && let Some(p) = &mut p

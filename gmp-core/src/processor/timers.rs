@@ -15,6 +15,7 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::context::prefetch;
 use crate::goroutine::{GRef, Goroutine};
 use crate::protocol::g_status::WaitId;
 use crate::protocol::idle::NEVER;
@@ -144,6 +145,8 @@ impl Timers {
         let alarm = heap.alarm.take_if(|alarm| *alarm <= now);
         while heap.timers.peek().is_some_and(|t| t.deadline <= now) {
             let timer = heap.timers.pop().expect("just seen");
+            // Waking is a read-modify-write of a record that has long left the cache.
+            heap.timers.peek().inspect(|next| prefetch(next.goroutine));
             woken.extend(GRef::end_wait(timer.goroutine, timer.wait));
         }
         heap.purge_if_mostly_dead(now);
