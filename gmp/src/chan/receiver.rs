@@ -110,7 +110,8 @@ impl<T> Receiver<T> {
         self.recv_with(timer.map_or(WaitLimit::Forever, WaitLimit::UntilDue))
     }
 
-    #[inline]
+    /// Each caller gets a copy that knows `limit`. Passing that through memory costs a fifth of a receive.
+    #[cfg_attr(not(debug_assertions), inline(always))]
     #[track_caller]
     fn recv_with(&self, limit: WaitLimit) -> Result<T, RecvTimeoutError> {
         let mut packet = Packet::new(None);
@@ -206,7 +207,7 @@ impl<T> Receiver<T> {
 
 impl<T> Channel<T> {
     /// Receives a message into the empty `packet`. Go's `chanrecv`.
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     #[track_caller]
     fn recv(&self, packet: &mut Packet<T>, limit: WaitLimit) -> Result<(), RecvTimeoutError> {
         if let Some(operation) = Operation::at_checkpoint() {
