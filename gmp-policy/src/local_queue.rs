@@ -247,24 +247,25 @@ impl<T: G> LocalQueue<T> {
     fn push_or_overflow(&self, g: T, overflow: &GlobalQueue<T>) {
         if self.room() > 0 {
             // Thieves have taken some Gs since the length was last read.
-            self.push_within_room(g);
-        } else {
-            // Moving half at once pays for the global lock only once in many pushes.
-            let mut moved = Vec::with_capacity(self.half() + 1);
-            moved.extend(self.take_live(self.half()).chain([g]));
-            // In a burst of spawns, the few Gs that have woken meanwhile stay. In the global queue
-            // they would wait for thousands of first starts, each of which has to make a stack.
-            let started = moved.iter().filter(|g| g.has_started()).count();
-            if started > 0 && 2 * started < moved.len() {
-                let staying = moved.extract_if(.., |g| g.has_started()).take(started);
-                // They stay ahead of the younger half, or each overflow would put them last again.
-                let younger = self.drain();
-                staying
-                    .chain(younger)
-                    .for_each(|g| self.push_within_room(g));
-            }
-            overflow.extend(moved.into_iter());
+            return self.push_within_room(g);
         }
+        // Moving half at once pays for the global lock only once in many pushes.
+        let mut moved = Vec::with_capacity(self.half() + 1);
+        let is_newcomer_started = g.has_started();
+        moved.extend(self.take_live(self.half()).chain([g]));
+        // In a burst of spawns, the few Gs that have woken meanwhile stay. In the global queue they
+        // would wait for thousands of first starts, each of which has to make a stack.
+        let started = moved.iter().filter(|g| g.has_started()).count();
+        if started == 0 || 2 * started >= moved.len() {
+            return overflow.extend(moved.into_iter());
+        }
+        let newcomer = moved.pop_if(|_| is_newcomer_started);
+        let older = Vec::from_iter(moved.extract_if(.., |g| g.has_started()).take(started));
+        // This comes first, so that an M which is going to sleep finds work in one queue or the other.
+        overflow.extend(moved.into_iter());
+        // They keep their order, or each overflow would put the older ones last again.
+        let staying = older.into_iter().chain(self.drain()).chain(newcomer);
+        staying.for_each(|g| self.push_within_room(g));
     }
 
     /// Drops the stale entries, and returns how many others there are. The queue cannot remove

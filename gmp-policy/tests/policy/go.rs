@@ -109,6 +109,14 @@ macro_rules! suite {
         }
 
         #[test]
+        fn a_started_g_that_overflows_a_queue_of_spawns_goes_behind_those_that_stay() {
+            let (mut harness, started) = (harness(1), true);
+            harness.spawn_on(0, 0..256);
+            harness.enqueue(Some(0), FakeG { started, ..g(256) }, Reason::Timer);
+            assert_eq!(harness.drain(0), Vec::from_iter((128..=256).chain(0..128)));
+        }
+
+        #[test]
         fn a_batch_is_a_fair_share_and_128_at_most() {
             for (queued, procs, batch) in [(1, 1, 1), (10, 1, 10), (100, 4, 26), (999, 2, 128)] {
                 let mut harness = harness(procs);
