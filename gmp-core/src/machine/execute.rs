@@ -231,10 +231,15 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         } else {
             Remedy::GiveUp
         };
-        // A task that has been polled is half done, so it waits for as long as the shortage lasts.
-        let must_wait = g.goroutine().last_processor().is_some() && !scheduler.is_closing();
+        let is_cancelled = g.goroutine().status.is_interrupted_or_aborted();
+        let is_half_done = g.goroutine().last_processor().is_some();
         let remedy = match remedy {
-            Remedy::GiveUp if must_wait => Remedy::Retry,
+            // A task that has been polled waits for as long as the shortage lasts, which may be for ever.
+            Remedy::GiveUp if is_half_done && !is_cancelled && !scheduler.is_closing() => {
+                static WARNED: Once = Once::new();
+                WARNED.call_once(|| warn(format_args!("{g} waits to be polled: {error}")));
+                Remedy::Retry
+            }
             remedy => remedy,
         };
         match remedy {
@@ -251,6 +256,9 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
                     return g.cancel(Aborted::Shutdown);
                 }
                 scheduler.report_end(g.goroutine());
+                if is_cancelled {
+                    return g.cancel(Aborted::Cancelled);
+                }
                 // A G whose handle was dropped fails unseen by any `join`, so say it once at least.
                 static WARNED: Once = Once::new();
                 WARNED.call_once(|| warn(format_args!("{g} could not start: {error}")));

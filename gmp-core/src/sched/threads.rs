@@ -3,7 +3,8 @@
 //! An M is *starting*, *unlocked* and so free to run any G, or *locked* to one G. Go dies at the
 //! thread limit. Here work waits instead, which cannot deadlock, because at least one M is always
 //! unlocked: it serves timers, and starts or fails new Gs. So a thread lock fails rather than take
-//! the last unlocked M.
+//! the last unlocked M. The exception is a task in threads mode: once it has been polled it is not
+//! failed, and waits until some G unlocks a thread.
 //!
 //! In private mode a new stack needs a thread too, for a moment. When the system refuses that one,
 //! the G waits while an M ends to make room. If no other M is free to use that room, the spawner

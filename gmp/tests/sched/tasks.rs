@@ -191,6 +191,20 @@ fn a_task_that_has_been_polled_outlasts_a_shortage_of_threads() {
 }
 
 #[test]
+fn a_task_that_waits_for_a_thread_can_be_aborted() {
+    let builder = builder_in(Mode::Threads).procs(1).max_threads(2);
+    let runtime = builder.build().unwrap();
+    let task = runtime.spawn_async(pending::<()>());
+    until_parked(&task);
+    // This keeps the only thread that can be locked until the task has ended.
+    let result = runtime.run(move || {
+        task.abort();
+        task.join()
+    });
+    assert_eq!(aborted(result), Aborted::Cancelled);
+}
+
+#[test]
 fn a_task_that_is_locked_to_its_thread_is_polled_only_there() {
     let kernel_thread = || gmp::with_os_thread_locals(|| thread::current().id());
     let stay = move |lock: fn()| async move {
