@@ -71,6 +71,11 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         g: GRef,
     ) -> Option<ClaimedG> {
         let (scheduler, goroutine) = (self.scheduler, g.goroutine());
+        // An M that has left the poller puts this off until it has a G. But the thread that we resume
+        // may take our core before then, and would run unwatched.
+        if self.left_poller.get().is_some() {
+            scheduler.wake_monitor();
+        }
         if !scheduler.is_timing_runs() {
             return g.claim();
         }
