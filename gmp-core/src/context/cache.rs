@@ -110,7 +110,7 @@ impl StackCache {
         }
     }
 
-    /// As `put`, for an M that has no P.
+    /// Puts a stack straight in the pool.
     #[cold]
     pub(crate) fn put_uncached(stack: GStack) {
         put_in_pool(stack.kind(), [stack]);

@@ -7,7 +7,7 @@
 use std::time::Instant;
 
 use super::{DeferredWake, Machine};
-use crate::context::{GStack, StackCache};
+use crate::context::GStack;
 use crate::goroutine::{self, ClaimedG, RunState, Runnable, SwitchReason};
 use crate::policy::{Policy, Reason};
 use crate::processor::PinnedP;
@@ -24,7 +24,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         let task = goroutine::leave_stack(&mut stack);
         match p {
             Some(p) => p.stacks.put(stack),
-            None => StackCache::put_uncached(stack),
+            None => self.scheduler.put_stack(stack),
         }
         task
     }

@@ -28,7 +28,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use super::{DeferredWake, Machine};
-use crate::context::{GStack, StackCache, Switcher, on_machine_tls};
+use crate::context::{GStack, Switcher, on_machine_tls};
 use crate::goroutine::{
     self, ClaimedG, GRef, Goroutine, Prepared, RunState, Runnable, SwitchReason,
 };
@@ -372,7 +372,7 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         goroutine::finish(&mut stopped, &self.context.g_cache);
         match &mut p {
             Some(p) => p.stacks.put(stopped),
-            None => StackCache::put_uncached(stopped),
+            None => self.scheduler.put_stack(stopped),
         }
         if let Some(joiner) = joiner {
             self.queue_or_inject(p, joiner, Reason::Woken);

@@ -59,6 +59,7 @@ pub(crate) use self::threads::{Remedy, SpawnRequest, ThreadShortage};
 pub(crate) use self::view::View;
 use crate::clock::VirtualTime;
 use crate::config::{Config, default_procs};
+use crate::context::{GStack, StackCache};
 use crate::goroutine::{GRef, Isolation, Runnable};
 use crate::monitor::{Duties, Monitor, Watched};
 use crate::policy::tuning::LONGEST_ALONE;
@@ -125,6 +126,8 @@ pub(crate) struct Scheduler<Pol: Policy<Runnable>> {
     pub(crate) suspended: CachePadded<SuspendedGs>,
     netpoll: CachePadded<NetpollState>,
     scavenger: ScavengerInbox,
+    /// In an isolated runtime: the stacks that Ms without a P have freed, which end with it.
+    isolated_stacks: Option<Mutex<StackCache>>,
     /// How many CPUs there were at the first burst of new stacks.
     cpus: OnceLock<usize>,
     /// Runnable Gs that the policy has dropped. The core runs them, so that none is lost.
@@ -175,6 +178,8 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
             scavenger: ScavengerInbox::new(
                 components.config.is_isolated || components.virtual_time.is_some(),
             ),
+            isolated_stacks: (components.config.is_isolated)
+                .then(|| StackCache::new(components.config.stacks, true).into()),
             cpus: OnceLock::new(),
             _isolation: components.config.is_isolated.then(|| Isolation::new(id)),
             weak: WeakScheduler(this),
@@ -203,6 +208,15 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
             closing: AtomicBool::new(false),
             stopped: AtomicBool::new(false),
             observer: Observer::new(components.steps),
+        }
+    }
+
+    /// Takes a free stack from an M that has no P, and so no cache.
+    #[cold]
+    pub(crate) fn put_stack(&self, stack: GStack) {
+        match &self.isolated_stacks {
+            Some(stacks) => lock(stacks).put(stack),
+            None => StackCache::put_uncached(stack),
         }
     }
 
