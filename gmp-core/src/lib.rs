@@ -235,7 +235,7 @@
 //! # Features
 //!
 //! - `backtrace` (default): the stacks of parked goroutines in a dump. Without it, a dump says that
-//!   they are left out.
+//!   they are left out, and the scavenger cannot shrink those stacks.
 //! - `jitter`: random delays where threads race, for a stress test.
 //!
 //! [api/park.rs]: ../src/gmp_core/api/park.rs.html

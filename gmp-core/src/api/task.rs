@@ -76,7 +76,8 @@ impl TaskTimer {
     pub fn new(context: &Context<'_>, deadline: Instant) -> Option<Self> {
         with_own_task(context, |state| {
             state.task().add_deadline(deadline);
-            // A timer with this deadline may have fired already. Its drop would remove our entry.
+            // An earlier timer with this deadline may have fired, and its drop would remove our entry. We
+            // are due then, so the task is polled again at once and needs no entry.
             if state.task().has_fired(deadline) {
                 state.wake_own_task();
             }

@@ -46,6 +46,8 @@ impl Shrinker {
         let has_run = parked.parked_at() >= history.shrunk_at;
         // A G that lives long and never waits long has its turn in passes 2, 4, 8 and so on.
         let has_turn = history.passes > 1 && history.passes.is_power_of_two();
+        // One in an intercepted call may hold the allocator's lock. We allocate, and it cannot run meanwhile.
+        let has_turn = has_turn && !parked.is_intercepted();
         if has_run && (has_turn || parked.waited() >= LONG_UNUSED) {
             parked.shrink(&mut self.unwinder, &mut self.tcaches);
             history.shrunk_at = clock::coarse_millis();

@@ -219,6 +219,7 @@ impl GStack {
     /// [Shrinks](super::shrink) a stack that has no G.
     pub(super) fn shrink_free(&self, tcaches: &mut TcacheDrain) {
         assert!(!self.state().has_goroutine(), "took a G's stack for free");
+        // `run_goroutines` lies below the outermost frame, so it gets a margin of its own.
         // SAFETY: with no G, the only frames are the outermost, `run_goroutines` and its switch. And
         // we own the stack, which an M lets go of only once it has left its thread-locals.
         unsafe { self.shrink(Some(self.outermost() - SWITCH_FRAMES), tcaches) };

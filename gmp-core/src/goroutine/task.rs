@@ -143,7 +143,8 @@ impl RunState {
         // The destructor of an unwanted result, or a future's waker, may have added more locals.
         // They are not `Send`, so they must not stay for the stack's next G.
         self.locals.clear();
-        // Not before, or that code would own the reentrant locks of the task's first poll.
+        // This comes after those destructors. Without its `Task`, a task owns reentrant locks by the
+        // G's id, and a guard that its first poll left on another stack may hold one by that id.
         self.end_task();
         self.woken_joiner.set(joiner);
         self.handle_dropped.set(completion.handle_dropped);

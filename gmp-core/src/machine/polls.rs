@@ -1,6 +1,6 @@
 //! What an M does with a task that stops between two polls, and with the stack that it leaves.
 //!
-//! Such a task yields or parks as any G does, but its stack is free, as that of a G is which has
+//! Such a task yields or parks as any G does, but its stack is then as free as that of a G which has
 //! ended. If a direct switch follows, to a G that needs a stack, that G gets this very one, whose
 //! thread-locals are installed already. `goroutine/future.rs` has the task's own side.
 

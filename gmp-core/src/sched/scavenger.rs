@@ -49,8 +49,8 @@ pub(super) struct ScavengerInbox {
 
 impl ScavengerInbox {
     /// A G that is woken while the scavenger looks at it is queued later. That would make a test's
-    /// history depend on real time, and let virtual time pass the G by. So `is_off` sets the flag for
-    /// good, and it wakes nobody.
+    /// history depend on real time, and let virtual time pass the G by. So with `is_off`, `has_worked`
+    /// begins set. No M then asks for the scavenger's first step, and it never starts.
     pub(super) fn new(is_off: bool) -> Self {
         Self {
             has_worked: AtomicBool::new(is_off),
@@ -206,7 +206,8 @@ impl Pass {
     fn step(&mut self, inbox: &ScavengerInbox) -> bool {
         let rest = self.goroutines.len().saturating_sub(STEP);
         let has_goroutines = !self.goroutines.is_empty();
-        for g in self.goroutines.drain(rest..) {
+        // The record of a G that has ended since the pass began may be another runtime's by now.
+        for g in self.goroutines.drain(rest..).filter(|g| g.is_alive()) {
             g.inspect(|g| g.stack().map(|stack| self.shrinker.visit(stack)));
         }
         // The lock is not held meanwhile, since an M takes it.
