@@ -19,7 +19,7 @@
 
 use std::future::poll_fn;
 use std::marker::{PhantomData, PhantomPinned};
-use std::mem;
+use std::mem::{self, ManuallyDrop};
 use std::pin::Pin;
 use std::ptr::NonNull;
 use std::task::{self, Context, Poll};
@@ -368,6 +368,8 @@ impl<'a, S: Selectable + ?Sized> Waiter<'a, S> {
         queue: QueueId,
         waker: Option<Waker>,
     ) {
+        // If a failed assertion had to drop it, it would travel through memory and not in registers.
+        let waker = ManuallyDrop::new(waker);
         assert!(
             state.address() == self.channel.address(),
             "the wrong channel"
@@ -377,7 +379,7 @@ impl<'a, S: Selectable + ?Sized> Waiter<'a, S> {
             "a used waiter"
         );
         // An unused waiter has no waker, and this keeps the code to drop one out of every wait.
-        mem::forget(self.node.waker.replace(waker));
+        mem::forget(self.node.waker.replace(ManuallyDrop::into_inner(waker)));
         self.is_enqueued.set(true);
         // SAFETY: a waiter that is not enqueued is in no list. It is pinned, and `Drop` unlinks it.
         unsafe { state.lists().link(NonNull::from(&self.node), queue) }
