@@ -295,3 +295,28 @@ fn a_burst_makes_no_stack_if_enough_were_reserved() {
         );
     });
 }
+
+#[test]
+fn an_isolated_runtime_ends_the_stack_of_a_goroutine_that_ended_without_a_p() {
+    static IS_P_TAKEN: AtomicBool = AtomicBool::new(false);
+    in_private_mode(|| {
+        let builder = gmp_core::Builder::new(gmp::policy::Go::new());
+        let builder = builder.monitor(gmp::monitor::RuntimeMonitor::default());
+        let runtime = builder.procs(1).isolate().build().unwrap();
+        runtime.run(|| {
+            let blocked = gmp::spawn(|| {
+                COUNTED.with(|_| ());
+                gmp::spawn(|| IS_P_TAKEN.store(true, SeqCst));
+                while !IS_P_TAKEN.load(SeqCst) {
+                    thread::sleep(Duration::from_millis(1));
+                }
+            });
+            // This keeps the only P busy, so the other finds none as it ends.
+            while !blocked.is_finished() {
+                gmp::yield_now();
+            }
+        });
+        drop(runtime);
+        assert_eq!((MADE.load(SeqCst), DROPPED.load(SeqCst)), (1, 1));
+    });
+}

@@ -197,11 +197,11 @@ fn a_task_that_waits_for_a_thread_can_be_aborted() {
     let task = runtime.spawn_async(pending::<()>());
     until_parked(&task);
     // This keeps the only thread that can be locked until the task has ended.
-    let result = runtime.run(move || {
+    let why = runtime.run(move || {
         task.abort();
-        task.join()
+        aborted(task)
     });
-    assert_eq!(aborted(result), Aborted::Cancelled);
+    assert_eq!(why, Aborted::Cancelled);
 }
 
 #[test]
