@@ -28,10 +28,11 @@
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::Scheduler;
 use crate::goroutine::{Runnable, Waker};
+use crate::machine::MachineShared;
 use crate::policy::Policy;
 use crate::util::{lock, shrink_if_sparse};
 
@@ -119,12 +120,18 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
 
     /// The spawner calls this once a second while Gs are queued. If none has been admitted since the
     /// last time, all are, in two cases: a thread would still be left; or the reserve serves nobody,
-    /// since no G has run meanwhile and none awaits the network.
+    /// since no G has begun a slice meanwhile, none is still in one, and none awaits the network.
     pub(crate) fn check_call_queue(&self) {
         let (permits, threads) = (&self.call_permits, self.threads.capacity());
         let mut limit = self.call_limit();
         let slices = self.processors_in_use().map(|p| p.counters.slices()).sum();
-        let awaits_network = self.poller.has_waiters();
+        let uses_reserve = |machine: &Arc<MachineShared>| {
+            machine.runs_goroutine.load(Relaxed)
+                && machine.syscall().is_none()
+                && !machine.is_locked.load(Relaxed)
+        };
+        let is_needed =
+            self.poller.has_waiters() || self.threads.machines().iter().any(uses_reserve);
 
         let mut state = lock(&permits.state);
         if state.queue.is_empty() {
@@ -135,7 +142,7 @@ impl<Pol: Policy<Runnable>> Scheduler<Pol> {
         let last = state.last_check.replace(Progress { admitted, slices });
         if let Some(last) = last.filter(|last| last.admitted == admitted) {
             let wanted = state.taken + state.queue.len();
-            if wanted < threads || last.slices == slices && !awaits_network {
+            if wanted < threads || last.slices == slices && !is_needed {
                 limit = wanted;
             }
         }

@@ -164,6 +164,17 @@ fn a_server_keeps_its_reserve_however_long_calls_hang() {
 }
 
 #[test]
+fn a_goroutine_that_stays_on_a_reserved_thread_keeps_the_reserve() {
+    let runtime = limited(2, 16);
+    let hung = HungCalls::start(&runtime, 20, SYSCALL);
+    // It begins no slice from before the first check of the queue until after the third.
+    runtime.run(|| std::thread::sleep(3300 * MILLISECOND));
+    assert_eq!(hung.entered.get(), 14);
+    watched("a goroutine", || runtime.run(|| ()));
+    hung.finish();
+}
+
+#[test]
 fn a_queued_call_leaves_a_wake_up_for_the_wait_that_it_was_meant_for() {
     let runtime = limited(1, 8);
     let hung = HungCalls::start(&runtime, 7, BLOCKING);
