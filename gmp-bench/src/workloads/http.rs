@@ -12,7 +12,7 @@ use crate::{Metric, Outcome, Workload, hello};
 pub(super) const HTTP: Workload = Workload {
     name: "http",
     about: "keep-alive hello on 1 P, to 100 connections of wrk for {} s",
-    full_size: 3,
+    full_size: 10,
     ops_per_size: 1,
     metrics: &[Metric::RequestRate],
     repeatable: false,
