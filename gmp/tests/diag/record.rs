@@ -140,7 +140,7 @@ fn compute(time: Duration) {
     let now = || Duration::from(clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).unwrap());
     let end = now() + time;
     while now() < end {
-        (0..10_000).for_each(|number| _ = std::hint::black_box(number));
+        (0..1000).for_each(|number| _ = std::hint::black_box(number));
     }
 }
 
