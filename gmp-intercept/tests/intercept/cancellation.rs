@@ -177,16 +177,20 @@ fn a_cancelled_goroutine_can_still_run_a_command() {
 
 #[test]
 fn a_retry_after_a_cancellation_is_given_time_for_a_prompt_answer() {
-    on_one_p(|| {
+    let test = || {
         let (mut socket, _peer) = UnixStream::pair().unwrap();
         let (context, _) = Context::background().with_cancel();
         context.bind(|| {
             let other = gmp::spawn(|| ());
             assert!(socket.read_exact(&mut [0]).is_err());
             assert!(!other.is_finished(), "the first call has parked");
-            let start = Instant::now();
+            let start = gmp::time::now();
             assert!(socket.read_exact(&mut [0]).is_err());
-            assert!(start.elapsed() >= 10 * MILLISECOND && other.is_finished());
+            assert_eq!(gmp::time::now() - start, 10 * MILLISECOND);
+            assert!(other.is_finished());
         });
-    });
+    };
+    // In real time, the thread could lose its core for all of the grace, and then not park at all.
+    let builder = gmp::Builder::new().virtual_clock(gmp::time::SkipAhead);
+    enabled(|| builder.build().unwrap().run(test));
 }

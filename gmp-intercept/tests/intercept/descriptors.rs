@@ -112,19 +112,24 @@ fn the_descriptor_stays_blocking_while_a_goroutine_waits() {
 #[test]
 fn a_timeout_lasts_as_long_as_it_says_and_others_run_meanwhile() {
     on_one_p(|| {
-        let (mut reader, _writer) = tcp_pair();
+        let (mut reader, mut writer) = tcp_pair();
         // The second is longer than a wait on cached answers may last.
         for timeout in [20, 120].map(Duration::from_millis) {
             reader.set_read_timeout(Some(timeout)).unwrap();
             for _ in 0..2 {
-                let (start, other) = (Instant::now(), gmp::spawn(|| ()));
+                let start = Instant::now();
                 assert_eq!(
                     reader.read(&mut [0]).unwrap_err().kind(),
                     ErrorKind::WouldBlock
                 );
-                assert!(start.elapsed() >= timeout && other.is_finished());
+                assert!(start.elapsed() >= timeout);
             }
         }
+        // A short timeout may be over before the call parks, if the thread loses its core.
+        reader.set_read_timeout(Some(TIMEOUT)).unwrap();
+        let reading = spawn_parked(move || reader.read(&mut [0]).unwrap());
+        writer.write_all(&[0]).unwrap();
+        assert_eq!(reading.join().unwrap(), 1);
     });
 }
 

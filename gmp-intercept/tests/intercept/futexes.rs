@@ -1,7 +1,7 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Barrier, Condvar, Mutex, Once, RwLock, mpsc};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{ptr, thread};
 
 use crate::support::*;
@@ -67,30 +67,25 @@ fn parking_lot_and_crossbeam_park() {
 #[test]
 fn sleeps_yields_and_timed_waits_let_others_run() {
     on_one_p(|| {
-        let time = 10 * MILLISECOND;
-        let waits: [&dyn Fn(); 3] = [
-            &|| thread::sleep(time),
-            &|| {
+        let waits: [fn(Duration); 3] = [
+            thread::sleep,
+            |time| {
                 let (_sender, receiver) = mpsc::channel::<()>();
-                assert_eq!(
-                    receiver.recv_timeout(time),
-                    Err(mpsc::RecvTimeoutError::Timeout)
-                );
+                let result = receiver.recv_timeout(time);
+                assert_eq!(result, Err(mpsc::RecvTimeoutError::Timeout));
             },
-            &|| {
-                assert!(
-                    Condvar::new()
-                        .wait_timeout(Mutex::new(()).lock().unwrap(), time)
-                        .unwrap()
-                        .1
-                        .timed_out()
-                )
+            |time| {
+                let (lock, changed) = (Mutex::new(()), Condvar::new());
+                let (_held, result) = changed.wait_timeout(lock.lock().unwrap(), time).unwrap();
+                assert!(result.timed_out());
             },
         ];
         for wait in waits {
-            let (start, other) = (Instant::now(), gmp::spawn(|| ()));
-            wait();
-            assert!(start.elapsed() >= time && other.is_finished());
+            let start = Instant::now();
+            wait(10 * MILLISECOND);
+            assert!(start.elapsed() >= 10 * MILLISECOND);
+            // A short wait may be over before it parks, if the thread loses its core.
+            spawn_parked(move || wait(TIMEOUT));
         }
         let other = gmp::spawn(|| ());
         while !other.is_finished() {

@@ -16,10 +16,14 @@ use nix::unistd::{ForkResult, alarm, dup2_stderr, fork};
 use crate::futexes::futex;
 use crate::support::*;
 
-/// Whether a sleep inside `around` lets another goroutine run on the one P.
+/// Whether a sleep or a yield inside `around` lets another goroutine run on the one P.
 fn parks(around: impl FnOnce(fn())) -> bool {
     let other = gmp::spawn(|| ());
-    around(|| thread::sleep(2 * MILLISECOND));
+    around(|| {
+        thread::sleep(2 * MILLISECOND);
+        // The sleep may have been over before it parked, if the thread lost its core.
+        thread::yield_now();
+    });
     let has_run = other.is_finished();
     other.join().unwrap();
     has_run
