@@ -14,8 +14,8 @@
 //!
 //! A wait inside a poll may use up `NOTIFIED`. So the future's waker also sets `NEEDS_POLL`, in the
 //! same step, and only [`RunState::poll`] clears that, just before it polls. After the poll it looks
-//! at the flag again, and yields if it is set. A waker that comes later still finds no wait between
-//! it and the park, so `NOTIFIED` does its usual work.
+//! at the flag again, and if that is set, sets `NOTIFIED` once more. A waker that comes later still
+//! finds no wait between it and the park. So in both cases `NOTIFIED` does its usual work.
 
 use std::cell::{Cell, Ref, RefCell, RefMut};
 use std::mem;
@@ -167,8 +167,12 @@ impl RunState {
         task.wait = wait;
         self.wait.set(wait);
         task.has_yielded = polls.is_woken.take();
+        if !task.has_yielded {
+            // Its park then fails, and it is queued as woken. A policy may rank a yield lower.
+            g.status.renew_wake_up();
+        }
         // Waking itself is how a future yields.
-        let reason = if task.has_yielded || g.status.must_not_wait_for_poll() {
+        let reason = if task.has_yielded {
             self.child.take();
             SwitchReason::Yield
         } else if let Some(&deadline) = task.deadlines.last() {

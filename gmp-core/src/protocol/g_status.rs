@@ -247,11 +247,13 @@ impl GStatus {
         is_set
     }
 
-    /// Whether a task whose poll is over must run again, to be polled or to end. Each of these flags
-    /// comes with a `NOTIFIED`, but a wait inside that poll may have used that up.
+    /// Keeps a task whose poll is over from waiting, if it must run again to be polled or to end. Each
+    /// of these flags came with a `NOTIFIED`, but a wait inside that poll may have used that up.
     #[inline]
-    pub(crate) fn must_not_wait_for_poll(&self) -> bool {
-        self.word.load(Relaxed) & (NEEDS_POLL | INTERRUPTED | ABORTED) != 0
+    pub(crate) fn renew_wake_up(&self) {
+        if self.word.load(Relaxed) & (NEEDS_POLL | INTERRUPTED | ABORTED) != 0 {
+            self.word.fetch_or(NOTIFIED, Relaxed);
+        }
     }
 
     /// As `wake`, with a unique token. It saves the claim's compare-and-swap for a waker that will

@@ -117,10 +117,8 @@ impl Task {
                 }
                 g.status.take_notified();
             }
-            if g.status.must_not_wait_for_poll() {
-                loom::thread::yield_now();
-                assert!(g.run(Some(g.status.requeue())));
-            } else if !matches!(g.status.park(), Parked::Woken(token) if g.run(Some(token))) {
+            g.status.renew_wake_up();
+            if !matches!(g.status.park(), Parked::Woken(token) if g.run(Some(token))) {
                 return;
             }
         }

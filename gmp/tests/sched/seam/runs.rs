@@ -1,7 +1,9 @@
 //! A policy that tracks runs is told of each, in order, whichever way a G comes and goes.
 
 use std::collections::{HashSet, VecDeque};
+use std::future::poll_fn;
 use std::sync::{Arc, Mutex};
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use gmp::chan::bounded;
@@ -198,6 +200,28 @@ fn heirs_are_reported_though_the_policy_never_holds_them() {
             Stopped(Parked),
         ];
         assert_eq!(policy.life_of(parent), [&first_runs[..], &heir].concat());
+    });
+}
+
+#[test]
+fn a_task_has_yielded_only_if_it_has_woken_itself() {
+    each_mode(|mode| {
+        let policy = Logged::new();
+        let runtime = policy.on_one_p(builder_in(mode).no_monitor());
+        let mut polls = 0;
+        let task = runtime.spawn_async(poll_fn(move |context| {
+            let waker = context.waker().clone();
+            polls += 1;
+            match polls {
+                1 => std::thread::spawn(|| waker.wake()).join().unwrap(),
+                2 => waker.wake(),
+                _ => return Poll::Ready(own_id()),
+            }
+            Poll::Pending
+        }));
+        let mut stops = policy.life_of(task.join().unwrap());
+        stops.retain(|call| matches!(call, Stopped(_)));
+        assert_eq!(stops, [Parked, Yielded, Ended].map(Stopped));
     });
 }
 
