@@ -116,7 +116,16 @@ impl<Pol: Policy<Runnable>> DynMachine for Machine<'_, Pol> {
         if self.scheduler.call_permits.are_scarce() {
             self.return_call_permit();
         }
-        self.holder.exit_syscall(&self.last_p.get().status) || self.shared.is_expected_to_block()
+        if self.holder.exit_syscall(&self.last_p.get().status) {
+            return true;
+        }
+        let goes_on_without_p = self.shared.is_expected_to_block();
+        if goes_on_without_p {
+            // An M that took the P from this call has left us the token. With it we would seem to
+            // have a P, and could not be suspended.
+            self.holder.forget_token();
+        }
+        goes_on_without_p
     }
 
     fn lock_thread(&self) -> Result<(), ThreadShortage> {

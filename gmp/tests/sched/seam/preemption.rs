@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use gmp::chan::bounded;
-use gmp::monitor::Activity;
+use gmp::monitor::{Activity, Worker};
 use gmp::policy::{
     G, M, P, Policy, Processors, Reason, Runnable, Stop, StopReason, Tracking, Wake,
 };
@@ -216,6 +216,61 @@ fn a_monitor_can_fire_a_timer_beside_a_hog_without_checkpoints_and_act_on_the_re
         assert!(worker.retake());
         urgent.join().unwrap();
         assert_eq!(policy.preempted.lock().unwrap().first(), Some(&0));
+    });
+}
+
+/// Tells the core of so many blocks that it expects this run to block too.
+fn note_many_blocks(worker: &Worker) {
+    (0..20).for_each(|_| worker.note_blocked(false));
+}
+
+#[test]
+fn a_request_stands_although_the_monitor_finds_the_goroutine_blocked() {
+    each_mode(|mode| {
+        let monitor = ByHand::default();
+        let builder = builder_in(mode).procs(1).monitor(monitor.clone());
+        let (runtime, _) = strict(builder, Tracking::Sampled);
+        runtime.run(move || {
+            let worker = monitor.busy_worker();
+            let urgent = GoroutineBuilder::new().priority(5).spawn(|| ()).unwrap();
+            assert!(worker.is_preempt_requested());
+            // No retake follows, as when the thread wakes just in time to keep its P.
+            note_many_blocks(&worker);
+            gmp::checkpoint();
+            assert!(urgent.is_finished());
+        });
+    });
+}
+
+#[test]
+fn a_goroutine_that_is_expected_to_block_forgets_the_p_that_it_lost_in_a_call() {
+    each_mode(|mode| {
+        let (monitor, step) = (ByHand::default(), Count::default());
+        let builder = builder_in(mode).procs(1).monitor(monitor.clone());
+        let (runtime, _) = strict(builder, Tracking::Sampled);
+        let taker = runtime.spawn(step.lend(|step| {
+            gmp::syscall(|| step.spin_until(step.add() + 4));
+            // It has taken the P back from the other's call.
+            step.spin_until(step.add() + 3);
+        }));
+        step.spin_until(1);
+        let loser = runtime.spawn(step.lend(|step| {
+            step.spin_until(step.add() + 2);
+            gmp::syscall(|| step.spin_until(step.add() + 2));
+            step.spin_until(step.add() + 2);
+        }));
+        assert!(monitor.busy_worker().retake());
+        step.spin_until(2);
+        let worker = monitor.busy_worker();
+        note_many_blocks(&worker);
+        step.spin_until(step.add() + 4);
+        let waiting = runtime.spawn(|| ());
+        // An M that seems to have a P is never suspended.
+        let (activity, seems_to_have_p) = (worker.activity(), worker.work_waits());
+        step.add();
+        join_all([taker, loser, waiting]);
+        assert!(matches!(activity, Activity::ExpectedToBlock { .. }));
+        assert!(!seems_to_have_p);
     });
 }
 
