@@ -133,6 +133,8 @@ impl SchedGroup {
     /// Limits it to this share of the time of all a runtime's Ps, even if they are otherwise idle.
     /// With 4 Ps, 0.25 is one core.
     ///
+    /// Goroutines that are waiting for the earlier cap may wait that out, even if it is raised or lifted.
+    ///
     /// # Errors
     /// The share is not over 0 and at most 1.
     pub fn set_cap(&self, share: Option<f64>) -> Result<(), SchedGroupError> {
