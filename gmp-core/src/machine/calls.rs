@@ -119,13 +119,8 @@ impl<Pol: Policy<Runnable>> DynMachine for Machine<'_, Pol> {
         if self.holder.exit_syscall(&self.last_p.get().status) {
             return true;
         }
-        let goes_on_without_p = self.shared.is_expected_to_block();
-        if goes_on_without_p {
-            // An M that took the P from this call has left us the token. With it we would seem to
-            // have a P, and could not be suspended.
-            self.holder.forget_token();
-        }
-        goes_on_without_p
+        self.forget_stale_token();
+        self.shared.is_expected_to_block()
     }
 
     fn lock_thread(&self) -> Result<(), ThreadShortage> {

@@ -316,6 +316,18 @@ impl<'s, Pol: Policy<Runnable>> Machine<'s, Pol> {
         self.last_p.get()
     }
 
+    /// An M that takes the P from our announced call leaves us the token. With it we would seem to
+    /// have a P, and could not be suspended.
+    #[cold]
+    fn forget_stale_token(&self) {
+        // A suspension just after the call may have brought us another P, whose token must stay.
+        if let Some(token) = self.shared.holder.token()
+            && !self.current_p().status.is_valid(token)
+        {
+            self.holder.forget_token();
+        }
+    }
+
     /// Go's `exitsyscallTryGetP`, for an M whose P was retaken. It takes the same P back if the new
     /// holder is in a system call itself, and otherwise any idle one.
     #[cold]
