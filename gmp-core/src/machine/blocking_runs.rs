@@ -12,8 +12,8 @@
 //! or when the monitor finds it blocked.
 
 use std::panic::Location;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU64, AtomicUsize, fence};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use super::{Machine, MachineShared};
 use crate::goroutine::{RunState, Runnable, SwitchReason};
@@ -63,13 +63,8 @@ impl Worker {
         if self.scheduler.call(|s| s.blocking_sites().note_block(site)) == Some(true) {
             machine.set_to_now(&machine.blocking_run.blocking_in_slice);
             // Its slice may have run out while it slept. But it holds up nobody once its P is gone.
-            machine.preempt.swap(false, Relaxed);
-            // A policy's request stands, since the retake may be refused. The fence pairs with the
-            // requester's, as in `Preemption::clear_flag`.
-            fence(SeqCst);
-            if self.is_preempt_requested() {
-                machine.ask_to_yield();
-            }
+            // A policy's request stands, since the retake may be refused.
+            self.scheduler.call(|s| s.clear_preempt_flag(machine));
         }
     }
 

@@ -93,8 +93,9 @@ impl<M: Preemptible> Preemption<M> {
         }
     }
 
+    /// Clears the flag of `machine`, which holds the P, unless a request stands.
     #[cold]
-    fn clear_flag(&self, machine: &M) {
+    pub(crate) fn clear_flag(&self, machine: &M) {
         machine.flag().swap(false, Relaxed);
         jitter();
         fence(SeqCst); // Pairs with `request`.

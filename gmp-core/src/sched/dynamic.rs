@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::panic::Location;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, PoisonError, RwLock, Weak};
 use std::time::{Duration, Instant};
 
@@ -53,6 +54,7 @@ pub(crate) trait DynScheduler: Send + Sync {
     /// The slice that the policy has given to the G on that P.
     fn slice_of(&self, processor: usize) -> Option<Duration>;
     fn is_preempt_requested(&self, processor: usize) -> bool;
+    fn clear_preempt_flag(&self, machine: &MachineShared);
     fn retake(&self, machine: &MachineShared, withhold: bool) -> bool;
     fn hand_off_withheld(&self, machine: &MachineShared);
     fn note_suspended(&self, g: GRef);
@@ -129,6 +131,12 @@ impl<Pol: Policy<Runnable>> DynScheduler for Scheduler<Pol> {
     }
     fn is_preempt_requested(&self, processor: usize) -> bool {
         self.processor(processor).preemption.is_requested()
+    }
+    fn clear_preempt_flag(&self, machine: &MachineShared) {
+        match machine.processor() {
+            Some(id) => self.processor(id).preemption.clear_flag(machine),
+            None => machine.preempt.store(false, Relaxed),
+        }
     }
     fn retake(&self, machine: &MachineShared, withhold: bool) -> bool {
         Scheduler::retake(self, machine, withhold)
