@@ -167,19 +167,20 @@ impl RunState {
         task.wait = wait;
         self.wait.set(wait);
         task.has_yielded = polls.is_woken.take();
-        if !task.has_yielded {
-            // Its park then fails, and it is queued as woken. A policy may rank a yield lower.
-            g.status.renew_wake_up();
-        }
         // Waking itself is how a future yields.
         let reason = if task.has_yielded {
             self.child.take();
             SwitchReason::Yield
-        } else if let Some(&deadline) = task.deadlines.last() {
-            self.deadline.set(Some(deadline));
-            SwitchReason::ParkUntil
         } else {
-            SwitchReason::Park
+            // If another has woken it meanwhile, the park fails and it is queued as woken. It does
+            // not yield for that, since a policy may rank a yield lower.
+            g.status.renew_wake_up();
+            if let Some(&deadline) = task.deadlines.last() {
+                self.deadline.set(Some(deadline));
+                SwitchReason::ParkUntil
+            } else {
+                SwitchReason::Park
+            }
         };
         self.reason.set(reason);
         polls.is_leaving_stack.set(self.locals.are_send());

@@ -252,6 +252,7 @@ impl GStatus {
     #[inline]
     pub(crate) fn renew_wake_up(&self) {
         if self.word.load(Relaxed) & (NEEDS_POLL | INTERRUPTED | ABORTED) != 0 {
+            // It publishes nothing: the flag is for this thread's own `park`, which orders the rest.
             self.word.fetch_or(NOTIFIED, Relaxed);
         }
     }
