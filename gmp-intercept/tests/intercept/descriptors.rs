@@ -127,9 +127,19 @@ fn a_timeout_lasts_as_long_as_it_says_and_others_run_meanwhile() {
         }
         // A short timeout may be over before the call parks, if the thread loses its core.
         reader.set_read_timeout(Some(TIMEOUT)).unwrap();
-        let reading = spawn_parked(move || reader.read(&mut [0]).unwrap());
-        writer.write_all(&[0]).unwrap();
-        assert_eq!(reading.join().unwrap(), 1);
+        // The second read waits on cached answers.
+        let echo = gmp::spawn(move || {
+            for _ in 0..2 {
+                reader.read_exact(&mut [0]).unwrap();
+                reader.write_all(&[0]).unwrap();
+            }
+        });
+        for _ in 0..2 {
+            until_parked(&echo);
+            writer.write_all(&[0]).unwrap();
+            writer.read_exact(&mut [0]).unwrap();
+        }
+        echo.join().unwrap();
     });
 }
 
